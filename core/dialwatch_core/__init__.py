@@ -1,0 +1,1 @@
+"""Windows, codebook and roles: arrays in, arrays out. `Power` is the public part."""

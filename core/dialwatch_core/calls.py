@@ -1,0 +1,149 @@
+"""A batch of calls as columns: the only form in which calls reach the engine. Times are epoch milliseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dialwatch_core.jit import inline, kernel
+
+SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
+UNKNOWN, OUT, IN = 0, 1, 2
+DIRECTIONS = (None, "out", "in")
+
+CALL = np.dtype(
+    [
+        ("start", "<i8"),
+        ("peer", "<u8"),  # see pack_peers
+        ("name_at", "<i8"),  # the subscriber is names[name_at : name_at + name_size]
+        ("name_size", "<i4"),
+        ("duration", "<i4"),
+        ("ident", "<u4"),  # a hash of the record id; 0 without one
+        ("direction", "u1"),
+    ],
+    align=True,
+)
+MAX_DIGITS = 17
+OPAQUE = np.uint64(1 << 63)
+
+
+class Texts(NamedTuple):
+    """Strings laid end to end in UTF-8: string i is data[offsets[i] : offsets[i + 1]]."""
+
+    data: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, strings: Sequence[str]) -> Texts:
+        joined = "".join(strings)
+        sizes = map(len, strings if joined.isascii() else map(str.encode, strings))
+        offsets = np.zeros(len(strings) + 1, np.int64)
+        np.cumsum(np.fromiter(sizes, np.int64, len(strings)), out=offsets[1:])
+        return cls(np.frombuffer(bytearray(joined, "utf-8"), np.uint8), offsets)
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Rows of CALL, and the bytes that their subscribers' names point into. Both are writable arrays."""
+
+    rows: np.ndarray
+    names: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        subscriber: Texts,
+        start: Any,
+        duration: Any,
+        peer: Texts | None = None,
+        direction: Any = UNKNOWN,
+        ident: Texts | None = None,
+    ) -> Calls:
+        """Pack valid columns. An empty peer or id is an absent one."""
+        rows = np.zeros(len(subscriber.offsets) - 1, CALL)
+        rows["name_at"], rows["name_size"] = subscriber.offsets[:-1], np.diff(subscriber.offsets)
+        rows["start"], rows["duration"], rows["direction"] = start, duration, direction
+        if peer is not None:
+            rows["peer"] = pack_peers(*peer)
+        if ident is not None:
+            rows["ident"] = _hash_ids(*ident)
+        return cls(rows, subscriber.data)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | np.ndarray) -> Calls:
+        return Calls(np.ascontiguousarray(self.rows[which]), self.names)
+
+    @property
+    def ends(self) -> np.ndarray:
+        return self.rows["start"] + self.rows["duration"]
+
+    def subscribers(self) -> list[str]:
+        names = self.names.data
+        places = zip(self.rows["name_at"].tolist(), self.rows["name_size"].tolist(), strict=True)
+        return [str(names[at : at + size], "utf-8") for at, size in places]
+
+
+@inline
+def mix(x: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser. Stored state depends on it, as on hash_bytes: neither may change."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@inline
+def hash_bytes(data: np.ndarray, first: int, stop: int) -> np.uint64:
+    """64-bit FNV-1a, mixed."""
+    h = np.uint64(0xCBF29CE484222325)
+    for i in range(first, stop):
+        h = (h ^ np.uint64(data[i])) * np.uint64(0x100000001B3)
+    return mix(h)
+
+
+@kernel
+def _hash_ids(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(offsets) - 1, np.uint32)
+    for i in range(len(out)):
+        if offsets[i + 1] > offsets[i]:
+            out[i] = hash_bytes(data, offsets[i], offsets[i + 1]) >> np.uint64(32)
+    return out
+
+
+@kernel
+def pack_peers(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each number as a decimal integer: 1 then its digits, or 2 then the digits after `+` or `00`.
+
+    Spaces, dots, dashes and brackets are dropped. Other text, such as a SIP address, keeps only its hash,
+    marked OPAQUE. An empty peer is 0.
+    """
+    out = np.zeros(len(offsets) - 1, np.uint64)
+    for i in range(len(out)):
+        value, digits, plain, abroad = 1, 0, True, False
+        for at in range(offsets[i], offsets[i + 1]):
+            c = np.int64(data[at])
+            if 48 <= c <= 57 and digits < MAX_DIGITS:
+                value, digits = value * 10 + c - 48, digits + 1
+                if value == 100 and not abroad:
+                    value, digits, abroad = 2, 0, True
+            elif c == 43 and value == 1:
+                value, abroad = 2, True
+            elif c != 32 and c != 45 and c != 46 and c != 40 and c != 41:
+                plain = False
+        if not plain:
+            out[i] = hash_bytes(data, offsets[i], offsets[i + 1]) | OPAQUE
+        elif value > 1:
+            out[i] = value
+    return out
+
+
+def peer_text(peer: int) -> str | None:
+    """The inverse of pack_peers, as far as there is one."""
+    if peer >= int(OPAQUE):
+        return f"#{peer:x}"
+    digits = str(peer)
+    return {"0": None, "1": digits[1:], "2": "+" + digits[1:]}[digits[0]]

@@ -1,0 +1,1 @@
+"""Streaming fraud detection for telephone operators. `dialwatch.river` is the public part."""
