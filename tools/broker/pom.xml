@@ -12,10 +12,11 @@
       <artifactId>kafka_2.13</artifactId>
       <version>4.3.1</version>
     </dependency>
+    <!-- Must match Kafka's slf4j-api, or the broker logs nothing. -->
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>2.0.17</version>
+      <version>1.7.36</version>
     </dependency>
   </dependencies>
 </project>
