@@ -1,0 +1,110 @@
+"""The Gibbs chain: where it starts, and one sweep."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from dialwatch_core.power.parameters import Parameters, Priors, draw_alpha, draw_theta, draw_weights, log_odds
+from dialwatch_core.power.rows import Flags, Tally, sweep_rows
+from dialwatch_core.power.table import MISSING, Floats, Table, Theta
+
+Mapper = Callable[..., Iterator[Any]]
+
+MAX_BLOCKS = 64
+LEAST_BLOCK_ROWS = 180  # a block has its own tally to clear and add up
+LEAST_BLOCK_CELLS = 10_000  # less work than this is not worth handing to a thread
+FIRST_ALPHA = 0.2
+SETTLING_PASSES = 3
+
+
+def row_blocks(n: int, d: int) -> list[tuple[int, int]]:
+    """Ranges of rows. They depend on the table's shape alone, so sums round alike at any thread count."""
+    count = max(1, min(n // LEAST_BLOCK_ROWS, n * d // LEAST_BLOCK_CELLS, MAX_BLOCKS))
+    return list(pairwise(n * block // count for block in range(count + 1)))
+
+
+@contextmanager
+def block_mapper(table: Table, threads: int) -> Iterator[Mapper]:
+    """A `map` to run over the table's blocks. The kernels release the GIL."""
+    if threads == 1 or len(row_blocks(*table.codes.shape)) == 1:
+        yield map
+    else:
+        with ThreadPoolExecutor(threads, thread_name_prefix="power") as pool:
+            yield pool.map
+
+
+def cold_start(rng: Generator, table: Table, allowed: Flags, n_roles: int, epsilon: float) -> Parameters:
+    """Role 0 is the whole table's distribution. Each other role leans from there towards one random row."""
+    n, d = table.codes.shape
+    overall = np.stack([(table.codes == level).sum(axis=0) + 1.0 for level in range(len(allowed))]) * allowed
+    overall /= overall.sum(axis=0)
+    chosen = rng.choice(n, n_roles, replace=n < n_roles)
+    codes = table.codes[chosen]
+    codes[0] = MISSING
+    levels = overall + 0.25 * (codes[:, None] == np.arange(len(allowed))[:, None])
+    mean = np.where(codes[:, table.gaussian] == MISSING, 0.0, 0.5 * table.reals[chosen])
+    theta = Theta(levels / levels.sum(axis=1, keepdims=True), np.ascontiguousarray(mean), np.ones(mean.shape))
+    alpha, weights = np.full(n_roles, FIRST_ALPHA), np.full((n_roles, d), 1 / d)
+    alpha[0], weights[0] = 1.0, epsilon
+    return Parameters(alpha, weights, theta)
+
+
+class Chain:
+    """The state of the sampler: the parameters, and which roles are active in each row."""
+
+    def __init__(
+        self,
+        rng: Generator,
+        table: Table,
+        allowed: Flags,
+        priors: Priors,
+        start: Parameters,
+        mapper: Mapper = map,
+    ) -> None:
+        self.rng = rng
+        self.table = table
+        self.allowed = allowed
+        self.priors = priors
+        self.parameters = start
+        self.mapper = mapper
+        self.active = rng.random((len(table.codes), len(start.alpha))) < start.alpha
+        # Rows must find their roles before they may move them, or a warm start would be forgotten.
+        for _ in range(SETTLING_PASSES):
+            self.draw_rows()
+
+    def sweep(self) -> float:
+        """Draw every variable once. Returns the mean over rows of log p(x | c)."""
+        tally, log_likelihood = self.draw_rows()
+        self.draw_parameters(tally)
+        return log_likelihood / len(self.active)
+
+    def draw_rows(self) -> tuple[Tally, float]:
+        alpha, weights, theta = self.parameters
+        k, d = weights.shape
+        odds, key = log_odds(alpha), int(self.rng.integers(2**62))
+
+        def draw_block(rows: tuple[int, int]) -> tuple[Tally, float]:
+            tally = Tally(np.zeros(theta.levels.shape), np.zeros((2, *theta.mean.shape)), np.zeros((k, d)))
+            f, work = np.empty((k, d)), np.empty((k + 2, 2, d))
+            return tally, sweep_rows(self.table, rows, odds, weights, theta, self.active, key, tally, f, work)
+
+        blocks = self.mapper(draw_block, row_blocks(len(self.active), d))
+        tally, total = next(blocks)
+        for block_tally, block_total in blocks:
+            total += block_total
+            for whole, part in zip(tally, block_tally, strict=True):
+                whole += part
+        return tally, total
+
+    def draw_parameters(self, tally: Tally) -> None:
+        dominated: Floats = tally.counts.sum(axis=1)
+        self.parameters = Parameters(
+            draw_alpha(self.rng, self.active, self.priors.alpha),
+            draw_weights(self.rng, self.parameters.weights, dominated, tally.exposure, self.priors.weight),
+            draw_theta(self.rng, tally, self.allowed, self.table.gaussian, self.priors),
+        )

@@ -1,0 +1,98 @@
+"""The likelihood of one row given its active roles. Nothing here allocates.
+
+`sums` is a (2, d) array of num and den. Roles are only ever added to it: subtracting one that explains a
+value far better than the others would leave nothing but rounding error.
+"""
+
+import math
+
+import numba
+import numpy as np
+
+from dialwatch_core.jit import Decorator, inline, lean
+from dialwatch_core.power.table import MISSING, Floats, Table, Theta
+
+# A product compiles to SIMD only if its factors may be reordered.
+reordered: Decorator = numba.njit(
+    cache=True, nogil=True, error_model="numpy", _nrt=False, fastmath={"reassoc"}
+)
+
+LOG_2 = math.log(2)
+LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+LEAST_LOG_DENSITY = -500.0  # relative to the best role; keeps num above zero
+MANTISSAS_A_PRODUCT = 1000  # each is below 2, and a float64 holds 2**1023
+
+
+@lean
+def fill_likelihoods(table: Table, row: int, theta: Theta, f: Floats) -> float:
+    """Set f[i,j] to the likelihood of the row's value j under role i, or to 1 where it is missing.
+
+    Gaussian densities are divided by their column's largest. Returns the log of all that was divided out.
+    """
+    k, d = f.shape
+    codes, levels = table.codes[row], theta.levels
+    for i in range(k):
+        if levels.shape[1] == 2:  # a choice between two loads is SIMD; an indexed load is not
+            for j in range(d):
+                no, yes = levels[i, 0, j], levels[i, 1, j]
+                f[i, j] = 1.0 if codes[j] == MISSING else (yes if codes[j] else no)
+        else:
+            for j in range(d):
+                f[i, j] = 1.0 if codes[j] == MISSING else levels[i, np.uint16(codes[j]), j]
+
+    divided = 0.0
+    for m in range(len(table.gaussian)):
+        j = table.gaussian[m]
+        if codes[j] == MISSING:
+            continue
+        best = -np.inf
+        for i in range(k):
+            z = (table.reals[row, m] - theta.mean[i, m]) / theta.deviation[i, m]
+            f[i, j] = -0.5 * z * z - math.log(theta.deviation[i, m])
+            best = max(best, f[i, j])
+        for i in range(k):
+            f[i, j] = math.exp(max(f[i, j] - best, LEAST_LOG_DENSITY))
+        divided += best - LOG_ROOT_2PI
+    return divided
+
+
+@inline
+def clear(sums: Floats) -> None:
+    for j in range(sums.shape[1]):
+        sums[0, j] = 0.0
+        sums[1, j] = 0.0
+
+
+@inline
+def add_role(sums: Floats, f: Floats, weights: Floats, role: int) -> None:
+    for j in range(sums.shape[1]):
+        sums[0, j] += weights[role, j] * f[role, j]
+        sums[1, j] += weights[role, j]
+
+
+@inline
+def split(x: float) -> tuple[float, int]:
+    """m in [1, 2) and e such that x = m 2**e, for x > 0. Unlike `frexp`, this compiles to SIMD."""
+    bits = np.float64(x).view(np.uint64)
+    mantissa = np.uint64((bits & np.uint64(0x000F_FFFF_FFFF_FFFF)) | np.uint64(0x3FF0_0000_0000_0000))
+    return mantissa.view(np.float64), np.int64(bits >> np.uint64(52)) - 1023  # type: ignore[return-value]
+
+
+@reordered
+def log_likelihood(sums: Floats, f: Floats, weights: Floats, role: int, joins: float) -> float:
+    """sum_j log(num[j] / den[j]), with `role` added to the sums if `joins` is 1 and left out if it is 0.
+
+    Multiplying mantissas and adding exponents cannot underflow, and needs one logarithm in place of d.
+    """
+    d = sums.shape[1]
+    total = 0.0
+    for first in range(0, d, MANTISSAS_A_PRODUCT):
+        product, exponents = 1.0, 0
+        for offset in range(min(MANTISSAS_A_PRODUCT, d - first)):
+            j = np.uint64(first + offset)  # unsigned, or the check for a negative index prevents SIMD
+            weight = joins * weights[role, j]
+            mantissa, exponent = split((sums[0, j] + weight * f[role, j]) / (sums[1, j] + weight))
+            product *= mantissa
+            exponents += exponent
+        total += math.log(product) + exponents * LOG_2
+    return total

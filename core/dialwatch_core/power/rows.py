@@ -1,0 +1,147 @@
+"""The half of a sweep that visits the rows: draw c, then g and u, and tally what the parameters need.
+
+Each random number is a hash of the sweep's key and its place in the table, so no result depends on which
+thread takes a row.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dialwatch_core.jit import inline, lean
+from dialwatch_core.power.likelihood import LOG_2, add_role, clear, fill_likelihoods, log_likelihood, split
+from dialwatch_core.power.table import MISSING, Floats, Table, Theta
+
+Flags = NDArray[np.bool_]
+
+
+class Tally(NamedTuple):
+    """Sums over rows. Missing values are in none of them."""
+
+    counts: Floats  # (k, most levels, d): values that each role dominated
+    moments: Floats  # (2, k, Gaussian columns): the sum of those values, and of their squares
+    exposure: Floats  # (k, d): U[i,j] = sum_a c[a,i] u[a,j]
+
+
+@inline
+def _uniforms(place: int) -> tuple[float, float]:
+    """Two numbers in (0, 1): 31 bits from each half of SplitMix64's output at `place`."""
+    z = np.uint64(place) * np.uint64(0x9E37_79B9_7F4A_7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58_476D_1CE4_E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D0_49BB_1331_11EB)
+    z ^= z >> np.uint64(31)
+    high, low = np.int32(z >> np.uint64(33)), np.int32(z & np.uint64(0x7FFF_FFFF))
+    return (np.float64(high) + 0.5) * 2.0**-31, (np.float64(low) + 0.5) * 2.0**-31
+
+
+@inline
+def _log(x: float) -> float:
+    """log(x) within 1e-12, from log(m) = 2 atanh((m - 1) / (m + 1)). Unlike libm's, it compiles to SIMD."""
+    mantissa, exponent = split(x)
+    s = (mantissa - math.sqrt(2.0)) / (mantissa + math.sqrt(2.0))
+    t = s * s
+    series = 1 + t * (1 / 3 + t * (1 / 5 + t * (1 / 7 + t * (1 / 9 + t * (1 / 11 + t * (1 / 13))))))
+    return 2 * s * series + (np.float64(np.int32(exponent)) + 0.5) * LOG_2
+
+
+@lean
+def _draw_active(
+    f: Floats, weights: Floats, log_odds: Floats, active: Flags, place: int, work: Floats
+) -> float:
+    """Draw each c[i] with weight alpha^c (1 - alpha)^(1 - c) prod_j num[j] / den[j].
+
+    Returns log p(x | c), and leaves num and den in work[0].
+    """
+    k, d = f.shape
+    # `behind` sums the active roles already drawn. ahead[top] sums role 0 and the active roles yet to come.
+    sums, behind, ahead = work[0], work[1], work[2:]
+    clear(behind)
+    clear(sums)
+    add_role(sums, f, weights, 0)
+    top = 0
+    for i in range(k - 1, 0, -1):
+        if active[i]:
+            for part in range(2):
+                for j in range(d):
+                    ahead[top, part, j] = sums[part, j]
+            add_role(sums, f, weights, i)
+            top += 1
+    current = log_likelihood(sums, f, weights, np.int64(0), 0.0)
+
+    for i in range(1, k):
+        if active[i]:
+            top -= 1
+            for part in range(2):
+                for j in range(d):
+                    sums[part, j] = behind[part, j] + ahead[top, part, j]
+            on, off = current, log_likelihood(sums, f, weights, i, 0.0)
+        else:
+            on, off = log_likelihood(sums, f, weights, i, 1.0), current
+        active[i] = _uniforms(place + i)[0] * (1 + math.exp(off - on - log_odds[i])) < 1
+        current = on if active[i] else off
+        if active[i]:
+            add_role(behind, f, weights, i)
+            add_role(sums, f, weights, i)
+    return current
+
+
+@lean
+def _tally_row(
+    table: Table, row: int, f: Floats, weights: Floats, active: Flags, place: int, work: Floats, tally: Tally
+) -> None:
+    """Draw g[j] with odds c[i] w[i,j] f[i,j], and u[j] from Exponential(rate den[j])."""
+    k, d = f.shape
+    codes, counts, exposure = table.codes[row], tally.counts, tally.exposure
+    # Each is overwritten in place: num by a point in (0, num), den by u.
+    point, u, dominant = work[0, 0], work[0, 1], work[1, 0]
+    for j in range(d):
+        first, second = _uniforms(place + j)
+        point[j] *= first
+        u[j] = -_log(second) / u[j] * (codes[j] != MISSING)
+        dominant[j] = 0.0
+    for i in range(k):
+        if active[i]:
+            for j in range(d):
+                dominant[j] = max(dominant[j], np.float64(i) if point[j] > 0 else 0.0)
+                point[j] -= weights[i, j] * f[i, j]
+            for j in range(d):
+                exposure[i, j] += u[j]
+
+    for j in range(d):
+        if codes[j] != MISSING:
+            counts[np.uint32(dominant[j]), np.uint16(codes[j]), j] += 1
+    for m in range(len(table.gaussian)):
+        j = table.gaussian[m]
+        if codes[j] != MISSING:
+            value = table.reals[row, m]
+            tally.moments[0, int(dominant[j]), m] += value
+            tally.moments[1, int(dominant[j]), m] += value * value
+
+
+@lean
+def sweep_rows(
+    table: Table,
+    rows: tuple[int, int],
+    log_odds: Floats,
+    weights: Floats,
+    theta: Theta,
+    active: Flags,
+    key: int,
+    tally: Tally,
+    f: Floats,
+    work: Floats,
+) -> float:
+    """Redraw `active` for a range of rows and add them to `tally`. Returns the sum of log p(x | c).
+
+    `f` (k, d) and `work` (k + 2, 2, d) are scratch.
+    """
+    k, d = weights.shape
+    total = 0.0
+    for row in range(rows[0], rows[1]):
+        place = key + row * (k + d)
+        total += fill_likelihoods(table, row, theta, f)
+        total += _draw_active(f, weights, log_odds, active[row], place, work)
+        _tally_row(table, row, f, weights, active[row], place + k, work, tally)
+    return total
