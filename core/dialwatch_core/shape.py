@@ -1,0 +1,62 @@
+"""The settings that give counts their meaning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+DAY_MINUTES = 1440
+MIN_WINDOW_MINUTES, MAX_WINDOW_MINUTES = 60, 3650 * DAY_MINUTES
+MAX_PREFIX_LISTS = 3
+CHANNEL_NAMES = (
+    "minute",
+    "gaps",
+    "duration",
+    "direction",
+    "peers",
+    "hours",
+    "destination",
+    "concurrency",
+    "change",
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Counts, examples and models are comparable only under one shape."""
+
+    window_minutes: int = 14 * DAY_MINUTES
+    channels: tuple[str, ...] = CHANNEL_NAMES
+    timezone: str = "UTC"
+    home_prefixes: tuple[str, ...] = ()  # none: each subscriber's own country code
+    prefix_lists: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not MIN_WINDOW_MINUTES <= self.window_minutes <= MAX_WINDOW_MINUTES:
+            raise ValueError("window must be from 1h to 3650d")
+        unknown = [name for name in self.channels if name not in CHANNEL_NAMES]
+        if unknown or not self.channels:
+            raise ValueError(f"unknown channels {unknown}: choose from all, {', '.join(CHANNEL_NAMES)}")
+        if self.channels == ("change",) and self.spans == 1:
+            raise ValueError("the change channel needs a window longer than a day")
+        if len(self.prefix_lists) > MAX_PREFIX_LISTS:
+            raise ValueError(f"prefix_lists holds at most {MAX_PREFIX_LISTS} lists")
+        for prefix in (*self.home_prefixes, *(p for group in self.prefix_lists.values() for p in group)):
+            digits = prefix.removeprefix("+")
+            if not (digits.isascii() and digits.isdigit() and len(digits) <= 15):
+                raise ValueError(f"prefix {prefix!r} must be up to 15 digits, with or without +")
+
+    @property
+    def spans(self) -> int:
+        """2 where the last 24 h are modelled beside the window. The paper's model has the window alone."""
+        return 2 if self.window_minutes > DAY_MINUTES and self.channels != ("minute",) else 1
+
+    def differences(self, other: Shape) -> list[str]:
+        return differences(vars(self), vars(other))
+
+
+def differences(stored: dict[str, object], wanted: dict[str, object]) -> list[str]:
+    return [
+        f"{name} was {stored.get(name)!r} and is now {value!r}"
+        for name, value in wanted.items()
+        if stored.get(name) != value
+    ]

@@ -1,0 +1,250 @@
+"""Where subscribers and their calls live: a hash table over one arena, with no Python object for either.
+
+Each subscriber owns one block of the arena: its name, then its calls in order of end, then (if it is large)
+an index of its peers. A block that outgrows its place moves to the end of the arena. Kernels never allocate:
+when one lacks room it says so, `grown` copies what is live into larger arrays, and the kernel is called again.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dialwatch_core.calls import hash_bytes
+from dialwatch_core.channels import KEPT, SPAN_CELLS
+from dialwatch_core.jit import inline, lean
+from dialwatch_core.places import own_country
+
+NONE = -1
+NEVER = -(2**31)
+INDEXED_ABOVE = 96  # calls; below that a scan for a peer is quicker than an index
+WORDS = KEPT.itemsize // 8
+
+LINE = np.dtype(
+    [
+        ("key", "u8"),  # the hash of the name
+        ("latest", "i8"),  # the latest call end
+        ("block", "i8"),  # where its calls begin in the arena
+        ("size", "i4"),
+        ("capacity", "i4"),  # 0 in a free slot
+        ("first", "i4", 2),  # each span's first call
+        ("edge", "i4", 2),  # the last busy minute of the calls before each span
+        ("busy", "i4"),  # the last busy minute
+        ("minute", "i4"),  # the minute at which the counts stand
+        ("chain", "i4"),  # the next slot in this bucket, or the next free one
+        ("name_size", "u2"),
+        ("country", "i2"),
+    ]
+)
+
+# Places in Store.tally.
+SLOTS_USED, FREE_SLOT, LIVE, ARENA_USED, ARENA_LIVE, WANTED, WINDOW_MINUTES, KEEP_MINUTES = range(8)
+
+
+class Store(NamedTuple):
+    buckets: np.ndarray
+    lines: np.ndarray
+    counts: np.ndarray  # (slot, span, cell)
+    flagged: np.ndarray  # by slot: the engine holds an incident for it
+    calls: np.ndarray  # the arena
+    words: np.ndarray  # the arena again, as 64-bit words
+    text: np.ndarray  # and as bytes
+    tally: np.ndarray
+
+    @classmethod
+    def empty(cls, window_minutes: int, horizon_minutes: int) -> Store:
+        tally = np.zeros(8, np.int64)
+        tally[[FREE_SLOT, WINDOW_MINUTES, KEEP_MINUTES]] = (
+            NONE,
+            window_minutes,
+            window_minutes + horizon_minutes,
+        )
+        return cls(*_table(4), *_arena(64), tally)
+
+    def grown(self) -> Store:
+        store = self
+        if self.tally[LIVE] == len(self.lines):
+            store = Store(*_table(2 * len(self.lines)), *self[4:])
+            for new, old in zip(store[1:4], self[1:4], strict=True):
+                new[: len(old)] = old
+            _rehash(store)
+        if self.tally[ARENA_USED] + self.tally[WANTED] > len(self.calls):
+            live = int(self.tally[ARENA_LIVE])
+            spare = max(live // 5, min(live, 1 << 17), 64)
+            store = Store(*store[:4], *_arena(live + int(self.tally[WANTED]) + spare), self.tally)
+            _compact(self.words, store)
+        return store
+
+    def name(self, slot: int) -> str:
+        line = self.lines[slot]
+        end = int(line["block"]) * KEPT.itemsize
+        return self.text[end - int(line["name_size"]) : end].tobytes().decode()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy must keep the three views of one arena."""
+        return _reunite, (self[:4], self.words[: self.tally[ARENA_USED] * WORDS], self.tally)
+
+
+def _reunite(table: tuple[np.ndarray, ...], words: np.ndarray, tally: np.ndarray) -> Store:
+    return Store(*table, words.view(KEPT), words, words.view(np.uint8), tally)  # type: ignore[call-arg]
+
+
+def _table(slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    counts = np.zeros((slots, 2, SPAN_CELLS), np.int32)
+    return np.full(2 * slots, NONE, np.int32), np.zeros(slots, LINE), counts, np.zeros(slots, np.bool_)
+
+
+def _arena(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    words = np.zeros(size * WORDS, np.uint64)
+    return words.view(KEPT), words, words.view(np.uint8)
+
+
+@inline
+def name_room(name_size: int) -> int:
+    return (name_size + 8 * WORDS - 1) // (8 * WORDS)
+
+
+@inline
+def index_room(capacity: int) -> int:
+    return capacity // 2 if capacity > INDEXED_ABOVE else 0
+
+
+@inline
+def _room(line: np.void) -> int:
+    return name_room(line["name_size"]) + line["capacity"] + index_room(line["capacity"])
+
+
+@inline
+def bucket_of(store: Store, key: np.uint64) -> int:
+    return np.int64(key & np.uint64(len(store.buckets) - 1))
+
+
+@inline
+def copy_words(source: np.ndarray, at: int, target: np.ndarray, to: int, size: int) -> None:
+    """Copy `size` arena places forwards. Unsigned indexes let the loop be vectorised."""
+    a, b = np.uint64(at * WORDS), np.uint64(to * WORDS)
+    for i in range(np.uint64(size * WORDS)):
+        target[b + i] = source[a + i]
+
+
+@lean
+def _rehash(store: Store) -> None:
+    for slot in range(store.tally[SLOTS_USED]):
+        line = store.lines[slot]
+        bucket = bucket_of(store, line["key"])
+        line["chain"], store.buckets[bucket] = store.buckets[bucket], slot
+
+
+@lean
+def _compact(old: np.ndarray, store: Store) -> None:
+    used = 0
+    for slot in range(store.tally[SLOTS_USED]):
+        line = store.lines[slot]
+        if line["capacity"]:
+            before = name_room(line["name_size"])
+            copy_words(old, line["block"] - before, store.words, used, _room(line))
+            line["block"] = used + before
+            used += _room(line)
+    store.tally[ARENA_USED] = used
+
+
+@inline
+def find(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -> int:
+    """The subscriber's slot, or NONE."""
+    slot = np.int64(store.buckets[bucket_of(store, key)])
+    while slot != NONE:
+        line = store.lines[slot]
+        if line["key"] == key and line["name_size"] == size:
+            kept, same = line["block"] * 8 * WORDS - size, True
+            for i in range(size):
+                same &= store.text[kept + i] == names[at + i]
+            if same:
+                break
+        slot = np.int64(line["chain"])
+    return slot
+
+
+@lean
+def find_name(store: Store, name: np.ndarray) -> int:
+    return find(store, hash_bytes(name, 0, len(name)), name, 0, len(name))
+
+
+@inline
+def _take(store: Store, name_size: int, capacity: int) -> int:
+    """Where the calls of a new block begin, or NONE."""
+    tally = store.tally
+    tally[WANTED] = name_room(name_size) + capacity + index_room(capacity)
+    if tally[ARENA_USED] + tally[WANTED] > len(store.calls):
+        return NONE
+    block = tally[ARENA_USED] + name_room(name_size)
+    tally[ARENA_USED] += tally[WANTED]
+    tally[ARENA_LIVE] += tally[WANTED]
+    return block
+
+
+@lean
+def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -> int:
+    """A slot for a new subscriber, or NONE for lack of room."""
+    tally = store.tally
+    block = _take(store, size, 3) if tally[LIVE] < len(store.lines) else NONE
+    if block == NONE:
+        return NONE
+    slot = tally[FREE_SLOT]
+    if slot == NONE:
+        slot = tally[SLOTS_USED]
+        tally[SLOTS_USED] += 1
+    else:
+        tally[FREE_SLOT] = store.lines[slot]["chain"]
+    tally[LIVE] += 1
+    line, bucket = store.lines[slot], bucket_of(store, key)
+    line["chain"], store.buckets[bucket] = store.buckets[bucket], slot
+    line["key"], line["block"], line["size"], line["capacity"] = key, block, 0, 3
+    line["latest"], line["minute"], line["busy"] = 0, NEVER, NEVER
+    line["name_size"], line["country"] = size, own_country(names, at, size)
+    store.flagged[slot] = False
+    for span in range(2):
+        line["first"][span], line["edge"][span] = 0, NEVER
+        for cell in range(SPAN_CELLS):
+            store.counts[slot, span, cell] = 0
+    for i in range(size):
+        store.text[block * 8 * WORDS - size + i] = names[at + i]
+    return slot
+
+
+@inline
+def refit(store: Store, line: np.void, drop: int) -> bool:
+    """Drop the block's first calls and leave room for more, moving it if need be. False for lack of room."""
+    size = line["size"] - drop
+    capacity = size + size // 4 + 4
+    block = line["block"]
+    if not capacity <= line["capacity"] <= 2 * capacity:
+        block = _take(store, line["name_size"], capacity)
+        if block == NONE:
+            return False
+        before = name_room(line["name_size"])
+        copy_words(store.words, line["block"] - before, store.words, block - before, before)
+        store.tally[ARENA_LIVE] -= _room(line)
+        line["capacity"] = capacity
+    copy_words(store.words, line["block"] + drop, store.words, block, size)
+    line["block"], line["size"] = block, size
+    line["first"][0] -= drop
+    line["first"][1] -= drop
+    return True
+
+
+@lean
+def release(store: Store, slot: int) -> None:
+    line = store.lines[slot]
+    bucket = bucket_of(store, line["key"])
+    if store.buckets[bucket] == slot:
+        store.buckets[bucket] = line["chain"]
+    else:
+        before = store.buckets[bucket]
+        while store.lines[before]["chain"] != slot:
+            before = store.lines[before]["chain"]
+        store.lines[before]["chain"] = line["chain"]
+    store.tally[ARENA_LIVE] -= _room(line)
+    store.tally[LIVE] -= 1
+    line["capacity"], line["latest"] = 0, NONE
+    line["chain"], store.tally[FREE_SLOT] = store.tally[FREE_SLOT], slot

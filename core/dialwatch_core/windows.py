@@ -1,0 +1,222 @@
+"""The windows of one partition's subscribers: a pure function of its records, whatever the batch sizes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, Texts, hash_bytes, mix
+from dialwatch_core.channels import ALL_CELLS, MINUTES, SPAN_CELLS, end_of, start_of
+from dialwatch_core.counting import NO_ROOM, advance, insert, read_cells
+from dialwatch_core.jit import inline, kernel, lean
+from dialwatch_core.peers import first_from
+from dialwatch_core.places import Places
+from dialwatch_core.shape import DAY_MINUTES, Shape
+from dialwatch_core.store import (
+    ARENA_LIVE,
+    KEEP_MINUTES,
+    LIVE,
+    NONE,
+    SLOTS_USED,
+    WORDS,
+    Store,
+    admit,
+    find,
+    find_name,
+    release,
+)
+from dialwatch_core.watermark import WATERMARK, new_clock, observe
+
+
+@inline
+def record(
+    store: Store, places: Places, clock: np.ndarray, row: np.void, names: np.ndarray, ticking: bool
+) -> tuple[int, int]:
+    """Take one call. Returns its subscriber's slot, and what became of it."""
+    key = hash_bytes(names, row["name_at"], row["name_at"] + row["name_size"])
+    slot = find(store, key, names, row["name_at"], row["name_size"])
+    if slot == NONE:
+        slot = admit(store, key, names, row["name_at"], row["name_size"])
+    outcome = NO_ROOM if slot == NONE else insert(store, places, slot, row, clock[WATERMARK])
+    if ticking and outcome != NO_ROOM:
+        observe(clock, key, row["start"] + row["duration"])
+    return slot, outcome
+
+
+@inline
+def read_now(store: Store, slot: int, watermark: int, cells: np.ndarray) -> int:
+    """Read a line at the later of the watermark and its latest call end, and return that time."""
+    at = max(store.lines[slot]["latest"], watermark)
+    advance(store, slot, at)
+    read_cells(store, slot, cells)
+    return at
+
+
+@lean
+def _record_all(
+    store: Store, places: Places, clock: np.ndarray, rows: np.ndarray, names: np.ndarray, ticking: bool
+) -> int:
+    for i in range(len(rows)):
+        if record(store, places, clock, rows[i], names, ticking)[1] == NO_ROOM:
+            return i
+    return len(rows)
+
+
+@lean
+def _read_all(store: Store, slots: np.ndarray, watermark: int, cells: np.ndarray) -> None:
+    for i in range(len(slots)):
+        read_now(store, slots[i], watermark, cells[i])
+
+
+@lean
+def _free_silent(store: Store, watermark: int) -> None:
+    for slot in range(store.tally[SLOTS_USED]):
+        line = store.lines[slot]
+        if line["capacity"] and line["latest"] // MINUTE < watermark // MINUTE - store.tally[KEEP_MINUTES]:
+            release(store, slot)
+
+
+@kernel
+def _export(store: Store, slot: int, stop: int, most: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """The calls of whole lines from `slot`, until there are `most`; their names; and the next slot."""
+    first, total, size = slot, 0, 0
+    while slot < stop and total < most:
+        if store.lines[slot]["capacity"]:
+            total, size = total + store.lines[slot]["size"], size + store.lines[slot]["name_size"]
+        slot += 1
+    rows, names, n, at = np.empty(total, CALL), np.empty(size, np.uint8), 0, 0
+    for line in store.lines[first:slot]:
+        if line["capacity"]:
+            block, size = line["block"], np.int64(line["name_size"])
+            for i in range(size):
+                names[at + i] = store.text[block * 8 * WORDS - size + i]
+            oldest = line["minute"] - store.tally[KEEP_MINUTES]
+            for i in range(
+                first_from(store.calls, block, block + line["size"], oldest), block + line["size"]
+            ):
+                call, row = store.calls[i], rows[n]
+                row["start"], row["duration"], row["peer"] = start_of(call), call["duration"], call["peer"]
+                row["ident"], row["direction"] = call["ident"], call["direction"]
+                row["name_at"], row["name_size"] = at, size
+                n += 1
+            at += size
+    return rows[:n], names, slot
+
+
+@kernel
+def _draw_lots(store: Store, since: int, salt: int) -> tuple[np.ndarray, np.ndarray]:
+    slots, lots = np.empty(store.tally[LIVE], np.int64), np.empty(store.tally[LIVE], np.uint64)
+    n = 0
+    for slot in range(store.tally[SLOTS_USED]):
+        line = store.lines[slot]
+        if (
+            line["capacity"]
+            and line["size"]
+            and end_of(store.calls[line["block"] + line["size"] - 1]) >= since
+        ):
+            slots[n], lots[n] = slot, mix(line["key"] ^ mix(np.uint64(salt)))
+            n += 1
+    return slots[:n], lots[:n]
+
+
+def subscriber_key(subscriber: str) -> int:
+    name = Texts.of([subscriber]).data
+    return int(hash_bytes(name, 0, len(name)))
+
+
+class Windows:
+    """Calls stay for the window plus a horizon, so that counts can be rebuilt as of a past moment."""
+
+    def __init__(self, shape: Shape, horizon_minutes: int, places: Places | None = None) -> None:
+        self.shape, self.horizon_minutes = shape, horizon_minutes
+        self.places = places or Places.of(shape)
+        self.store = Store.empty(shape.window_minutes, horizon_minutes)
+        self.clock = new_clock()
+        self._freed_at = 0
+
+    def __len__(self) -> int:
+        return int(self.store.tally[LIVE])
+
+    @property
+    def watermark(self) -> int:
+        return int(self.clock[WATERMARK])
+
+    @property
+    def room(self) -> int:
+        """Places for calls that are in use: an upper bound on the calls retained."""
+        return int(self.store.tally[ARENA_LIVE])
+
+    def add(self, calls: Calls, ticking: bool = True) -> None:
+        """Count calls without scoring them. Those from a snapshot are not `ticking`: the clock stands."""
+        rows = calls.rows
+        while len(
+            rows := rows[_record_all(self.store, self.places, self.clock, rows, calls.names, ticking) :]
+        ):
+            self.store = self.store.grown()
+        self.free_silent()
+
+    def free_silent(self) -> None:
+        """Free lines with nothing left to remember. No count depends on when this happens."""
+        if self.watermark - self._freed_at >= min(DAY, self.shape.window_minutes * MINUTE // 4):
+            self._freed_at = self.watermark
+            _free_silent(self.store, self.watermark)
+
+    def move_clock(self, at: int) -> None:
+        self.clock[WATERMARK] = max(self.watermark, at)
+
+    def slot(self, subscriber: str) -> int | None:
+        slot = find_name(self.store, Texts.of([subscriber]).data)
+        return None if slot == NONE else int(slot)
+
+    def forget(self, key: int) -> None:
+        lines = self.store.lines[: self.store.tally[SLOTS_USED]]
+        for slot in np.flatnonzero((lines["key"] == np.uint64(key)) & (lines["capacity"] > 0)):
+            release(self.store, int(slot))
+
+    def now(self, slot: int) -> int:
+        return max(int(self.store.lines[slot]["latest"]), self.watermark)
+
+    def cells(self, slots: np.ndarray | list[int]) -> np.ndarray:
+        """Each line's counts at its `now`."""
+        cells = np.empty((len(slots), ALL_CELLS), np.int32)
+        _read_all(self.store, np.asarray(slots, np.int64), self.watermark, cells)
+        return cells
+
+    def active(self, since: int, salt: int = 0, most: int | None = None) -> tuple[np.ndarray, int]:
+        """Up to `most` of the lines with a call that ended since then, picked by hash; and how many have one."""
+        slots, lots = _draw_lots(self.store, since, salt)
+        active = len(slots)
+        if most is not None and most < active:
+            picked = np.argpartition(lots, most)[:most]
+            slots, lots = slots[picked], lots[picked]
+        return slots[np.argsort(lots)], active
+
+    def calls_of(self, slot: int) -> Calls:
+        return Calls(*_export(self.store, slot, slot + 1, 1)[:2])
+
+    def latest_calls(self, slot: int, most: int) -> np.ndarray:
+        line = self.store.lines[slot]
+        stop = line["block"] + line["size"]
+        return self.store.calls[max(line["block"], stop - most) : stop][::-1]
+
+    def export(self, slot: int, most: int) -> tuple[Calls, int | None]:
+        """The calls of the lines from `slot` on, about `most` at a time, and where to go on from."""
+        used = int(self.store.tally[SLOTS_USED])
+        rows, names, slot = _export(self.store, slot, used, most)
+        return Calls(rows, names), slot if slot < used else None
+
+    def cells_at(self, subscriber: str, at: int, also: Calls | None = None) -> np.ndarray:
+        """Counts as of any moment, from the retained calls and `also`. Changes nothing."""
+        alone, slot = Windows(self.shape, 0, self.places), self.slot(subscriber)
+        alone.move_clock(at)
+        for calls in (None if slot is None else self.calls_of(slot), also):
+            if calls is not None:
+                alone.add(calls[calls.ends <= at], ticking=False)
+        if alone.slot(subscriber) is None:
+            return self._idle_cells()
+        return alone.cells([0])[0]
+
+    def _idle_cells(self) -> np.ndarray:
+        cells = np.zeros(ALL_CELLS, np.int32)
+        cells[MINUTES] = self.shape.window_minutes
+        cells[SPAN_CELLS + MINUTES] = min(self.shape.window_minutes, DAY_MINUTES)
+        return cells

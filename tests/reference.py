@@ -1,0 +1,62 @@
+"""Plain, slow counts written from the definitions, sharing no code with the kernels."""
+
+from collections import Counter, namedtuple
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from dialwatch_core.calls import Calls, Texts
+
+Call = namedtuple("Call", "subscriber start duration peer direction id", defaults=("", 0, ""))  # milliseconds
+
+
+def columns(calls):
+    subscriber, start, duration, peer, direction, ident = zip(*calls, strict=True)
+    return Calls.of(Texts.of(subscriber), start, duration, Texts.of(peer), direction, Texts.of(ident))
+
+
+def minute_counts(spans, at, window):
+    """The transition counts of the minute series, from (start, duration) pairs in milliseconds."""
+    busy = set()
+    for start, duration in spans:
+        if duration and start + duration <= at:
+            busy.update(range(start // 60_000, (start + duration - 1) // 60_000 + 1))
+    counts, now = [[0, 0], [0, 0]], at // 60_000
+    for m in {m + step for m in busy for step in (0, 1) if now - window < m + step <= now}:
+        counts[m - 1 in busy][m in busy] += 1
+    counts[0][0] = window - sum(map(sum, counts))
+    return counts
+
+
+def _class(value, edges):
+    return sum(value >= edge * 1000 for edge in edges)
+
+
+def named_counts(calls, at, window, span, zone="UTC"):
+    """(channel, cell index) -> count over one span. Calls must differ in (end, duration, peer)."""
+
+    def within(minutes):
+        ended = [c for c in set(calls) if c.start + c.duration <= at]
+        inside = [c for c in ended if (c.start + max(c.duration - 1, 0)) // 60_000 > at // 60_000 - minutes]
+        return sorted(inside, key=lambda c: (c.start + c.duration, c.start, c.peer))
+
+    first = {}
+    for call in within(window):
+        first.setdefault(call.peer, call)
+    out, kept = Counter(), within(span)
+    for i, row in enumerate(minute_counts([c[1:3] for c in calls], at, span)):
+        out["minute", 2 * i], out["minute", 2 * i + 1] = row
+    gaps = [
+        _class(b.start - a.start - a.duration, (10, 60, 300, 1800, 14400))
+        for a, b in zip(kept, kept[1:], strict=False)
+    ]
+    out.update(("gaps", 6 * a + b) for a, b in zip(gaps, gaps[1:], strict=False))
+    for i, c in enumerate(kept):
+        out["duration", _class(c.duration, (0.001, 10, 30, 90, 300, 1200))] += 1
+        out["hours", datetime.fromtimestamp(c.start // 1000, ZoneInfo(zone)).hour // 4] += 1
+        out["concurrency", sum(d.start < c.start + c.duration for d in kept[i + 1 : i + 4])] += 1
+        if c.direction:
+            out["direction", 2 * (c.direction == 2) + (c.duration == 0)] += 1
+        if c.peer:
+            out["peers", 2 * (c.direction == 2) + (first[c.peer] == c)] += 1
+            out["destination", int(c.peer.startswith("+") and not c.peer.startswith("+44"))] += 1
+    return +out
