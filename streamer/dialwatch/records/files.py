@@ -1,0 +1,220 @@
+"""Files of calls and labels. A bad row is reported and left out; a file that would be misread is refused."""
+
+import re
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from dialwatch.errors import UserError
+from dialwatch.records.dialect import Dialect
+from dialwatch.records.faults import Fault, quoted
+from dialwatch.records.lines import Block, read_blocks
+from dialwatch.records.ordering import CallFile
+from dialwatch.records.rules import check_label, text_of
+from dialwatch.records.screening import Decoded
+from dialwatch.records.sources import Kind, choose_reader, kind_of
+from dialwatch.records.times import day_and_month, format_time, parse_time
+from dialwatch_core.calls import DIRECTIONS, Calls, Texts
+from dialwatch_core.labels import Label
+
+__all__ = ["CallFile", "FileReject", "file_kind", "read_calls", "read_labels", "read_messages"]
+
+_TIME_VALUES = {"calls": slice(1, 2), "labels": slice(3, 5)}
+_SAMPLE = 200
+_DAY_NUMBER = re.compile(r"[3-6]\d{4}([.,]\d+)?")  # spreadsheets count days from 1900
+_DATE_AS_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4})?")
+
+# A pipe can be read once, so what file_kind took from it is kept for the reader that follows.
+_begun: dict[Path, tuple[Block, Generator[Block, None, None]]] = {}
+
+
+class FileReject(NamedTuple):
+    line: int
+    reason: str
+    detail: str
+    record: str
+
+
+OnReject = Callable[[FileReject], None]
+
+
+def read_calls(
+    path: Path | str, dialect: Dialect, on_reject: OnReject, on_progress: Callable[[int], None] | None = None
+) -> CallFile:
+    """Read the whole file. `on_progress` is given the number of calls so far."""
+
+    def batches(file: _File) -> Iterator[Calls]:
+        for _, decoded in file.calls():
+            yield decoded.calls
+            if on_progress:
+                on_progress(file.usable)
+
+    with closing(_File(Path(path), "calls", dialect, on_reject)) as file:
+        return CallFile(batches(file))
+
+
+def read_labels(path: Path | str, dialect: Dialect, on_reject: OnReject) -> list[Label]:
+    with closing(_File(Path(path), "labels", dialect, on_reject)) as file:
+        return list(file.labels())
+
+
+def read_messages(path: Path | str, dialect: Dialect, on_reject: OnReject) -> Iterator[tuple[bytes, bytes]]:
+    """Each call's key and JSON, under our field names, in order of call end."""
+    with closing(_File(Path(path), "calls", dialect, on_reject)) as file:
+        ordered = CallFile(_as_messages(file, block, decoded) for block, decoded in file.calls())
+    with ordered:
+        for calls in ordered.batches():
+            for text in calls.subscribers():
+                key, _, message = text.encode().partition(b"\n")
+                yield key, message
+
+
+def file_kind(path: Path | str, dialect: Dialect) -> Kind:
+    path = Path(path)
+    head, rest = _open(path, dialect)
+    if path.is_file():
+        rest.close()
+    else:
+        _begun[path] = head, rest
+    try:
+        return kind_of(head, dialect)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _open(path: Path, dialect: Dialect) -> tuple[Block, Generator[Block, None, None]]:
+    if path in _begun:
+        return _begun.pop(path)
+    blocks = read_blocks(path, dialect.max_message_bytes)
+    return next(blocks, Block([], [])), blocks
+
+
+class _File:
+    """One pass over a file."""
+
+    def __init__(self, path: Path, kind: Kind, dialect: Dialect, on_reject: OnReject) -> None:
+        self._path, self._kind, self._dialect, self._on_reject = path, kind, dialect, on_reject
+        self._first_reject: FileReject | None = None
+        self.usable = 0
+        head, self._rest = _open(path, dialect)
+        try:
+            self.reader = choose_reader(head, kind, dialect)
+            head = head.after(self.reader.skipped_lines)
+            self._day_first = self._survey_times(head)
+        except UserError as error:
+            self.close()
+            raise UserError(f"{path}: {error}") from None
+        self._blocks = (block for block in self.reader.records(chain([head], self._rest)) if block.records)
+
+    def close(self) -> None:
+        self._rest.close()
+
+    def calls(self) -> Iterator[tuple[Block, Decoded]]:
+        for block in self._blocks:
+            now = np.full(len(block.records), int(time.time() * 1000))
+            decoded = self.reader.calls(block.records, now, self._day_first)
+            for i, reason, detail in decoded.rejects:
+                self._reject(FileReject(block.numbers[i], reason, detail, block.records[i]))
+            self.usable += len(decoded.calls)
+            yield block, decoded
+        self._finish()
+
+    def labels(self) -> Iterator[Label]:
+        for block in self._blocks:
+            for line, record in zip(*block, strict=True):
+                try:
+                    if (values := self.reader.values(record)) is not None:
+                        yield check_label(values, self._dialect, self._day_first)
+                        self.usable += 1
+                except Fault as fault:
+                    self._reject(FileReject(line, fault.reason, fault.detail, record))
+        self._finish()
+
+    def _reject(self, reject: FileReject) -> None:
+        self._first_reject = self._first_reject or reject
+        self._on_reject(reject)
+
+    def _finish(self) -> None:
+        if self.usable:
+            return
+        if reject := self._first_reject:
+            mappable = reject.reason == "missing_field" and not self._dialect.format
+            advice = "; if it has another name, use --map" if mappable else ""
+            raise UserError(f"{self._path}: no row is usable; line {reject.line}: {reject.detail}{advice}")
+        raise UserError(f"{self._path}: the file has no {self._kind}")
+
+    def _times(self, block: Block) -> Iterator[tuple[int, Any]]:
+        for line, record in zip(*block, strict=True):
+            with suppress(Fault):
+                values = self.reader.values(record) or ()
+                yield from ((line, value) for value in values[_TIME_VALUES[self._kind]] if value)
+
+    def _survey_times(self, head: Block) -> bool | None:
+        """Refuse a file whose usual way of writing times is ambiguous. Return whether days come first."""
+        sample = list(islice(self._times(head), _SAMPLE))
+        _refuse_dates_as_numbers(
+            [str(value).strip() for _, value in sample if not isinstance(value, dict | list)]
+        )
+        day_first = None
+        if 2 * sum(day_and_month(value) is not None for _, value in sample) > len(sample):
+            sample = list(self._times(head))
+            day_first = _day_first(sample)
+        unclear = []
+        for line, value in sample:
+            try:
+                parse_time(value, self._dialect.timezone, day_first)
+            except Fault as fault:
+                if fault.reason == "ambiguous_time":
+                    unclear.append(f"line {line}: {fault}")
+        if 2 * len(unclear) > len(sample):
+            raise UserError(unclear[0])
+        return day_first
+
+
+def _day_first(times: Sequence[tuple[int, Any]]) -> bool:
+    """One date such as 31/01/2024 settles the order for the file."""
+    dates = [(line, value, pair) for line, value in times if (pair := day_and_month(value))]
+    orders = {first > 12 for _, _, (first, second) in dates if (first > 12) != (second > 12)}
+    if len(orders) != 1:
+        line, value, _ = dates[0]
+        cause = (
+            "some dates have the day first, some the month" if orders else "the day or the month may be first"
+        )
+        raise UserError(f"line {line}: in dates such as {quoted(value)}, {cause}: write them as YYYY-MM-DD")
+    return orders.pop()
+
+
+def _refuse_dates_as_numbers(times: Sequence[str]) -> None:
+    """Both kinds would pass for epoch times in the 1970s."""
+    days = all(map(_DAY_NUMBER.fullmatch, times)) and any(len(text) > 9 for text in times)
+    if times and (days or all(map(_DATE_AS_NUMBER.fullmatch, times))):
+        raise UserError(f"times such as {times[0]} are dates as numbers: write them as YYYY-MM-DD hh:mm:ss")
+
+
+def _as_messages(file: _File, block: Block, decoded: Decoded) -> Calls:
+    """Calls that carry their key and message in place of a name, so that the one sort orders these too."""
+    rows, texts = decoded.calls.rows, []
+    columns = (decoded.index, rows["start"], rows["duration"], rows["direction"])
+    for subscriber, i, start, ms, direction in zip(
+        decoded.calls.subscribers(), *(column.tolist() for column in columns), strict=True
+    ):
+        _, _, _, peer, _, ident = file.reader.values(block.records[i]) or ()
+        optional = {
+            "peer": text_of("peer", peer),
+            "direction": DIRECTIONS[direction],
+            "id": text_of("id", ident),
+        }
+        call = {
+            "subscriber": subscriber,
+            "start": format_time(start),
+            "duration": ms / 1000 if ms % 1000 else ms // 1000,
+        }
+        call.update((name, value) for name, value in optional.items() if value)
+        texts.append(f"{subscriber}\n{msgspec.json.encode(call).decode()}")
+    return Calls.of(Texts.of(texts), rows["start"], rows["duration"])

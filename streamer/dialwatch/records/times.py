@@ -1,0 +1,158 @@
+"""Times as people and switches write them, to and from epoch milliseconds. Nothing is guessed."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from numbers import Real
+from zoneinfo import ZoneInfo
+
+from dialwatch.errors import UserError
+from dialwatch.records.faults import Fault, quoted
+
+LATEST = 7_258_118_400_000  # 2200-01-01
+FIRST_IN_MILLISECONDS = 10**11  # as seconds this is the year 5138, as milliseconds 1973
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: m for m, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+
+_NUMBER = re.compile(r"\d{1,16}(\.\d{0,30})?", re.A)
+_COMPACT = re.compile(r"(\d{8})T?(\d{6}(?:\.\d+)?(?:Z|[+-]\d\d:?(?:\d\d)?)?)", re.A)
+_CLOCK = re.compile(
+    r"""(?:^|[ t_])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?
+    (?:\ ?(?P<half>[ap])m)?
+    (?:\ ?(?P<utc>z|utc|gmt|ut))?
+    (?:\ ?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?(?:\ utc|\ \([a-z ]+\))?)?(?=$|\ )""",
+    re.A | re.X,
+)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", re.A)
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b", re.A)
+_DAY_MONTH = re.compile(r"(?P<day>\d\d?)[-/. ]+(?P<month>[a-z]+)[-/., ]+(?P<year>\d{4})", re.A)
+_MONTH_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)[-/, ]+(?P<year>\d{4})", re.A)
+
+
+@lru_cache(maxsize=64)
+def zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise UserError(
+            f"unknown time zone {quoted(name)}: use a name such as Europe/London or UTC"
+        ) from None
+
+
+def parse_time(value: object, timezone: str | None, day_first: bool | None = None) -> int:
+    """Epoch milliseconds of a number, a text or a datetime.
+
+    A local time that happens twice is the first of the two. One that the clocks skip keeps the offset from
+    before the change. `day_first` settles dates such as 01/02/2024.
+    """
+    try:
+        ms = _milliseconds(value, timezone, day_first)
+    except UserError:
+        raise
+    except (ValueError, ArithmeticError):
+        example = "2024-01-31T09:30:00Z or epoch seconds"
+        raise Fault("unreadable_field", f"{quoted(value)} is not a time such as {example}") from None
+    if not 0 <= ms < LATEST:
+        raise Fault("unreadable_field", f"{quoted(value)} is not between 1970 and 2200")
+    return ms
+
+
+def format_time(ms: int) -> str:
+    moment = _EPOCH + int(ms) * _MILLISECOND
+    return moment.isoformat(timespec="milliseconds" if ms % 1000 else "seconds")[:-6] + "Z"
+
+
+def thousandths(number: str | Real | Decimal) -> int:
+    """A thousand times a number, rounded half up."""
+    if isinstance(number, str):
+        whole, _, fraction = number.partition(".")
+        return (int(whole + fraction[:4].ljust(4, "0")) + 5) // 10
+    return math.floor(float(number) * 1000 + 0.5)
+
+
+def day_and_month(value: object) -> tuple[int, int] | None:
+    """The first two numbers, in the order written, of a date such as 01/02/2024."""
+    match = _YEAR_LAST.match(value.strip()) if isinstance(value, str) else None
+    return (int(match[1]), int(match[2])) if match else None
+
+
+@lru_cache(maxsize=1 << 16)
+def hour_offset(timezone: str, local_hour: int) -> int | None:
+    """Milliseconds ahead of UTC during an hour of the wall clock, or None if that changes within it."""
+    first = (_EPOCH + timedelta(hours=local_hour)).replace(tzinfo=zone(timezone))
+    offset = first.utcoffset()
+    if offset is None or offset != first.replace(minute=59, second=59).utcoffset():
+        return None
+    return offset // _MILLISECOND
+
+
+def _milliseconds(value: object, timezone: str | None, day_first: bool | None) -> int:
+    if isinstance(value, str):
+        text = " ".join(value.split())
+        if len(text) > 80:
+            raise ValueError
+        if compact := _COMPACT.fullmatch(text):
+            moment = datetime.fromisoformat("T".join(compact.groups()))
+        elif _NUMBER.fullmatch(text):
+            return _from_epoch(thousandths(text))
+        else:
+            moment = _spelled(text, day_first)
+    elif isinstance(value, datetime):
+        moment = value
+    elif isinstance(value, Real | Decimal) and not isinstance(value, bool) and float(value) >= 0:
+        return _from_epoch(thousandths(value))
+    else:
+        raise ValueError
+    if moment.tzinfo is None:
+        if timezone is None:
+            raise Fault("ambiguous_time", f"{quoted(value)} has no time zone: give one with --timezone")
+        moment = moment.replace(tzinfo=zone(timezone))
+    return int((moment - _EPOCH) // _MILLISECOND)
+
+
+def _from_epoch(thousandths: int) -> int:
+    return thousandths if thousandths < FIRST_IN_MILLISECONDS * 1000 else thousandths // 1000
+
+
+def _spelled(text: str, day_first: bool | None) -> datetime:
+    """Cut out the clock and its zone, wherever they stand; what is left must be a date."""
+    lower = text.lower().replace("\N{MINUS SIGN}", "-")
+    clock = _CLOCK.search(lower)
+    date = lower[: clock.start()] + lower[clock.end() :] if clock else lower
+    year, month, day = _date(_WEEKDAY.sub("", date).strip(" ,"), text, day_first)
+    if clock is None:
+        return datetime(year, month, day)
+    hour = int(clock["hour"])
+    if clock["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError
+        hour = hour % 12 + 12 * (clock["half"] == "p")
+    microsecond = int((clock["fraction"] or "")[:6].ljust(6, "0"))
+    moment = datetime(year, month, day, hour, int(clock["minute"]), int(clock["second"] or 0), microsecond)
+    if clock["sign"]:
+        if int(clock["hours"]) > 23:
+            raise ValueError
+        offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
+        moment += offset if clock["sign"] == "-" else -offset
+    return moment.replace(tzinfo=UTC) if clock["sign"] or clock["utc"] else moment
+
+
+def _date(date: str, text: str, day_first: bool | None) -> tuple[int, int, int]:
+    if match := _YEAR_FIRST.fullmatch(date):
+        return int(match[1]), int(match[2]), int(match[3])
+    if (match := _DAY_MONTH.fullmatch(date) or _MONTH_DAY.fullmatch(date)) and match["month"] in _MONTHS:
+        return int(match["year"]), _MONTHS[match["month"]], int(match["day"])
+    if match := _YEAR_LAST.fullmatch(date):
+        first, second, year = map(int, match.groups())
+        if day_first is None and first != second and max(first, second) <= 12:
+            raise Fault("ambiguous_time", f"{quoted(text)} may be day or month first: write it as YYYY-MM-DD")
+        if day_first is None:
+            day_first = first > 12
+        return (year, second, first) if day_first else (year, first, second)
+    raise ValueError

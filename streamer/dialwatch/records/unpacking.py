@@ -1,0 +1,105 @@
+"""Decoded records into columns of text, with no Python step per record.
+
+Reading six attributes from each object, and measuring and joining them, costs more than decoding the JSON
+did. So msgspec writes the whole list out again as MessagePack, in one call, and a kernel walks that.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from dialwatch.records.dialect import CALL_FIELDS
+from dialwatch_core.calls import Texts
+from dialwatch_core.jit import inline, kernel
+
+IGNORED = -1
+_COLUMNS = len(CALL_FIELDS)
+_NUMBER_BYTES = 24
+
+
+def to_columns(records: Sequence[Any], slots: np.ndarray) -> list[Texts]:
+    """One column for each of CALL_FIELDS. A record's n-th scalar, keys included, goes to column slots[n].
+
+    Records are None, or lists or structs of text, None and numbers from 0 to 2**63 (floats: to 9e12).
+    One with another count of scalars than `slots` has is left empty.
+    """
+    packed = np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
+    data = np.empty((_COLUMNS, len(packed) + _NUMBER_BYTES * len(records)), np.uint8)
+    offsets = np.zeros((_COLUMNS, len(records) + 1), np.int64)
+    _walk(packed, slots, data, offsets)
+    return [Texts(data[column, : offsets[column, -1]], offsets[column]) for column in range(_COLUMNS)]
+
+
+@inline
+def _big_endian(packed: np.ndarray, at: int, size: int) -> int:
+    value = 0
+    for i in range(at, at + size):
+        value = (value << 8) | np.int64(packed[i])
+    return value
+
+
+@inline
+def _write_digits(out: np.ndarray, at: int, value: int, least: int) -> int:
+    size, bound = 1, 10
+    while size < 19 and (size < least or value >= bound):
+        size, bound = size + 1, bound * 10
+    rest = np.uint64(value)
+    for i in range(at + size - 1, at - 1, -1):
+        out[i] = np.uint64(48) + rest % np.uint64(10)
+        rest //= np.uint64(10)
+    return at + size
+
+
+@inline
+def _copy(packed: np.ndarray, at: int, size: int, out: np.ndarray, to: int) -> int:
+    for i in range(size):
+        out[np.uint64(to + i)] = packed[np.uint64(at + i)]  # unsigned: no test for a negative index
+    return to + size
+
+
+@kernel
+def _walk(packed: np.ndarray, slots: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
+    bits = np.zeros(1, np.int64)
+    as_float = bits.view(np.float64)
+    at = 1 if packed[0] < 0xDC else 3 if packed[0] == 0xDC else 5
+    for row in range(1, offsets.shape[1]):
+        for column in range(_COLUMNS):
+            offsets[column, row] = offsets[column, row - 1]
+        pending, scalars = 1, 0
+        while pending:
+            tag = np.int64(packed[at])
+            at, pending = at + 1, pending - 1
+            if 0x80 <= tag <= 0x9F:  # a short map or array
+                pending += (tag & 15) * (2 if tag < 0x90 else 1)
+                continue
+            if tag == 0xDC or tag == 0xDD:  # a long array
+                size = 2 << (tag - 0xDC)
+                at, pending = at + size, pending + _big_endian(packed, at, size)
+                continue
+            column = slots[scalars] if scalars < len(slots) else IGNORED
+            scalars += 1
+            is_text = 0xA0 <= tag <= 0xBF or tag >= 0xD9
+            if tag >= 0xD9:  # long text
+                width = 1 << (tag - 0xD9)
+                at, size = at + width, _big_endian(packed, at, width)
+            else:
+                size = tag & 31 if is_text else 8 if tag == 0xCB else 1 << (tag - 0xCC) if tag >= 0xCC else 0
+            if column != IGNORED and tag != 0xC0:
+                out, to = data[column], offsets[column, row]
+                if is_text:
+                    to = _copy(packed, at, size, out, to)
+                elif tag == 0xCB:
+                    bits[0] = _big_endian(packed, at, 8)
+                    thousandths = np.int64(as_float[0] * 1000 + 0.5)
+                    to = _write_digits(out, to, thousandths // 1000, 1)
+                    out[to] = ord(".")
+                    to = _write_digits(out, to + 1, thousandths % 1000, 3)
+                else:
+                    to = _write_digits(out, to, _big_endian(packed, at, size) if size else tag, 1)
+                offsets[column, row] = to
+            at += size
+        if scalars != len(slots):
+            for column in range(_COLUMNS):
+                offsets[column, row] = offsets[column, row - 1]
