@@ -54,6 +54,16 @@ def cold_start(rng: Generator, table: Table, allowed: Flags, n_roles: int, epsil
     return Parameters(alpha, weights, theta)
 
 
+class Block:
+    """A range of rows with its own tally and scratch, kept because fresh pages cost more than clearing."""
+
+    def __init__(self, rows: tuple[int, int], theta: Theta) -> None:
+        k, _, d = theta.levels.shape
+        self.rows = rows
+        self.tally = Tally(np.empty(theta.levels.shape), np.empty((2, *theta.mean.shape)), np.empty((k, d)))
+        self.scratch = np.empty((k, d)), np.empty((3, d))
+
+
 class Chain:
     """The state of the sampler: the parameters, and which roles are active in each row."""
 
@@ -72,6 +82,7 @@ class Chain:
         self.priors = priors
         self.parameters = start
         self.mapper = mapper
+        self.blocks = [Block(rows, start.theta) for rows in row_blocks(*table.codes.shape)]
         self.active = rng.random((len(table.codes), len(start.alpha))) < start.alpha
         # Rows must find their roles before they may move them, or a warm start would be forgotten.
         for _ in range(SETTLING_PASSES):
@@ -84,20 +95,21 @@ class Chain:
         return log_likelihood / len(self.active)
 
     def draw_rows(self) -> tuple[Tally, float]:
+        """Returns a tally, valid until the next call, and the sum over rows of log p(x | c)."""
         alpha, weights, theta = self.parameters
-        k, d = weights.shape
         odds, key = log_odds(alpha), int(self.rng.integers(2**62))
 
-        def draw_block(rows: tuple[int, int]) -> tuple[Tally, float]:
-            tally = Tally(np.zeros(theta.levels.shape), np.zeros((2, *theta.mean.shape)), np.zeros((k, d)))
-            f, work = np.empty((k, d)), np.empty((k + 2, 2, d))
-            return tally, sweep_rows(self.table, rows, odds, weights, theta, self.active, key, tally, f, work)
+        def draw_block(block: Block) -> float:
+            for part in block.tally:
+                part.fill(0)
+            return sweep_rows(
+                self.table, block.rows, odds, weights, theta, self.active, key, block.tally, *block.scratch
+            )
 
-        blocks = self.mapper(draw_block, row_blocks(len(self.active), d))
-        tally, total = next(blocks)
-        for block_tally, block_total in blocks:
-            total += block_total
-            for whole, part in zip(tally, block_tally, strict=True):
+        total = sum(self.mapper(draw_block, self.blocks))
+        tally = self.blocks[0].tally
+        for block in self.blocks[1:]:
+            for whole, part in zip(tally, block.tally, strict=True):
                 whole += part
         return tally, total
 

@@ -1,6 +1,6 @@
 """The likelihood of one row given its active roles. Nothing here allocates.
 
-`sums` is a (2, d) array of num and den. Roles are only ever added to it: subtracting one that explains a
+Rows 0 and 1 of `sums` are num and den. Roles are only ever added to them: subtracting one that explains a
 value far better than the others would leave nothing but rounding error.
 """
 
@@ -20,6 +20,7 @@ reordered: Decorator = numba.njit(
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LEAST_LOG_DENSITY = -500.0  # relative to the best role; keeps num above zero
+ROUNDING = 1e-13  # bounds the relative error of a sum over roles
 MANTISSAS_A_PRODUCT = 1000  # each is below 2, and a float64 holds 2**1023
 
 
@@ -80,18 +81,21 @@ def split(x: float) -> tuple[float, int]:
 
 @reordered
 def log_likelihood(sums: Floats, f: Floats, weights: Floats, role: int, joins: float) -> float:
-    """sum_j log(num[j] / den[j]), with `role` added to the sums if `joins` is 1 and left out if it is 0.
+    """sum_j log(num[j] / den[j]), with `role` added to the sums if `joins` is 1, and as they are if it is 0.
 
+    With -1 the role is subtracted, and the result is an upper bound that allows for rounding.
     Multiplying mantissas and adding exponents cannot underflow, and needs one logarithm in place of d.
     """
     d = sums.shape[1]
-    total = 0.0
+    total, slack = 0.0, ROUNDING if joins < 0 else 0.0
+    more, less = 1 + slack, 1 - slack
     for first in range(0, d, MANTISSAS_A_PRODUCT):
         product, exponents = 1.0, 0
         for offset in range(min(MANTISSAS_A_PRODUCT, d - first)):
             j = np.uint64(first + offset)  # unsigned, or the check for a negative index prevents SIMD
             weight = joins * weights[role, j]
-            mantissa, exponent = split((sums[0, j] + weight * f[role, j]) / (sums[1, j] + weight))
+            num, den = sums[0, j] * more + weight * f[role, j], sums[1, j] * less + weight
+            mantissa, exponent = split(num / den)
             product *= mantissa
             exponents += exponent
         total += math.log(product) + exponents * LOG_2

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from dialwatch_core.power.rows import Flags, Tally
 from dialwatch_core.power.table import Floats, Theta
 
-EXCHANGE_ROUNDS = 4
+EXCHANGE_ROUNDS = 3
 LEAST_ALPHA = 1e-12
 LEAST_GAMMA = 1e-100  # under a small prior a gamma draw can round to 0
 
@@ -65,24 +65,26 @@ def draw_weights(
     A round pairs the attributes at random, and proposes a random walk on the log ratio within each pair.
     The Jacobian of that change of variable raises both exponents by one.
     """
-    weights = weights.copy()
-    roles, power, exposure = weights[1:], prior + dominated[1:], exposure[1:]
-    half = weights.shape[1] // 2
+    # Attributes go on the first axis, so that picking some of them copies whole rows.
+    roles, power, exposure = (part[1:].T.copy() for part in (weights, prior + dominated, exposure))
+    half = len(roles) // 2
     for _ in range(EXCHANGE_ROUNDS):
-        order = rng.permutation(weights.shape[1])
+        order = rng.permutation(len(roles))
         a, b = order[:half], order[half : 2 * half]
-        weight_a, weight_b, power_a, power_b = roles[:, a], roles[:, b], power[:, a], power[:, b]
+        weight_a, weight_b, power_a, power_b = roles[a], roles[b], power[a], power[b]
         # 2.4 standard deviations is the best step for a walk in one dimension.
         step = 2.4 * np.sqrt(np.minimum(1 / power_a + 1 / power_b, 25)) * rng.standard_normal(weight_a.shape)
         raised = weight_a * np.exp(step)
         shrink = (weight_a + weight_b) / (raised + weight_b)
         new_a, new_b = raised * shrink, weight_b * shrink
         gain = power_a * step + (power_a + power_b) * np.log(shrink)
-        gain -= (new_a - weight_a) * (exposure[:, a] - exposure[:, b])
+        gain -= (new_a - weight_a) * (exposure[a] - exposure[b])
         accept = (gain > -rng.standard_exponential(gain.shape)) & (np.minimum(new_a, new_b) > LEAST_GAMMA)
-        roles[:, a] = np.where(accept, new_a, weight_a)
-        roles[:, b] = np.where(accept, new_b, weight_b)
-    return weights
+        roles[a] = np.where(accept, new_a, weight_a)
+        roles[b] = np.where(accept, new_b, weight_b)
+    drawn = weights.copy()
+    drawn[1:] = roles.T
+    return drawn
 
 
 def draw_theta(rng: Generator, tally: Tally, allowed: Flags, gaussian: np.ndarray, priors: Priors) -> Theta:

@@ -47,42 +47,38 @@ def _log(x: float) -> float:
 
 
 @lean
+def _sum_active(f: Floats, weights: Floats, active: Flags, sums: Floats) -> float:
+    """Fill `sums` from the active roles. Returns log p(x | c)."""
+    clear(sums)
+    for i in range(len(active)):
+        if active[i]:
+            add_role(sums, f, weights, i)
+    return log_likelihood(sums, f, weights, np.int64(0), 0.0)
+
+
+@lean
 def _draw_active(
-    f: Floats, weights: Floats, log_odds: Floats, active: Flags, place: int, work: Floats
+    f: Floats, weights: Floats, log_odds: Floats, active: Flags, place: int, sums: Floats
 ) -> float:
     """Draw each c[i] with weight alpha^c (1 - alpha)^(1 - c) prod_j num[j] / den[j].
 
-    Returns log p(x | c), and leaves num and den in work[0].
+    Returns log p(x | c), and leaves num and den in `sums`.
     """
-    k, d = f.shape
-    # `behind` sums the active roles already drawn. ahead[top] sums role 0 and the active roles yet to come.
-    sums, behind, ahead = work[0], work[1], work[2:]
-    clear(behind)
-    clear(sums)
-    add_role(sums, f, weights, 0)
-    top = 0
-    for i in range(k - 1, 0, -1):
+    current = _sum_active(f, weights, active, sums)
+    for i in range(1, len(active)):
+        # The role is on if it raises the log-likelihood by more than this logistic variate.
+        uniform = _uniforms(place + i)[0]
+        needed = math.log(uniform / (1 - uniform)) - log_odds[i]
         if active[i]:
-            for part in range(2):
-                for j in range(d):
-                    ahead[top, part, j] = sums[part, j]
-            add_role(sums, f, weights, i)
-            top += 1
-    current = log_likelihood(sums, f, weights, np.int64(0), 0.0)
-
-    for i in range(1, k):
-        if active[i]:
-            top -= 1
-            for part in range(2):
-                for j in range(d):
-                    sums[part, j] = behind[part, j] + ahead[top, part, j]
-            on, off = current, log_likelihood(sums, f, weights, i, 0.0)
+            # Most active roles stay so, and a bound in O(d) shows it without rebuilding the sums.
+            if current - log_likelihood(sums, f, weights, i, -1.0) > needed:
+                continue
+            active[i] = False
+            on, current = current, _sum_active(f, weights, active, sums)
         else:
-            on, off = log_likelihood(sums, f, weights, i, 1.0), current
-        active[i] = _uniforms(place + i)[0] * (1 + math.exp(off - on - log_odds[i])) < 1
-        current = on if active[i] else off
-        if active[i]:
-            add_role(behind, f, weights, i)
+            on = log_likelihood(sums, f, weights, i, 1.0)
+        if on - current > needed:
+            active[i], current = True, on
             add_role(sums, f, weights, i)
     return current
 
@@ -95,16 +91,18 @@ def _tally_row(
     k, d = f.shape
     codes, counts, exposure = table.codes[row], tally.counts, tally.exposure
     # Each is overwritten in place: num by a point in (0, num), den by u.
-    point, u, dominant = work[0, 0], work[0, 1], work[1, 0]
+    point, u, dominant = work[0], work[1], work[2]
     for j in range(d):
         first, second = _uniforms(place + j)
         point[j] *= first
         u[j] = -_log(second) / u[j] * (codes[j] != MISSING)
         dominant[j] = 0.0
+    previous = 0
     for i in range(k):
         if active[i]:
+            step, previous = np.float64(i - previous), i
             for j in range(d):
-                dominant[j] = max(dominant[j], np.float64(i) if point[j] > 0 else 0.0)
+                dominant[j] += step * (point[j] > 0)
                 point[j] -= weights[i, j] * f[i, j]
             for j in range(d):
                 exposure[i, j] += u[j]
@@ -135,7 +133,7 @@ def sweep_rows(
 ) -> float:
     """Redraw `active` for a range of rows and add them to `tally`. Returns the sum of log p(x | c).
 
-    `f` (k, d) and `work` (k + 2, 2, d) are scratch.
+    `f` (k, d) and `work` (3, d) are scratch.
     """
     k, d = weights.shape
     total = 0.0
