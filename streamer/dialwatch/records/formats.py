@@ -95,6 +95,10 @@ def _matches(pattern: str, record: Mapping[str, Any], path: str) -> bool:
 
 _TIME = r"\d.*\d:\d\d.*"
 _ASTERISK_CALL = "channel dstchannel lastapp lastdata start answer end duration billsec disposition amaflags"
+_FREESWITCH = (
+    "caller_id_name caller_id_number destination_number context start_stamp answer_stamp end_stamp "
+    "duration billsec hangup_cause uuid bleg_uuid accountcode read_codec write_codec"
+)
 
 FORMATS = {
     "asterisk": Format(
@@ -119,14 +123,7 @@ FORMATS = {
         talk_if=("disposition", "ANSWERED"),
     ),
     "freeswitch": Format(
-        layouts=[
-            Layout(
-                (
-                    "caller_id_name caller_id_number destination_number context start_stamp answer_stamp "
-                    "end_stamp duration billsec hangup_cause uuid bleg_uuid accountcode read_codec write_codec"
-                ).split()
-            )
-        ],
+        layouts=[Layout(_FREESWITCH.split())],
         shape={"start_stamp": _TIME, "billsec": r"\d+", "hangup_cause": r"[A-Z][A-Z_]+"},
         fields={
             "subscriber": "caller_id_number",
@@ -149,7 +146,12 @@ FORMATS = {
             "id": "variables.uuid",
         },
         answer="variables.answer_epoch",
-        skip_if={"variables.originating_leg_uuid": ".+", "variables.originator": ".+"},  # a B leg
+        skip_if={  # a B leg names the leg that made it
+            "variables.originating_leg_uuid": ".+",
+            "variables.originator": ".+",
+            "variables.ent_originate_aleg_uuid": ".+",
+            "callflow.caller_profile.originator": ".+",
+        },
     ),
     "cucm": Format(
         shape={"dateTimeOrigination": r"\d+", "dateTimeConnect": r"\d+"},

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dialwatch.errors import UserError
 
-BLOCK_CHARS = 1 << 19
+BLOCK_CHARS = 1 << 20
 
 
 class Block(NamedTuple):

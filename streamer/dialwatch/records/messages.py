@@ -13,7 +13,7 @@ from dialwatch.records.formats import FORMATS
 from dialwatch.records.rules import call_values, check_call, check_label, label_values
 from dialwatch.records.screening import Decoded, Reject, pack_calls, screen
 from dialwatch.records.times import format_time
-from dialwatch.records.unpacking import IGNORED, to_columns
+from dialwatch.records.unpacking import IGNORED, columns_by_row, to_columns
 from dialwatch_core.calls import Calls, Texts
 from dialwatch_core.labels import Label
 
@@ -36,7 +36,7 @@ class CallDecoder:
             raise UserError(f"{dialect.format} is a format of CSV files; the JSON formats are {usable}")
         if not dialect.switch:
             tree = _tree(dialect.call_paths)
-            self._decode = msgspec.json.Decoder(_struct(tree)).decode
+            self._decode: Callable[[Any], Any] = msgspec.json.Decoder(_struct(tree)).decode
             self._slots = np.array(list(_slots(tree)))
 
     def decode(self, values: Sequence[Message], timestamps: np.ndarray) -> Decoded:
@@ -46,7 +46,7 @@ class CallDecoder:
             return call_values(read_object(values[i], self._dialect), self._dialect)
 
         if self._dialect.switch:
-            columns = switch_columns(values_at, len(values))
+            columns = columns_by_row(values_at, len(values))
         else:
             columns = to_columns(self._structs(values), self._slots)
         return screen(columns, values_at, timestamps, self._dialect, self._day_first)
@@ -111,17 +111,6 @@ def read_object(message: Message, dialect: Dialect) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise Fault("malformed", "the JSON is not an object")
     return record
-
-
-def switch_columns(values_at: Callable[[int], Sequence[str] | None], count: int) -> list[Texts]:
-    """Columns of what a switch format makes of each record. One with a fault stays empty, and so odd."""
-    rows: list[Sequence[str] | None] = []
-    for i in range(count):
-        try:
-            rows.append(values_at(i))
-        except Fault:
-            rows.append(None)
-    return to_columns(rows, np.arange(len(CALL_FIELDS)))
 
 
 def _tree(paths: Mapping[str, str]) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def _apply_zone(state: np.ndarray, start: np.ndarray, timezone: str) -> None:
 
 @inline
 def _digits(data: np.ndarray, first: int, stop: int) -> int:
-    value = 0
+    value: Any = 0
     for at in range(first, stop):
         digit = np.int64(data[np.uint64(at)]) - 48
         if not 0 <= digit <= 9:
@@ -117,7 +117,7 @@ def _end_of_digits(data: np.ndarray, at: int, stop: int) -> int:
 
 @inline
 def _decimals(data: np.ndarray, first: int, stop: int, places: int) -> int:
-    value = 0
+    value: Any = 0
     for at in range(first, first + places):
         value = value * 10 + (np.int64(data[at]) - 48 if at < stop else 0)
     return value
@@ -198,7 +198,7 @@ def _time(data: np.ndarray, first: int, stop: int) -> tuple[int, int]:
 def _direction(data: np.ndarray, first: int, stop: int) -> int:
     if stop - first > 8:
         return _UNREAD
-    word = 0
+    word: Any = 0
     for at in range(first, stop):
         word = (word << 8) | (np.int64(data[at]) | 0x20)  # lower case
     for i in range(len(_WORDS)):

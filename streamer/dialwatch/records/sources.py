@@ -14,10 +14,10 @@ from dialwatch.records.dialect import CALL_FIELDS, LABEL_FIELDS, Dialect
 from dialwatch.records.faults import Fault, quoted
 from dialwatch.records.formats import FORMATS, Format, look_up
 from dialwatch.records.lines import Block
-from dialwatch.records.messages import CallDecoder, read_object, switch_columns
+from dialwatch.records.messages import CallDecoder, read_object
 from dialwatch.records.rules import call_values, label_values
 from dialwatch.records.screening import Decoded, screen
-from dialwatch.records.unpacking import IGNORED, to_columns
+from dialwatch.records.unpacking import columns_by_row
 
 Kind = Literal["calls", "labels"]
 REQUIRED = {"calls": CALL_FIELDS[:3], "labels": LABEL_FIELDS[:2]}
@@ -26,6 +26,7 @@ REQUIRED = {"calls": CALL_FIELDS[:3], "labels": LABEL_FIELDS[:2]}
 class JsonLines:
     def __init__(self, head: Block, kind: Kind, dialect: Dialect) -> None:
         self._kind, self._dialect = kind, dialect
+        self._decoder: CallDecoder | None = None
         self.skipped_lines = 0
         objects = _objects(head.records, dialect)
         for ours, theirs in (dialect.fields if kind == "calls" else dialect.label_fields).items():
@@ -43,7 +44,8 @@ class JsonLines:
         return pick(read_object(record, self._dialect), self._dialect)
 
     def calls(self, records: list[str], received: np.ndarray, day_first: bool | None) -> Decoded:
-        calls, index, rejects = CallDecoder(self._dialect, day_first).decode(records, received)
+        self._decoder = self._decoder or CallDecoder(self._dialect, day_first)
+        calls, index, rejects = self._decoder.decode(records, received)
         return Decoded(calls, index, [reject for reject in rejects if records[reject.index].strip()])
 
 
@@ -88,18 +90,11 @@ class Table:
         def values_at(i: int) -> Sequence[Any] | None:
             return self.values(records[i])
 
-        limit = self._dialect.max_message_bytes
-        if self._switch:
-            columns = switch_columns(values_at, len(records))
-        else:
-            slots = np.full(len(self._header.names), IGNORED)
-            for ours, theirs in self._paths.items():
-                if theirs in self._places:
-                    slots[self._places[theirs]] = CALL_FIELDS.index(ours)
-            fitting = records
-            if max(map(len, records)) > limit:
-                fitting = [record if len(record) <= limit else "" for record in records]
-            columns = to_columns(tables.split_rows(fitting, self._header.separator), slots)
+        columns = None
+        if not self._switch:
+            places = [self._places.get(self._paths.get(ours, "")) for ours in CALL_FIELDS]
+            columns = tables.split_columns(records, self._header, places, self._dialect.max_message_bytes)
+        columns = columns or columns_by_row(values_at, len(records))
         return screen(columns, values_at, received, self._dialect, day_first)
 
 
@@ -129,7 +124,7 @@ class SwitchTable:
         def values_at(i: int) -> Sequence[Any] | None:
             return self.values(records[i])
 
-        return screen(switch_columns(values_at, len(records)), values_at, received, self._dialect, day_first)
+        return screen(columns_by_row(values_at, len(records)), values_at, received, self._dialect, day_first)
 
 
 Reader = JsonLines | Table | SwitchTable
@@ -206,8 +201,8 @@ def _fits(lines: Sequence[str], switch: Format, dialect: Dialect) -> bool:
 
 def _switch_separator(lines: Sequence[str], switch: Format) -> str | None:
     for separator in tables.SEPARATORS:
-        rows = tables.split_rows(lines[: tables.HEADER_WITHIN_LINES], separator)
-        if any(cells and switch.name_cells(cells) for cells in rows):
+        rows = (tables.cells_if_any(line, separator) for line in lines[: tables.HEADER_WITHIN_LINES])
+        if any(map(switch.name_cells, rows)):
             return separator
     return None
 

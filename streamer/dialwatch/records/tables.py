@@ -5,10 +5,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.csv
 
 from dialwatch.errors import UserError
 from dialwatch.records.faults import Fault
 from dialwatch.records.lines import Block
+from dialwatch_core.calls import Texts
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
@@ -38,7 +44,7 @@ def find_header(lines: Sequence[str], wanted: Sequence[str]) -> Header:
     """The first row with the most of the wanted names; failing any, the first of the widest."""
     names = set(map(_plain, wanted))
     headers = [
-        Header(row, separator, _cells_or_none(line, separator) or [])
+        Header(row, separator, cells_if_any(line, separator))
         for row, line in enumerate(lines[:HEADER_WITHIN_LINES])
         for separator in SEPARATORS
     ]
@@ -53,14 +59,48 @@ def split_cells(record: str, separator: str) -> list[str]:
         raise Fault("malformed", "a quote is not closed") from None
 
 
-def split_rows(records: Sequence[str], separator: str) -> Sequence[list[str] | None]:
-    try:
-        rows = list(csv.reader(records, delimiter=separator, skipinitialspace=True, strict=True))
-        if len(rows) == len(records):
-            return rows
-    except csv.Error:
-        pass
-    return [_cells_or_none(record, separator) for record in records]
+def split_columns(
+    records: Sequence[str], header: Header, places: Sequence[int | None], longest: int
+) -> list[Texts] | None:
+    """The columns at `places`, cut by Arrow. A record that is not one plain row leaves its cells empty.
+
+    None if a quote ran on into the next record, so that rows and records no longer match.
+    """
+    text = "\n".join(records)
+    if '"' in text or max(map(len, records)) > longest:
+        text = "\n".join(
+            "" if len(record) > longest or record.count('"') % 2 or "\n" in record else record
+            for record in records
+        )
+    data = f"\n{text}\n\n".encode()  # blank rows at both ends: no BOM is skipped, and no open quote forgiven
+    parsed = np.ones(len(records) + 2, bool)
+
+    def leave_out(row: Any) -> str:
+        parsed[row.number - 1] = False
+        return "skip"
+
+    names = [str(place) for place in range(len(header.names))]
+    wanted = {str(place): pyarrow.large_binary() for place in places if place is not None}
+    table = pyarrow.csv.read_csv(
+        pyarrow.BufferReader(data),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=leave_out
+        ),
+        pyarrow.csv.ConvertOptions(column_types=wanted, include_columns=list(wanted)),
+    )
+    if len(table) != parsed.sum():
+        return None
+    rows_so_far = parsed.cumsum()[:-1]
+    columns = []
+    for place in places:
+        if place is None:
+            columns.append(Texts(np.zeros(0, np.uint8), np.zeros(len(records) + 1, np.int64)))
+        else:
+            _, offsets, cells = table[str(place)].combine_chunks().buffers()
+            offsets = np.frombuffer(offsets, np.int64)[rows_so_far]
+            columns.append(Texts(np.frombuffer(cells, np.uint8).copy(), offsets))
+    return columns
 
 
 def join_quoted_lines(blocks: Iterable[Block], separator: str) -> Iterator[Block]:
@@ -78,7 +118,8 @@ def join_quoted_lines(blocks: Iterable[Block], separator: str) -> Iterator[Block
 def _join(block: Block, separator: str, more: bool) -> tuple[Block, Block]:
     """The records, and the last lines if a cell that opens there may close in the next block."""
     lines = block.records
-    open_at = [i for i, line in enumerate(lines) if '"' in line and line.count('"') % 2]
+    has_quotes = '"' in "".join(lines)
+    open_at = [i for i, line in enumerate(lines) if line.count('"') % 2] if has_quotes else []
     if not open_at:
         return block, Block([], [])
     numbers: list[int] = []
@@ -103,11 +144,11 @@ def _is_one_record(lines: Sequence[str], separator: str) -> bool:
         return False
 
 
-def _cells_or_none(record: str, separator: str) -> list[str] | None:
+def cells_if_any(record: str, separator: str) -> list[str]:
     try:
         return split_cells(record, separator)
     except Fault:
-        return None
+        return []
 
 
 def _plain(name: str) -> str:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
+from typing import SupportsFloat
 from zoneinfo import ZoneInfo
 
 from dialwatch.errors import UserError
@@ -68,7 +69,7 @@ def format_time(ms: int) -> str:
     return moment.isoformat(timespec="milliseconds" if ms % 1000 else "seconds")[:-6] + "Z"
 
 
-def thousandths(number: str | Real | Decimal) -> int:
+def thousandths(number: str | SupportsFloat) -> int:
     """A thousand times a number, rounded half up."""
     if isinstance(number, str):
         whole, _, fraction = number.partition(".")

@@ -4,13 +4,14 @@ Reading six attributes from each object, and measuring and joining them, costs m
 did. So msgspec writes the whole list out again as MessagePack, in one call, and a kernel walks that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from dialwatch.records.dialect import CALL_FIELDS
+from dialwatch.records.faults import Fault
 from dialwatch_core.calls import Texts
 from dialwatch_core.jit import inline, kernel
 
@@ -22,8 +23,8 @@ _NUMBER_BYTES = 24
 def to_columns(records: Sequence[Any], slots: np.ndarray) -> list[Texts]:
     """One column for each of CALL_FIELDS. A record's n-th scalar, keys included, goes to column slots[n].
 
-    Records are None, or lists or structs of text, None and numbers from 0 to 2**63 (floats: to 9e12).
-    One with another count of scalars than `slots` has is left empty.
+    Records are None, or all of one shape: lists or structs, under 16 long, of text, None and numbers from
+    0 to 2**63 (floats: to 9e12). Numbers are written out in decimal.
     """
     packed = np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
     data = np.empty((_COLUMNS, len(packed) + _NUMBER_BYTES * len(records)), np.uint8)
@@ -32,9 +33,20 @@ def to_columns(records: Sequence[Any], slots: np.ndarray) -> list[Texts]:
     return [Texts(data[column, : offsets[column, -1]], offsets[column]) for column in range(_COLUMNS)]
 
 
+def columns_by_row(values_at: Callable[[int], Sequence[str] | None], count: int) -> list[Texts]:
+    """Columns of text from records that must be read one by one. One with a fault stays empty."""
+    rows: list[Sequence[str] | None] = []
+    for i in range(count):
+        try:
+            rows.append(values_at(i))
+        except Fault:
+            rows.append(None)
+    return to_columns(rows, np.arange(_COLUMNS))
+
+
 @inline
 def _big_endian(packed: np.ndarray, at: int, size: int) -> int:
-    value = 0
+    value: Any = 0
     for i in range(at, at + size):
         value = (value << 8) | np.int64(packed[i])
     return value
@@ -69,16 +81,12 @@ def _walk(packed: np.ndarray, slots: np.ndarray, data: np.ndarray, offsets: np.n
             offsets[column, row] = offsets[column, row - 1]
         pending, scalars = 1, 0
         while pending:
-            tag = np.int64(packed[at])
+            tag: Any = np.int64(packed[at])
             at, pending = at + 1, pending - 1
             if 0x80 <= tag <= 0x9F:  # a short map or array
                 pending += (tag & 15) * (2 if tag < 0x90 else 1)
                 continue
-            if tag == 0xDC or tag == 0xDD:  # a long array
-                size = 2 << (tag - 0xDC)
-                at, pending = at + size, pending + _big_endian(packed, at, size)
-                continue
-            column = slots[scalars] if scalars < len(slots) else IGNORED
+            column = slots[scalars]
             scalars += 1
             is_text = 0xA0 <= tag <= 0xBF or tag >= 0xD9
             if tag >= 0xD9:  # long text
@@ -100,6 +108,3 @@ def _walk(packed: np.ndarray, slots: np.ndarray, data: np.ndarray, offsets: np.n
                     to = _write_digits(out, to, _big_endian(packed, at, size) if size else tag, 1)
                 offsets[column, row] = to
             at += size
-        if scalars != len(slots):
-            for column in range(_COLUMNS):
-                offsets[column, row] = offsets[column, row - 1]
