@@ -75,7 +75,8 @@ def milliseconds_a_sweep(chain: Chain, sweeps: int) -> float:
 
 def measure() -> dict[str, float]:
     """Median sweep times. The two sides take turns, so that a busy machine slows both."""
-    rng, threads = np.random.default_rng(0), numba.config.NUMBA_NUM_THREADS
+    rng = np.random.default_rng(0)
+    threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     matrix = simulated_table(rng)
     columns = Columns.of(matrix, "bernoulli", None)
     table, priors = columns.encode(matrix), Priors((1, 1), 1, 1, (0, 1, 1, 1))

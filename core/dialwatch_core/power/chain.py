@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from dialwatch_core.power.parameters import Parameters, Priors, draw_alpha, draw_theta, draw_weights, log_odds
+from dialwatch_core.power.parameters import (
+    Memory,
+    Parameters,
+    Priors,
+    draw_alpha,
+    draw_theta,
+    draw_weights,
+    log_odds,
+)
 from dialwatch_core.power.rows import Flags, Tally, sweep_rows
 from dialwatch_core.power.table import MISSING, Floats, Table, Theta
 
@@ -20,6 +28,8 @@ LEAST_BLOCK_ROWS = 180  # a block has its own tally to clear and add up
 LEAST_BLOCK_CELLS = 10_000  # less work than this is not worth handing to a thread
 FIRST_ALPHA = 0.2
 SETTLING_PASSES = 3
+SUSPECT_ALPHA = 0.45
+TRIAL_SWEEPS = 15
 
 
 def row_blocks(n: int, d: int) -> list[tuple[int, int]]:
@@ -54,6 +64,22 @@ def cold_start(rng: Generator, table: Table, allowed: Flags, n_roles: int, epsil
     return Parameters(alpha, weights, theta)
 
 
+def complement(parameters: Parameters, role: int, gaussian: np.ndarray) -> Parameters:
+    """Trade a role for its absence: it takes the default's theta, and leaves its own where it was strong."""
+    alpha, weights, (levels, mean, deviation) = parameters
+    alpha = alpha.copy()
+    alpha[role] = 1 - alpha[role]
+    strong = weights[role] > weights[0]
+
+    def traded(part: Floats, where: Flags) -> Floats:
+        result = part.copy()
+        result[role], result[0] = part[0], np.where(where, part[role], part[0])
+        return result
+
+    theta = Theta(traded(levels, strong), traded(mean, strong[gaussian]), traded(deviation, strong[gaussian]))
+    return Parameters(alpha, weights, theta)
+
+
 class Block:
     """A range of rows with its own tally and scratch, kept because fresh pages cost more than clearing."""
 
@@ -75,12 +101,14 @@ class Chain:
         priors: Priors,
         start: Parameters,
         mapper: Mapper = map,
+        memory: Memory | None = None,
     ) -> None:
         self.rng = rng
         self.table = table
         self.allowed = allowed
         self.priors = priors
         self.parameters = start
+        self.memory = memory
         self.mapper = mapper
         self.blocks = [Block(rows, start.theta) for rows in row_blocks(*table.codes.shape)]
         self.active = rng.random((len(table.codes), len(start.alpha))) < start.alpha
@@ -93,6 +121,23 @@ class Chain:
         tally, log_likelihood = self.draw_rows()
         self.draw_parameters(tally)
         return log_likelihood / len(self.active)
+
+    def try_complements(self) -> None:
+        """Escape a trap of cold starts: the default absorbs a role, and another stands for its absence.
+
+        Sweeps do not leave that mode. So each very common role is turned over for a few sweeps, and stays
+        so if the data are then more likely. This is a search and not a Gibbs step: use it in burn-in only.
+        """
+        for role in np.flatnonzero(self.parameters.alpha > SUSPECT_ALPHA)[1:]:
+            before = self._trial()
+            saved = self.parameters, self.active.copy()
+            self.parameters = complement(self.parameters, int(role), self.table.gaussian)
+            self.active[:, role] ^= True
+            if self._trial() < before:
+                self.parameters, self.active = saved
+
+    def _trial(self) -> float:
+        return float(np.mean([self.sweep() for _ in range(TRIAL_SWEEPS)][-3:]))
 
     def draw_rows(self) -> tuple[Tally, float]:
         """Returns a tally, valid until the next call, and the sum over rows of log p(x | c)."""
@@ -114,9 +159,13 @@ class Chain:
         return tally, total
 
     def draw_parameters(self, tally: Tally) -> None:
-        dominated: Floats = tally.counts.sum(axis=1)
+        rows, active = float(len(self.active)), self.active.sum(axis=0)
+        if self.memory:
+            rows, active = rows + self.memory.rows, active + self.memory.active
+            tally = Tally(*map(np.add, tally, self.memory.tally))
+        dominated = tally.counts.sum(axis=1)
         self.parameters = Parameters(
-            draw_alpha(self.rng, self.active, self.priors.alpha),
+            draw_alpha(self.rng, active, rows, self.priors.alpha),
             draw_weights(self.rng, self.parameters.weights, dominated, tally.exposure, self.priors.weight),
             draw_theta(self.rng, tally, self.allowed, self.table.gaussian, self.priors),
         )

@@ -98,7 +98,7 @@ def infer_row(f: Floats, weights: Floats, alpha: Floats, active: Floats, scratch
 def _best_rival(
     f: Floats, weights: Floats, alpha: Floats, active: Floats, others: Floats
 ) -> tuple[int, float]:
-    """The role outside the pattern that adds most to `others` (0 if none), and log p(x | both) + its log odds."""
+    """The inactive role that adds most to `others` (0 if none), and log p(x | both) plus its log odds."""
     rival, best = 0, -np.inf
     for i in range(1, len(alpha)):
         if active[i] >= 0:

@@ -13,7 +13,7 @@ from dialwatch_core.jit import Decorator, inline, lean
 from dialwatch_core.power.table import MISSING, Floats, Table, Theta
 
 # A product compiles to SIMD only if its factors may be reordered.
-reordered: Decorator = numba.njit(
+reordered: Decorator = numba.njit(  # type: ignore[call-overload]
     cache=True, nogil=True, error_model="numpy", _nrt=False, fastmath={"reassoc"}
 )
 

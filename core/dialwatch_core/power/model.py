@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dialwatch_core.power.chain import Chain, block_mapper, cold_start, row_blocks
+from dialwatch_core.power.chain import TRIAL_SWEEPS, Chain, block_mapper, cold_start, row_blocks
 from dialwatch_core.power.infer import infer_rows
-from dialwatch_core.power.parameters import Parameters, Priors
+from dialwatch_core.power.parameters import Parameters, Priors, remember
 from dialwatch_core.power.table import Columns, Floats, Theta, as_matrix
 
 MAX_ROLES = 256
@@ -35,7 +35,7 @@ class Power:
         alpha_prior: (a, b) of the beta prior on appearance probabilities.
         weight_prior: Concentration of the Dirichlet prior on each role's weights.
         level_prior: Pseudo-count of each level of a Bernoulli or categorical attribute.
-        gaussian_prior: (mean, strength, shape, scale) of the normal-inverse-gamma prior, on standardised columns.
+        gaussian_prior: (mean, strength, shape, scale) of a normal-inverse-gamma, on standardised columns.
         threads: NUMBA_NUM_THREADS, which defaults to every core, unless given.
 
     Attributes:
@@ -69,13 +69,17 @@ class Power:
     def __post_init__(self) -> None:
         self._check_settings()
 
-    def fit(self, X: ArrayLike, *, start: Start | None = None) -> "Power":
+    def fit(self, X: ArrayLike, *, start: Start | None = None, memory: int = 0) -> "Power":
         """Sample the posterior given X (rows, columns), in which NaN is missing, and keep its means.
 
         `start` is (alpha_, weights_, theta_) of an earlier fit on the same columns and any rows. The chain
-        begins there, so roles that the new rows still support keep their numbers.
+        begins there, so roles that the new rows still support keep their numbers. With `memory`, the start
+        also counts as that many rows of evidence, which holds the roles in place when X is small.
         """
         self._check_settings()
+        _check_integer("memory", memory, 0)
+        if memory and start is None:
+            raise ValueError("memory needs a start to remember")
         matrix = as_matrix(X)
         if len(matrix) == 0:
             raise ValueError("X has no rows to fit")
@@ -89,12 +93,15 @@ class Power:
             first = cold_start(rng, table, columns.allowed, self.n_roles, epsilon)
         else:
             first = _warm_start(start, columns, self.n_roles, epsilon)
+        remembered = remember(rng, first, memory, columns.gaussian) if memory else None
 
         trace = np.empty(self.sweeps)
         totals = [np.zeros_like(part) for part in (first.alpha, first.weights, *first.theta)]
         with block_mapper(table, self._threads()) as mapper:
-            chain = Chain(rng, table, columns.allowed, priors, first, mapper)
+            chain = Chain(rng, table, columns.allowed, priors, first, mapper, remembered)
             for sweep in range(self.sweeps):
+                if start is None and sweep == burn_in // 2 >= TRIAL_SWEEPS:
+                    chain.try_complements()
                 trace[sweep] = chain.sweep()
                 if sweep >= burn_in:
                     alpha, weights, theta = chain.parameters
@@ -154,7 +161,7 @@ class Power:
         return _checked_parameters((self.alpha_, self.weights_, self.theta_), self._columns, len(self.alpha_))
 
     def _threads(self) -> int:
-        return self.threads or numba.config.NUMBA_NUM_THREADS
+        return self.threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
     def _check_settings(self) -> None:
         _check_integer("n_roles", self.n_roles, 1, MAX_ROLES)
@@ -193,7 +200,7 @@ def _checked_parameters(arrays: Start, columns: Columns, n_roles: int) -> Parame
     shape = (n_roles, len(columns.family))
     if alpha.shape != (n_roles,) or weights.shape != shape:
         raise ValueError(
-            f"alpha and weights must have shapes {(n_roles,)} and {shape}, not {alpha.shape} and {weights.shape}"
+            f"alpha and weights need shapes {(n_roles,)} and {shape}, not {alpha.shape} and {weights.shape}"
         )
     if not ((alpha >= 0) & (alpha <= 1)).all():
         raise ValueError("alpha must hold probabilities")

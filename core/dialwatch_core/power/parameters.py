@@ -9,6 +9,7 @@ from dialwatch_core.power.rows import Flags, Tally
 from dialwatch_core.power.table import Floats, Theta
 
 EXCHANGE_ROUNDS = 3
+MEMORY_PATTERNS = 500
 LEAST_ALPHA = 1e-12
 LEAST_GAMMA = 1e-100  # under a small prior a gamma draw can round to 0
 
@@ -26,16 +27,35 @@ class Parameters(NamedTuple):
     theta: Theta
 
 
+class Memory(NamedTuple):
+    """Imaginary rows that centre the priors on an earlier fit."""
+
+    rows: float
+    active: Floats  # (k,): how many of them have each role
+    tally: Tally
+
+
+def remember(rng: Generator, parameters: Parameters, rows: float, gaussian: np.ndarray) -> Memory:
+    """The tally to be expected of `rows` rows drawn from `parameters`, averaged over patterns of roles."""
+    alpha, weights, theta = parameters
+    patterns = rng.random((MEMORY_PATTERNS, len(alpha))) < alpha
+    exposure = np.zeros_like(weights)
+    for pattern in patterns:
+        exposure[pattern] += rows / MEMORY_PATTERNS / weights[pattern].sum(axis=0)
+    dominated = exposure * weights
+    moments = dominated[:, gaussian] * np.stack([theta.mean, theta.mean**2 + theta.deviation**2])
+    return Memory(rows, rows * alpha, Tally(dominated[:, None] * theta.levels, moments, exposure))
+
+
 def log_odds(alpha: Floats) -> Floats:
     """log(alpha / (1 - alpha)), kept finite."""
     alpha = np.clip(alpha, LEAST_ALPHA, 1 - LEAST_ALPHA)
     return np.log(alpha / (1 - alpha))
 
 
-def draw_alpha(rng: Generator, active: Flags, prior: tuple[float, float]) -> Floats:
+def draw_alpha(rng: Generator, active: Floats, rows: float, prior: tuple[float, float]) -> Floats:
     """alpha[i] ~ Beta(a + rows with role i, b + rows without it)."""
-    rows = active.sum(axis=0)
-    alpha = rng.beta(prior[0] + rows, prior[1] + len(active) - rows)
+    alpha = rng.beta(prior[0] + active, prior[1] + (rows - active))
     alpha[0] = 1.0
     return alpha
 
