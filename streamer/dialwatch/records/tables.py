@@ -152,4 +152,6 @@ def cells_if_any(record: str, separator: str) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
+    """`Duration (s)` is duration. Any other unit stays in the name, so that it is not taken for seconds."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", folded) or name
