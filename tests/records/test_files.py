@@ -89,6 +89,7 @@ UNUSABLE = [
     (HEADER + "a,01/02/2024 12:00Z,1\na,02/02/2024 12:00Z,1\n", "line 2.*01/02/2024.*YYYY-MM-DD"),
     (HEADER + "a,13/02/2024 12:00Z,1\na,02/13/2024 12:00Z,1\n", "some the month"),
     (HEADER + "a,45322.520833,1\n", "dates as numbers"),
+    ("subscriber;start;duration\na;1;20\na;2;1.234\n", "line 3.*thousands"),
     (HEADER + "a,20240131,1\n", "dates as numbers"),
     (HEADER + "a,2190-01-01T00:00:00Z,1\n", "no row is usable.*2190"),
     (CLEAN.encode("utf-16"), "UTF-8"),
@@ -214,6 +215,14 @@ def test_labels(save):
     path = save('{"subscriber": "007", "label": false}')
     assert file_kind(path, Dialect()) == "labels"
     assert read_labels(path, Dialect(format="asterisk"), pytest.fail) == [Label("007", False)]
+
+
+def test_each_time_column_of_labels_is_judged_apart(save):
+    text = "subscriber,label,at,known\na,fraud,60,{}\nb,fraud,60,{}\n"
+    labels = read_labels(save(text.format("02/01/1970", "13/01/1970")), Dialect(timezone="UTC"), pytest.fail)
+    assert labels[0].known == 86_400_000
+    with pytest.raises(UserError, match="dates as numbers"):
+        read_labels(save(text.format(45324, 45342)), Dialect(), pytest.fail)
 
 
 def test_nodobo_reads_as_with_strptime():

@@ -101,6 +101,11 @@ def test_any_other_format_is_an_error_that_names_the_right_one(read, sample):
             read(SAMPLES[sample], format=wrong)
 
 
+def test_a_switch_file_that_a_spreadsheet_saved(read):
+    lines = [line.replace(",50,", ",50.0,") + "," for line in SAMPLES["freeswitch"]]
+    assert read(lines, format="freeswitch") == CALLS
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_plain_file_is_no_switch_file(read, name):
     with pytest.raises(UserError, match="leave it out"):

@@ -66,9 +66,11 @@ def test_fields():
     assert peer_text(peer) == "+12025550100"
 
 
-@pytest.mark.parametrize("duration", [90, 90.0, "90", " 90.0", "90,0", "0:01:30", "90 s", "9e1"])
+@pytest.mark.parametrize(
+    "duration", [1200, 1200.0, "1200,0", "0:20:00", "1200 s", "1.2e3", "1,200.0", "1.200,0", "1\xa0200"]
+)
 def test_spellings_of_a_duration(duration):
-    assert decode([message(duration=duration)]).calls.rows["duration"].tolist() == [90_000]
+    assert decode([message(duration=duration)]).calls.rows["duration"].tolist() == [1_200_000]
 
 
 @pytest.mark.parametrize(

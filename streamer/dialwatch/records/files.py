@@ -1,10 +1,9 @@
 """Files of calls and labels. A bad row is reported and left out; a file that would be misread is refused."""
 
-import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import chain, islice
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,22 +12,19 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.records.dialect import Dialect
-from dialwatch.records.faults import Fault, quoted
+from dialwatch.records.faults import Fault
 from dialwatch.records.lines import Block, read_blocks
 from dialwatch.records.ordering import CallFile
 from dialwatch.records.rules import check_label, text_of
 from dialwatch.records.screening import Decoded
 from dialwatch.records.sources import Kind, choose_reader, kind_of
-from dialwatch.records.times import day_and_month, format_time, parse_time
+from dialwatch.records.survey import survey
+from dialwatch.records.times import format_time
 from dialwatch_core.calls import DIRECTIONS, Calls, Texts
 from dialwatch_core.labels import Label
 
 __all__ = ["CallFile", "FileReject", "file_kind", "read_calls", "read_labels", "read_messages"]
 
-_TIME_VALUES = {"calls": slice(1, 2), "labels": slice(3, 5)}
-_SAMPLE = 200
-_DAY_NUMBER = re.compile(r"[3-6]\d{4}([.,]\d+)?")  # spreadsheets count days from 1900
-_DATE_AS_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4})?")
 
 # A pipe can be read once, so what file_kind took from it is kept for the reader that follows.
 _begun: dict[Path, tuple[Block, Generator[Block, None, None]]] = {}
@@ -104,13 +100,13 @@ class _File:
         self.usable = 0
         head, self._rest = _open(path, dialect)
         try:
-            self.reader = choose_reader(head, kind, dialect)
-            head = head.after(self.reader.skipped_lines)
-            self._day_first = self._survey_times(head)
+            self._reader = choose_reader(head, kind, dialect)
+            head = head.after(self._reader.skipped_lines)
+            self._day_first = survey(head, self._reader, kind, dialect)
         except UserError as error:
             self.close()
             raise UserError(f"{path}: {error}") from None
-        self._blocks = (block for block in self.reader.records(chain([head], self._rest)) if block.records)
+        self._blocks = (block for block in self._reader.records(chain([head], self._rest)) if block.records)
 
     def close(self) -> None:
         self._rest.close()
@@ -118,18 +114,25 @@ class _File:
     def calls(self) -> Iterator[tuple[Block, Decoded]]:
         for block in self._blocks:
             now = np.full(len(block.records), int(time.time() * 1000))
-            decoded = self.reader.calls(block.records, now, self._day_first)
+            decoded = self._reader.calls(block.records, now, self._day_first)
             for i, reason, detail in decoded.rejects:
                 self._reject(FileReject(block.numbers[i], reason, detail, block.records[i]))
             self.usable += len(decoded.calls)
             yield block, decoded
         self._finish()
 
+    def values(self, block: Block, i: int) -> Sequence[Any]:
+        """Of an accepted call. This reads its unused fields too, which can still fail."""
+        try:
+            return self._reader.values(block.records[i]) or ()
+        except Fault as fault:
+            raise UserError(f"{self._path}: line {block.numbers[i]}: {fault}") from None
+
     def labels(self) -> Iterator[Label]:
         for block in self._blocks:
             for line, record in zip(*block, strict=True):
                 try:
-                    if (values := self.reader.values(record)) is not None:
+                    if (values := self._reader.values(record)) is not None:
                         yield check_label(values, self._dialect, self._day_first)
                         self.usable += 1
                 except Fault as fault:
@@ -149,53 +152,6 @@ class _File:
             raise UserError(f"{self._path}: no row is usable; line {reject.line}: {reject.detail}{advice}")
         raise UserError(f"{self._path}: the file has no {self._kind}")
 
-    def _times(self, block: Block) -> Iterator[tuple[int, Any]]:
-        for line, record in zip(*block, strict=True):
-            with suppress(Fault):
-                values = self.reader.values(record) or ()
-                yield from ((line, value) for value in values[_TIME_VALUES[self._kind]] if value)
-
-    def _survey_times(self, head: Block) -> bool | None:
-        """Refuse a file whose usual way of writing times is ambiguous. Return whether days come first."""
-        sample = list(islice(self._times(head), _SAMPLE))
-        _refuse_dates_as_numbers(
-            [str(value).strip() for _, value in sample if not isinstance(value, dict | list)]
-        )
-        day_first = None
-        if 2 * sum(day_and_month(value) is not None for _, value in sample) > len(sample):
-            sample = list(self._times(head))
-            day_first = _day_first(sample)
-        unclear = []
-        for line, value in sample:
-            try:
-                parse_time(value, self._dialect.timezone, day_first)
-            except Fault as fault:
-                if fault.reason == "ambiguous_time":
-                    unclear.append(f"line {line}: {fault}")
-        if 2 * len(unclear) > len(sample):
-            raise UserError(unclear[0])
-        return day_first
-
-
-def _day_first(times: Sequence[tuple[int, Any]]) -> bool:
-    """One date such as 31/01/2024 settles the order for the file."""
-    dates = [(line, value, pair) for line, value in times if (pair := day_and_month(value))]
-    orders = {first > 12 for _, _, (first, second) in dates if (first > 12) != (second > 12)}
-    if len(orders) != 1:
-        line, value, _ = dates[0]
-        cause = (
-            "some dates have the day first, some the month" if orders else "the day or the month may be first"
-        )
-        raise UserError(f"line {line}: in dates such as {quoted(value)}, {cause}: write them as YYYY-MM-DD")
-    return orders.pop()
-
-
-def _refuse_dates_as_numbers(times: Sequence[str]) -> None:
-    """Both kinds would pass for epoch times in the 1970s."""
-    days = all(map(_DAY_NUMBER.fullmatch, times)) and any(len(text) > 9 for text in times)
-    if times and (days or all(map(_DATE_AS_NUMBER.fullmatch, times))):
-        raise UserError(f"times such as {times[0]} are dates as numbers: write them as YYYY-MM-DD hh:mm:ss")
-
 
 def _as_messages(file: _File, block: Block, decoded: Decoded) -> Calls:
     """Calls that carry their key and message in place of a name, so that the one sort orders these too."""
@@ -204,7 +160,7 @@ def _as_messages(file: _File, block: Block, decoded: Decoded) -> Calls:
     for subscriber, i, start, ms, direction in zip(
         decoded.calls.subscribers(), *(column.tolist() for column in columns), strict=True
     ):
-        _, _, _, peer, _, ident = file.reader.values(block.records[i]) or ()
+        _, _, _, peer, _, ident = file.values(block, i)
         optional = {
             "peer": text_of("peer", peer),
             "direction": DIRECTIONS[direction],

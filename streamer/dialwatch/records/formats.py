@@ -41,7 +41,7 @@ class Format:
     def name_cells(self, cells: Sequence[str]) -> dict[str, str] | None:
         """A headerless row by name, under the first layout that fits it."""
         for layout in self.layouts:
-            if len(layout.columns) <= len(cells) <= len(layout.columns) + len(layout.optional):
+            if len(cells) >= len(layout.columns) and not any(cells[len(layout.names) :]):
                 record = dict(zip(layout.names, cells, strict=False))
                 if self.fits(record):
                     return record
@@ -93,6 +93,7 @@ def _matches(pattern: str, record: Mapping[str, Any], path: str) -> bool:
     return re.fullmatch(pattern, text) is not None
 
 
+_SECONDS = r"\d+([.,]\d+)?"
 _TIME = r"\d.*\d:\d\d.*"
 _ASTERISK_CALL = "channel dstchannel lastapp lastdata start answer end duration billsec disposition amaflags"
 _FREESWITCH = (
@@ -111,7 +112,7 @@ FORMATS = {
                 f"clid src dst dcontext {_ASTERISK_CALL} accountcode uniqueid userfield sequence".split()
             ),
         ],
-        shape={"start": _TIME, "billsec": r"\d+", "disposition": r"[A-Z][A-Z ]+"},
+        shape={"start": _TIME, "billsec": _SECONDS, "disposition": r"[A-Z][A-Z ]+"},
         fields={
             "subscriber": "src",
             "peer": "dst",
@@ -124,7 +125,7 @@ FORMATS = {
     ),
     "freeswitch": Format(
         layouts=[Layout(_FREESWITCH.split())],
-        shape={"start_stamp": _TIME, "billsec": r"\d+", "hangup_cause": r"[A-Z][A-Z_]+"},
+        shape={"start_stamp": _TIME, "billsec": _SECONDS, "hangup_cause": r"[A-Z][A-Z_]+"},
         fields={
             "subscriber": "caller_id_number",
             "peer": "destination_number",

@@ -25,6 +25,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.I)
 # A comma before exactly three digits may mark decimals or thousands.
 _SECONDS = re.compile(r"([+-]?)(\d{1,30}(?:\.\d*|,(?!\d{3}(?!\d))\d+)?|\.\d+) ?(?:s|secs?|seconds?)?", re.A)
+_GROUPED = re.compile(r"(\d\d?)(?:,(?=\d{3}\.)|\.(?=\d{3},)|[\s'])(\d{3}(?:[.,]\d+)?)")  # 1,234.5 or 1 234
 _EXPONENT = re.compile(r"\d(\.\d+)?e[+-]?\d\d?", re.A | re.I)
 _HOURS_MINUTES_SECONDS = re.compile(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.A)
 
@@ -135,7 +136,9 @@ def _time(name: str, value: Any, dialect: Dialect, day_first: bool | None) -> in
 
 def _duration(value: Any, dialect: Dialect) -> int:
     text = value.strip() if isinstance(value, str) and len(value) < 80 else ""
-    if _EXPONENT.fullmatch(text):
+    if grouped := _GROUPED.fullmatch(text):
+        text = grouped[1] + grouped[2].replace(",", ".")
+    elif _EXPONENT.fullmatch(text):
         value = float(text)
     if match := _SECONDS.fullmatch(text):
         ms = thousandths(match[2].replace(",", "."))

@@ -61,7 +61,7 @@ class Table:
         needed = {ours: paths.get(ours, ours) for ours in (*REQUIRED[kind], *mapped)}
         wanted = [*paths.values(), *(switch.shape if switch else ())]
         self._header = header = tables.find_header(head.records, wanted)
-        self._places = header.places(wanted)
+        self._places, self.separator = header.places(wanted), header.separator
         self._least_cells = max((i + 1 for i, name in enumerate(header.names) if name.strip()), default=0)
         self.skipped_lines = header.row + 1
         if missing := [ours for ours in needed if paths.get(ours) not in self._places]:
@@ -71,10 +71,10 @@ class Table:
             )
 
     def records(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        return tables.join_quoted_lines(blocks, self._header.separator)
+        return tables.join_quoted_lines(blocks, self.separator)
 
     def values(self, record: str) -> Sequence[Any] | None:
-        cells = _cells(record, self._header.separator, self._dialect)
+        cells = _cells(record, self.separator, self._dialect)
         if cells is None or cells == self._header.names:  # files joined end to end repeat their header
             return None
         width = len(self._header.names)
@@ -155,7 +155,7 @@ def _first_lines(head: Block) -> list[str]:
     lines = [line for line in head.records if line.strip()][: tables.HEADER_WITHIN_LINES]
     if not lines:
         raise UserError("the file is empty")
-    if "\0" in lines[0]:
+    if "\0" in lines[0][:8]:  # UTF-16, or a zip file such as a workbook
         raise UserError("this is not UTF-8 text: save it as CSV UTF-8 or JSON Lines, gzipped or not")
     if re.match(r'\s*(\[\s*\{|\{\s*\n\s*")', "\n".join(lines[:2])):
         raise UserError("this is one JSON document: write an object on each line, as jq -c does")
