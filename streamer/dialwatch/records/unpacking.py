@@ -1,7 +1,7 @@
 """Decoded records into columns of text, with no Python step per record.
 
 Reading six attributes from each object, and measuring and joining them, costs more than decoding the JSON
-did. So msgspec writes the whole list out again as MessagePack, in one call, and a kernel walks that.
+did. So msgspec writes them out again as MessagePack, many in one call, and a kernel walks that.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,30 +18,36 @@ from dialwatch_core.jit import inline, kernel
 IGNORED = -1
 _COLUMNS = len(CALL_FIELDS)
 _NUMBER_BYTES = 24
+_CHUNK = 512  # objects are made, packed and freed while they are still in the processor's cache
 
 
-def to_columns(records: Sequence[Any], slots: np.ndarray) -> list[Texts]:
+def to_columns(read: Callable[[int, int], Sequence[Any]], count: int, slots: np.ndarray) -> list[Texts]:
     """One column for each of CALL_FIELDS. A record's n-th scalar, keys included, goes to column slots[n].
 
-    Records are None, or all of one shape: lists or structs, under 16 long, of text, None and numbers from
-    0 to 2**63 (floats: to 9e12). Numbers are written out in decimal.
+    `read(first, stop)` gives those records. They are None, or all of one shape: lists or structs, under 16
+    long, of text, None and numbers from 0 to 2**63 (floats: to 9e12). Numbers are written out in decimal.
     """
-    packed = np.frombuffer(msgspec.msgpack.encode(records), np.uint8)
-    data = np.empty((_COLUMNS, len(packed) + _NUMBER_BYTES * len(records)), np.uint8)
-    offsets = np.zeros((_COLUMNS, len(records) + 1), np.int64)
-    _walk(packed, slots, data, offsets)
+    buffer = bytearray()
+    for first in range(0, count, _CHUNK):
+        stop = min(first + _CHUNK, count)
+        list_header = 1 if stop - first < 16 else 3
+        buffer += msgspec.msgpack.encode(read(first, stop))[list_header:]
+    data = np.empty((_COLUMNS, len(buffer) + _NUMBER_BYTES * count), np.uint8)
+    offsets = np.zeros((_COLUMNS, count + 1), np.int64)
+    _walk(np.frombuffer(buffer, np.uint8), slots, data, offsets)
     return [Texts(data[column, : offsets[column, -1]], offsets[column]) for column in range(_COLUMNS)]
 
 
 def columns_by_row(values_at: Callable[[int], Sequence[str] | None], count: int) -> list[Texts]:
     """Columns of text from records that must be read one by one. One with a fault stays empty."""
-    rows: list[Sequence[str] | None] = []
-    for i in range(count):
+
+    def row(i: int) -> Sequence[str] | None:
         try:
-            rows.append(values_at(i))
+            return values_at(i)
         except Fault:
-            rows.append(None)
-    return to_columns(rows, np.arange(_COLUMNS))
+            return None
+
+    return to_columns(lambda first, stop: list(map(row, range(first, stop))), count, np.arange(_COLUMNS))
 
 
 @inline
@@ -75,7 +81,7 @@ def _copy(packed: np.ndarray, at: int, size: int, out: np.ndarray, to: int) -> i
 def _walk(packed: np.ndarray, slots: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
     bits = np.zeros(1, np.int64)
     as_float = bits.view(np.float64)
-    at = 1 if packed[0] < 0xDC else 3 if packed[0] == 0xDC else 5
+    at = 0
     for row in range(1, offsets.shape[1]):
         for column in range(_COLUMNS):
             offsets[column, row] = offsets[column, row - 1]
