@@ -81,8 +81,9 @@ def _refuse_dates_as_numbers(times: Cells) -> None:
 
 
 def _refuse_thousands(durations: Cells) -> None:
-    """Where semicolons separate cells, a point in a few durations, always before three digits, is suspect."""
-    pointed = [(line, text) for line, text in durations if "." in text]
-    if 0 < 2 * len(pointed) <= len(durations) and all(_THOUSANDS.fullmatch(text) for _, text in pointed):
+    """A point that is always before three digits is suspect among whole numbers or decimal commas."""
+    pointed = [(line, text) for line, text in durations if "." in text and "," not in text]
+    suspect = 2 * len(pointed) <= len(durations) or any("," in text for _, text in durations)
+    if pointed and suspect and all(_THOUSANDS.fullmatch(text) for _, text in pointed):
         line, text = pointed[0]
         raise UserError(f"line {line}: the point in duration {text} may mark thousands: save it ungrouped")
