@@ -46,18 +46,19 @@ def infer_row(f: Floats, weights: Floats, alpha: Floats, active: Floats, scratch
     Both results are approximate. Nothing is allocated, and `active` and `scratch` may hold anything on entry.
     """
     k = len(alpha)
+    default = int(np.int64(0))  # for a literal 0, numba would compile each callee a second time
     sums, others = scratch[:2], scratch[2:]
     for i in range(k):
         active[i] = 0.0
     active[0] = IN_PATTERN
     clear(sums)
-    add_role(sums, f, weights, 0)
+    add_role(sums, f, weights, default)
 
     while True:
-        here = log_likelihood(sums, f, weights, np.int64(0), 0.0)
+        here = log_likelihood(sums, f, weights, default, 0.0)
         # `around` is the likelihood of all patterns over that of this one. The best move so far drops
         # `leaving` and adds `joining`; 0 stands for neither.
-        around, best, leaving, joining = 1.0, LEAST_GAIN, 0, 0
+        around, best, leaving, joining = 1.0, LEAST_GAIN, default, default
 
         for i in range(1, k):
             if active[i] >= 0:
