@@ -1,0 +1,74 @@
+"""Who competes, and the commands that start them."""
+
+import os
+import sys
+from functools import cache, partial
+from pathlib import Path
+
+from tools.bench import job
+from tools.bench.worker import Contender, Run
+from tools.broker import java
+
+HERE = Path(__file__).parent
+BUILD = java.BUILD / "bench"
+QUIX_SECONDS = 25  # the whole topic would take it minutes
+
+
+def bare_loop(run: Run) -> list[object]:
+    return [sys.executable, "-m", "tools.bench.bare", run.bootstrap, run.group, run.calls, run.commit_ms]
+
+
+def quix(run: Run, store: str = "memory") -> list[object]:
+    return [_quix_python(), "-m", "tools.bench.quix.app", *_arguments(run), store]
+
+
+def kafka_streams(
+    run: Run, store: str = "memory", cache_mib: int = 256, gc: str = "Parallel"
+) -> list[object]:
+    if run.commit_ms < 1000:  # every commit empties the cache, and few subscribers call twice in less
+        cache_mib = 0
+    jvm = ["java", "-Xms2g", "-Xmx2g", f"-XX:+Use{gc}GC", "-cp", _kafka_streams_classes()]
+    return [*jvm, "Main", *_arguments(run), store, cache_mib, job.PATH]
+
+
+# The entry named "dialwatch" is the one that the ratios are about.
+CONTENDERS = {
+    "kafka_streams": Contender(kafka_streams, commit_ms=1000),
+    "quix": Contender(quix, commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
+    "bare_loop": Contender(bare_loop, alerts=False, samples=False),
+}
+
+# Other tunings of the rivals. Name them in --only to see whether one is faster on your machine.
+VARIANTS = {
+    "kafka_streams.100ms": Contender(kafka_streams),
+    "kafka_streams.5s": Contender(kafka_streams, commit_ms=5000),
+    "kafka_streams.uncached": Contender(partial(kafka_streams, cache_mib=0), commit_ms=1000),
+    "kafka_streams.rocksdb": Contender(partial(kafka_streams, store="rocksdb"), commit_ms=1000),
+    "kafka_streams.g1": Contender(partial(kafka_streams, gc="G1"), commit_ms=1000),
+    "quix.100ms": Contender(quix, cutoff_seconds=QUIX_SECONDS),
+    "quix.5s": Contender(quix, commit_ms=5000, cutoff_seconds=QUIX_SECONDS),
+    "quix.rocksdb": Contender(partial(quix, store="rocksdb"), commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
+}
+
+
+def _arguments(run: Run) -> list[object]:
+    return [run.bootstrap, run.group, run.calls, run.alerts, run.samples, run.folder / "state", run.commit_ms]
+
+
+def _quix_python() -> Path:
+    """Quix Streams pins confluent-kafka, so it has its own environment."""
+    venv, requirements = BUILD / "quix", HERE / "quix" / "requirements.txt"
+    python, installed = venv / "bin" / "python", venv / "installed.txt"
+    if not installed.exists() or installed.read_text() != requirements.read_text():
+        java.run(sys.executable, "-m", "venv", "--clear", venv)
+        java.run(python, "-m", "pip", "install", "-r", requirements)
+        installed.write_text(requirements.read_text())
+    return python
+
+
+@cache
+def _kafka_streams_classes() -> str:
+    project, classes = HERE / "kafka_streams", BUILD / "classes"
+    jars = java.class_path(project / "pom.xml")
+    java.run("javac", "-proc:none", "-cp", jars, "-d", classes, *project.glob("src/main/java/*.java"))
+    return f"{classes}{os.pathsep}{jars}"

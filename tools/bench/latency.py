@@ -1,0 +1,86 @@
+"""Time from a call's being due at the producer to its alert's reaching a read_committed consumer.
+
+The worker first clears a backlog, which warms it up and shows its capacity at this commit interval. Calls
+then arrive at a steady rate. Among them, at random moments, are probes: new subscribers whose one long
+call opens an alert.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+
+from tools.bench import load, throughput, topics
+from tools.bench.worker import Contender, Run, new_run, working
+from tools.broker import Broker
+
+LIGHT_CALLS_PER_SECOND = 1000
+PROBES_PER_SECOND = 100
+PROBE_CALL_SECONDS = 12 * 3600
+FIRST_PROBE_LINE = 900_000_000
+SETTLE_SECONDS = 1.0  # at each new rate, before the first probe
+PATIENCE_SECONDS = 20.0  # for the last alerts; calls keep coming for the first second of it
+
+
+def measure(
+    broker: Broker,
+    name: str,
+    contender: Contender,
+    traffic: load.Load,
+    backlog: int,
+    commit_ms: int,
+    seconds: float,
+    other_loads: dict[str, float],
+) -> dict[str, Any]:
+    """Latency at light load, at half the contender's own capacity, and at any other rates below that."""
+    messages, lines = traffic.messages(), count(FIRST_PROBE_LINE)
+    load.preload(broker.bootstrap, "live", islice(messages, backlog))
+    with new_run(broker, name, "live", commit_ms) as run, working(contender, run) as worker:
+        capacity = throughput.rates(throughput.watch(worker, broker.pid, backlog), backlog)[
+            "calls_per_second"
+        ]
+        loads = {"light": LIGHT_CALLS_PER_SECOND, "half": capacity / 2}
+        loads |= {label: rate for label, rate in other_loads.items() if rate < capacity}
+        results = {label: _probe(run, messages, lines, rate, seconds) for label, rate in loads.items()}
+    topics.delete(broker.bootstrap, "live")
+    return {"commit_ms": commit_ms, "capacity_calls_per_second": capacity, **results}
+
+
+def _probe(
+    run: Run, messages: Iterator[load.Message], lines: Iterator[int], rate: float, seconds: float
+) -> dict[str, float | None]:
+    calls = list(islice(messages, int(rate * (seconds + 2 * SETTLE_SECONDS))))
+    moments = SETTLE_SECONDS + np.random.default_rng(0).uniform(0, seconds, int(PROBES_PER_SECOND * seconds))
+    due = {}
+    for place, line in zip(np.unique((moments * rate).astype(int)).tolist(), lines, strict=False):
+        replaced = json.loads(calls[place][1])  # the probe ends when it did, so event time runs on evenly
+        start = replaced["start"] + replaced["duration"] - PROBE_CALL_SECONDS
+        calls[place] = load.message(line, start, PROBE_CALL_SECONDS, line + 1, True, line)
+        due[load.number(line)] = place / rate
+
+    waits_ms, sent = [], 0
+    producer = load.producer(run.bootstrap, linger_ms=2)
+    with closing(topics.reader(run.bootstrap, run.alerts)) as alerts:
+        began = time.monotonic()
+        while (now := time.monotonic() - began) < seconds + PATIENCE_SECONDS and (due or sent < len(calls)):
+            for key, value in calls[sent : int(now * rate) + 1]:
+                producer.produce(run.calls, value, key)
+                sent += 1
+            for message in alerts.consume(1000, 0.002):
+                alert = json.loads(message.value() or b"")
+                if alert["state"] == "open" and alert["subscriber"] in due:
+                    waits_ms.append(1000 * (time.monotonic() - began - due.pop(alert["subscriber"])))
+    producer.flush(topics.TIMEOUT_SECONDS)
+    # Percentiles of the answered probes alone would flatter a worker that fell behind.
+    p50, p99 = (None, None) if due else np.percentile(waits_ms, [50, 99]).tolist()
+    return {
+        "calls_per_second": rate,
+        "probes": len(waits_ms) + len(due),
+        "unanswered": len(due),
+        "p50_ms": p50,
+        "p99_ms": p99,
+    }
