@@ -22,8 +22,8 @@ LIGHT_CALLS_PER_SECOND = 1000
 PROBES_PER_SECOND = 100
 PROBE_CALL_SECONDS = 12 * 3600
 FIRST_PROBE_LINE = 900_000_000
-SETTLE_SECONDS = 1.0  # at each new rate, before the first probe
-PATIENCE_SECONDS = 20.0  # for the last alerts; calls keep coming for the first second of it
+SETTLE_SECONDS = 2.0  # calls flow this long before the first probe, and after the last
+PATIENCE_SECONDS = 20.0  # for the last alerts
 
 
 def measure(
@@ -62,8 +62,12 @@ def _probe(
         calls[place] = load.message(line, start, PROBE_CALL_SECONDS, line + 1, True, line)
         due[load.number(line)] = place / rate
 
-    waits_ms, sent = [], 0
+    waits_ms, sent = [], 1
     producer = load.producer(run.bootstrap, linger_ms=2)
+    # A new producer can take a second to deliver, which would hand the worker a backlog.
+    key, value = calls[0]
+    producer.produce(run.calls, value, key)
+    producer.flush(topics.TIMEOUT_SECONDS)
     with closing(topics.reader(run.bootstrap, run.alerts)) as alerts:
         began = time.monotonic()
         while (now := time.monotonic() - began) < seconds + PATIENCE_SECONDS and (due or sent < len(calls)):
