@@ -31,6 +31,7 @@ from dialwatch_core.shape import DAY_MINUTES
 from dialwatch_core.store import INDEXED_ABOVE, KEEP_MINUTES, NONE, WINDOW_MINUTES, WORDS, Store, refit
 
 COUNTED, REPEATED, TOO_OLD, NO_ROOM = range(4)
+OUTCOMES = ("counted", "repeated", "too_old")
 
 
 @inline

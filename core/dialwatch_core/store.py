@@ -17,6 +17,9 @@ from dialwatch_core.jit import inline, lean
 from dialwatch_core.places import own_country
 
 NONE = -1
+CALM, HELD, SILENCED = range(
+    3
+)  # a line has no incident; one that waits on the budget; one that is open or allowed
 NEVER = -(2**31)
 INDEXED_ABOVE = 96  # calls; below that a scan for a peer is quicker than an index
 WORDS = KEPT.itemsize // 8
@@ -46,7 +49,7 @@ class Store(NamedTuple):
     buckets: np.ndarray
     lines: np.ndarray
     counts: np.ndarray  # (slot, span, cell)
-    flagged: np.ndarray  # by slot: the engine holds an incident for it
+    flagged: np.ndarray  # by slot: CALM, HELD or SILENCED
     calls: np.ndarray  # the arena
     words: np.ndarray  # the arena again, as 64-bit words
     text: np.ndarray  # and as bytes
@@ -92,7 +95,7 @@ def _reunite(table: tuple[np.ndarray, ...], words: np.ndarray, tally: np.ndarray
 
 def _table(slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     counts = np.zeros((slots, 2, SPAN_CELLS), np.int32)
-    return np.full(2 * slots, NONE, np.int32), np.zeros(slots, LINE), counts, np.zeros(slots, np.bool_)
+    return np.full(2 * slots, NONE, np.int32), np.zeros(slots, LINE), counts, np.zeros(slots, np.uint8)
 
 
 def _arena(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -202,7 +205,7 @@ def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -
     line["key"], line["block"], line["size"], line["capacity"] = key, block, 0, 3
     line["latest"], line["minute"], line["busy"] = 0, NEVER, NEVER
     line["name_size"], line["country"] = size, own_country(names, at, size)
-    store.flagged[slot] = False
+    store.flagged[slot] = CALM
     for span in range(2):
         line["first"][span], line["edge"][span] = 0, NEVER
         for cell in range(SPAN_CELLS):

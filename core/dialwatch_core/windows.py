@@ -13,6 +13,7 @@ from dialwatch_core.places import Places
 from dialwatch_core.shape import DAY_MINUTES, Shape
 from dialwatch_core.store import (
     ARENA_LIVE,
+    CALM,
     KEEP_MINUTES,
     LIVE,
     NONE,
@@ -71,7 +72,8 @@ def _read_all(store: Store, slots: np.ndarray, watermark: int, cells: np.ndarray
 def _free_silent(store: Store, watermark: int) -> None:
     for slot in range(store.tally[SLOTS_USED]):
         line = store.lines[slot]
-        if line["capacity"] and line["latest"] // MINUTE < watermark // MINUTE - store.tally[KEEP_MINUTES]:
+        silent = line["latest"] // MINUTE < watermark // MINUTE - store.tally[KEEP_MINUTES]
+        if silent and line["capacity"] and store.flagged[slot] == CALM:
             release(store, slot)
 
 
@@ -167,6 +169,21 @@ class Windows:
         slot = find_name(self.store, Texts.of([subscriber]).data)
         return None if slot == NONE else int(slot)
 
+    def admit(self, subscriber: str) -> int:
+        """The subscriber's slot, made if need be. A flagged line keeps its slot."""
+        name = Texts.of([subscriber]).data
+        while (slot := self.slot(subscriber)) is None:
+            if admit(self.store, np.uint64(subscriber_key(subscriber)), name, 0, len(name)) == NONE:
+                self.store = self.store.grown()
+        return slot
+
+    def current(self, subscriber: str) -> tuple[np.ndarray, int]:
+        """Anyone's counts, and the time at which they stand."""
+        slot = self.slot(subscriber)
+        return (
+            (self._idle_cells(), self.watermark) if slot is None else (self.cells([slot])[0], self.now(slot))
+        )
+
     def forget(self, key: int) -> None:
         lines = self.store.lines[: self.store.tally[SLOTS_USED]]
         for slot in np.flatnonzero((lines["key"] == np.uint64(key)) & (lines["capacity"] > 0)):
@@ -211,9 +228,7 @@ class Windows:
         for calls in (None if slot is None else self.calls_of(slot), also):
             if calls is not None:
                 alone.add(calls[calls.ends <= at], ticking=False)
-        if alone.slot(subscriber) is None:
-            return self._idle_cells()
-        return alone.cells([0])[0]
+        return alone.current(subscriber)[0]
 
     def _idle_cells(self) -> np.ndarray:
         cells = np.zeros(ALL_CELLS, np.int32)

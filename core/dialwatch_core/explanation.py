@@ -1,0 +1,108 @@
+"""Why a subscriber scores as it does, in terms that an analyst can check against its calls."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dialwatch_core.attributes import Attributes
+from dialwatch_core.calls import DIRECTIONS, MINUTE, SECOND, peer_text
+from dialwatch_core.codebook import divergences
+from dialwatch_core.model import Model
+from dialwatch_core.profiles import Block
+
+MOST_REASONS, LATEST_CALLS = 4, 8
+
+
+def summarise(model: Model, cells: np.ndarray, judgement: np.void) -> dict[str, Any]:
+    """The fields that every record about a subscriber has."""
+    summary = {
+        "counts": cells[:4].reshape(2, 2).tolist(),
+        "score": float(judgement["score"]),
+        "basis": model.basis,
+        "model": model.version,
+    }
+    if not math.isnan(judgement["novelty"]):
+        summary["novelty"] = float(judgement["novelty"])
+    return summary
+
+
+def explain(model: Model, cells: np.ndarray, calls: np.ndarray, by_novelty: bool = False) -> dict[str, Any]:
+    """Reasons are the blocks that put the subscriber farther from normal than from fraud, or from everyone."""
+    layout, judgement = model.layout, model.judge(cells[None])[0]
+    profile = layout.profiles(cells[None])[0]
+    evidence = divergences(layout, profile, model.population.log_theta)
+    normal, prototype = model.population.typical, None
+    if model.codebook and model.codebook.complete:
+        book = model.codebook
+        nearest = model.prototype_of_row[[judgement["normal"], judgement["fraud"]]]
+        to_normal, to_fraud = (
+            np.exp(book.log_weights[k]) * divergences(layout, profile, book.log_theta[k]) for k in nearest
+        )
+        evidence = evidence if by_novelty else to_normal - to_fraud
+        fraud = bool(judgement["score"] > 0.5)
+        prototype = {
+            "number": int(nearest[int(fraud)]),
+            "label": "fraud" if fraud else "normal",
+            "distance": round(float(judgement["distance"]), 4),
+        }
+    attributes = Attributes.of(model.shape)
+    return {
+        **summarise(model, cells, judgement),
+        "probability": model.probability(float(judgement["score"])),
+        "reasons": _reasons(model, cells, evidence, normal),
+        "prototype": prototype,
+        "roles": model.roles.explain(attributes, attributes.levels(cells[None])[0]) if model.roles else [],
+        "calls": [
+            {
+                "start": minute * MINUTE + tick - duration,
+                "duration": duration / SECOND if duration % SECOND else duration // SECOND,
+                "peer": peer_text(peer),
+                "direction": DIRECTIONS[direction],
+            }
+            for minute, tick, duration, peer, direction in calls[
+                ["minute", "tick", "duration", "peer", "direction"]
+            ].tolist()
+        ],
+    }
+
+
+def _reasons(
+    model: Model, cells: np.ndarray, evidence: np.ndarray, typical: np.ndarray
+) -> list[dict[str, Any]]:
+    reasons: dict[tuple[str, str], dict[str, Any]] = {}
+    total = np.maximum(evidence, 0).sum()
+    for b in np.argsort(-evidence).tolist():
+        block = model.layout.blocks[b]
+        if evidence[b] <= 0 or len(reasons) == MOST_REASONS:
+            break
+        if cells[block.cells].any():
+            weight = round(float(evidence[b] / total), 3)
+            reason = _most_unusual(model, block, cells[block.cells].tolist(), typical[block.cells].tolist())
+            reasons.setdefault((block.channel, block.kind.name), {**reason, "weight": weight})
+    return list(reasons.values())
+
+
+def _most_unusual(model: Model, block: Block, counts: list[int], typical: list[float]) -> dict[str, Any]:
+    """The cell that adds most to the block's divergence from the average subscriber."""
+    total, typical_total = sum(counts), sum(typical) or 1.0
+    shares = [(n / total, t / typical_total) for n, t in zip(counts, typical, strict=True)]
+    cell = max(
+        range(len(counts)), key=lambda i: counts[i] * math.log((shares[i][0] + 1e-4) / (shares[i][1] + 1e-4))
+    )
+    observed, normal = shares[cell]
+    words = block.kind.words[cell].format(*model.shape.prefix_lists, "", "", "")
+    when = "in the window" if block.span == "window" or block.kind.name == "pace" else "in the last 24 h"
+    return {
+        "channel": block.channel,
+        "span": "window" if block.span == "window" else "day",
+        "observed": round(observed, 4),
+        "normal": round(normal, 4),
+        "text": f"{words}: {counts[cell]} of {total} {when} ({_percent(observed)}; normally {_percent(normal)})",
+    }
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if 0.0995 <= share <= 0.99 or share in (0, 1) else f"{share:.1%}"

@@ -1,0 +1,155 @@
+"""Learning a codebook from labelled profiles: in many passes, or one label at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dialwatch_core.channels import DIRECTION, DURATION
+from dialwatch_core.codebook import Codebook, centre, cluster
+from dialwatch_core.profiles import Layout
+from dialwatch_core.steps import margin_steps, paper_steps
+
+PAPER_RATE = 0.9
+IDLE = 0.15  # of the mean use in its class
+HP = dict(
+    rate=0.02,
+    wrate=0.05,
+    sharp=6,
+    clip=3,
+    own=0.7,
+    mistrust=0.0,
+    decay=0.01,
+    even=0.0,
+    c0=0.3,
+    cb=0.0,
+    per=3,
+    passes=60,
+    most=60000,
+    pace=0.5,
+    reh=48,
+)
+
+
+@dataclass(frozen=True)
+class Training:
+    rule: Literal["margin", "paper"] = "margin"
+    prototypes: int = 16  # at most, in each class
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.rule not in ("margin", "paper"):
+            raise ValueError(f"rule must be margin or paper, not {self.rule!r}")
+        if not 1 <= self.prototypes <= 64:
+            raise ValueError("prototypes must be from 1 to 64")
+        if self.seed < 0:
+            raise ValueError("seed must be 0 or more")
+
+
+class Lesson(NamedTuple):
+    """Labelled subscribers, in the form that the steps read."""
+
+    profiles: np.ndarray
+    doubts: np.ndarray
+    fraud: np.ndarray
+
+    @classmethod
+    def of(cls, layout: Layout, cells: np.ndarray, fraud: np.ndarray | list[bool]) -> Lesson:
+        doubts = HP["c0"] / (1 + cells[:, DURATION:DIRECTION].sum(1)) + HP["cb"]
+        return cls(layout.profiles(cells), doubts, np.array(fraud, bool))
+
+
+def start_codebook(
+    layout: Layout,
+    lesson: Lesson,
+    training: Training,
+    prior: np.ndarray | None = None,
+    seeds: dict[bool, list[np.ndarray]] | None = None,
+) -> Codebook:
+    """Prototypes at the cluster centres of their own class."""
+    rng = np.random.default_rng(training.seed)
+    prior = centre(layout, lesson.profiles) if prior is None else prior
+    centres, fraud = [], []
+    for kind in np.unique(lesson.fraud).tolist():
+        own = lesson.profiles[lesson.fraud == kind]
+        k = min(training.prototypes, -(-len(own) // HP["per"]))
+        found = cluster(layout, own, k, prior, (seeds or {}).get(kind, []), rng)
+        centres += found
+        fraud += [kind] * len(found)
+    return Codebook.of(layout, np.array(centres), np.array(fraud), PAPER_RATE)
+
+
+def train(layout: Layout, codebook: Codebook, lesson: Lesson, training: Training) -> Codebook:
+    """Many passes, at a pace that falls."""
+    rng, n = np.random.default_rng(training.seed), min(HP["passes"] * len(lesson.fraud), HP["most"])
+    order = (
+        rng.integers(len(lesson.fraud), size=n)
+        if training.rule == "paper"
+        else balanced(lesson.fraud, n, rng)
+    )
+    return step(layout, codebook, lesson, order, np.linspace(1, 0.05, n), training)
+
+
+def balanced(fraud: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """n places drawn at random, taking the classes in turn."""
+    classes = [places for kind in (False, True) if len(places := np.flatnonzero(fraud == kind))]
+    return np.stack([rng.choice(places, n) for places in classes], 1).ravel()[:n]
+
+
+def step(
+    layout: Layout,
+    codebook: Codebook,
+    lesson: Lesson,
+    order: np.ndarray,
+    paces: np.ndarray,
+    training: Training,
+) -> Codebook:
+    """The codebook after one step on each example in `order`."""
+    new = codebook.copy()
+    work = np.empty_like(new.log_weights)
+    if training.rule == "paper":
+        arrays = (new.log_theta, new.fraud, new.rates)
+        paper_steps(layout.table, lesson.profiles, lesson.fraud, order, *arrays, PAPER_RATE, work)
+    elif new.complete:
+        hp = np.array([HP[k] for k in "rate wrate sharp clip own mistrust decay even".split()], float)
+        margin_steps(
+            layout.table, *lesson, order, paces, new.log_theta, new.log_weights, new.fraud, new.use, work, hp
+        )
+    return new
+
+
+def make_room(
+    layout: Layout, codebook: Codebook | None, lesson: Lesson, prior: np.ndarray, training: Training
+) -> Codebook:
+    """Add a prototype at the lesson's first example if the codebook misjudges it, or lacks its class.
+
+    A full class first retires its least used prototype, provided that one has fallen idle.
+    The paper's rule takes each class's first examples as its prototypes.
+    """
+    profile, kind = lesson.profiles[0], bool(lesson.fraud[0])
+    added = Codebook.of(layout, centre(layout, profile[None], prior)[None], np.array([kind]), PAPER_RATE)
+    if codebook is None:
+        return added
+    own = np.flatnonzero(codebook.fraud == kind)
+    if training.rule == "paper" or not codebook.complete:
+        return codebook.joined(added) if len(own) < training.prototypes else codebook
+    if codebook.fraud[(codebook.table(layout) @ profile).argmin()] == kind:
+        return codebook
+    if len(own) >= training.prototypes:
+        idlest = own[codebook.use[own].argmin()]
+        if codebook.use[idlest] > IDLE * codebook.use[own].mean():
+            return codebook
+        codebook = codebook.pick(np.delete(np.arange(len(codebook)), idlest))
+    added.use[0] = codebook.use.mean()
+    return codebook.joined(added)
+
+
+def with_normal(layout: Layout, codebook: Codebook, log_thetas: list[np.ndarray]) -> Codebook:
+    """Seed normal prototypes at common behaviour, which analysts seldom label. Verdicts may move or retire them."""
+    if not log_thetas:
+        return codebook
+    return codebook.joined(
+        Codebook.of(layout, np.array(log_thetas), np.zeros(len(log_thetas), bool), PAPER_RATE)
+    )

@@ -1,0 +1,122 @@
+"""From counts to a profile: the vector in which the distance to every prototype is linear.
+
+A block is one channel over one span. With n its counts, N their total and theta a prototype's probabilities,
+
+    divergence = sum_ij n_ij log((n_ij / n_i) / theta_ij) / (N + 10)
+               = negentropy - sum_ij share_ij log theta_ij
+
+which is the paper's equation 7 less the sample's own conditional entropy. The 10 makes a block with little
+evidence weigh less. A profile is every cell's share, then every block's negentropy.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dialwatch_core.channels import ALL_CELLS, CELLS, CHANGES, CHANNELS, SPAN_CELLS, STARTS, Channel
+from dialwatch_core.jit import inline, kernel, lean
+from dialwatch_core.shape import Shape
+
+DOUBT = 10
+SPAN_NAMES = ("window", "day")
+_N_LOG_N = np.arange(2048) * np.log(np.maximum(np.arange(2048), 1))
+
+
+class Block(NamedTuple):
+    channel: str
+    span: str
+    kind: Channel
+    start: int
+
+    @property
+    def cells(self) -> slice:
+        return slice(self.start, self.start + len(self.kind.cells))
+
+    @property
+    def name(self) -> str:
+        return f"{self.span}.{self.kind.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The blocks that a shape's model uses."""
+
+    blocks: tuple[Block, ...]
+    table: np.ndarray  # a row for each block: start, rows, columns, whether it is a minute chain
+
+    @staticmethod
+    def of(shape: Shape) -> Layout:
+        return _layout(shape.channels, shape.spans)
+
+    @property
+    def width(self) -> int:
+        """A profile's length, padded for vector instructions."""
+        return -(-(ALL_CELLS + len(self.blocks)) // 32) * 32
+
+    @cached_property
+    def membership(self) -> np.ndarray:
+        """(block, cell): 1 where the cell is the block's."""
+        member = np.zeros((len(self.blocks), ALL_CELLS))
+        for b, block in enumerate(self.blocks):
+            member[b, block.cells] = 1
+        return member
+
+    def profiles(self, cells: np.ndarray) -> np.ndarray:
+        return _profiles(self.table, cells, self.width)
+
+
+@cache
+def _layout(channels: tuple[str, ...], spans: int) -> Layout:
+    blocks = [
+        Block(kind.name, SPAN_NAMES[span], kind, span * SPAN_CELLS + start)
+        for span in range(spans)
+        for kind, start in zip(CHANNELS, STARTS, strict=False)
+        if kind.name in channels
+    ]
+    if "change" in channels and spans == 2:
+        blocks += [Block("change", "change", kind, CELLS + 2 * i) for i, kind in enumerate(CHANGES)]
+    rows = [(b.start, b.kind.rows, len(b.kind.cells) // b.kind.rows, b.channel == "minute") for b in blocks]
+    return Layout(tuple(blocks), np.array(rows, np.uint32))
+
+
+@inline
+def _n_log_n(n: int) -> float:
+    return _N_LOG_N[np.uint64(n)] if n < len(_N_LOG_N) else n * math.log(n)
+
+
+@lean
+def fill_profile(table: np.ndarray, cells: np.ndarray, profile: np.ndarray) -> None:
+    """A minute chain always totals the span's length, so its N is the minutes that are not plain silence."""
+    for b in range(len(table)):
+        start = at = np.uint64(table[b, 0])
+        total, negentropy = 0, 0.0
+        for _ in range(table[b, 1]):
+            row = 0
+            for _ in range(table[b, 2]):
+                row += cells[at]
+                negentropy += _n_log_n(cells[at])
+                at += np.uint64(1)
+            negentropy -= _n_log_n(row)
+            total += row
+        if table[b, 3]:
+            total = total // MINUTE_SCALE
+        scale = 1.0 / (total + DOUBT)
+        for i in range(start, at):
+            profile[i] = np.float32(cells[i]) * np.float32(scale)
+        profile[ALL_CELLS + b] = negentropy * scale
+
+
+MINUTE_SCALE = 10
+
+
+@kernel
+def _profiles(table: np.ndarray, cells: np.ndarray, width: int) -> np.ndarray:
+    profiles = np.zeros((len(cells), width), np.float32)
+    for i in range(len(cells)):
+        fill_profile(table, cells[i], profiles[i])
+    return profiles

@@ -1,0 +1,103 @@
+"""POWER roles of a population of subscribers, and what they say of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dialwatch_core.attributes import LEVELS, MISSING, Attributes
+from dialwatch_core.power.infer import infer_row
+
+N_ROLES = 12
+LEAST_ROWS = 20
+COLD_SWEEPS, WARM_SWEEPS = 160, 40
+MEMORY_ROWS = 500  # the weight of the last roles in a refresh, which keeps their numbers on small samples
+UNUSED = 0.002  # the share below which a role is spare
+TELLING_KL = 0.2  # nats; a role that differs less from the population on an attribute says nothing of it
+
+
+@dataclass
+class Roles:
+    alpha: np.ndarray
+    weights: np.ndarray  # (role, attribute)
+    theta: np.ndarray  # (role, attribute, level)
+    usual: np.ndarray  # (attribute, level): the population's shares
+    surprise: tuple[float, float]  # minus the log-likelihood of a typical row, and of the 99th percentile
+
+    @classmethod
+    def fit(cls, levels: np.ndarray, last: Roles | None, seed: int) -> Roles:
+        """Starting from the last roles keeps their numbers."""
+        from dialwatch_core.power.model import Power  # workers that only score never load the sampler
+
+        sweeps = COLD_SWEEPS if last is None else WARM_SWEEPS
+        power = Power(N_ROLES, "categorical", sweeps=sweeps, seed=seed, n_levels=LEVELS, threads=1)
+        start = None if last is None else (last.alpha, last.weights, last.theta)
+        power.fit(
+            np.where(levels == MISSING, np.nan, levels),
+            start=start,
+            memory=0 if last is None else MEMORY_ROWS,
+        )
+        usual = (levels[:, :, None] == np.arange(LEVELS)).sum(0) + 0.5
+        arrays = map(np.ascontiguousarray, (power.alpha_, power.weights_, power.theta_))
+        roles = cls(*arrays, usual / usual.sum(1, keepdims=True), (0.0, 1.0))  # type: ignore[call-arg]
+        typical, rare = np.quantile([-roles.infer(row)[1] for row in levels], [0.1, 0.99]).tolist()
+        roles.surprise = (typical, max(rare, typical + 1))
+        return roles
+
+    def likelihoods(self, levels: np.ndarray) -> np.ndarray:
+        chosen = self.theta[:, np.arange(len(levels)), levels]
+        return np.ascontiguousarray(np.where(levels == MISSING, 1.0, chosen))
+
+    def infer(self, levels: np.ndarray) -> tuple[np.ndarray, float]:
+        """The probability that each role is active in one row, and the row's log-likelihood."""
+        active, scratch = np.empty(len(self.alpha)), np.empty((4, len(levels)))
+        return active, infer_row(self.likelihoods(levels), self.weights, self.alpha, active, scratch)
+
+    @property
+    def divergence(self) -> np.ndarray:
+        """(role, attribute): the KL divergence of the role's distribution from the population's."""
+        return (self.theta * np.log(self.theta / self.usual)).sum(2)
+
+    def explain(self, attributes: Attributes, levels: np.ndarray, most: int = 3) -> list[dict[str, Any]]:
+        """The row's roles, each with the behaviour that it dominates, by falling KL divergence."""
+        active, divergence = self.infer(levels)[0], self.divergence
+        dominant = ((active > 0.5)[:, None] * self.weights * self.likelihoods(levels)).argmax(0)
+        found = []
+        for role in np.flatnonzero(active[1:] > 0.5) + 1:
+            own = [
+                j
+                for j in np.argsort(-divergence[role]).tolist()
+                if dominant[j] == role
+                and levels[j] != MISSING
+                and divergence[role, j] > TELLING_KL
+                and self.theta[role, j, levels[j]] > self.usual[j, levels[j]]
+            ][:most]
+            if own:
+                found.append(
+                    {
+                        "role": int(role),
+                        "share": round(float(self.alpha[role]), 4),
+                        "kl": round(float(divergence[role, own].sum()), 2),
+                        "behaviour": [attributes.phrases[j][levels[j]] for j in own],
+                    }
+                )
+        return sorted(found, key=lambda role: -role["kl"])  # type: ignore[operator]
+
+    def describe(self, attributes: Attributes, most: int = 3) -> list[dict[str, Any]]:
+        """Every role but the default, by the attributes that it both weighs and changes most."""
+        telling = self.divergence * self.weights
+        return [
+            {
+                "role": role,
+                "share": round(float(self.alpha[role]), 4),
+                "behaviour": [
+                    attributes.phrases[j][(self.theta[role, j] - self.usual[j]).argmax()]
+                    for j in np.argsort(-telling[role])[:most]
+                    if self.divergence[role, j] > TELLING_KL
+                ],
+            }
+            for role in range(1, len(self.alpha))
+            if self.alpha[role] >= UNUSED
+        ]

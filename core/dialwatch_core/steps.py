@@ -1,0 +1,145 @@
+"""The two learning rules, as kernels that change a codebook's arrays in place."""
+
+import math
+
+import numpy as np
+
+from dialwatch_core.channels import ALL_CELLS
+from dialwatch_core.jit import inline, lean
+
+LEAST_LOG = -18.0
+USE_FADES = 0.9995
+
+
+@inline
+def _normalise(log_theta: np.ndarray, first: int, stop: int) -> None:
+    total = 0.0
+    for j in range(first, stop):
+        total += math.exp(log_theta[j])
+    for j in range(first, stop):
+        log_theta[j] = max(log_theta[j] - math.log(total), LEAST_LOG)
+
+
+@lean
+def _measure(blocks: np.ndarray, profile: np.ndarray, log_theta: np.ndarray, out: np.ndarray) -> None:
+    """out[k, b] is block b's divergence from prototype k."""
+    for k in range(len(log_theta)):
+        for b in range(len(blocks)):
+            divergence = np.float64(profile[ALL_CELLS + b])
+            for j in range(blocks[b, 0], blocks[b, 0] + blocks[b, 1] * blocks[b, 2]):
+                divergence -= profile[j] * log_theta[k, j]
+            out[k, b] = max(divergence, 0.0)
+
+
+@lean
+def _move(
+    blocks: np.ndarray, b: int, shares: np.ndarray, log_theta: np.ndarray, step: float, clip: float
+) -> None:
+    """w_ij += step (p_ij - p_i theta_ij), the gradient of the log-likelihood in the softmax weights.
+
+    With `clip`, the natural gradient instead: step min(p_i, 1) min(p_ij / (p_i theta_ij) - 1, clip).
+    """
+    columns = np.int64(blocks[b, 2])
+    for row in range(blocks[b, 1]):
+        first = np.int64(blocks[b, 0]) + np.int64(row) * columns
+        mass = 0.0
+        for j in range(first, first + columns):
+            mass += shares[j]
+        if mass > 0:
+            for j in range(first, first + columns):
+                expected = mass * math.exp(log_theta[j])
+                if clip:
+                    log_theta[j] += step * min(mass, 1.0) * min(shares[j] / expected - 1, clip)
+                else:
+                    log_theta[j] += step * (shares[j] - expected)
+            _normalise(log_theta, first, first + columns)
+
+
+@lean
+def paper_steps(
+    blocks: np.ndarray,
+    profiles: np.ndarray,
+    truth: np.ndarray,
+    order: np.ndarray,
+    log_theta: np.ndarray,
+    fraud: np.ndarray,
+    rates: np.ndarray,
+    most_rate: float,
+    work: np.ndarray,
+) -> None:
+    """Equation 8 on the likeliest prototype, with p = n / T. Its rate becomes rate / (1 + sign rate)."""
+    for i in order:
+        _measure(blocks, profiles[i], log_theta, work)
+        winner, least = 0, np.inf
+        for k in range(len(fraud)):
+            distance = 0.0
+            for b in range(len(blocks)):
+                distance += work[k, b]
+            if distance < least:
+                winner, least = k, distance
+        sign = 1.0 if fraud[winner] == truth[i] else -1.0
+        for b in range(len(blocks)):
+            total = 1e-12
+            for j in range(blocks[b, 0], blocks[b, 0] + blocks[b, 1] * blocks[b, 2]):
+                total += profiles[i, j]
+            _move(blocks, b, profiles[i], log_theta[winner], sign * rates[winner] / total, 0.0)
+        rates[winner] = min(rates[winner] / (1 + sign * rates[winner]), most_rate)
+
+
+@lean
+def margin_steps(
+    blocks: np.ndarray,
+    profiles: np.ndarray,
+    doubts: np.ndarray,
+    truth: np.ndarray,
+    order: np.ndarray,
+    paces: np.ndarray,
+    log_theta: np.ndarray,
+    log_weights: np.ndarray,
+    fraud: np.ndarray,
+    use: np.ndarray,
+    work: np.ndarray,
+    hp: np.ndarray,
+) -> None:
+    """Generalised LVQ. With d+ and d- the distances to the nearest right and wrong prototypes,
+
+        margin = (d- - d+) / (d- + d+),    miss = sigmoid(-SHARPNESS margin)
+
+    and both prototypes and their block weights descend the margin at a pull of miss (1 - MISTRUST miss),
+    which lessens the sway of a label that may be wrong. Part of each weight's step is shared by all.
+    """
+    RATE, WEIGHT_RATE, SHARPNESS, CLIP, OWN, MISTRUST, DECAY = hp[0], hp[1], hp[2], hp[3], hp[4], hp[5], hp[6]
+    prototypes, n_blocks = log_weights.shape
+    for t, i in enumerate(order):
+        _measure(blocks, profiles[i], log_theta, work)
+        right, wrong, near, far, total = 0, 0, np.inf, np.inf, 0.0
+        for k in range(prototypes):
+            distance = doubts[i]
+            for b in range(n_blocks):
+                weight = math.exp(log_weights[k, b])
+                work[k, b] *= weight
+                distance += work[k, b]
+                total += weight
+            if fraud[k] == truth[i] and distance < near:
+                right, near = k, distance
+            elif fraud[k] != truth[i] and distance < far:
+                wrong, far = k, distance
+            use[k] *= USE_FADES
+        use[right] += 1
+        miss = 1 / (1 + math.exp(SHARPNESS * (far - near) / (far + near)))
+        pull = paces[t] * miss * (1 - MISTRUST * miss) * 2 / (far + near)
+        excess = math.log(total / prototypes)  # the weights of the average prototype sum to 1
+        for b in range(n_blocks):
+            _move(blocks, b, profiles[i], log_theta[right], RATE * pull * far, CLIP)
+            _move(blocks, b, profiles[i], log_theta[wrong], -RATE * pull * near, CLIP)
+            lighter = WEIGHT_RATE * pull * 2 * far / (far + near) * work[right, b]
+            heavier = WEIGHT_RATE * pull * 2 * near / (far + near) * work[wrong, b]
+            log_weights[right, b] -= OWN * lighter
+            log_weights[wrong, b] += OWN * heavier
+            mean = 0.0
+            for k in range(prototypes):
+                mean += log_weights[k, b] / prototypes
+            for k in range(prototypes):
+                log_weights[k, b] += (1 - OWN) * (heavier - lighter) - excess
+                log_weights[k, b] -= DECAY * WEIGHT_RATE * paces[t] * (log_weights[k, b] - mean)
+                log_weights[k, b] -= hp[7] * WEIGHT_RATE * paces[t] * (mean + math.log(n_blocks))

@@ -1,0 +1,45 @@
+"""What dialwatch writes for others to read: JSON records, and files that are whole or untouched."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from dialwatch.records.times import format_time
+
+
+def with_times(record: dict[str, Any]) -> dict[str, Any]:
+    """A record from the engine, with its milliseconds in ISO 8601."""
+    record = {**record, "at": format_time(record["at"])}
+    if "calls" in record:
+        record["calls"] = [{**call, "start": format_time(call["start"])} for call in record["calls"]]
+    return record
+
+
+def encode(record: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(with_times(record))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the path's place only if all goes well. A pipe or device is written directly."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        with path.open("wb") as stream:
+            yield stream
+        return
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        file = draft.open("wb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
