@@ -1,0 +1,114 @@
+"""Give each line a kind and a history. Times are epoch seconds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dialwatch.simulator.habits import DIALLED, dial
+from dialwatch.simulator.kinds import FRAUDS, KINDS, LOOKALIKES, ORDINARY_MIX, PERSON, SWITCHBOARD
+from dialwatch.simulator.rhythms import DAY_S
+
+# (generator, lines, begin, end) -> the private calls of those lines, as DIALLED rows
+PrivateCalls = Callable[[np.random.Generator, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Population:
+    kinds: np.ndarray  # of each line
+    calls: np.ndarray  # DIALLED, in order of call end
+    telling: np.ndarray  # for each call: is it of the line's spell, or, with no spell, after its onset?
+
+    def telling_ends(self) -> list[np.ndarray]:
+        """For each line, the ends of its telling calls, in order."""
+        calls = self.calls[self.telling]
+        ends = (calls["start"] + calls["talk"])[np.argsort(calls["line"], kind="stable")]
+        return np.split(ends, np.cumsum(np.bincount(calls["line"], minlength=len(self.kinds)))[:-1])
+
+
+def cast(
+    rng: np.random.Generator,
+    lines: int,
+    fraud_share: float,
+    lookalike_share: float,
+    frauds: Mapping[str, float],
+    ordinary: Mapping[str, float] = ORDINARY_MIX,
+) -> np.ndarray:
+    """Each line's kind, in shares as exact as whole lines allow."""
+    fraudulent = round(lines * fraud_share)
+    alike = min(round(lines * lookalike_share), lines - fraudulent)
+    groups = [
+        _apportion(frauds, fraudulent),
+        _apportion(dict.fromkeys(LOOKALIKES, 1.0), alike),
+        _apportion(ordinary, lines - fraudulent - alike),
+    ]
+    return rng.permutation(np.concatenate(groups))
+
+
+def _apportion(weights: Mapping[str, float], total: int) -> np.ndarray:
+    edges = np.cumsum([0, *weights.values()])
+    return np.repeat(list(weights), np.diff(np.rint(edges / edges[-1] * total)).astype(np.int64))
+
+
+def _simulated_private_calls(
+    rng: np.random.Generator, lines: np.ndarray, begin: np.ndarray, end: np.ndarray
+) -> np.ndarray:
+    return dial(rng, PERSON, lines, begin, end)
+
+
+def populate(
+    rng: np.random.Generator,
+    kinds: np.ndarray,
+    start: int,
+    days: float,
+    onsets: Mapping[str, tuple[float, float]],
+    *,
+    intensity: float = 1.0,
+    episode_days: float | None = None,
+    private_calls: PrivateCalls = _simulated_private_calls,
+) -> Population:
+    """All calls that end within `days`. `onsets` gives, for every kind, the days in which spells begin."""
+    stop = start + days * DAY_S
+    onset = np.zeros(len(kinds))
+    fresh, dedicated, office, plain = np.zeros((4, len(kinds)), bool)
+    spells, telling = [np.empty(0, DIALLED)], [np.empty(0, bool)]
+    for name, kind in KINDS.items():
+        lines = np.flatnonzero(kinds == name)
+        earliest, latest = (np.full(len(lines), start + day * DAY_S) for day in onsets[name])
+        onset[lines] = rng.uniform(earliest, latest)
+        history = rng.random(len(lines))
+        established = history >= 1 - kind.established
+        fresh[lines], dedicated[lines] = history < kind.fresh, history < kind.fresh * kind.dedicated
+        office[lines], plain[lines] = kind.office, not kind.habits
+        length = np.exp(rng.uniform(*np.log(kind.spell_days), len(lines)))
+        if name in FRAUDS and episode_days is not None:
+            length[:] = episode_days
+        form = rng.integers(max(len(kind.habits), 1), size=len(lines))
+        for index, habit in enumerate(kind.habits):
+            has = form == index
+            who, old = lines[has], established[has]
+            onset[who] = habit.rhythm.between(rng, earliest[has], latest[has])
+            begin = np.where(old, start, onset[who])
+            end = np.where(old, stop, np.minimum(begin + length[has] * DAY_S, stop))
+            scale = intensity if name in FRAUDS else 1.0
+            spells.append(dial(rng, habit, who, begin, end, intensity=scale, opening=~old))
+            telling.append(spells[-1]["start"] >= onset[spells[-1]["line"]])
+
+    begin, end = np.where(fresh, onset, start), np.full(len(kinds), stop)
+    people, offices = np.flatnonzero(~office & ~dedicated), np.flatnonzero(office & ~dedicated)
+    everyday = np.concatenate(
+        [
+            private_calls(rng, people, begin[people], end[people]),
+            dial(rng, SWITCHBOARD, offices, begin[offices], end[offices]),
+        ]
+    )
+    telling.append(plain[everyday["line"]] & (everyday["start"] >= onset[everyday["line"]]))
+    calls = np.concatenate([*spells, everyday])
+    ends = calls["start"] + calls["talk"]
+    order = np.lexsort((calls["line"], ends))[: np.count_nonzero(ends <= stop)]
+    return Population(kinds, calls[order], np.concatenate(telling)[order])
+
+
+def pick_moment(rng: np.random.Generator, ends: np.ndarray) -> int:
+    """The end of a telling call, from the fifth on if there are so many. Early calls are the likelier."""
+    return int(ends[int(np.exp(rng.uniform(np.log(min(5, len(ends)) + 1e-9), np.log(len(ends) + 1)))) - 1])
