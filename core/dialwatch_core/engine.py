@@ -96,11 +96,12 @@ class Engine:
         model: Model,
         policy: Policy,
         on_sample: Callable[[Sample], None],
+        windows: Windows | None = None,
         partition: int = 0,
         partitions: int = 1,
     ) -> None:
         self.model, self.policy, self.on_sample = model, policy, on_sample
-        self.windows = Windows(model.shape, policy.horizon(model.shape))
+        self.windows = Windows(model.shape, policy.horizon(model.shape)) if windows is None else windows
         self.desk = Desk(self.windows, policy, partition, partitions)
         self._sweep_ms = sweep_minutes(model.shape) * MINUTE
         self._sample_ms = policy.sample_every(model.shape) * MINUTE
@@ -184,9 +185,12 @@ class Engine:
             ),
         }
 
-    def forget(self, key: int) -> None:
+    def forget(self, key: int) -> bool:
+        """Erase a subscriber, and say whether it had a window here."""
         self.desk.forget(self.model, key)
+        before = len(self.windows)
         self.windows.forget(key)
+        return len(self.windows) < before
 
     def _sweep(self, before: int) -> None:
         """Empty years pass in one sweep. While the windows first fill, samples come at doubling intervals."""

@@ -82,9 +82,13 @@ class Desk:
                 self._attach(self.windows.admit(incident.subscriber), incident)
 
     @property
+    def threshold(self) -> float:
+        return max(self.book.spending.bar, self.policy.open_threshold)
+
+    @property
     def bar(self) -> float:
         """The score at which a held incident is worth another look before the next sweep."""
-        return max(self.book.spending.bar, self.policy.open_threshold) if self._left(True) > 0 else np.inf
+        return self.threshold if self._left(True) > 0 else np.inf
 
     def suspect(self, model: Model, slot: int, cells: np.ndarray, at: int) -> None:
         """Follow up a call after which the subscriber may look wrong."""

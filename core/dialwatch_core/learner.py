@@ -14,6 +14,7 @@ from dialwatch_core import lvq
 from dialwatch_core.channels import ALL_CELLS
 from dialwatch_core.codebook import Codebook
 from dialwatch_core.examples import Example, calibrate, lesson_of, tested
+from dialwatch_core.policy import Training
 from dialwatch_core.model import Model, Population
 from dialwatch_core.refresh import Refresh, Refreshed, Sample, coverage_of
 
@@ -36,7 +37,7 @@ class Progress:
 
 
 class Learner:
-    def __init__(self, model: Model, training: lvq.Training, progress: Progress | None = None) -> None:
+    def __init__(self, model: Model, training: Training, progress: Progress | None = None) -> None:
         self.model, self.training = model, training
         self.progress = progress or Progress(origin=model.codebook, origin_labels=model.labels)
         self.examples: dict[tuple[int, int], Example] = {}  # in order of serial

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dialwatch_core.channels import DIRECTION, DURATION
 from dialwatch_core.codebook import Codebook, centre, cluster
+from dialwatch_core.policy import Training
 from dialwatch_core.profiles import Layout
 from dialwatch_core.steps import margin_steps, paper_steps
 
@@ -31,21 +31,6 @@ HP = dict(
     pace=0.5,
     reh=48,
 )
-
-
-@dataclass(frozen=True)
-class Training:
-    rule: Literal["margin", "paper"] = "margin"
-    prototypes: int = 16  # at most, in each class
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.rule not in ("margin", "paper"):
-            raise ValueError(f"rule must be margin or paper, not {self.rule!r}")
-        if not 1 <= self.prototypes <= 64:
-            raise ValueError("prototypes must be from 1 to 64")
-        if self.seed < 0:
-            raise ValueError("seed must be 0 or more")
 
 
 class Lesson(NamedTuple):

@@ -1,8 +1,9 @@
-"""When a score becomes an alert."""
+"""The owner's choices: when a score becomes an alert, and how verdicts are learned."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from dialwatch_core.shape import DAY_MINUTES, Shape
 
@@ -29,6 +30,21 @@ class Policy:
     def sample_every(self, shape: Shape) -> int:
         usual = max(shape.window_minutes // 14, min(shape.window_minutes, DAY_MINUTES))
         return self.refresh_minutes or usual
+
+
+@dataclass(frozen=True)
+class Training:
+    rule: Literal["margin", "paper"] = "margin"
+    prototypes: int = 16  # at most, in each class
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.rule not in ("margin", "paper"):
+            raise ValueError(f"rule must be margin or paper, not {self.rule!r}")
+        if not 1 <= self.prototypes <= 64:
+            raise ValueError("prototypes must be from 1 to 64")
+        if self.seed < 0:
+            raise ValueError("seed must be 0 or more")
 
 
 def sweep_minutes(shape: Shape) -> int:

@@ -14,6 +14,7 @@ from dialwatch_core import lvq
 from dialwatch_core.attributes import Attributes
 from dialwatch_core.codebook import Codebook, centre
 from dialwatch_core.examples import Example, auc, calibrate, cells_of, lesson_of, tested
+from dialwatch_core.policy import Training
 from dialwatch_core.model import Model
 from dialwatch_core.roles import LEAST_ROWS, Roles
 
@@ -39,7 +40,7 @@ class Sample:
 @dataclass
 class Refresh:
     model: Model
-    training: lvq.Training
+    training: Training
     sample: np.ndarray
     examples: list[Example]  # in order of serial; none if there is nothing new to learn
     origin: Codebook | None
@@ -86,7 +87,7 @@ def refresh(job: Refresh) -> Refreshed:
 def build_codebook(
     model: Model,
     examples: Sequence[Example],
-    training: lvq.Training,
+    training: Training,
     sample: np.ndarray | None = None,
     origin: Codebook | None = None,
 ) -> Codebook | None:
@@ -125,7 +126,7 @@ def coverage_of(model: Model, examples: Sequence[Example]) -> float:
 
 
 def fit_model(
-    model: Model, examples: Sequence[Example], training: lvq.Training, sample: np.ndarray | None = None
+    model: Model, examples: Sequence[Example], training: Training, sample: np.ndarray | None = None
 ) -> tuple[Model, np.ndarray]:
     """Train on all examples. Also returns each one's score from a codebook that never saw its subscriber.
 

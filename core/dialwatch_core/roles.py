@@ -56,6 +56,10 @@ class Roles:
         return active, infer_row(self.likelihoods(levels), self.weights, self.alpha, active, scratch)
 
     @property
+    def used(self) -> list[int]:
+        return [role for role in range(1, len(self.alpha)) if self.alpha[role] >= UNUSED]
+
+    @property
     def divergence(self) -> np.ndarray:
         """(role, attribute): the KL divergence of the role's distribution from the population's."""
         return (self.theta * np.log(self.theta / self.usual)).sum(2)
@@ -98,6 +102,5 @@ class Roles:
                     if self.divergence[role, j] > TELLING_KL
                 ],
             }
-            for role in range(1, len(self.alpha))
-            if self.alpha[role] >= UNUSED
+            for role in self.used
         ]

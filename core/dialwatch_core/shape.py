@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 DAY_MINUTES = 1440
@@ -50,11 +51,20 @@ class Shape:
         """2 where the last 24 h are modelled beside the window. The paper's model has the window alone."""
         return 2 if self.window_minutes > DAY_MINUTES and self.channels != ("minute",) else 1
 
-    def differences(self, other: Shape) -> list[str]:
-        return differences(vars(self), vars(other))
+    def misfits(self, other: Shape) -> list[str]:
+        """Why a model of this shape cannot serve the other. It may move to another zone or other prefixes."""
+        ours, theirs = (
+            {
+                "window in minutes": s.window_minutes,
+                "channels": s.channels,
+                "prefix_lists": list(s.prefix_lists),
+            }
+            for s in (self, other)
+        )
+        return differences(ours, theirs)
 
 
-def differences(stored: dict[str, object], wanted: dict[str, object]) -> list[str]:
+def differences(stored: Mapping[str, object], wanted: Mapping[str, object]) -> list[str]:
     return [
         f"{name} was {stored.get(name)!r} and is now {value!r}"
         for name, value in wanted.items()

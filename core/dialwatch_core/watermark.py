@@ -33,3 +33,11 @@ def observe(clock: np.ndarray, key: np.uint64, end: int) -> None:
                 i -= 1
         clock[WATERMARK] = max(clock[WATERMARK], clock[_ENDS + (seen - 1) // 2])
         clock[_RECORDS] = clock[_SEEN] = 0
+
+
+def is_clock(clock: np.ndarray) -> bool:
+    """Whether a stored clock is safe to hand to `observe`."""
+    if (clock.dtype, clock.shape) != (np.int64, new_clock().shape):
+        return False
+    seen, records = clock[_SEEN], clock[_RECORDS]
+    return bool(0 <= seen <= records and (records < ROUND or seen == 1) and 0 <= clock[WATERMARK] < 2**44)

@@ -25,10 +25,14 @@ def encode(record: dict[str, Any]) -> bytes:
     return msgspec.json.encode(with_times(record))
 
 
+def is_stream(path: Path) -> bool:
+    return path.is_symlink() or (path.exists() and not path.is_file())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the path's place only if all goes well. A pipe or device is written directly."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):
+    if is_stream(path):
         with path.open("wb") as stream:
             yield stream
         return

@@ -19,7 +19,7 @@ from dialwatch_core.explanation import summarise
 from dialwatch_core.incidents import Alert
 from dialwatch_core.labels import Label
 from dialwatch_core.learner import Learner
-from dialwatch_core.lvq import Training
+from dialwatch_core.policy import Training
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy
 from dialwatch_core.refresh import Sample, refresh

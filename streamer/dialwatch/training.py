@@ -14,7 +14,7 @@ from dialwatch.replay import Replay, known_at
 from dialwatch_core.calls import Calls
 from dialwatch_core.examples import Example
 from dialwatch_core.labels import Label
-from dialwatch_core.lvq import Training
+from dialwatch_core.policy import Training
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy
 from dialwatch_core.refresh import fit_model

@@ -1,0 +1,40 @@
+"""The command line. Commands import what they need when they run, so that --help loads no numba."""
+
+import sys
+
+import typer
+
+from dialwatch.cli import analyst, files, owner, service
+from dialwatch.cli.screen import plain
+from dialwatch.errors import UserError
+
+app = typer.Typer(
+    help="Streaming fraud detection for telephone operators.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, commands in {
+    "Files": (files.replay, files.train, files.backtest, files.simulate),
+    "The daemon": (service.demo, service.run, service.produce, service.check),
+    "Analysts": (analyst.alerts, analyst.explain, analyst.label, analyst.allow, analyst.roles),
+    "Owners": (owner.forget,),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(owner.model, name="model", rich_help_panel="Owners")
+
+
+def main() -> None:
+    from confluent_kafka import KafkaException
+
+    try:
+        return app(prog_name="dialwatch")
+    except UserError as error:
+        cause = str(error)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except KafkaException as error:
+        cause = f"Kafka: {error.args[0].str()}"
+    print(f"dialwatch: {plain(cause)}", file=sys.stderr)
+    sys.exit(2)

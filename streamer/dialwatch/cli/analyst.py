@@ -1,0 +1,175 @@
+"""The analyst's commands."""
+
+import json
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dialwatch.cli import options as o
+from dialwatch.cli import screen
+from dialwatch.errors import UserError
+
+
+class Verdict(StrEnum):
+    fraud = "fraud"
+    normal = "normal"
+
+
+def _print_json(record: Any) -> None:
+    print(json.dumps(record), flush=True)
+
+
+def alerts(
+    follow: Annotated[bool, Option("--follow", help="Go on printing alerts as they come.")] = False,
+    limit: Annotated[
+        int | None, Option(min=0, help="Open incidents to show (default 30; all in JSON).")
+    ] = None,
+    as_json: o.AsJson = False,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Show the open incidents, the highest score first."""
+    cluster = o.cluster_of(locals())
+    from dialwatch import alerts as topic
+
+    ends = cluster.ends(cluster.places(cluster.topics.alerts))
+    incidents = topic.open_incidents(cluster, ends)
+    if as_json:
+        for alert in incidents[:limit]:
+            _print_json(alert)
+    else:
+        shown = incidents[: 30 if limit is None else limit]
+        screen.say(
+            f"{len(incidents):,} open incidents" + f"; the top {len(shown)}" * (len(shown) < len(incidents))
+        )
+        for alert in shown:
+            chance = f"  {alert['probability']:.0%} likely" if alert.get("probability") else ""
+            head = f"{alert['subscriber']}  score {alert['score']:.2f}{chance}  {alert['at']}  alert {alert['id']}"
+            screen.say(head, style="bold")
+            for reason in alert["reasons"][:2]:
+                screen.say(f"    {reason['text']}")
+    for batch in topic.follow(cluster, ends) if follow else ():
+        for alert in batch:
+            _print_json(alert) if as_json else screen.say(screen.alert_line(alert))
+
+
+def explain(
+    subscriber: o.Subscriber, as_json: o.AsJson = False, brokers: o.Brokers = None, config: o.Config = None
+) -> None:
+    """Show a subscriber's score, reasons, roles, counts and latest calls, as they are now."""
+    cluster = o.cluster_of(locals())
+    from dialwatch.control import ask
+
+    found = next(filter(None, ask(cluster, "explain", subscriber=o.number(subscriber)).values()), None)
+    if found is None:
+        raise UserError(
+            f"no calls of {subscriber} are held: check the spelling, leading zeros and + included"
+        )
+    if as_json:
+        return _print_json(found)
+    extras = "".join(
+        f", {name} {found[name]:.2f}" for name in ("probability", "novelty") if found.get(name) is not None
+    )
+    screen.say(f"{found['subscriber']} at {found['at']}", style="bold")
+    screen.say(f"Score {found['score']:.2f} by {found['basis']} (model {found['model']}){extras}.")
+    if nearest := found["prototype"]:
+        screen.say(f"Nearest prototype: number {nearest['number']}, {nearest['label']}.")
+    if incident := found["incident"]:
+        screen.say(
+            f"Alert {incident['id']} is open." if incident["state"] == "open" else "An incident is held back."
+        )
+    screen.say(f"Minute transitions, idle and busy: {found['counts']}.")
+    screen.table(
+        "What points to fraud",
+        ("weight", "reason"),
+        [(f"{r['weight']:.0%}", r["text"]) for r in found["reasons"]],
+    )
+    if found["roles"]:
+        screen.role_table(found["roles"])
+    calls = [(c["start"], c["duration"], c["direction"] or "", c["peer"] or "") for c in found["calls"]]
+    screen.table("Latest calls", ("start", "seconds", "direction", "peer"), calls)
+
+
+def label(
+    subscriber: o.Subscriber,
+    verdict: Annotated[Verdict, Argument(case_sensitive=False)],
+    alert: Annotated[str | None, Option(help="The id of the alert judged.")] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="The moment judged (default: now).")] = None,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Give a verdict. To correct one, give the other with the same --alert or --at."""
+    cluster = o.cluster_of(locals())
+    from dialwatch.records.times import parse_time
+    from dialwatch.sending import Sender
+    from dialwatch_core.labels import Label
+
+    moment = None if at is None else parse_time(at, cluster.settings.timezone)
+    cluster.places(cluster.topics.labels)
+    sender = Sender(cluster)
+    sender.label(Label(o.number(subscriber), verdict == Verdict.fraud, alert, moment))
+    sender.flush()
+    screen.say(f"Sent: {subscriber} is {verdict}, as of {f'alert {alert}' if alert else at or 'now'}.")
+
+
+def allow(
+    subscriber: Annotated[str | None, Argument(help="Without one, show the list.")] = None,
+    length: Annotated[str, Option("--for", help="How long the entry lasts.")] = "30d",
+    remove: Annotated[bool, Option("--remove", help="Take the subscriber off the list.")] = False,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Raise no alerts for a subscriber for a while. It is still scored."""
+    cluster = o.cluster_of(locals())
+    from dialwatch import spans
+    from dialwatch.control import ask
+    from dialwatch.records.times import format_time
+
+    if subscriber is None:
+        if remove:
+            raise UserError("--remove needs a subscriber")
+        entries = {name: until for part in ask(cluster, "allowed").values() for name, until in part.items()}
+        return screen.table(
+            "Allow-list", ("subscriber", "until"), [(n, format_time(u)) for n, u in sorted(entries.items())]
+        )
+    if spans.seconds(length) > 3650 * 86400:
+        raise UserError("--for may be 3650d at most")
+    until = 0 if remove else int(time.time() + spans.seconds(length)) * 1000
+    ask(cluster, "allow", subscriber=o.number(subscriber), until=until)
+    screen.say(
+        f"{subscriber} is off the allow-list."
+        if remove
+        else f"{subscriber} is allowed until {format_time(until)}."
+    )
+
+
+def roles(
+    model: Annotated[Path | None, Option(help="A model file, in place of the live model.")] = None,
+    picture: Annotated[Path | None, Option(help="Draw them here: .png, .svg or .pdf.")] = None,
+    as_json: o.AsJson = False,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Show the kinds of behaviour that the last refresh found."""
+    flags = dict(locals())
+    from dialwatch import models, stored
+    from dialwatch_core.attributes import Attributes
+    from dialwatch_core.roles import LEAST_ROWS
+
+    chosen = stored.load_model(model) if model else models.find(o.cluster_of(flags)).model
+    if chosen.roles is None:
+        raise UserError(
+            f"model {chosen.version} has no roles yet: they need a refresh over {LEAST_ROWS} active subscribers"
+        )
+    described = chosen.roles.describe(Attributes.of(chosen.shape))
+    for role in described if as_json else ():
+        _print_json(role)
+    if not as_json:
+        screen.role_table(described, f"Roles of model {chosen.version}")
+    if picture:
+        from dialwatch import pictures
+
+        pictures.save(pictures.roles(chosen), picture)

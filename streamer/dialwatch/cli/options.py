@@ -1,0 +1,53 @@
+"""Flags that several commands share. One that is not given leaves the setting of its name as it is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from dialwatch.errors import UserError
+
+if TYPE_CHECKING:
+    from dialwatch.cluster import Cluster
+    from dialwatch.settings import Settings
+
+CallsFile = Annotated[Path, Argument(metavar="CALLS", help="CSV or JSON Lines, gzipped or not.")]
+Subscriber = Annotated[str, Argument(help="The number, spelled as in the calls.")]
+Config = Annotated[Path | None, Option(envvar="DIALWATCH_CONFIG", help="A TOML file of settings.")]
+Brokers = Annotated[str | None, Option(help="Kafka's address (default localhost:9092).")]
+Window = Annotated[str | None, Option(help="From 1h to 3650d (default 14d).")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Stop here (default: the last call's end).")]
+Channels = Annotated[str | None, Option(help="`minute` for the paper's model, or a list (default all).")]
+Map = Annotated[str | None, Option(help="Your field names, as in subscriber=user,start=timestamp.")]
+LabelMap = Annotated[str | None, Option(help="The same for labels.")]
+Timezone = Annotated[
+    str | None, Option(metavar="ZONE", help="Of times with no zone, and of the time of day.")
+]
+Format = Annotated[str | None, Option(help="asterisk, freeswitch, freeswitch-json, cucm or twilio.")]
+Seed = Annotated[int | None, Option(help="Fixes everything random (default 0).")]
+Budget = Annotated[int | None, Option(help="Alerts a day at most (default: no limit).")]
+ModelFile = Annotated[Path | None, Option(help="Start from this model, with its window and channels.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON Lines.")]
+
+
+def settings_of(flags: dict[str, Any]) -> Settings:
+    """From a command's `locals()`, taken before it has any others."""
+    from dialwatch.settings import Settings, load_settings
+
+    return load_settings(
+        flags["config"], **{name: flags[name] for name in flags if name in Settings.model_fields}
+    )
+
+
+def cluster_of(flags: dict[str, Any]) -> Cluster:
+    from dialwatch.cluster import Cluster
+
+    return Cluster(settings_of(flags))
+
+
+def number(subscriber: str) -> str:
+    if not subscriber.strip() or subscriber != subscriber.encode(errors="replace").decode():
+        raise UserError("the subscriber must be text, and not empty")
+    return subscriber.strip()

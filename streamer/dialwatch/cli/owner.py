@@ -1,0 +1,127 @@
+"""The owner's commands. They reach every worker through Kafka, with no restart."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from dialwatch.cli import options as o
+from dialwatch.cli import screen
+
+if TYPE_CHECKING:
+    from dialwatch.cluster import Cluster
+
+model = Typer(
+    help="List, export, import, roll back, freeze, resume or refresh the live model.", no_args_is_help=True
+)
+
+
+def _order(cluster: "Cluster", action: str, **details: Any) -> int:
+    """Returns the learner's version afterwards."""
+    from dialwatch.control import ask
+    from dialwatch.protocol import LEARNER
+
+    return ask(cluster, action, **details)[LEARNER]
+
+
+@model.command("list")
+def list_models(brokers: o.Brokers = None, config: o.Config = None) -> None:
+    """Show the stored versions. The last is live."""
+    cluster = o.cluster_of(locals())
+    from dialwatch import models
+    from dialwatch.records.times import format_time
+
+    cluster.places(cluster.models)
+    history = models.history(cluster)
+    rows = [
+        (
+            m.version,
+            format_time(at // 1000 * 1000),
+            cause,
+            m.labels,
+            len(m.codebook or ()),
+            len(m.roles.used) if m.roles else 0,
+        )
+        for m, cause, _, at in history
+    ]
+    screen.table("Models", ("version", "published", "cause", "labels", "prototypes", "roles"), rows)
+    for live in history[-1:]:
+        screen.say(f"Version {live.model.version} is live, and {'frozen' if live.frozen else 'learning'}.")
+
+
+@model.command()
+def export(
+    file: Path,
+    version: Annotated[int | None, Option(help="Default: the live one.")] = None,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Write a model to a file, for replay, River or another group."""
+    cluster = o.cluster_of(locals())
+    from dialwatch import models, stored
+
+    chosen = models.find(cluster, version).model
+    stored.save_model(chosen, file)
+    screen.say(f"Wrote version {chosen.version} to {file}.")
+
+
+@model.command("import")
+def import_model(file: Path, brokers: o.Brokers = None, config: o.Config = None) -> None:
+    """Make a model file live. Its window and channels must be the group's."""
+    cluster = o.cluster_of(locals())
+    from dialwatch import stored
+
+    version = _order(cluster, "import", model=stored.pack("model", stored.load_model(file)))
+    screen.say(f"{file} is live, as version {version}.")
+
+
+@model.command()
+def rollback(
+    version: Annotated[int | None, Argument(help="Default: the one before the live one.")] = None,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Make an earlier version live again. Learning goes on from it, unless you freeze first."""
+    cluster = o.cluster_of(locals())
+    from dialwatch import models, stored
+
+    chosen = models.find(cluster, version, back=1).model
+    live = _order(cluster, "import", model=stored.pack("model", chosen))
+    screen.say(f"Version {chosen.version} is live again, as version {live}.")
+
+
+@model.command()
+def freeze(brokers: o.Brokers = None, config: o.Config = None) -> None:
+    """Stop the model changing. Verdicts are stored meanwhile."""
+    screen.say(f"Frozen at version {_order(o.cluster_of(locals()), 'freeze')}.")
+
+
+@model.command()
+def resume(brokers: o.Brokers = None, config: o.Config = None) -> None:
+    """Learn again, starting with the verdicts that came while it was frozen."""
+    screen.say(f"Learning again, at version {_order(o.cluster_of(locals()), 'resume')}.")
+
+
+@model.command()
+def refresh(brokers: o.Brokers = None, config: o.Config = None) -> None:
+    """Refresh the roles and try a new codebook now."""
+    _order(o.cluster_of(locals()), "refresh")
+    screen.say("A refresh is starting. `dialwatch model list` will show it.")
+
+
+def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config = None) -> None:
+    """Erase a subscriber from windows, incidents, examples, samples and later snapshots."""
+    cluster = o.cluster_of(locals())
+    from dialwatch.control import ask
+    from dialwatch.protocol import LEARNER
+    from dialwatch_core.windows import subscriber_key
+
+    answers = ask(cluster, "forget", key=subscriber_key(o.number(subscriber)))
+    if any(held for partition, held in answers.items() if partition != LEARNER):
+        screen.say(
+            f"Erased {subscriber}. Kafka keeps its calls, labels and alerts until their retention ends."
+        )
+    else:
+        screen.say(
+            f"No window was held for {subscriber}, so check the spelling. Anything else under it is erased."
+        )

@@ -1,0 +1,54 @@
+"""The terminal. Users' text is shown as text: never as markup, and never as a control character."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def plain(value: object) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))
+
+
+def say(text: str, console: Console = out, style: str | None = None) -> None:
+    console.print(plain(text), soft_wrap=True, style=style)
+
+
+def progress() -> Progress:
+    return Progress(console=err, transient=True, disable=not err.is_terminal)
+
+
+def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]], console: Console = out) -> None:
+    """A list in a cell becomes several lines."""
+    drawn = Table(
+        title=plain(title), title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    for head in heads:
+        drawn.add_column(head, overflow="fold", no_wrap=head in ("alert", "subscriber"))
+    for row in rows:
+        drawn.add_row(
+            *("\n".join(map(plain, cell)) if isinstance(cell, list) else plain(cell) for cell in row)
+        )
+    console.print(drawn)
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n) or "none"
+
+
+def alert_line(alert: Mapping[str, Any]) -> str:
+    why = "; ".join(reason["text"] for reason in alert["reasons"][:2])
+    return f"{alert['at']}  {alert['state']:<6}  {alert['id']}  {alert['subscriber']}  {alert['score']:.2f}  {why}"
+
+
+def role_table(roles: Iterable[Mapping[str, Any]], title: str = "Roles") -> None:
+    rows = [(r["role"], f"{r['share']:.1%}", r["behaviour"] or "like everyone") for r in roles]
+    table(title, ("role", "of subscribers", "behaviour"), rows)

@@ -1,0 +1,1 @@
+"""`dialwatch run`. Start at worker.py; docs/architecture.md has the map."""

@@ -1,0 +1,227 @@
+"""The learner in the daemon. It lives with call partition 0, and so shares its transactions and its fence."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from dataclasses import replace
+
+import msgspec
+import structlog
+from confluent_kafka import Message, TopicPartition
+
+from dialwatch import models, spans
+from dialwatch.cluster import offset_of, sift
+from dialwatch.daemon.outbox import Outbox, Record
+from dialwatch.daemon.refresher import Refresher
+from dialwatch.daemon.restore import Context, State
+from dialwatch.protocol import LEARNER, Answer, Command, LearnerLedger, Reply, Report
+from dialwatch.stored import Damaged, pack, unpack, unpack_model
+from dialwatch_core.examples import Example
+from dialwatch_core.learner import Learner
+from dialwatch_core.model import Model
+from dialwatch_core.refresh import Sample
+
+SLICE_SECONDS = 0.02  # of learning, before calls get their turn again
+GATHER_SECONDS = 2.0  # for the other partitions' samples, after the first
+RETRY_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+def restore_learner(context: Context, state: State, first: Model) -> tuple[Learner, LearnerLedger, bool]:
+    """Also says whether the learner's model is the one that is published."""
+    settings, history = context.cluster.settings, models.history(context.cluster)
+    ledger, live = state.one("learner", LearnerLedger), history[-1].model if history else None
+    if ledger and ledger.shape == context.shape and live and live.shape == context.shape:
+        learner = Learner(live, settings.training, ledger.progress)
+        learner.restore(state.all("example", Example))
+        learner.samples = {sample.partition: sample for sample in state.all("sample", Sample)}
+        return learner, ledger, True
+    learner = Learner(replace(first, version=live.version + 1) if live else first, settings.training)
+    learner.progress.frozen = settings.frozen
+    if ledger and ledger.shape == context.shape:
+        context.lose(
+            0, f"{context.cluster.models} has no sound model; it can be learned again from the examples"
+        )
+        learner.restore(state.all("example", Example))
+        learner.progress.serial, learner.progress.taints = ledger.progress.serial, 1
+    else:
+        state.discard("example")
+    state.discard("sample")
+    place = (context.cluster.learner, 0)
+    offset = context.cluster.ends([place])[place] if ledger and ledger.shape != context.shape else 0
+    return (
+        learner,
+        LearnerLedger(
+            context.shape, ledger.offset if ledger and not offset else offset, learner.progress, {}
+        ),
+        False,
+    )
+
+
+class Learning:
+    def __init__(
+        self, context: Context, outbox: Outbox, learner: Learner, ledger: LearnerLedger, published: bool
+    ) -> None:
+        self.context, self.outbox, self.learner, self.ledger = context, outbox, learner, ledger
+        self._reports = context.cluster.consumer()
+        self._reports.assign([TopicPartition(context.cluster.learner, 0, ledger.offset)])
+        self._unread: deque[Message] = deque()
+        self._published = (learner.model, learner.progress.frozen) if published else None
+        self._cause, self._dirty = "start", not published
+        self._fresh: dict[int, float] = {}  # partitions with a sample since the last survey, and when it came
+        self._refresher: Refresher | None = None
+        self._refresh_wanted = bool(learner.progress.taints or (learner.samples and not learner.model.roles))
+        self._not_before, self._forced = 0.0, False
+
+    def close(self) -> None:
+        self._cancel_refresh()
+        self._reports.close()
+
+    def step(self) -> None:
+        self._unread.extend([] if self._unread else sift(self._reports.consume(100, 0))[0])
+        deadline = time.monotonic() + SLICE_SECONDS
+        while self._unread and time.monotonic() < deadline:
+            message = self._unread.popleft()
+            try:
+                self._take(unpack("report", message.value(), Report))
+            except Damaged as error:
+                place = (self.context.cluster.learner, 0)
+                self.outbox.dead_letter(
+                    "report", "malformed", str(error), place, offset_of(message), message.value()
+                )
+            self.ledger.offset, self._dirty = offset_of(message) + 1, True
+        self._survey()
+        self._refresh()
+
+    def prepare(self) -> None:
+        if not self._dirty:
+            return
+        learner = self.learner
+        if learner.changed:
+            learner.settle()
+        for (key, moment), example in learner.changed.items():
+            self.outbox.keep("example", example, f"{key}/{moment}")
+        learner.changed.clear()
+        self._publish()
+        self.outbox.keep("learner", self.ledger)
+        self._dirty = False
+
+    def _take(self, report: Report) -> None:
+        for answer in report.answers:
+            self._count(answer)
+        if sample := report.sample:
+            self.learner.take_sample(sample)
+            self.outbox.keep("sample", sample, sample.partition)
+            self._fresh.setdefault(sample.partition, time.monotonic())
+        if report.command:
+            self._obey(report.command)
+
+    def _count(self, answer: Answer) -> None:
+        """A label is unmatched once every partition has answered without its counts."""
+        name, labels = "{}/{}".format(*answer.label), self.context.metrics.labels
+        answered, hit = self.ledger.tallies.pop(name, (0, False))
+        if answer.example and not hit:
+            labels.labels(self.learner.learn(answer.example)).inc()
+            hit, self._cause = True, "label"
+            self._refresh_wanted |= self.learner.progress.taints > 0
+        if answered + 1 < self.context.partitions:
+            self.ledger.tallies[name] = (answered + 1, hit)
+        elif not hit:
+            labels.labels(self.learner.note("unmatched")).inc()
+            place = (self.context.cluster.topics.labels, answer.label[0])
+            detail = "no saved alert, and no calls within label_horizon, give this subscriber's counts at that moment"
+            self.outbox.dead_letter("label", "unmatched", detail, place, answer.label[1], answer.value)
+
+    def _obey(self, command: Command) -> None:
+        learner, reply = self.learner, Reply(command.id, LEARNER)
+        if command.action == "forget":
+            learner.forget(command.key)
+            for sample in learner.samples.values():
+                self.outbox.keep("sample", sample, sample.partition)
+            self._cancel_refresh()
+            self._refresh_wanted |= learner.progress.taints > 0
+        elif command.action == "refresh":
+            self._forced = True
+            reply.error = "the model is frozen" if learner.progress.frozen else None
+        elif command.action == "import":
+            reply.error = self._import(command.model)
+        else:
+            self._cancel_refresh()
+            learner.freeze(command.action == "freeze")
+            self._cause = command.action
+        reply.json = msgspec.json.encode(learner.model.version)
+        self.outbox.reply(reply)
+
+    def _import(self, data: bytes) -> str | None:
+        try:
+            model = unpack_model(data)
+        except Damaged as error:
+            return str(error)
+        if differences := model.shape.misfits(self.context.shape):
+            return f"the model does not fit this group: {'; '.join(differences)}"
+        self._cancel_refresh()
+        self._publish(keep=True)
+        self.learner.adopt(model)
+        self._cause = "import"
+        return None
+
+    def _survey(self) -> None:
+        waited = time.monotonic() - min(self._fresh.values(), default=float("inf"))
+        if len(self._fresh) >= self.context.partitions or waited > GATHER_SECONDS:
+            self._fresh.clear()
+            self.learner.survey()
+            self._cause, self._dirty = "sample", True
+            self._refresh_wanted |= self._forced or self.context.cluster.settings.policy.refresh_minutes != 0
+            if self._forced:
+                self._not_before, self._forced = 0.0, False
+
+    def _refresh(self) -> None:
+        settings, metrics, now = self.context.cluster.settings, self.context.metrics, time.monotonic()
+        if (child := self._refresher) is None:
+            if self._refresh_wanted and now >= self._not_before and (job := self.learner.plan_refresh()):
+                self._refresher, self._refresh_wanted = (
+                    Refresher(job, spans.seconds(settings.refresh_timeout)),
+                    False,
+                )
+        elif child.outcome is not None:
+            metrics.refreshes.labels(child.outcome).inc()
+            metrics.refresh_seconds.set(now - child.began)
+            self._refresher, self._not_before = None, now + spans.seconds(settings.refresh_pause)
+            if child.outcome != "done" or child.result is None:
+                self._refresh_wanted, self._not_before = True, max(self._not_before, now + RETRY_SECONDS)
+                return
+            self._publish(keep=True)
+            self.learner.finish_refresh(child.result)
+            metrics.candidates.labels(child.result.gate).inc()
+            log.info("refreshed", candidate=child.result.gate, version=self.learner.model.version)
+            self._cause, self._dirty = "refresh", True
+
+    def _cancel_refresh(self) -> None:
+        if self._refresher is not None:
+            self._refresher.cancel()
+            self._refresher, self._refresh_wanted = None, True
+
+    def _publish(self, keep: bool = False) -> None:
+        """With `keep`, the model is about to be replaced, and also joins the longer trail."""
+        model, progress = self.learner.model, self.learner.progress
+        keys = []
+        if self._published is None or (self._published[0].version, self._published[1]) != (
+            model.version,
+            progress.frozen,
+        ):
+            keys.append(f"recent/{self.ledger.published % models.RECENT}")
+            self.ledger.published += 1
+        if keep:
+            keys.append(f"kept/{self.ledger.kept % models.KEPT}")
+            self.ledger.kept += 1
+        for key in keys:
+            headers: dict[str, str | bytes | None] = {
+                "cause": self._cause,
+                "frozen": str(int(progress.frozen)),
+            }
+            self.outbox.records.append(
+                Record(self.context.cluster.models, key, pack("model", model), 0, 0, headers)
+            )
+        self._published = (model, progress.frozen)

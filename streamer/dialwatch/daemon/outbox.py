@@ -1,0 +1,64 @@
+"""Records that wait for the next transaction."""
+
+from __future__ import annotations
+
+import base64
+from typing import NamedTuple
+
+import msgspec
+
+from dialwatch.cluster import Cluster, Place
+from dialwatch.daemon.metrics import Metrics
+from dialwatch.protocol import Reply, Report
+from dialwatch.stored import pack
+
+ANY_PARTITION = -1
+QUOTED_BYTES = 65_536
+
+
+class Record(NamedTuple):
+    topic: str
+    key: bytes | str | None
+    value: bytes | None
+    partition: int = ANY_PARTITION
+    timestamp: int = 0
+    headers: dict[str, str | bytes | None] | None = None
+
+
+class Outbox:
+    """One partition's output. If the partition is lost, so is this, and its next owner makes it again."""
+
+    def __init__(self, cluster: Cluster, metrics: Metrics, partition: int) -> None:
+        self.cluster, self.metrics, self.partition = cluster, metrics, partition
+        self.records: list[Record] = []
+
+    def keep(self, kind: str, value: object, name: object = "") -> None:
+        """Write to this partition of the state topic. None deletes."""
+        packed = None if value is None else pack(kind, value)
+        self.records.append(Record(self.cluster.state, f"{kind}/{name}", packed, self.partition))
+
+    def report(self, report: Report) -> None:
+        self.records.append(Record(self.cluster.learner, None, pack("report", report), 0))
+
+    def reply(self, reply: Reply) -> None:
+        self.records.append(Record(self.cluster.replies, None, pack("reply", reply), 0))
+
+    def dead_letter(
+        self, kind: str, reason: str, detail: str, place: Place, offset: int, value: bytes | None
+    ) -> None:
+        quoted = (value or b"")[:QUOTED_BYTES]
+        letter = {
+            "record": kind,
+            "reason": reason,
+            "detail": detail.encode(errors="replace").decode(),
+            "topic": place[0],
+            "partition": place[1],
+            "offset": offset,
+            "value": quoted.decode(errors="replace"),
+            "truncated": len(value or b"") > QUOTED_BYTES,
+        }
+        if "\ufffd" in str(letter["value"]):
+            letter["value_base64"] = base64.b64encode(quoted).decode()
+        origin = f"{place[0]}/{place[1]}/{offset}"
+        self.records.append(Record(self.cluster.topics.dead_letters, origin, msgspec.json.encode(letter)))
+        self.metrics.rejects.labels(kind, reason).inc()

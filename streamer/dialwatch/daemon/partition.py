@@ -1,0 +1,190 @@
+"""The owner of one call partition: it drives the engine, and turns what comes out into records."""
+
+from __future__ import annotations
+
+import time
+
+import msgspec
+import numpy as np
+from confluent_kafka import Message
+
+from dialwatch import outputs
+from dialwatch.cluster import offset_of, place_of
+from dialwatch.daemon import intake
+from dialwatch.daemon.notices import Notice, Tray
+from dialwatch.daemon.outbox import Outbox, Record
+from dialwatch.daemon.restore import Context, Restored
+from dialwatch.daemon.snapshots import Snapshotter
+from dialwatch.errors import UserError
+from dialwatch.protocol import Answer, Command, Erasure, Reply, Report
+from dialwatch.records.messages import Decoded, Reject
+from dialwatch.stored import pack
+from dialwatch_core.calls import MINUTE
+from dialwatch_core.counting import COUNTED
+from dialwatch_core.engine import Engine
+from dialwatch_core.labels import Label
+from dialwatch_core.model import Model
+
+ANSWERS_AT_ONCE = 100
+LABEL_QUOTED_BYTES = 4096
+MOST_ALLOWED_BYTES = 500_000
+MISKEYED_TO_STOP, MISKEYED_AT_FIRST = 1000, 5
+
+
+class Partition:
+    def __init__(self, context: Context, number: int, restored: Restored, model: Model) -> None:
+        self.context, self.number, self.ledger = context, number, restored.ledger
+        self.outbox = Outbox(context.cluster, context.metrics, number)
+        self.engine = Engine(
+            model,
+            context.cluster.settings.policy,
+            lambda sample: self.outbox.report(Report(sample=sample)),
+            restored.windows,
+            number,
+            context.partitions,
+        )
+        desk = self.engine.desk
+        desk.book, desk.allowed = self.ledger.book, restored.allowed
+        desk.restore(restored.incidents)
+        if context.rebuild:
+            desk.changed.update((incident.id, incident) for incident in restored.incidents)
+        for kind, name in restored.state.stale:
+            self.outbox.keep(kind, None, name)
+        self.snapshotter = Snapshotter(restored.windows, self.ledger, self.outbox)
+        self.labels, self.commands = Tray(number, self.ledger.labels), Tray(number, self.ledger.commands)
+        self.last_call = time.time()
+        self._written = b""
+
+    @property
+    def offset(self) -> int:
+        return self.ledger.offset
+
+    def reach(self, offset: int) -> None:
+        self.ledger.offset = max(self.ledger.offset, offset)
+
+    def take(self, messages: list[Message]) -> None:
+        context = self.context
+        decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+        self._watch_keys(decoded)
+        for i, reason, detail in decoded.rejects:
+            self._dead_letter("call", Reject(i, reason, detail), messages[i])
+        scored = self.engine.feed(decoded.calls)
+        context.metrics.count_scored(scored)
+        if topic := context.cluster.topics.scores:
+            self._emit_scores(topic, decoded, scored, messages)
+        self.reach(offset_of(messages[-1]) + 1)
+        self.last_call = time.time()
+
+    def answer(self) -> None:
+        """Deal with the labels and commands whose time has come."""
+        answers = []
+        for _ in range(ANSWERS_AT_ONCE):
+            if not self.labels.waiting or not self._ripe(self.labels.waiting[0]):
+                break
+            message, label, _ = self.labels.pop()
+            if isinstance(label, Label):
+                example = self.engine.example(label, message.timestamp()[1])
+                origin, value = (place_of(message)[1], offset_of(message)), message.value() or b""
+                answers.append(Answer(origin, example, b"" if example else value[:LABEL_QUOTED_BYTES]))
+            elif isinstance(label, Reject) and self.number == 0:
+                self._dead_letter("label", label, message)
+        if answers:
+            self.outbox.report(Report(answers))
+        while self.commands.waiting and self._ripe(self.commands.waiting[0]):
+            message, command, _ = self.commands.pop()
+            if isinstance(command, Command):
+                self._obey(command)
+            elif isinstance(command, Reject) and self.number == 0:
+                self._dead_letter("command", command, message)
+
+    def prepare(self, snapshot: bool) -> None:
+        """Put in the outbox all that the coming transaction must hold."""
+        desk, outbox = self.engine.desk, self.outbox
+        topic = self.context.cluster.topics.alerts
+        outbox.records += [Record(topic, alert["subscriber"], outputs.encode(alert)) for alert in desk.alerts]
+        for name, incident in desk.changed.items():
+            outbox.keep("incident", incident, name)
+        self.context.metrics.count_incidents(desk.tally)
+        for taken in (desk.alerts, desk.changed, desk.tally):
+            taken.clear()
+        if snapshot:
+            self.snapshotter.step()
+        if (ledger := pack("ledger", self.ledger)) != self._written:
+            outbox.keep("ledger", self.ledger)
+            self._written = ledger
+
+    def _ripe(self, notice: Notice) -> bool:
+        """A label waits for its calls. But in a backlog it must not wait until they are forgotten again."""
+        content, windows = notice.content, self.engine.windows
+        if self.offset >= notice.after or isinstance(content, Reject):
+            return True
+        if isinstance(content, Command):
+            return content.action != "forget"
+        patience = windows.horizon_minutes * MINUTE // 2
+        return content.alert in self.engine.desk.alerted or (
+            content.at is not None and patience > 0 and windows.watermark >= content.at + patience
+        )
+
+    def _obey(self, command: Command) -> None:
+        engine, reply = self.engine, Reply(command.id, self.number)
+        desk = engine.desk
+        if command.action == "explain":
+            found = engine.explain(command.subscriber)
+            reply.json = outputs.encode(found) if found else reply.json
+        elif command.action == "allowed":
+            reply.json = msgspec.json.encode(desk.allowed)
+        elif command.action == "allow":
+            if command.until and len(msgspec.json.encode(desk.allowed)) > MOST_ALLOWED_BYTES:
+                reply.error = f"the allow-list is full, at {len(desk.allowed)} entries"
+            else:
+                desk.allow(engine.model, command.subscriber, command.until)
+                self.outbox.keep("allowed", desk.allowed)
+        elif command.action == "forget":
+            held = engine.forget(command.key)
+            reply.json = msgspec.json.encode(held)
+            self.outbox.keep("erasure", Erasure(command.key, self.offset), f"{command.key}/{self.offset}")
+            self.outbox.keep("allowed", desk.allowed)
+            self.snapshotter.renew()
+            self.outbox.report(
+                Report(command=command)
+            )  # after any example or sample that held the subscriber
+        elif command.action == "refresh":
+            self.outbox.report(Report(sample=engine.sample(whole_window=True), command=command))
+        elif self.number == 0:
+            self.outbox.report(Report(command=command))
+        self.outbox.reply(reply)
+
+    def _watch_keys(self, decoded: Decoded) -> None:
+        """A stray key is a bad record. A feed of them is a wrong setting, and nothing of it is committed."""
+        ledger, last_good = self.ledger, decoded.index[-1] if len(decoded.index) else -1
+        run = sum(reason == intake.MISKEYED and i > last_good for i, reason, _ in decoded.rejects)
+        ledger.keyed |= len(decoded.index) > 0
+        ledger.miskeyed = run if len(decoded.index) else ledger.miskeyed + run
+        if run and ledger.miskeyed >= (MISKEYED_TO_STOP if ledger.keyed else MISKEYED_AT_FIRST):
+            raise UserError(
+                f"calls in {self.context.cluster.keyed_calls} are not keyed by subscriber, which would split "
+                "their windows: key them so, or set rekey = true"
+            )
+
+    def _dead_letter(self, kind: str, reject: Reject, message: Message) -> None:
+        self.outbox.dead_letter(
+            kind, reject.reason, reject.detail, place_of(message), offset_of(message), message.value()
+        )
+
+    def _emit_scores(self, topic: str, decoded: Decoded, scored: np.ndarray, messages: list[Message]) -> None:
+        counted = scored["outcome"] == COUNTED
+        columns = (scored[name][counted].tolist() for name in ("at", "counts", "score", "codebook", "model"))
+        for subscriber, i, at, counts, score, codebook, model in zip(
+            decoded.calls[counted].subscribers(), decoded.index[counted].tolist(), *columns, strict=True
+        ):
+            record = {
+                "subscriber": subscriber,
+                "at": at,
+                "counts": [counts[:2], counts[2:]],
+                "score": score,
+                "basis": "codebook" if codebook else "novelty",
+                "model": model,
+                "partition": self.number,
+                "offset": messages[i].offset(),
+            }
+            self.outbox.records.append(Record(topic, subscriber, outputs.encode(record)))

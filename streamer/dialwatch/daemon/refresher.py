@@ -1,0 +1,61 @@
+"""A refresh in a child process, so that scoring never waits, and a crash or hang costs only that refresh."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+
+import structlog
+
+from dialwatch.stored import pack, unpack
+from dialwatch_core.refresh import Refresh, Refreshed, refresh
+
+log = structlog.get_logger()
+
+
+class Refresher:
+    def __init__(self, job: Refresh, timeout_seconds: float) -> None:
+        self.began = time.monotonic()
+        self.outcome: str | None = None  # then done, crashed, timed_out or invalid
+        self.result: Refreshed | None = None
+        pipe = subprocess.PIPE
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        command = [sys.executable, "-P", "-m", __spec__.name]  # type: ignore[name-defined]
+        self._child = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | threads
+        )
+        threading.Thread(target=self._wait, args=(job, timeout_seconds), daemon=True).start()
+
+    def cancel(self) -> None:
+        self._child.kill()
+
+    def _wait(self, job: Refresh, timeout_seconds: float) -> None:
+        outcome, cause = "done", ""
+        try:
+            output, errors = self._child.communicate(pack("refresh", job), timeout_seconds)
+            if self._child.returncode:
+                outcome, cause = (
+                    "crashed",
+                    f"status {self._child.returncode} {errors.decode(errors='replace')[-300:]}",
+                )
+            else:
+                self.result = unpack("refreshed", output, Refreshed)
+                replace(job.model, roles=self.result.roles, codebook=self.result.candidate).check()
+        except subprocess.TimeoutExpired:
+            self._child.kill()
+            self._child.communicate()
+            outcome, cause = "timed_out", f"it took over {timeout_seconds:g} s"
+        except (ValueError, OSError) as error:
+            outcome, cause = "invalid", str(error)
+        if cause:
+            log.warning("refresh failed", outcome=outcome, cause=cause)
+        self.outcome = outcome
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    sys.stdout.buffer.write(pack("refreshed", refresh(unpack("refresh", sys.stdin.buffer.read(), Refresh))))

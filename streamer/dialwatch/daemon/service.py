@@ -1,0 +1,86 @@
+"""The daemon's life: set up, serve the port, and run a worker, starting it over when Kafka leaves it in doubt."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import sys
+import threading
+import uuid
+
+import structlog
+from confluent_kafka import KafkaException
+
+from dialwatch import topics
+from dialwatch.cluster import Cluster, OffsetGone, is_refusal
+from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.probes import Health, serving
+from dialwatch.daemon.restore import Context
+from dialwatch.daemon.worker import Worker
+from dialwatch.errors import UserError
+from dialwatch.records.messages import CallDecoder
+from dialwatch.settings import Settings
+from dialwatch.warmup import warm_up
+
+WATCH_SECONDS = 2
+
+log = structlog.get_logger()
+
+
+def log_as_json(level: int = logging.INFO) -> None:
+    """One JSON object a line on standard error, librdkafka's notes included."""
+    stamps = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
+    handler = logging.StreamHandler(sys.stderr)
+    formatter = structlog.stdlib.ProcessorFormatter
+    handler.setFormatter(formatter(structlog.processors.JSONRenderer(), foreign_pre_chain=stamps))  # type: ignore[arg-type]
+    logging.basicConfig(level=level, handlers=[handler], force=True)
+    structlog.configure(
+        [*stamps, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory()
+    )  # type: ignore[list-item]
+
+
+def serve(
+    settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: Metrics | None = None
+) -> None:
+    """Run until `stop` is set."""
+    first, decoder, cluster = settings.first_model(), CallDecoder(settings.dialect), Cluster(settings)
+    metrics, health = metrics or Metrics(), Health()
+    counts = topics.ensure(cluster, first.shape)
+    context = Context(cluster, metrics, decoder, first.shape, counts[cluster.keyed_calls], rebuild)
+    name = f"{settings.group}-{uuid.uuid4()}"
+    with serving(settings.http, metrics, health) as port:
+        log.info("starting", group=settings.group, port=port, partitions=context.partitions)
+        threading.Thread(target=_watch, args=(cluster, counts, health, stop), daemon=True).start()
+        warm_up()
+        gc.collect()
+        gc.freeze()  # or each full collection would walk numba's many objects
+        try:
+            while not stop.is_set():
+                try:
+                    Worker(context, name, first, health, counts, stop).run()
+                except (KafkaException, OffsetGone) as error:
+                    _start_over(error, metrics, health)
+                    stop.wait(1)
+        finally:
+            stop.set()
+    log.info("stopped")
+
+
+def _start_over(error: KafkaException | OffsetGone, metrics: Metrics, health: Health) -> None:
+    """What was committed is in Kafka, and a restore will find out what that is, or what is lost."""
+    cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+    if isinstance(error, KafkaException) and is_refusal(error.args[0]):
+        raise UserError(f"Kafka refuses: {cause}") from None
+    log.warning("starting over from the last commit", cause=cause)
+    metrics.transactions.labels("unknown").inc()
+    health.waiting_for = "Kafka"
+
+
+def _watch(cluster: Cluster, counts: dict[str, int], health: Health, stop: threading.Event) -> None:
+    while not stop.wait(WATCH_SECONDS):
+        try:
+            counts.update(cluster.partition_counts())
+            health.unreachable = None
+        except UserError as error:
+            log.warning("Kafka does not answer", cause=str(error))
+            health.unreachable = str(error)

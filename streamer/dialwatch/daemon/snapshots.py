@@ -1,0 +1,169 @@
+"""Snapshots of a partition's windows: its retained calls, written a part at a time while calls keep coming.
+
+The parts are taken at different moments, so together they hold every call before the manifest's offset and
+some after it. That is enough. A call counts once however often it is added, so replaying the topic from that
+offset gives exact windows, with no pause and no copy. Three sets of keys take turns, so that two complete
+snapshots stand while a third is written.
+"""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dialwatch import spans
+from dialwatch.cluster import Cluster, OffsetGone
+from dialwatch.daemon.outbox import Outbox, Record
+from dialwatch.protocol import Ledger, Manifest, Piece
+from dialwatch.records.dialect import LONGEST_CALL_SECONDS
+from dialwatch.stored import Damaged, pack, unpack
+from dialwatch_core.calls import CALL, IN, SECOND, Calls
+from dialwatch_core.windows import Windows
+
+GENERATIONS = 3
+PART_CALLS, PIECE_BYTES = 20_000, 800_000
+LEAST_CALLS_BETWEEN = 500_000  # a backlog brings on a snapshot before its interval is up
+_COLUMNS = ("start", "duration", "peer", "ident", "direction")
+_YEAR_2300 = 10_413_792_000_000
+
+
+@dataclass
+class Part:
+    names: np.ndarray
+    lines: np.ndarray  # for each subscriber: where its name is, its length, and how many calls follow
+    columns: dict[str, np.ndarray]
+
+
+def pack_calls(calls: Calls) -> bytes:
+    rows = calls.rows
+    firsts = np.flatnonzero(np.diff(rows["name_at"], prepend=-1))
+    lines = np.c_[rows["name_at"][firsts], rows["name_size"][firsts], np.diff(firsts, append=len(rows))]
+    return pack("calls", Part(calls.names, lines, {name: rows[name] for name in _COLUMNS}))
+
+
+def unpack_calls(data: bytes) -> Calls:
+    """Kernels trust their input, so every bound is checked here."""
+    part = unpack("calls", data, Part)
+    try:
+        at, size, counts = part.lines.T
+        rows = np.zeros(len(part.columns["start"]), CALL)
+        for name in _COLUMNS:
+            np.copyto(rows[name], part.columns[name], casting="no")
+        ranges = (
+            *(
+                (at, 0, len(part.names)),
+                (size, 1, 1 << 14),
+                (at + size, 0, len(part.names)),
+                (counts, 1, len(rows)),
+            ),
+            *((rows["start"], 0, _YEAR_2300), (rows["direction"], 0, IN)),
+            (rows["duration"], 0, LONGEST_CALL_SECONDS * SECOND),
+        )
+        if not all(np.all((low <= values) & (values <= high)) for values, low, high in ranges):
+            raise ValueError("a value is out of range")
+        if (part.names.dtype, part.names.ndim, counts.sum()) != (np.uint8, 1, len(rows)):
+            raise ValueError("names and calls do not match")
+        rows["name_at"], rows["name_size"] = np.repeat(at, counts), np.repeat(size, counts)
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"the snapshot is not valid: {error}") from None
+    return Calls(rows, part.names)
+
+
+def read_snapshot(
+    cluster: Cluster, partition: int, manifest: Manifest, cancel: threading.Event
+) -> Iterator[Calls]:
+    """Raises Damaged, possibly after some calls, unless every piece is there and sound."""
+    expected, part, prefix = 0, [], f"{manifest.generation}/".encode()
+    try:
+        for messages in cluster.read((cluster.snapshots, partition), manifest.begins, cancel=cancel):
+            for message in messages:
+                if message.value() and (message.key() or b"").startswith(prefix):
+                    piece = unpack("snapshot", message.value(), Piece)
+                    if (piece.snapshot, piece.index) == (manifest.id, expected):
+                        part.append(piece.data)
+                        expected += 1
+                        if piece.ends_part:
+                            yield unpack_calls(b"".join(part))
+                            part.clear()
+                        if expected == manifest.pieces:
+                            return
+    except OffsetGone:
+        pass
+    raise Damaged(f"the snapshot lacks piece {expected + 1} of {manifest.pieces}")
+
+
+class Snapshotter:
+    def __init__(self, windows: Windows, ledger: Ledger, outbox: Outbox) -> None:
+        self.windows, self.ledger, self.outbox = windows, ledger, outbox
+        settings = outbox.cluster.settings
+        self._interval = spans.seconds(settings.snapshot_interval)
+        self._pieces_at_once = max(1, round(10 * spans.seconds(settings.commit_interval)))
+        self._finished = time.monotonic()
+        self._writing: Manifest | None = None
+        self._slot: int | None = 0
+        self._pieces: deque[tuple[bytes, bool]] = deque()
+
+    def renew(self) -> None:
+        """Overwrite every generation, since each may hold an erased subscriber."""
+        self._writing, self.ledger.snapshots_owed = None, GENERATIONS
+
+    def step(self) -> None:
+        """Add a little to the coming transaction: one huge one would stall the alerts."""
+        if self._writing is None and self._due():
+            self._begin()
+        for _ in range(self._pieces_at_once):
+            if self._writing is not None:
+                self._write(self._writing)
+
+    def _due(self) -> bool:
+        ledger = self.ledger
+        behind = ledger.offset - (ledger.snapshots[0].offset if ledger.snapshots else ledger.origin)
+        late = behind > 0 and time.monotonic() - self._finished >= self._interval
+        backlog = behind >= max(LEAST_CALLS_BETWEEN, self.windows.room)
+        return bool(ledger.snapshots_owed or (self._interval and (late or backlog)))
+
+    def _begin(self) -> None:
+        cluster, ledger = self.outbox.cluster, self.ledger
+        place = (cluster.snapshots, self.outbox.partition)
+        generation = (ledger.snapshots[0].generation + 1) % GENERATIONS if ledger.snapshots else 0
+        begins = cluster.ends([place])[place]
+        self._writing = Manifest(
+            secrets.randbits(63), generation, ledger.offset, self.windows.clock.copy(), begins
+        )
+        self._slot, self._pieces = 0, deque()
+
+    def _write(self, manifest: Manifest) -> None:
+        ledger = self.ledger
+        if not self._pieces and self._slot is not None:
+            calls, self._slot = self.windows.export(self._slot, PART_CALLS)
+            data = pack_calls(calls)
+            cuts = range(0, len(data), PIECE_BYTES)
+            self._pieces.extend((data[at : at + PIECE_BYTES], at == cuts[-1]) for at in cuts)
+        data, ends_part = self._pieces.popleft()
+        self._put(
+            manifest, manifest.pieces, pack("snapshot", Piece(manifest.id, manifest.pieces, ends_part, data))
+        )
+        manifest.pieces += 1
+        extent = ledger.extents[manifest.generation] = max(
+            ledger.extents.get(manifest.generation, 0), manifest.pieces
+        )
+        if not self._pieces and self._slot is None:
+            for index in range(manifest.pieces, extent):
+                self._put(manifest, index, None)
+            ledger.extents[manifest.generation] = manifest.pieces
+            ledger.snapshots = [manifest, *ledger.snapshots[:1]]
+            ledger.snapshots_owed = max(0, ledger.snapshots_owed - 1)
+            self._writing, self._finished = None, time.monotonic()
+            self.outbox.metrics.snapshots.labels("written").inc()
+
+    def _put(self, manifest: Manifest, index: int, value: bytes | None) -> None:
+        outbox = self.outbox
+        outbox.records.append(
+            Record(outbox.cluster.snapshots, f"{manifest.generation}/{index}", value, outbox.partition)
+        )

@@ -1,0 +1,1 @@
+"""dialwatch against other detectors, on the same calls and labels."""
