@@ -46,14 +46,15 @@ def named_counts(calls, at, window, span, zone="UTC"):
     for i, row in enumerate(minute_counts([c[1:3] for c in calls], at, span)):
         out["minute", 2 * i], out["minute", 2 * i + 1] = row
     gaps = [
-        _class(b.start - a.start - a.duration, (10, 60, 300, 1800, 14400))
+        _class(b.start - a.start - a.duration, (15, 60, 300, 3600))
         for a, b in zip(kept, kept[1:], strict=False)
     ]
-    out.update(("gaps", 6 * a + b) for a, b in zip(gaps, gaps[1:], strict=False))
+    out.update(("gaps", 5 * a + b) for a, b in zip(gaps, gaps[1:], strict=False))
     for i, c in enumerate(kept):
         out["duration", _class(c.duration, (0.001, 10, 30, 90, 300, 1200))] += 1
         out["hours", datetime.fromtimestamp(c.start // 1000, ZoneInfo(zone)).hour // 4] += 1
         out["concurrency", sum(d.start < c.start + c.duration for d in kept[i + 1 : i + 4])] += 1
+        out["outgoing", _class(c.duration, (0.001, 10, 30, 90, 300, 1200))] += c.direction == 1
         if c.direction:
             out["direction", 2 * (c.direction == 2) + (c.duration == 0)] += 1
         if c.peer:

@@ -33,7 +33,7 @@ class _Summary(NamedTuple):
 _PER_SPAN = (
     _Summary("minute", (1,), None, "spells of talk a day", _RATES),
     _Summary("minute", (1, 3), (1,), "minutes in a spell of talk", (1.7, 2.5, 4, 8, 20)),
-    _Summary("gaps", tuple(range(12)), (), "of calls within a minute of the last"),
+    _Summary("gaps", tuple(range(10)), (), "of calls within a minute of the last"),
     _Summary("duration", tuple(range(7)), None, "calls a day", _RATES),
     _Summary("duration", (0,), (), "of calls unanswered"),
     _Summary("duration", (1, 2), (1, 2, 3, 4, 5, 6), "of answered calls under 30 s"),

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dialwatch_core.calls import HOUR, IN, MINUTE, SECOND, UNKNOWN
+from dialwatch_core.calls import HOUR, IN, MINUTE, OUT, SECOND, UNKNOWN
 from dialwatch_core.jit import inline
-from dialwatch_core.places import NOWHERE
+from dialwatch_core.places import HOME, NOWHERE
 
 # A call as a window keeps it: 32 bytes.
 KEPT = np.dtype(
@@ -46,14 +46,17 @@ def _histogram(name: str, **cells: str) -> Channel:
     return Channel(name, tuple(cells), tuple(cells.values()))
 
 
-_GAPS = {
-    "10s": "under 10 s",
-    "1m": "10 s to 1 min",
-    "5m": "1 to 5 min",
-    "30m": "5 to 30 min",
-    "4h": "30 min to 4 h",
-    "long": "over 4 h",
+_GAPS = {"15s": "under 15 s", "1m": "15 s to 1 min", "5m": "1 to 5 min", "1h": "5 min to 1 h", "long": "over 1 h"}
+_LENGTHS = {
+    "unanswered": "attempts with no answer",
+    "under_10s": "calls under 10 s",
+    "under_30s": "calls of 10 to 30 s",
+    "under_90s": "calls of 30 to 90 s",
+    "under_5m": "calls of 90 s to 5 min",
+    "under_20m": "calls of 5 to 20 min",
+    "longer": "calls over 20 min",
 }
+_OUTGOING = {cell: f"outgoing {words}" for cell, words in _LENGTHS.items()}
 CHANNELS = (
     Channel(
         "minute",
@@ -72,16 +75,7 @@ CHANNELS = (
         tuple(f"pauses of {a}, then {b}" for a in _GAPS.values() for b in _GAPS.values()),
         rows=len(_GAPS),
     ),
-    _histogram(
-        "duration",
-        unanswered="unanswered attempts",
-        under_10s="calls under 10 s",
-        under_30s="calls of 10 to 30 s",
-        under_90s="calls of 30 to 90 s",
-        under_5m="calls of 90 s to 5 min",
-        under_20m="calls of 5 to 20 min",
-        longer="calls over 20 min",
-    ),
+    _histogram("duration", **_LENGTHS),
     _histogram(
         "direction",
         out="answered outgoing calls",
@@ -114,9 +108,10 @@ CHANNELS = (
         two="calls beside two others",
         more="calls beside three or more",
     ),
+    _histogram("outgoing", **_OUTGOING),
 )
 STARTS = np.cumsum([0, *(len(channel.cells) for channel in CHANNELS)]).tolist()
-MINUTES, GAPS, DURATION, DIRECTION, PEERS, HOURS, DESTINATION, CONCURRENCY, SPAN_CELLS = STARTS
+MINUTES, GAPS, DURATION, DIRECTION, PEERS, HOURS, DESTINATION, CONCURRENCY, OUTGOING, SPAN_CELLS = STARTS
 WINDOW, LAST_DAY = 0, 1
 CELLS = 2 * SPAN_CELLS  # a subscriber's counts: the window's, then the last 24 hours'
 LOOKAHEAD = 3  # the later calls that count_sequence reads
@@ -133,7 +128,24 @@ CHANGES = (
         for name, what in _HABITS.items()
     ),
 )
-ALL_CELLS = CELLS + 2 * len(CHANGES)
+
+# So does the latest channel, which is counted afresh from the last few calls. It sees a fraud's first minutes.
+LATEST_CALLS, LATEST_MINUTES = 12, 180
+LATEST = (
+    _histogram("lengths", **_OUTGOING, missed="missed incoming calls", taken="answered incoming calls"),
+    _histogram("pauses", overlap="calls that overlap", **{k: f"pauses of {v}" for k, v in _GAPS.items()}),
+    _histogram(
+        "parties",
+        home_known="calls to known home numbers",
+        home_new="calls to new home numbers",
+        away_known="calls to known foreign or listed numbers",
+        away_new="calls to new foreign or listed numbers",
+        in_known="calls from known numbers",
+        in_new="calls from new numbers",
+    ),
+)
+LATEST_STARTS = np.cumsum([CELLS + 2 * len(CHANGES), *(len(kind.cells) for kind in LATEST)]).tolist()
+_LENGTHS_AT, _PAUSES_AT, _PARTIES_AT, ALL_CELLS = LATEST_STARTS
 _HABIT_CELLS = tuple((STARTS[i], STARTS[i + 1]) for i, c in enumerate(CHANNELS) if c.name in _HABITS)
 
 
@@ -148,11 +160,17 @@ def start_of(call: np.void) -> int:
 
 
 @inline
+def _length(d: int) -> int:
+    short = (d > 0) + (d >= 10 * SECOND) + (d >= 30 * SECOND)
+    return short + (d >= 90 * SECOND) + (d >= 5 * MINUTE) + (d >= 20 * MINUTE)
+
+
+@inline
 def count_call(counts: np.ndarray, call: np.void, sign: int) -> None:
     """The channels that read one call alone."""
     d = call["duration"]
-    length = (d > 0) + (d >= 10 * SECOND) + (d >= 30 * SECOND) + (d >= 90 * SECOND)
-    counts[DURATION + length + (d >= 5 * MINUTE) + (d >= 20 * MINUTE)] += sign
+    counts[DURATION + _length(d)] += sign
+    counts[OUTGOING + _length(d)] += sign * (call["direction"] == OUT)
     counts[HOURS + (call["hour"] >> 2)] += sign
     if call["direction"] != UNKNOWN:
         counts[DIRECTION + 2 * (call["direction"] == IN) + (d == 0)] += sign
@@ -179,14 +197,14 @@ def count_minutes(counts: np.ndarray, call: np.void, sign: int) -> None:
 @inline
 def _gap(earlier: np.void, later: np.void) -> int:
     g = start_of(later) - end_of(earlier)
-    return (g >= 10 * SECOND) + (g >= MINUTE) + (g >= 5 * MINUTE) + (g >= 30 * MINUTE) + (g >= 4 * HOUR)
+    return (g >= 15 * SECOND) + (g >= MINUTE) + (g >= 5 * MINUTE) + (g >= HOUR)
 
 
 @inline
 def count_sequence(counts: np.ndarray, calls: np.ndarray, i: int, stop: int, sign: int) -> None:
     """The two pauses that follow call i, and how many of the next three calls had begun when it ended."""
     if i + 2 < stop:
-        counts[GAPS + 6 * _gap(calls[i], calls[i + 1]) + _gap(calls[i + 1], calls[i + 2])] += sign
+        counts[GAPS + 5 * _gap(calls[i], calls[i + 1]) + _gap(calls[i + 1], calls[i + 2])] += sign
     end, others = end_of(calls[i]), 0
     for j in range(i + 1, min(i + 1 + LOOKAHEAD, stop)):
         others += start_of(calls[j]) < end
@@ -217,3 +235,21 @@ def derive_change(cells: np.ndarray) -> None:
         unusual = np.int64(excess / max(past, 1))
         cells[at], cells[at + 1] = (day - unusual) * (past > 0), unusual
         at += 2
+
+
+@inline
+def count_latest(cells: np.ndarray, calls: np.ndarray, first: int, stop: int) -> None:
+    """The last LATEST_CALLS of calls[first:stop] that lie within LATEST_MINUTES of the very last."""
+    for cell in range(_LENGTHS_AT, ALL_CELLS):
+        cells[cell] = 0
+    for i in range(stop - 1, max(first, stop - LATEST_CALLS) - 1, -1):
+        call = calls[i]
+        if call["minute"] <= calls[stop - 1]["minute"] - LATEST_MINUTES:
+            break
+        incoming, d = call["direction"] == IN, call["duration"]
+        cells[_LENGTHS_AT + (7 + (d > 0) if incoming else _length(d))] += 1
+        pause = 5 if i == first else (start_of(call) >= end_of(calls[i - 1])) + _gap(calls[i - 1], call)
+        cells[_PAUSES_AT + pause] += 1
+        if call["peer"] != 0:
+            away = call["destination"] != HOME and call["destination"] != NOWHERE
+            cells[_PARTIES_AT + (4 if incoming else 2 * away) + call["new"]] += 1

@@ -17,6 +17,7 @@ from dialwatch_core.channels import (
     SPAN_CELLS,
     WINDOW,
     count_call,
+    count_latest,
     count_minutes,
     count_peer,
     count_sequence,
@@ -236,3 +237,4 @@ def read_cells(store: Store, slot: int, cells: np.ndarray) -> None:
         cells[base + MINUTES + 1], cells[base + MINUTES + 2] = begun, ended
         cells[base + MINUTES + 3] = busy - begun
     derive_change(cells)
+    count_latest(cells, store.calls, line["block"] + line["first"][LAST_DAY], line["block"] + line["size"])

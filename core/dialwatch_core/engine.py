@@ -16,7 +16,7 @@ from dialwatch_core.calls import DAY, MINUTE, Calls, mix
 from dialwatch_core.channels import ALL_CELLS, LAST_DAY, WINDOW, calls_in
 from dialwatch_core.counting import COUNTED, NO_ROOM, read_cells
 from dialwatch_core.examples import Example
-from dialwatch_core.explanation import LATEST_CALLS, explain
+from dialwatch_core.explanation import SHOWN_CALLS, explain
 from dialwatch_core.incidents import ROLES_FROM, Desk, incident_id
 from dialwatch_core.jit import lean
 from dialwatch_core.labels import Label
@@ -180,7 +180,7 @@ class Engine:
             **explain(
                 self.model,
                 cells,
-                self.windows.latest_calls(slot, LATEST_CALLS),
+                self.windows.latest_calls(slot, SHOWN_CALLS),
                 self.model.basis == "novelty",
             ),
         }

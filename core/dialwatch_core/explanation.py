@@ -13,7 +13,8 @@ from dialwatch_core.codebook import divergences
 from dialwatch_core.model import Model
 from dialwatch_core.profiles import Block
 
-MOST_REASONS, LATEST_CALLS = 4, 8
+MOST_REASONS, SHOWN_CALLS = 4, 8
+_SPANS = {"window": "in the window", "day": "in the last 24 h", "latest": "in the latest calls"}
 
 
 def summarise(model: Model, cells: np.ndarray, judgement: np.void) -> dict[str, Any]:
@@ -93,16 +94,47 @@ def _most_unusual(model: Model, block: Block, counts: list[int], typical: list[f
         range(len(counts)), key=lambda i: counts[i] * math.log((shares[i][0] + 1e-4) / (shares[i][1] + 1e-4))
     )
     observed, normal = shares[cell]
-    words = block.kind.words[cell].format(*model.shape.prefix_lists, "", "", "")
-    when = "in the window" if block.span == "window" or block.kind.name == "pace" else "in the last 24 h"
+    words, span = _words(model, block, cell), _span(block)
     return {
         "channel": block.channel,
-        "span": "window" if block.span == "window" else "day",
+        "span": span,
         "observed": round(observed, 4),
         "normal": round(normal, 4),
-        "text": f"{words}: {counts[cell]} of {total} {when} ({_percent(observed)}; normally {_percent(normal)})",
+        "text": f"{words}: {counts[cell]} of {total} {_SPANS[span]} ({_percent(observed)}; normally {_percent(normal)})",
     }
 
 
 def _percent(share: float) -> str:
     return f"{share:.0%}" if 0.0995 <= share <= 0.99 or share in (0, 1) else f"{share:.1%}"
+
+
+def describe_codebook(model: Model) -> list[dict[str, Any]]:
+    """Each prototype by the cells that it weighs and expects most beyond the average subscriber. Frauds first."""
+    if (book := model.codebook) is None:
+        return []
+    described = []
+    for k in np.lexsort((-book.use, ~book.fraud)).tolist():
+        theta, traits = np.exp(book.log_theta[k]), []
+        excess = theta * (book.log_theta[k] - model.population.log_theta)
+        for block, weight in zip(model.layout.blocks, np.exp(book.log_weights[k]), strict=True):
+            cell = int(excess[block.cells].argmax())
+            if block.kind.rows == 1 and excess[block.cells][cell] > 0.1:
+                text = f"{theta[block.cells][cell]:.0%} {_words(model, block, cell)} {_SPANS[_span(block)]}"
+                traits.append((weight * excess[block.cells][cell], text))
+        described.append(
+            {
+                "number": k,
+                "label": "fraud" if book.fraud[k] else "normal",
+                "use": float(book.use[k] / (book.use[book.fraud == book.fraud[k]].sum() or 1)),
+                "traits": [text for _, text in sorted(traits, reverse=True)[:3]],
+            }
+        )
+    return described
+
+
+def _words(model: Model, block: Block, cell: int) -> str:
+    return block.kind.words[cell].format(*model.shape.prefix_lists, "", "", "")
+
+
+def _span(block: Block) -> str:
+    return {"pace": "window"}.get(block.kind.name, "day") if block.span == "change" else block.span

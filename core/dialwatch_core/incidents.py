@@ -18,7 +18,7 @@ import numpy as np
 from dialwatch_core.budget import Spending, share_of
 from dialwatch_core.calls import DAY
 from dialwatch_core.channels import DIRECTION, DURATION
-from dialwatch_core.explanation import LATEST_CALLS, explain, summarise
+from dialwatch_core.explanation import SHOWN_CALLS, explain, summarise
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy
 from dialwatch_core.store import CALM, HELD, SILENCED
@@ -178,7 +178,7 @@ class Desk:
             model.judge(cells[None], np.inf)["score"][0] >= self.policy.open_threshold
         )
         cause = "audit" if audit else "codebook" if by_codebook else "novelty"
-        details = explain(model, cells, self.windows.latest_calls(slot, LATEST_CALLS), cause == "novelty")
+        details = explain(model, cells, self.windows.latest_calls(slot, SHOWN_CALLS), cause == "novelty")
         if cause != "codebook":
             text = "picked at random for audit" if audit else "unusual, and unlike anything labelled"
             details["reasons"].insert(0, {"channel": cause, "text": text})

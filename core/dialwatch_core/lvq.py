@@ -10,27 +10,14 @@ from dialwatch_core.channels import DIRECTION, DURATION
 from dialwatch_core.codebook import Codebook, centre, cluster
 from dialwatch_core.policy import Training
 from dialwatch_core.profiles import Layout
+from dialwatch_core.scoring import DOUBT_OF_NO_CALLS
 from dialwatch_core.steps import margin_steps, paper_steps
 
 PAPER_RATE = 0.9
 IDLE = 0.15  # of the mean use in its class
-HP = dict(
-    rate=0.02,
-    wrate=0.05,
-    sharp=6,
-    clip=3,
-    own=0.7,
-    mistrust=0.0,
-    decay=0.01,
-    even=0.0,
-    c0=0.3,
-    cb=0.0,
-    per=3,
-    passes=60,
-    most=60000,
-    pace=0.5,
-    reh=48,
-)
+PASSES, MOST_STEPS = 60, 80_000
+EXAMPLES_PER_PROTOTYPE = 3
+HP = dict(pace=0.5, reh=48)
 
 
 class Lesson(NamedTuple):
@@ -42,7 +29,7 @@ class Lesson(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, cells: np.ndarray, fraud: np.ndarray | list[bool]) -> Lesson:
-        doubts = HP["c0"] / (1 + cells[:, DURATION:DIRECTION].sum(1)) + HP["cb"]
+        doubts = DOUBT_OF_NO_CALLS / (1 + cells[:, DURATION:DIRECTION].sum(1))
         return cls(layout.profiles(cells), doubts, np.array(fraud, bool))
 
 
@@ -59,7 +46,7 @@ def start_codebook(
     centres, fraud = [], []
     for kind in np.unique(lesson.fraud).tolist():
         own = lesson.profiles[lesson.fraud == kind]
-        k = min(training.prototypes, -(-len(own) // HP["per"]))
+        k = min(training.prototypes, -(-len(own) // EXAMPLES_PER_PROTOTYPE))
         found = cluster(layout, own, k, prior, (seeds or {}).get(kind, []), rng)
         centres += found
         fraud += [kind] * len(found)
@@ -68,7 +55,7 @@ def start_codebook(
 
 def train(layout: Layout, codebook: Codebook, lesson: Lesson, training: Training) -> Codebook:
     """Many passes, at a pace that falls."""
-    rng, n = np.random.default_rng(training.seed), min(HP["passes"] * len(lesson.fraud), HP["most"])
+    rng, n = np.random.default_rng(training.seed), min(PASSES * len(lesson.fraud), MOST_STEPS)
     order = (
         rng.integers(len(lesson.fraud), size=n)
         if training.rule == "paper"
@@ -93,15 +80,14 @@ def step(
 ) -> Codebook:
     """The codebook after one step on each example in `order`."""
     new = codebook.copy()
-    work = np.empty_like(new.log_weights)
+    log_theta, weights = new.log_theta.T.copy(), np.exp(new.log_weights).T.copy()
+    work = np.empty_like(weights)
     if training.rule == "paper":
-        arrays = (new.log_theta, new.fraud, new.rates)
-        paper_steps(layout.table, lesson.profiles, lesson.fraud, order, *arrays, PAPER_RATE, work)
+        state = (log_theta, new.fraud, new.rates)
+        paper_steps(layout.table, lesson.profiles, lesson.fraud, order, *state, PAPER_RATE, work)
     elif new.complete:
-        hp = np.array([HP[k] for k in "rate wrate sharp clip own mistrust decay even".split()], float)
-        margin_steps(
-            layout.table, *lesson, order, paces, new.log_theta, new.log_weights, new.fraud, new.use, work, hp
-        )
+        margin_steps(layout.table, *lesson, order, paces, log_theta, weights, new.fraud, new.use, work)
+    new.log_theta, new.log_weights = log_theta.T.copy(), np.log(weights).T.copy()
     return new
 
 

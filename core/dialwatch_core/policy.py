@@ -35,7 +35,7 @@ class Policy:
 @dataclass(frozen=True)
 class Training:
     rule: Literal["margin", "paper"] = "margin"
-    prototypes: int = 16  # at most, in each class
+    prototypes: int = 12  # at most, in each class
     seed: int = 0
 
     def __post_init__(self) -> None:

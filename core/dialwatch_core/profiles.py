@@ -18,11 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.channels import ALL_CELLS, CELLS, CHANGES, CHANNELS, SPAN_CELLS, STARTS, Channel
+from dialwatch_core.channels import ALL_CELLS, CELLS, CHANGES, CHANNELS, LATEST, LATEST_STARTS, SPAN_CELLS, STARTS, Channel
 from dialwatch_core.jit import inline, kernel, lean
 from dialwatch_core.shape import Shape
 
 DOUBT = 10
+MINUTE_SCALE = 10
 SPAN_NAMES = ("window", "day")
 _N_LOG_N = np.arange(2048) * np.log(np.maximum(np.arange(2048), 1))
 
@@ -80,6 +81,8 @@ def _layout(channels: tuple[str, ...], spans: int) -> Layout:
     ]
     if "change" in channels and spans == 2:
         blocks += [Block("change", "change", kind, CELLS + 2 * i) for i, kind in enumerate(CHANGES)]
+    if "latest" in channels:
+        blocks += [Block("latest", "latest", *part) for part in zip(LATEST, LATEST_STARTS, strict=False)]
     rows = [(b.start, b.kind.rows, len(b.kind.cells) // b.kind.rows, b.channel == "minute") for b in blocks]
     return Layout(tuple(blocks), np.array(rows, np.uint32))
 
@@ -91,7 +94,7 @@ def _n_log_n(n: int) -> float:
 
 @lean
 def fill_profile(table: np.ndarray, cells: np.ndarray, profile: np.ndarray) -> None:
-    """A minute chain always totals the span's length, so its N is the minutes that are not plain silence."""
+    """A minute chain always totals the span's length, nearly all of it silence, so it is scaled up."""
     for b in range(len(table)):
         start = at = np.uint64(table[b, 0])
         total, negentropy = 0, 0.0
@@ -109,9 +112,6 @@ def fill_profile(table: np.ndarray, cells: np.ndarray, profile: np.ndarray) -> N
         for i in range(start, at):
             profile[i] = np.float32(cells[i]) * np.float32(scale)
         profile[ALL_CELLS + b] = negentropy * scale
-
-
-MINUTE_SCALE = 10
 
 
 @kernel

@@ -17,7 +17,9 @@ CHANNEL_NAMES = (
     "hours",
     "destination",
     "concurrency",
+    "outgoing",
     "change",
+    "latest",
 )
 
 

@@ -1,4 +1,7 @@
-"""The two learning rules, as kernels that change a codebook's arrays in place."""
+"""The two learning rules, as kernels that change a codebook's arrays in place.
+
+Here prototypes run along the last axis, so that loops over them vectorise.
+"""
 
 import math
 
@@ -9,6 +12,8 @@ from dialwatch_core.jit import inline, lean
 
 LEAST_LOG = -18.0
 USE_FADES = 0.9995
+RATE, CLIP, SHARPNESS = 0.06, 3.0, 5.0
+WEIGHT_RATE, OWN, LEAST_WEIGHT = 0.05, 0.6, 1e-4
 
 
 @inline
@@ -22,13 +27,15 @@ def _normalise(log_theta: np.ndarray, first: int, stop: int) -> None:
 
 @lean
 def _measure(blocks: np.ndarray, profile: np.ndarray, log_theta: np.ndarray, out: np.ndarray) -> None:
-    """out[k, b] is block b's divergence from prototype k."""
-    for k in range(len(log_theta)):
-        for b in range(len(blocks)):
-            divergence = np.float64(profile[ALL_CELLS + b])
-            for j in range(blocks[b, 0], blocks[b, 0] + blocks[b, 1] * blocks[b, 2]):
-                divergence -= profile[j] * log_theta[k, j]
-            out[k, b] = max(divergence, 0.0)
+    """out[b, k] is block b's divergence from prototype k."""
+    for b in range(len(blocks)):
+        for k in range(out.shape[1]):
+            out[b, k] = profile[ALL_CELLS + b]
+        for j in range(np.int64(blocks[b, 0]), np.int64(blocks[b, 0] + blocks[b, 1] * blocks[b, 2])):
+            share = profile[j]
+            if share:
+                for k in range(out.shape[1]):
+                    out[b, k] -= share * log_theta[j, k]
 
 
 @lean
@@ -74,7 +81,7 @@ def paper_steps(
         for k in range(len(fraud)):
             distance = 0.0
             for b in range(len(blocks)):
-                distance += work[k, b]
+                distance += work[b, k]
             if distance < least:
                 winner, least = k, distance
         sign = 1.0 if fraud[winner] == truth[i] else -1.0
@@ -82,7 +89,7 @@ def paper_steps(
             total = 1e-12
             for j in range(blocks[b, 0], blocks[b, 0] + blocks[b, 1] * blocks[b, 2]):
                 total += profiles[i, j]
-            _move(blocks, b, profiles[i], log_theta[winner], sign * rates[winner] / total, 0.0)
+            _move(blocks, b, profiles[i], log_theta[:, winner], sign * rates[winner] / total, 0.0)
         rates[winner] = min(rates[winner] / (1 + sign * rates[winner]), most_rate)
 
 
@@ -95,31 +102,28 @@ def margin_steps(
     order: np.ndarray,
     paces: np.ndarray,
     log_theta: np.ndarray,
-    log_weights: np.ndarray,
+    weights: np.ndarray,
     fraud: np.ndarray,
     use: np.ndarray,
     work: np.ndarray,
-    hp: np.ndarray,
 ) -> None:
     """Generalised LVQ. With d+ and d- the distances to the nearest right and wrong prototypes,
 
         margin = (d- - d+) / (d- + d+),    miss = sigmoid(-SHARPNESS margin)
 
-    and both prototypes and their block weights descend the margin at a pull of miss (1 - MISTRUST miss),
-    which lessens the sway of a label that may be wrong. Part of each weight's step is shared by all.
+    and both prototypes and their block weights descend the margin at a pull of `miss`: the gradient of
+    the logistic loss. A share OWN of each weight's step is the prototype's alone; the rest is shared by all.
     """
-    RATE, WEIGHT_RATE, SHARPNESS, CLIP, OWN, MISTRUST, DECAY = hp[0], hp[1], hp[2], hp[3], hp[4], hp[5], hp[6]
-    prototypes, n_blocks = log_weights.shape
+    n_blocks, prototypes = weights.shape
     for t, i in enumerate(order):
         _measure(blocks, profiles[i], log_theta, work)
         right, wrong, near, far, total = 0, 0, np.inf, np.inf, 0.0
         for k in range(prototypes):
             distance = doubts[i]
             for b in range(n_blocks):
-                weight = math.exp(log_weights[k, b])
-                work[k, b] *= weight
-                distance += work[k, b]
-                total += weight
+                work[b, k] = max(work[b, k], 0.0) * weights[b, k]
+                distance += work[b, k]
+                total += weights[b, k]
             if fraud[k] == truth[i] and distance < near:
                 right, near = k, distance
             elif fraud[k] != truth[i] and distance < far:
@@ -127,19 +131,15 @@ def margin_steps(
             use[k] *= USE_FADES
         use[right] += 1
         miss = 1 / (1 + math.exp(SHARPNESS * (far - near) / (far + near)))
-        pull = paces[t] * miss * (1 - MISTRUST * miss) * 2 / (far + near)
-        excess = math.log(total / prototypes)  # the weights of the average prototype sum to 1
+        pull = paces[t] * miss * 2 / (far + near)
         for b in range(n_blocks):
-            _move(blocks, b, profiles[i], log_theta[right], RATE * pull * far, CLIP)
-            _move(blocks, b, profiles[i], log_theta[wrong], -RATE * pull * near, CLIP)
-            lighter = WEIGHT_RATE * pull * 2 * far / (far + near) * work[right, b]
-            heavier = WEIGHT_RATE * pull * 2 * near / (far + near) * work[wrong, b]
-            log_weights[right, b] -= OWN * lighter
-            log_weights[wrong, b] += OWN * heavier
-            mean = 0.0
+            _move(blocks, b, profiles[i], log_theta[:, right], RATE * pull * far, CLIP)
+            _move(blocks, b, profiles[i], log_theta[:, wrong], -RATE * pull * near, CLIP)
+            lighter = WEIGHT_RATE * pull * 2 * far / (far + near) * work[b, right]
+            heavier = WEIGHT_RATE * pull * 2 * near / (far + near) * work[b, wrong]
+            weights[b, right] *= math.exp(-OWN * lighter)
+            weights[b, wrong] *= math.exp(OWN * heavier)
+            # The weights of the average prototype keep a sum of 1.
+            shared = math.exp((1 - OWN) * (heavier - lighter)) * prototypes / total
             for k in range(prototypes):
-                mean += log_weights[k, b] / prototypes
-            for k in range(prototypes):
-                log_weights[k, b] += (1 - OWN) * (heavier - lighter) - excess
-                log_weights[k, b] -= DECAY * WEIGHT_RATE * paces[t] * (log_weights[k, b] - mean)
-                log_weights[k, b] -= hp[7] * WEIGHT_RATE * paces[t] * (mean + math.log(n_blocks))
+                weights[b, k] = max(weights[b, k] * shared, LEAST_WEIGHT)

@@ -74,7 +74,7 @@ class Store(NamedTuple):
             _rehash(store)
         if self.tally[ARENA_USED] + self.tally[WANTED] > len(self.calls):
             live = int(self.tally[ARENA_LIVE])
-            spare = max(live // 5, min(live, 1 << 17), 64)
+            spare = max(live // 6, min(live, 1 << 19), 64)
             store = Store(*store[:4], *_arena(live + int(self.tally[WANTED]) + spare), self.tally)
             _compact(self.words, store)
         return store
@@ -190,7 +190,7 @@ def _take(store: Store, name_size: int, capacity: int) -> int:
 def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -> int:
     """A slot for a new subscriber, or NONE for lack of room."""
     tally = store.tally
-    block = _take(store, size, 3) if tally[LIVE] < len(store.lines) else NONE
+    block = _take(store, size, 4) if tally[LIVE] < len(store.lines) else NONE
     if block == NONE:
         return NONE
     slot = tally[FREE_SLOT]
@@ -202,7 +202,7 @@ def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -
     tally[LIVE] += 1
     line, bucket = store.lines[slot], bucket_of(store, key)
     line["chain"], store.buckets[bucket] = store.buckets[bucket], slot
-    line["key"], line["block"], line["size"], line["capacity"] = key, block, 0, 3
+    line["key"], line["block"], line["size"], line["capacity"] = key, block, 0, 4
     line["latest"], line["minute"], line["busy"] = 0, NEVER, NEVER
     line["name_size"], line["country"] = size, own_country(names, at, size)
     store.flagged[slot] = CALM
@@ -219,7 +219,7 @@ def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -
 def refit(store: Store, line: np.void, drop: int) -> bool:
     """Drop the block's first calls and leave room for more, moving it if need be. False for lack of room."""
     size = line["size"] - drop
-    capacity = size + size // 4 + 4
+    capacity = size + (4 if size < 32 else size // 3)
     block = line["block"]
     if not capacity <= line["capacity"] <= 2 * capacity:
         block = _take(store, line["name_size"], capacity)

@@ -61,7 +61,7 @@ class Replay:
             last = int(np.searchsorted(ends, until, "right"))
             while done < last:
                 stop = min(last, int(np.searchsorted(ends, waiting[0][0] if waiting else _NEVER, "right")))
-                self._feed(calls[done:stop])
+                self.feed(calls[done:stop])
                 done = stop
                 if done < last:
                     waiting.popleft()[1]()
@@ -107,7 +107,7 @@ class Replay:
                     name, at = windows.store.name(slot), windows.now(slot)
                     yield {"subscriber": name, "at": at, **summarise(model, row, judgement)}
 
-    def _feed(self, calls: Calls) -> None:
+    def feed(self, calls: Calls) -> None:
         outcomes = np.bincount(self.engine.feed(calls)["outcome"], minlength=len(OUTCOMES))
         self.calls.update(dict(zip(OUTCOMES, outcomes.tolist(), strict=True)))
         self._pass_alerts()

@@ -179,13 +179,21 @@ def load_settings(path: Path | None = None, **flags: Any) -> Settings:
         for name, value in EnvSettingsSource(Settings)().items():
             both_tables = isinstance(value, dict) and isinstance(values.get(name), dict)
             values[name] = {**values[name], **value} if both_tables else value
-        if private := [name for name in values if name.startswith("_")]:
-            raise UserError(f"unknown setting {private[0]}")
-        settings = Settings(**values | {name: value for name, value in flags.items() if value is not None})
+    except SettingsError as error:
+        raise UserError(str(error)) from None
+    return settings_from(values | {name: value for name, value in flags.items() if value is not None})
+
+
+def settings_from(values: dict[str, Any]) -> Settings:
+    """From these values alone."""
+    if private := [name for name in values if name.startswith("_")]:
+        raise UserError(f"unknown setting {private[0]}")
+    try:
+        settings = Settings(**values)
         _check(settings)
     except ValidationError as error:
         raise UserError("; ".join(map(_complaint, error.errors(include_input=False)))) from None
-    except (ValueError, SettingsError) as error:
+    except ValueError as error:
         raise UserError(str(error)) from None
     return settings
 

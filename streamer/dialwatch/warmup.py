@@ -1,28 +1,51 @@
 """Compiling or loading the kernels before they are needed. `python -m dialwatch.warmup` fills numba's cache."""
 
 import json
+import sys
 
 import numpy as np
 
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
-from dialwatch.replay import Replay
-from dialwatch_core.labels import Label
+from dialwatch_core.attributes import Attributes
+from dialwatch_core.channels import ALL_CELLS
+from dialwatch_core.engine import Engine
+from dialwatch_core.examples import Example
+from dialwatch_core.learner import Learner
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy, Training
+from dialwatch_core.roles import Roles
 from dialwatch_core.shape import Shape
+from dialwatch_core.windows import subscriber_key
+
+_CELLS = np.arange(2 * ALL_CELLS, dtype=np.int32).reshape(2, -1)
 
 
-def warm_up(roles: bool = False) -> None:
-    """A worker does this before it joins the group: compiling in its loop would hold up its partitions."""
+def warm_scoring() -> None:
     calls = [{"subscriber": str(i % 30), "start": 10**9 + 900 * i, "duration": i} for i in range(120)]
     messages = [json.dumps(call).encode() for call in calls]
     decoded = CallDecoder(Dialect()).decode(messages, np.zeros(len(messages), np.int64)).calls
-    replay = Replay(Model.blank(Shape()), Policy(refresh_minutes=None if roles else 0), Training())
-    until = int(decoded.ends[-1])
-    replay.run([decoded], until, replay.verdicts([Label("1", True), Label("2", False)], until))
-    replay.engine.explain("1")
+    engine = Engine(Model.blank(Shape()), Policy(), lambda sample: None)
+    engine.feed(decoded)
+    engine.explain("1")
+    engine.windows.cells_at("1", engine.windows.watermark)
+    engine.forget(subscriber_key("1"))
+
+
+def warm_learning(rule: str = "margin") -> None:
+    learner = Learner(Model.blank(Shape()), Training(rule))  # type: ignore[arg-type]
+    for i, cells in enumerate(_CELLS):
+        learner.learn(Example(i, 0, bool(i), 0, cells))
+    Attributes.of(Shape()).levels(_CELLS)
+
+
+def warm_roles() -> None:
+    Roles.fit(Attributes.of(Shape()).levels(_CELLS), None, 0)
 
 
 if __name__ == "__main__":
-    warm_up(roles=True)
+    if "scoring" in sys.argv or len(sys.argv) == 1:
+        warm_scoring()
+    if "learning" in sys.argv or len(sys.argv) == 1:
+        warm_learning()
+        warm_roles()

@@ -160,7 +160,7 @@ def backtest(
         run = Replay(given.model, settings.policy, settings.training, settings.frozen)
         figures = results.summarise(trial.Trial(run, given.batches(), verdicts, given.until))
     with replacing(report) as html, replacing(beside) as json:
-        html.write(page.render(figures, calls.name).encode())
+        html.write(page.render(figures, run.model, screen.plain(calls.name)).encode())
         json.write(msgspec.json.format(msgspec.json.encode(figures)) + b"\n")
     screen.table("Backtest", ("measure", "value", "meaning"), page.headlines(figures))
     screen.say(f"Wrote {report} and {beside}.")

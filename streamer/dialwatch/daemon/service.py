@@ -20,7 +20,7 @@ from dialwatch.daemon.worker import Worker
 from dialwatch.errors import UserError
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import Settings
-from dialwatch.warmup import warm_up
+from dialwatch.warmup import warm_learning, warm_scoring
 
 WATCH_SECONDS = 2
 
@@ -51,7 +51,8 @@ def serve(
     with serving(settings.http, metrics, health) as port:
         log.info("starting", group=settings.group, port=port, partitions=context.partitions)
         threading.Thread(target=_watch, args=(cluster, counts, health, stop), daemon=True).start()
-        warm_up()
+        warm_scoring()  # before joining the group, or compiling would hold up its partitions
+        warm_learning(settings.rule)
         gc.collect()
         gc.freeze()  # or each full collection would walk numba's many objects
         try:

@@ -1,0 +1,1 @@
+"""`dialwatch backtest`: run the trial, work out its results, write the page."""
