@@ -1,5 +1,6 @@
 """Plain, slow counts written from the definitions, sharing no code with the kernels."""
 
+import itertools
 from collections import Counter, namedtuple
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -45,11 +46,8 @@ def named_counts(calls, at, window, span, zone="UTC"):
     out, kept = Counter(), within(span)
     for i, row in enumerate(minute_counts([c[1:3] for c in calls], at, span)):
         out["minute", 2 * i], out["minute", 2 * i + 1] = row
-    gaps = [
-        _class(b.start - a.start - a.duration, (15, 60, 300, 3600))
-        for a, b in zip(kept, kept[1:], strict=False)
-    ]
-    out.update(("gaps", 5 * a + b) for a, b in zip(gaps, gaps[1:], strict=False))
+    gaps = [_class(b.start - a.start - a.duration, (15, 60, 300, 3600)) for a, b in itertools.pairwise(kept)]
+    out.update(("gaps", 5 * a + b) for a, b in itertools.pairwise(gaps))
     for i, c in enumerate(kept):
         out["duration", _class(c.duration, (0.001, 10, 30, 90, 300, 1200))] += 1
         out["hours", datetime.fromtimestamp(c.start // 1000, ZoneInfo(zone)).hour // 4] += 1

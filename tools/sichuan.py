@@ -49,9 +49,7 @@ def run_fold(
     for roles in ROLE_COUNTS:
         model = Power(roles, "categorical", sweeps=sweeps, seed=seed, n_levels=LEVELS).fit(X[train])
         active[roles] = model.transform(X)[:, 1:]
-        inner_auc[roles] = cross_val_score(
-            logistic, active[roles][train], labels[train], scoring="roc_auc"
-        ).mean()
+        inner_auc[roles] = cross_val_score(logistic, active[roles][train], labels[train], scoring="roc_auc").mean()
     roles = max(ROLE_COUNTS, key=inner_auc.__getitem__)
     logistic.fit(active[roles][train], labels[train])
     return roles, float(roc_auc_score(labels[test], logistic.decision_function(active[roles][test])))
@@ -68,9 +66,7 @@ def main() -> int:
 
     values, labels = load(folder)
     folds = []
-    for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=arguments.seed).split(
-        values, labels
-    ):
+    for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=arguments.seed).split(values, labels):
         roles, auc = run_fold(binned(values, train), labels, train, test, arguments.sweeps, arguments.seed)
         folds.append({"roles": roles, "auc": auc})
         print(f"Fold {len(folds)} of {FOLDS}: {roles} roles, AUC {auc:.3f}", flush=True)

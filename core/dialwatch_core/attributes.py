@@ -5,6 +5,7 @@ Each attribute is a ratio of two sums of cells. Raw counts would make the likeli
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -102,11 +103,7 @@ def _when(block: Block) -> str:
 
 def _ranges(edges: tuple[float, ...]) -> list[str]:
     text = [f"{edge:.0%}" if edges is _SHARES else f"{edge:g}" for edge in edges]
-    return [
-        f"under {text[0]}",
-        *(f"{a} to {b}" for a, b in zip(text, text[1:], strict=False)),
-        f"over {text[-1]}",
-    ]
+    return [f"under {text[0]}", *(f"{a} to {b}" for a, b in itertools.pairwise(text)), f"over {text[-1]}"]
 
 
 @lean

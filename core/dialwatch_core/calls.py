@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dialwatch_core.jit import inline, kernel
+from dialwatch_core.jit import inline, kernel, wide
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 UNKNOWN, OUT, IN = 0, 1, 2
@@ -125,7 +125,7 @@ def pack_peers(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     for i in range(len(out)):
         value, digits, plain, abroad = 1, 0, True, False
         for at in range(offsets[i], offsets[i + 1]):
-            c = np.int64(data[at])
+            c = wide(data[at])
             if 48 <= c <= 57 and digits < MAX_DIGITS:
                 value, digits = value * 10 + c - 48, digits + 1
                 if value == 100 and not abroad:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dialwatch_core.calls import HOUR, IN, MINUTE, OUT, SECOND, UNKNOWN
-from dialwatch_core.jit import inline
+from dialwatch_core.jit import inline, wide
 from dialwatch_core.places import HOME, NOWHERE
 
 # A call as a window keeps it: 32 bytes.
@@ -61,12 +61,7 @@ CHANNELS = (
     Channel(
         "minute",
         ("00", "01", "10", "11"),
-        (
-            "idle minutes",
-            "minutes in which talk begins",
-            "minutes after talk ends",
-            "minutes of unbroken talk",
-        ),
+        ("idle minutes", "minutes in which talk begins", "minutes after talk ends", "minutes of unbroken talk"),
         rows=2,
     ),
     Channel(
@@ -90,9 +85,7 @@ CHANNELS = (
         in_known="calls from known numbers",
         in_new="calls from new numbers",
     ),
-    _histogram(
-        "hours", **{f"from_{h:02}": f"calls from {h:02}:00 to {h + 4:02}:00" for h in range(0, 24, 4)}
-    ),
+    _histogram("hours", **{f"from_{h:02}": f"calls from {h:02}:00 to {h + 4:02}:00" for h in range(0, 24, 4)}),
     _histogram(
         "destination",
         home="calls with home numbers",
@@ -151,7 +144,7 @@ _HABIT_CELLS = tuple((STARTS[i], STARTS[i + 1]) for i, c in enumerate(CHANNELS) 
 
 @inline
 def end_of(call: np.void) -> int:
-    return np.int64(call["minute"]) * MINUTE + call["tick"]
+    return wide(call["minute"]) * MINUTE + call["tick"]
 
 
 @inline
@@ -232,7 +225,7 @@ def derive_change(cells: np.ndarray) -> None:
             past += cells[i] - cells[SPAN_CELLS + i]
         for i in range(first, stop):
             excess += max(0, cells[SPAN_CELLS + i] * past - (cells[i] - cells[SPAN_CELLS + i]) * day)
-        unusual = np.int64(excess / max(past, 1))
+        unusual = wide(excess / max(past, 1))
         cells[at], cells[at + 1] = (day - unusual) * (past > 0), unusual
         at += 2
 

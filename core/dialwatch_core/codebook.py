@@ -74,12 +74,7 @@ def centre(layout: Layout, profiles: np.ndarray, prior: np.ndarray | None = None
 
 
 def cluster(
-    layout: Layout,
-    profiles: np.ndarray,
-    k: int,
-    prior: np.ndarray,
-    seeds: list[np.ndarray],
-    rng: np.random.Generator,
+    layout: Layout, profiles: np.ndarray, k: int, prior: np.ndarray, seeds: list[np.ndarray], rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Up to k centres by k-means under the divergence, begun from `seeds` and filled up as in k-means++."""
 

@@ -25,7 +25,7 @@ from dialwatch_core.channels import (
     end_of,
     start_of,
 )
-from dialwatch_core.jit import inline, lean
+from dialwatch_core.jit import inline, lean, wide
 from dialwatch_core.peers import first_from, next_with, note_peer, previous_with, reindex
 from dialwatch_core.places import Places, destination, local_hour
 from dialwatch_core.shape import DAY_MINUTES
@@ -88,20 +88,20 @@ def _compare(kept: np.void, row: np.void) -> int:
     """Negative if the kept call comes before the row's, and 0 if they are the same call."""
     order = end_of(kept) - row["start"] - row["duration"]
     if order == 0:
-        order = np.int64(row["duration"]) - kept["duration"]
+        order = wide(row["duration"]) - kept["duration"]
     if order == 0 and kept["peer"] != row["peer"]:
         order = -1 if kept["peer"] < row["peer"] else 1
     if order == 0:
-        order = np.int64(kept["ident"]) - np.int64(row["ident"])
+        order = wide(kept["ident"]) - wide(row["ident"])
     if order == 0:
-        order = np.int64(kept["direction"]) - np.int64(row["direction"])
+        order = wide(kept["direction"]) - wide(row["direction"])
     return order
 
 
 @inline
 def _place_of(store: Store, line: np.void, row: np.void) -> int:
     """How many of the line's calls come before the row's, or NONE if it is there already."""
-    low, high = 0, np.int64(line["size"])
+    low, high = 0, wide(line["size"])
     probe = high - 1  # calls mostly arrive in order
     while low < high:
         order = _compare(store.calls[line["block"] + probe], row)
@@ -126,7 +126,7 @@ def _recount_before(store: Store, slot: int, i: int, sign: int) -> None:
 @inline
 def _reach(call: np.void) -> int:
     """The first minute that this call or a later one occupies; past minute + 1 if none adjoins it."""
-    covered = np.int64(call["minute"]) - call["cover"]
+    covered = wide(call["minute"]) - call["cover"]
     return min(covered, start_of(call) // MINUTE) if call["duration"] > 0 else covered
 
 

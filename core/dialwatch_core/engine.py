@@ -30,14 +30,7 @@ from dialwatch_core.watermark import WATERMARK
 from dialwatch_core.windows import Windows, record, subscriber_key
 
 SCORED = np.dtype(
-    [
-        ("at", "i8"),
-        ("score", "f8"),
-        ("counts", "i4", 4),
-        ("model", "i8"),
-        ("outcome", "u1"),
-        ("codebook", "?"),
-    ],
+    [("at", "i8"), ("score", "f8"), ("counts", "i4", 4), ("model", "i8"), ("outcome", "u1"), ("codebook", "?")],
     align=True,
 )
 FULL = -2
@@ -140,9 +133,7 @@ class Engine:
         now, desk, window = self.windows.watermark, self.desk, self.model.shape.window_minutes * MINUTE
         since = now - (window if whole_window else min(window, max(DAY, self._sample_ms)))
         slots, _ = self.windows.active(since, -now, -(-SAMPLE_ROWS // desk.partitions))
-        return Sample(
-            desk.partition, self.windows.store.lines["key"][slots], self.windows.cells(slots), self.settled
-        )
+        return Sample(desk.partition, self.windows.store.lines["key"][slots], self.windows.cells(slots), self.settled)
 
     @property
     def settled(self) -> bool:
@@ -177,12 +168,7 @@ class Engine:
             "subscriber": subscriber,
             "at": at,
             "incident": incident and {"id": incident.id, "state": incident.state},
-            **explain(
-                self.model,
-                cells,
-                self.windows.latest_calls(slot, SHOWN_CALLS),
-                self.model.basis == "novelty",
-            ),
+            **explain(self.model, cells, self.windows.latest_calls(slot, SHOWN_CALLS), self.model.basis == "novelty"),
         }
 
     def forget(self, key: int) -> bool:

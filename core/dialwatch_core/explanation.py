@@ -70,9 +70,7 @@ def explain(model: Model, cells: np.ndarray, calls: np.ndarray, by_novelty: bool
     }
 
 
-def _reasons(
-    model: Model, cells: np.ndarray, evidence: np.ndarray, typical: np.ndarray
-) -> list[dict[str, Any]]:
+def _reasons(model: Model, cells: np.ndarray, evidence: np.ndarray, typical: np.ndarray) -> list[dict[str, Any]]:
     reasons: dict[tuple[str, str], dict[str, Any]] = {}
     total = np.maximum(evidence, 0).sum()
     for b in np.argsort(-evidence).tolist():
@@ -90,17 +88,16 @@ def _most_unusual(model: Model, block: Block, counts: list[int], typical: list[f
     """The cell that adds most to the block's divergence from the average subscriber."""
     total, typical_total = sum(counts), sum(typical) or 1.0
     shares = [(n / total, t / typical_total) for n, t in zip(counts, typical, strict=True)]
-    cell = max(
-        range(len(counts)), key=lambda i: counts[i] * math.log((shares[i][0] + 1e-4) / (shares[i][1] + 1e-4))
-    )
+    cell = max(range(len(counts)), key=lambda i: counts[i] * math.log((shares[i][0] + 1e-4) / (shares[i][1] + 1e-4)))
     observed, normal = shares[cell]
     words, span = _words(model, block, cell), _span(block)
+    compared = f"{_percent(observed)}; normally {_percent(normal)}"
     return {
         "channel": block.channel,
         "span": span,
         "observed": round(observed, 4),
         "normal": round(normal, 4),
-        "text": f"{words}: {counts[cell]} of {total} {_SPANS[span]} ({_percent(observed)}; normally {_percent(normal)})",
+        "text": f"{words}: {counts[cell]} of {total} {_SPANS[span]} ({compared})",
     }
 
 
@@ -119,7 +116,8 @@ def describe_codebook(model: Model) -> list[dict[str, Any]]:
         for block, weight in zip(model.layout.blocks, np.exp(book.log_weights[k]), strict=True):
             cell = int(excess[block.cells].argmax())
             if block.kind.rows == 1 and excess[block.cells][cell] > 0.1:
-                text = f"{theta[block.cells][cell]:.0%} {_words(model, block, cell)} {_SPANS[_span(block)]}"
+                span = "" if block.kind.name == "pace" else f" {_SPANS[_span(block)]}"
+                text = f"{theta[block.cells][cell]:.0%} {_words(model, block, cell)}{span}"
                 traits.append((weight * excess[block.cells][cell], text))
         described.append(
             {

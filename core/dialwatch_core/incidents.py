@@ -160,9 +160,7 @@ class Desk:
         waits = incident.state == "held" and not self._is_allowed(incident.subscriber, incident.at)
         self.windows.store.flagged[slot] = HELD if waits else SILENCED
 
-    def _open(
-        self, model: Model, slot: int, held: Incident, cells: np.ndarray, at: int, stored: bool
-    ) -> None:
+    def _open(self, model: Model, slot: int, held: Incident, cells: np.ndarray, at: int, stored: bool) -> None:
         if stored:
             self.changed[held.id] = None
         self.book.spending.spend(at)
@@ -197,9 +195,7 @@ class Desk:
         incident.state, self.changed[incident.id] = "closed", incident
         cells, at = self.windows.current(incident.subscriber)
         summary = summarise(model, cells, model.judge(cells[None])[0])
-        self._emit(
-            incident, max(at, incident.at), {**summary, "reasons": [{"channel": "incident", "text": why}]}
-        )
+        self._emit(incident, max(at, incident.at), {**summary, "reasons": [{"channel": "incident", "text": why}]})
 
     def _emit(self, incident: Incident, at: int, details: dict[str, Any]) -> None:
         head = {"id": incident.id, "subscriber": incident.subscriber, "state": incident.state, "at": at}
@@ -227,6 +223,4 @@ class Desk:
             slots, active = self.windows.active(now - DAY, self.book.day, share)
             for slot in slots[: active // AUDIT_AT_MOST_ONE_IN].tolist():
                 if slot not in self.live and self.windows.store.name(slot) not in self.allowed:
-                    self._announce(
-                        model, slot, self.windows.cells([slot])[0], self.windows.now(slot), audit=True
-                    )
+                    self._announce(model, slot, self.windows.cells([slot])[0], self.windows.now(slot), audit=True)

@@ -14,11 +14,13 @@ from dialwatch_core import lvq
 from dialwatch_core.channels import ALL_CELLS
 from dialwatch_core.codebook import Codebook
 from dialwatch_core.examples import Example, calibrate, lesson_of, tested
-from dialwatch_core.policy import Training
 from dialwatch_core.model import Model, Population
+from dialwatch_core.policy import Training
 from dialwatch_core.refresh import Refresh, Refreshed, Sample, coverage_of
 
 MOST_EXAMPLES = 10_000
+PACE = 0.7  # of an online step. It never falls, so that the model follows drift
+REHEARSED = 48  # stored examples that are stepped on again with each verdict
 RECENT = 500  # examples behind the calibration, the coverage and the test-then-train figures
 
 
@@ -171,22 +173,15 @@ class Learner:
             lesson = lesson_of(layout, [example, *self._rehearsal(rng)])
             first = codebook is None or not codebook.complete
             codebook = lvq.make_room(layout, codebook, lesson, prior, self.training)
-            if (
-                first
-                and codebook.complete
-                and self.model.population.settled
-                and self.training.rule == "margin"
-            ):
+            if first and codebook.complete and self.model.population.settled and self.training.rule == "margin":
                 codebook = lvq.with_normal(layout, codebook, [prior])
             order = np.arange(len(lesson.fraud))[::-1].copy()
-            codebook = lvq.step(
-                layout, codebook, lesson, order, np.full(len(order), lvq.HP["pace"]), self.training
-            )
+            codebook = lvq.step(layout, codebook, lesson, order, np.full(len(order), PACE), self.training)
         return codebook
 
     def _rehearsal(self, rng: np.random.Generator) -> list[Example]:
         """Stored examples, the classes in turn. Squaring the draw favours recent ones, to follow drift."""
         if self.training.rule == "paper" or not all(self._classes.values()):
             return []
-        drawn = enumerate((rng.random(lvq.HP["reh"]) ** 2).tolist())
+        drawn = enumerate((rng.random(REHEARSED) ** 2).tolist())
         return [(kin := self._classes[i % 2 == 0])[-1 - int(u * len(kin))] for i, u in drawn]

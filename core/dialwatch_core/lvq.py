@@ -17,7 +17,6 @@ PAPER_RATE = 0.9
 IDLE = 0.15  # of the mean use in its class
 PASSES, MOST_STEPS = 60, 80_000
 EXAMPLES_PER_PROTOTYPE = 3
-HP = dict(pace=0.5, reh=48)
 
 
 class Lesson(NamedTuple):
@@ -56,11 +55,7 @@ def start_codebook(
 def train(layout: Layout, codebook: Codebook, lesson: Lesson, training: Training) -> Codebook:
     """Many passes, at a pace that falls."""
     rng, n = np.random.default_rng(training.seed), min(PASSES * len(lesson.fraud), MOST_STEPS)
-    order = (
-        rng.integers(len(lesson.fraud), size=n)
-        if training.rule == "paper"
-        else balanced(lesson.fraud, n, rng)
-    )
+    order = rng.integers(len(lesson.fraud), size=n) if training.rule == "paper" else balanced(lesson.fraud, n, rng)
     return step(layout, codebook, lesson, order, np.linspace(1, 0.05, n), training)
 
 
@@ -71,12 +66,7 @@ def balanced(fraud: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def step(
-    layout: Layout,
-    codebook: Codebook,
-    lesson: Lesson,
-    order: np.ndarray,
-    paces: np.ndarray,
-    training: Training,
+    layout: Layout, codebook: Codebook, lesson: Lesson, order: np.ndarray, paces: np.ndarray, training: Training
 ) -> Codebook:
     """The codebook after one step on each example in `order`."""
     new = codebook.copy()
@@ -121,6 +111,4 @@ def with_normal(layout: Layout, codebook: Codebook, log_thetas: list[np.ndarray]
     """Seed normal prototypes at common behaviour, which analysts seldom label. Verdicts may move or retire them."""
     if not log_thetas:
         return codebook
-    return codebook.joined(
-        Codebook.of(layout, np.array(log_thetas), np.zeros(len(log_thetas), bool), PAPER_RATE)
-    )
+    return codebook.joined(Codebook.of(layout, np.array(log_thetas), np.zeros(len(log_thetas), bool), PAPER_RATE))

@@ -81,9 +81,7 @@ class Model:
     def role_scorer(self) -> RoleScorer:
         binning = Attributes.of(self.shape).binning
         d = len(binning.days)
-        r = self.roles or Roles(
-            np.zeros(0), np.zeros((0, d)), np.zeros((0, d, LEVELS)), np.zeros(0), (0.0, 1.0)
-        )
+        r = self.roles or Roles(np.zeros(0), np.zeros((0, d)), np.zeros((0, d, LEVELS)), np.zeros(0), (0.0, 1.0))
         work = (np.zeros_like(r.weights), np.zeros_like(r.alpha), np.zeros((4, d)))
         return RoleScorer(binning, r.alpha, r.weights, r.theta, *r.surprise, *work)
 

@@ -8,7 +8,7 @@ The index only says where to start looking, so a collision costs time and never 
 import numpy as np
 
 from dialwatch_core.calls import mix
-from dialwatch_core.jit import inline
+from dialwatch_core.jit import inline, wide
 from dialwatch_core.store import INDEXED_ABOVE, NONE, WORDS, Store, index_room
 
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
@@ -47,10 +47,10 @@ def note_peer(store: Store, line: np.void, peer: np.uint64, minute: int) -> int:
     """Record a call in a large block's index. Returns the peer's latest minute before that, or NONE."""
     base, size = (line["block"] + line["capacity"]) * WORDS, index_room(line["capacity"]) * WORDS
     h = mix(peer)
-    i = np.int64(((h & _LOW) * np.uint64(size)) >> _HALF)
+    i = wide(((h & _LOW) * np.uint64(size)) >> _HALF)
     while store.words[base + i] != 0 and store.words[base + i] >> _HALF != h >> _HALF:
         i = i + 1 if i + 1 < size else 0
-    latest = np.int64(store.words[base + i] & _LOW) - 1
+    latest = wide(store.words[base + i] & _LOW) - 1
     store.words[base + i] = (h >> _HALF << _HALF) | np.uint64(max(latest, minute) + 1)
     return latest
 

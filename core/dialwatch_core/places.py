@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dialwatch_core.calls import HOUR, OPAQUE, SECOND, Texts, pack_peers
-from dialwatch_core.jit import inline
+from dialwatch_core.jit import inline, wide
 from dialwatch_core.shape import Shape
 
 HOME, FOREIGN, FIRST_LIST, NOWHERE = 0, 1, 2, 255
@@ -93,7 +93,7 @@ def own_country(names: np.ndarray, at: int, size: int) -> int:
         return 0
     code = 0
     for i in range(3):
-        digit = np.int64(names[at + i]) - 48
+        digit = wide(names[at + i]) - 48
         if not 0 <= digit <= 9:
             return 0
         code = code * 10 + digit
@@ -107,12 +107,12 @@ def destination(places: Places, peer: np.uint64, country: int) -> int:
     """The class of the longest listed prefix; else home for a national spelling or the own country."""
     if peer == 0 or peer >= OPAQUE:
         return NOWHERE
-    number, at_home = np.int64(peer), False
+    number, at_home = wide(peer), False
     while number > 9:
         if len(places.prefixes):
             i = _last_at_most(places.prefixes, number)
             if i >= 0 and places.prefixes[i] == number:
                 return places.classes[i]
         at_home |= number == country
-        number = np.int64(np.uint64(number) // np.uint64(10))
+        number = wide(np.uint64(number) // np.uint64(10))
     return HOME if number == 1 or (at_home and not places.home_is_set) else FOREIGN

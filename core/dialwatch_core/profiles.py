@@ -18,7 +18,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.channels import ALL_CELLS, CELLS, CHANGES, CHANNELS, LATEST, LATEST_STARTS, SPAN_CELLS, STARTS, Channel
+from dialwatch_core.channels import (
+    ALL_CELLS,
+    CELLS,
+    CHANGES,
+    CHANNELS,
+    LATEST,
+    LATEST_STARTS,
+    SPAN_CELLS,
+    STARTS,
+    Channel,
+)
 from dialwatch_core.jit import inline, kernel, lean
 from dialwatch_core.shape import Shape
 

@@ -14,8 +14,8 @@ from dialwatch_core import lvq
 from dialwatch_core.attributes import Attributes
 from dialwatch_core.codebook import Codebook, centre
 from dialwatch_core.examples import Example, auc, calibrate, cells_of, lesson_of, tested
-from dialwatch_core.policy import Training
 from dialwatch_core.model import Model
+from dialwatch_core.policy import Training
 from dialwatch_core.roles import LEAST_ROWS, Roles
 
 SAMPLE_ROWS = 2000  # over all partitions

@@ -34,14 +34,10 @@ class Roles:
         sweeps = COLD_SWEEPS if last is None else WARM_SWEEPS
         power = Power(N_ROLES, "categorical", sweeps=sweeps, seed=seed, n_levels=LEVELS, threads=1)
         start = None if last is None else (last.alpha, last.weights, last.theta)
-        power.fit(
-            np.where(levels == MISSING, np.nan, levels),
-            start=start,
-            memory=0 if last is None else MEMORY_ROWS,
-        )
+        power.fit(np.where(levels == MISSING, np.nan, levels), start=start, memory=0 if last is None else MEMORY_ROWS)
         usual = (levels[:, :, None] == np.arange(LEVELS)).sum(0) + 0.5
-        arrays = map(np.ascontiguousarray, (power.alpha_, power.weights_, power.theta_))
-        roles = cls(*arrays, usual / usual.sum(1, keepdims=True), (0.0, 1.0))  # type: ignore[call-arg]
+        alpha, weights, theta = map(np.ascontiguousarray, (power.alpha_, power.weights_, power.theta_))
+        roles = cls(alpha, weights, theta, usual / usual.sum(1, keepdims=True), (0.0, 1.0))
         typical, rare = np.quantile([-roles.infer(row)[1] for row in levels], [0.1, 0.99]).tolist()
         roles.surprise = (typical, max(rare, typical + 1))
         return roles
@@ -87,7 +83,7 @@ class Roles:
                         "behaviour": [attributes.phrases[j][levels[j]] for j in own],
                     }
                 )
-        return sorted(found, key=lambda role: -role["kl"])  # type: ignore[operator]
+        return sorted(found, key=lambda role: -role["kl"])
 
     def describe(self, attributes: Attributes, most: int = 3) -> list[dict[str, Any]]:
         """Every role but the default, by the attributes that it both weighs and changes most."""

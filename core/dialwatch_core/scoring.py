@@ -88,9 +88,7 @@ def judge_roles(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, out: np.vo
 
 
 @lean
-def judge_all(
-    scorer: Scorer, roles: RoleScorer, cells: np.ndarray, roles_from: float, out: np.ndarray
-) -> None:
+def judge_all(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, roles_from: float, out: np.ndarray) -> None:
     for i in range(len(cells)):
         judge(scorer, cells[i], out[i])
         if out[i]["plain"] >= roles_from:

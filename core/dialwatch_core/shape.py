@@ -56,11 +56,7 @@ class Shape:
     def misfits(self, other: Shape) -> list[str]:
         """Why a model of this shape cannot serve the other. It may move to another zone or other prefixes."""
         ours, theirs = (
-            {
-                "window in minutes": s.window_minutes,
-                "channels": s.channels,
-                "prefix_lists": list(s.prefix_lists),
-            }
+            {"window in minutes": s.window_minutes, "channels": s.channels, "prefix_lists": list(s.prefix_lists)}
             for s in (self, other)
         )
         return differences(ours, theirs)

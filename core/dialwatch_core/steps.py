@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dialwatch_core.channels import ALL_CELLS
-from dialwatch_core.jit import inline, lean
+from dialwatch_core.jit import inline, lean, wide
 
 LEAST_LOG = -18.0
 USE_FADES = 0.9995
@@ -31,7 +31,7 @@ def _measure(blocks: np.ndarray, profile: np.ndarray, log_theta: np.ndarray, out
     for b in range(len(blocks)):
         for k in range(out.shape[1]):
             out[b, k] = profile[ALL_CELLS + b]
-        for j in range(np.int64(blocks[b, 0]), np.int64(blocks[b, 0] + blocks[b, 1] * blocks[b, 2])):
+        for j in range(wide(blocks[b, 0]), wide(blocks[b, 0] + blocks[b, 1] * blocks[b, 2])):
             share = profile[j]
             if share:
                 for k in range(out.shape[1]):
@@ -39,16 +39,14 @@ def _measure(blocks: np.ndarray, profile: np.ndarray, log_theta: np.ndarray, out
 
 
 @lean
-def _move(
-    blocks: np.ndarray, b: int, shares: np.ndarray, log_theta: np.ndarray, step: float, clip: float
-) -> None:
+def _move(blocks: np.ndarray, b: int, shares: np.ndarray, log_theta: np.ndarray, step: float, clip: float) -> None:
     """w_ij += step (p_ij - p_i theta_ij), the gradient of the log-likelihood in the softmax weights.
 
     With `clip`, the natural gradient instead: step min(p_i, 1) min(p_ij / (p_i theta_ij) - 1, clip).
     """
-    columns = np.int64(blocks[b, 2])
+    columns = wide(blocks[b, 2])
     for row in range(blocks[b, 1]):
-        first = np.int64(blocks[b, 0]) + np.int64(row) * columns
+        first = wide(blocks[b, 0]) + wide(row) * columns
         mass = 0.0
         for j in range(first, first + columns):
             mass += shares[j]

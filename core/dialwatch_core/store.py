@@ -13,13 +13,11 @@ import numpy as np
 
 from dialwatch_core.calls import hash_bytes
 from dialwatch_core.channels import KEPT, SPAN_CELLS
-from dialwatch_core.jit import inline, lean
+from dialwatch_core.jit import inline, lean, wide
 from dialwatch_core.places import own_country
 
 NONE = -1
-CALM, HELD, SILENCED = range(
-    3
-)  # a line has no incident; one that waits on the budget; one that is open or allowed
+CALM, HELD, SILENCED = range(3)  # a line has no incident; one that waits on the budget; one that is open or allowed
 NEVER = -(2**31)
 INDEXED_ABOVE = 96  # calls; below that a scan for a peer is quicker than an index
 WORDS = KEPT.itemsize // 8
@@ -58,11 +56,7 @@ class Store(NamedTuple):
     @classmethod
     def empty(cls, window_minutes: int, horizon_minutes: int) -> Store:
         tally = np.zeros(8, np.int64)
-        tally[[FREE_SLOT, WINDOW_MINUTES, KEEP_MINUTES]] = (
-            NONE,
-            window_minutes,
-            window_minutes + horizon_minutes,
-        )
+        tally[[FREE_SLOT, WINDOW_MINUTES, KEEP_MINUTES]] = (NONE, window_minutes, window_minutes + horizon_minutes)
         return cls(*_table(4), *_arena(64), tally)
 
     def grown(self) -> Store:
@@ -120,7 +114,7 @@ def _room(line: np.void) -> int:
 
 @inline
 def bucket_of(store: Store, key: np.uint64) -> int:
-    return np.int64(key & np.uint64(len(store.buckets) - 1))
+    return wide(key & np.uint64(len(store.buckets) - 1))
 
 
 @inline
@@ -155,7 +149,7 @@ def _compact(old: np.ndarray, store: Store) -> None:
 @inline
 def find(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -> int:
     """The subscriber's slot, or NONE."""
-    slot = np.int64(store.buckets[bucket_of(store, key)])
+    slot = wide(store.buckets[bucket_of(store, key)])
     while slot != NONE:
         line = store.lines[slot]
         if line["key"] == key and line["name_size"] == size:
@@ -164,7 +158,7 @@ def find(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) ->
                 same &= store.text[kept + i] == names[at + i]
             if same:
                 break
-        slot = np.int64(line["chain"])
+        slot = wide(line["chain"])
     return slot
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, Texts, hash_bytes, mix
 from dialwatch_core.channels import ALL_CELLS, MINUTES, SPAN_CELLS, end_of, start_of
 from dialwatch_core.counting import NO_ROOM, advance, insert, read_cells
-from dialwatch_core.jit import inline, kernel, lean
+from dialwatch_core.jit import inline, kernel, lean, wide
 from dialwatch_core.peers import first_from
 from dialwatch_core.places import Places
 from dialwatch_core.shape import DAY_MINUTES, Shape
@@ -88,13 +88,11 @@ def _export(store: Store, slot: int, stop: int, most: int) -> tuple[np.ndarray, 
     rows, names, n, at = np.empty(total, CALL), np.empty(size, np.uint8), 0, 0
     for line in store.lines[first:slot]:
         if line["capacity"]:
-            block, size = line["block"], np.int64(line["name_size"])
+            block, size = line["block"], wide(line["name_size"])
             for i in range(size):
                 names[at + i] = store.text[block * 8 * WORDS - size + i]
             oldest = line["minute"] - store.tally[KEEP_MINUTES]
-            for i in range(
-                first_from(store.calls, block, block + line["size"], oldest), block + line["size"]
-            ):
+            for i in range(first_from(store.calls, block, block + line["size"], oldest), block + line["size"]):
                 call, row = store.calls[i], rows[n]
                 row["start"], row["duration"], row["peer"] = start_of(call), call["duration"], call["peer"]
                 row["ident"], row["direction"] = call["ident"], call["direction"]
@@ -110,11 +108,7 @@ def _draw_lots(store: Store, since: int, salt: int) -> tuple[np.ndarray, np.ndar
     n = 0
     for slot in range(store.tally[SLOTS_USED]):
         line = store.lines[slot]
-        if (
-            line["capacity"]
-            and line["size"]
-            and end_of(store.calls[line["block"] + line["size"] - 1]) >= since
-        ):
+        if line["capacity"] and line["size"] and end_of(store.calls[line["block"] + line["size"] - 1]) >= since:
             slots[n], lots[n] = slot, mix(line["key"] ^ mix(np.uint64(salt)))
             n += 1
     return slots[:n], lots[:n]
@@ -150,9 +144,7 @@ class Windows:
     def add(self, calls: Calls, ticking: bool = True) -> None:
         """Count calls without scoring them. Those from a snapshot are not `ticking`: the clock stands."""
         rows = calls.rows
-        while len(
-            rows := rows[_record_all(self.store, self.places, self.clock, rows, calls.names, ticking) :]
-        ):
+        while len(rows := rows[_record_all(self.store, self.places, self.clock, rows, calls.names, ticking) :]):
             self.store = self.store.grown()
         self.free_silent()
 
@@ -180,9 +172,7 @@ class Windows:
     def current(self, subscriber: str) -> tuple[np.ndarray, int]:
         """Anyone's counts, and the time at which they stand."""
         slot = self.slot(subscriber)
-        return (
-            (self._idle_cells(), self.watermark) if slot is None else (self.cells([slot])[0], self.now(slot))
-        )
+        return (self._idle_cells(), self.watermark) if slot is None else (self.cells([slot])[0], self.now(slot))
 
     def forget(self, key: int) -> None:
         lines = self.store.lines[: self.store.tally[SLOTS_USED]]

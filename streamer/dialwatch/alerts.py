@@ -42,9 +42,7 @@ def open_incidents(cluster: Cluster, ends: dict[Place, int]) -> list[dict[str, A
                     opened[alert["id"]] = alert
                 elif opened.pop(alert["id"], None) is None:
                     closed.add(alert["id"])
-    return sorted(
-        (alert for alert in opened.values() if alert["id"] not in closed), key=lambda a: -a["score"]
-    )
+    return sorted((alert for alert in opened.values() if alert["id"] not in closed), key=lambda a: -a["score"])
 
 
 def follow(cluster: Cluster, starts: dict[Place, int]) -> Iterator[list[dict[str, Any]]]:

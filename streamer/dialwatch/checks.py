@@ -45,8 +45,8 @@ def _topics(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterato
             yield "note", f"the daemon will create these topics: {', '.join(missing)}"
         else:
             for name in missing:
-                config = "".join(f", {key}={value}" for key, value in needs[name].config.items())
-                yield "change", f"create topic {name} with {needs[name].partitions} partitions{config}"
+                settings = "".join(f", {key}={value}" for key, value in needs[name].config.items())
+                yield "change", f"create topic {name} with {needs[name].partitions} partitions{settings}"
     asked = [ConfigResource(ResourceType.TOPIC, name) for name in needs if name in existing]
     answers = cluster.admin.describe_configs(asked, request_timeout=PATIENCE_SECONDS) if asked else {}
     for resource, answer in answers.items():
@@ -58,10 +58,7 @@ def _topics(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterato
             continue
         policy, wanted = config["cleanup.policy"], needs[name].config.get("cleanup.policy", "delete")
         if policy != wanted and name != cluster.topics.scores:
-            yield (
-                "change",
-                f"set cleanup.policy={wanted} on {name}: with {policy} it loses records that are needed",
-            )
+            yield ("change", f"set cleanup.policy={wanted} on {name}: with {policy} it loses records that are needed")
         if name == cluster.keyed_calls:
             kept, enough = int(config["retention.ms"]), topics.call_retention_ms(cluster, shape)
             if 0 <= kept < enough:
@@ -107,10 +104,7 @@ def _calls(cluster: Cluster, decoder: CallDecoder, partitions: int) -> Iterator[
     for subscriber, i in zip(decoded.calls.subscribers(), decoded.index.tolist(), strict=True):
         homes[subscriber].add(place_of(messages[i]))
     if keyed and (split := sum(len(places) > 1 for places in homes.values())):
-        yield (
-            "change",
-            f"{split} subscribers are in several partitions: use one partitioner, or set rekey = true",
-        )
+        yield ("change", f"{split} subscribers are in several partitions: use one partitioner, or set rekey = true")
     for field in ("peer", "direction"):
         if len(decoded.calls) and not decoded.calls.rows[field].any():
             yield "note", f"no call has a {field}, which hides much fraud: name the field in map"
@@ -121,10 +115,7 @@ def _rejects(kind: str, total: int, rejects: list[Reject], settings: str) -> Ite
         detail = next(reject.detail for reject in rejects if reject.reason == reason)
         serious = reason == intake.MISKEYED or count > total / 100
         advice = f"; see the setting {settings}" if serious and reason != intake.MISKEYED else ""
-        yield (
-            "change" if serious else "note",
-            f"{count} of {total} {kind} are rejected as {reason}: {detail}{advice}",
-        )
+        yield ("change" if serious else "note", f"{count} of {total} {kind} are rejected as {reason}: {detail}{advice}")
     if len(rejects) < total:
         yield "ok", f"{total - len(rejects)} of the latest {total} {kind} are usable"
 

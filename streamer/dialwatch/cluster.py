@@ -9,15 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from confluent_kafka import (
-    Consumer,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    Message,
-    Producer,
-    TopicPartition,
-)
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from dialwatch.errors import UserError
@@ -60,13 +52,8 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.topics = settings, settings.topics
         if reserved := [name for name in _RESERVED if name in settings.kafka]:
-            raise UserError(
-                f"kafka.{reserved[0]} cannot be set: dialwatch's guarantees rest on its own value"
-            )
-        own = (
-            f"{settings.group}.{name}"
-            for name in ("state", "snapshots", "models", "learner", "control", "replies")
-        )
+            raise UserError(f"kafka.{reserved[0]} cannot be set: dialwatch's guarantees rest on its own value")
+        own = (f"{settings.group}.{name}" for name in ("state", "snapshots", "models", "learner", "control", "replies"))
         self.state, self.snapshots, self.models, self.learner, self.control, self.replies = own
         self.keyed_calls = f"{settings.group}.rekeyed" if settings.rekey else self.topics.calls
         self._trouble: KafkaError | None = None
@@ -88,10 +75,7 @@ class Cluster:
             except KafkaException as error:
                 self.admin.poll(0)
                 trouble = self._trouble or error.args[0]
-                if (
-                    trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
-                    or time.monotonic() > deadline
-                ):
+                if trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) or time.monotonic() > deadline:
                     raise UserError(f"cannot reach Kafka at {self.brokers}: {trouble.str()}") from None
 
     @property
@@ -101,9 +85,7 @@ class Cluster:
     def places(self, topic: str) -> list[Place]:
         count = self.partition_counts().get(topic)
         if not count:
-            raise UserError(
-                f"topic {topic} does not exist, or is not permitted: has `dialwatch run` started here?"
-            )
+            raise UserError(f"topic {topic} does not exist, or is not permitted: has `dialwatch run` started here?")
         return [(topic, partition) for partition in range(count)]
 
     def ends(self, places: Iterable[Place]) -> dict[Place, int]:
@@ -114,11 +96,7 @@ class Cluster:
         return self._offsets(places, OffsetSpec.earliest())
 
     def read(
-        self,
-        place: Place,
-        first: int | None = None,
-        stop: int | None = None,
-        cancel: threading.Event | None = None,
+        self, place: Place, first: int | None = None, stop: int | None = None, cancel: threading.Event | None = None
     ) -> Iterator[list[Message]]:
         """The committed records from `first` (or the beginning) up to `stop` (or the present end).
 
@@ -128,9 +106,7 @@ class Cluster:
         position, moved = self.beginnings([place])[place] if first is None else first, time.monotonic()
         if position >= stop:
             return
-        with closing(
-            self.consumer(**{"auto.offset.reset": "earliest" if first is None else "error"})
-        ) as reader:
+        with closing(self.consumer(**{"auto.offset.reset": "earliest" if first is None else "error"})) as reader:
             reader.assign([TopicPartition(*place, position)])
             while position < stop:
                 if cancel and cancel.is_set():
@@ -141,9 +117,7 @@ class Cluster:
                     reached[place] = stop
                 if records:
                     yield records
-                if (
-                    ahead := max(reached.get(place, 0), offset_of(records[-1]) + 1 if records else 0)
-                ) > position:
+                if (ahead := max(reached.get(place, 0), offset_of(records[-1]) + 1 if records else 0)) > position:
                     position, moved = ahead, time.monotonic()
                 elif time.monotonic() - moved > READ_PATIENCE_SECONDS:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"reading {place[0]} stalled"))
@@ -155,15 +129,13 @@ class Cluster:
             found = self.admin.list_offsets(asked, isolation_level=level, request_timeout=PATIENCE_SECONDS)
         return {(at.topic, at.partition): answer.result().offset for at, answer in found.items()}
 
-    def _client(
-        self, kind: type[Client], defaults: dict[str, Any], forced: dict[str, Any] | None = None
-    ) -> Client:
-        common = {
+    def _client(self, kind: type[Client], defaults: dict[str, Any], forced: dict[str, Any] | None = None) -> Client:
+        common: dict[str, Any] = {
             "bootstrap.servers": self.settings.brokers,
             "client.id": "dialwatch",
             "reconnect.backoff.max.ms": 2000,
         }
-        hooks = {"error_cb": self._note, "logger": _LIBRDKAFKA}
+        hooks: dict[str, Any] = {"error_cb": self._note, "logger": _LIBRDKAFKA}
         try:
             return kind({**common, **defaults, **self.settings.kafka, **(forced or {}), **hooks})
         except KafkaException as error:

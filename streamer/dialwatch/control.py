@@ -24,15 +24,13 @@ def ask(cluster: Cluster, action: Any, **details: Any) -> dict[int, Any]:
     command = Command(uuid.uuid4().hex, action, **details)
     expected = {partition for _, partition in cluster.places(cluster.state)}
     expected |= set() if action in _OF_PARTITIONS else {LEARNER}
-    place, answers, failures = (cluster.replies, 0), {}, []
+    place, failures = (cluster.replies, 0), []
+    answers: dict[int, Reply] = {}
     with closing(cluster.consumer()) as replies:
         replies.assign([TopicPartition(*place, cluster.ends([place])[place])])
         producer = cluster.producer(**{"delivery.timeout.ms": PATIENCE_SECONDS * 1000})
         producer.produce(
-            cluster.control,
-            pack("command", command),
-            partition=0,
-            on_delivery=lambda e, _: failures.append(e),
+            cluster.control, pack("command", command), partition=0, on_delivery=lambda e, _: failures.append(e)
         )
         producer.flush()
         if failures[0]:

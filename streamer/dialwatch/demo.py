@@ -48,7 +48,9 @@ def run_demo(seed: int) -> None:
         try:
             daemon = pool.submit(serve, cluster.settings, stop, metrics=metrics)
             start = int(time.time() - DAYS * 86400) * 1000
-            traffic = simulate(SUBSCRIBERS, DAYS, seed=seed, start=start, fraud_share=0.1, intensity=1.5, label_delay_days=0.3)
+            traffic = simulate(
+                SUBSCRIBERS, DAYS, seed=seed, start=start, fraud_share=0.1, intensity=1.5, label_delay_days=0.3
+            )
             while not metrics.registry.get_sample_value("dialwatch_ready") and not daemon.done():
                 time.sleep(0.1)
             seconds = min(PLAY_SECONDS, max(5, began + LAST_SECOND - time.monotonic()))
@@ -79,7 +81,10 @@ def _watch(cluster: Cluster, traffic: Traffic, feeder: Future, daemon: Future) -
             if time.monotonic() - printed > PLAY_SECONDS / SHOWN:
                 printed, truth = time.monotonic(), traffic.kinds[alert["subscriber"]].replace("_", " ")
                 style = "bold red" if alert["subscriber"] in traffic.episodes else "bold yellow"
-                screen.say(f"alert  {alert['subscriber']}  by {alert['cause']}, score {alert['score']:.2f}  (really: {truth})", style=style)
+                screen.say(
+                    f"alert  {alert['subscriber']}  by {alert['cause']}, score {alert['score']:.2f}  (really: {truth})",
+                    style=style,
+                )
                 for reason in [reason for reason in alert["reasons"] if "weight" in reason][:2]:
                     screen.say(f"       {reason['text']}")
         fed = fed or (time.monotonic() if feeder.done() else None)
@@ -98,10 +103,14 @@ def _conclude(cluster: Cluster, traffic: Traffic, opened: list[dict[str, Any]]) 
         for kind in sorted(kinds, key=lambda kind: (kind not in frauds, kind))
     ]
     screen.say("")
-    screen.table(f"{len(opened)} alerts, starting from no labels", ("simulated kind", "truth", "lines", "alerted"), rows)
+    screen.table(
+        f"{len(opened)} alerts, starting from no labels", ("simulated kind", "truth", "lines", "alerted"), rows
+    )
     learned = [(p["number"], p["traits"]) for p in describe_codebook(model) if p["label"] == "fraud"][:3]
     title = f"Model {model.version} learned {model.labels} labels. Its busiest fraud prototypes"
     screen.table(title, ("prototype", "looks for"), learned)
     if model.roles:
         described = model.roles.describe(Attributes.of(model.shape))
-        screen.role_table(sorted(described, key=lambda role: role["share"])[:3], "Its rarest roles, learned without labels")
+        screen.role_table(
+            sorted(described, key=lambda role: role["share"])[:3], "Its rarest roles, learned without labels"
+        )

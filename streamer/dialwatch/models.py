@@ -25,9 +25,7 @@ class Published(NamedTuple):
     def of(cls, message: Message) -> Published:
         headers = dict(message.headers() or [])
         cause = str(headers.get("cause") or b"", "ascii", "replace")  # type: ignore[arg-type]
-        return cls(
-            unpack_model(message.value()), cause, headers.get("frozen") == b"1", message.timestamp()[1]
-        )
+        return cls(unpack_model(message.value()), cause, headers.get("frozen") == b"1", message.timestamp()[1])
 
 
 def history(cluster: Cluster) -> list[Published]:
@@ -49,11 +47,7 @@ def find(cluster: Cluster, version: int | None = None, back: int = 0) -> Publish
     """A stored version, or the one `back` from the live model."""
     cluster.places(cluster.models)
     stored = history(cluster)
-    chosen = (
-        [p for p in stored if p.model.version == version]
-        if version is not None
-        else stored[: len(stored) - back]
-    )
+    chosen = [p for p in stored if p.model.version == version] if version is not None else stored[: len(stored) - back]
     if not chosen:
         raise UserError("no such model is stored: `dialwatch model list` shows those that are")
     return chosen[-1]

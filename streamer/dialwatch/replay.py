@@ -19,9 +19,8 @@ from dialwatch_core.explanation import summarise
 from dialwatch_core.incidents import Alert
 from dialwatch_core.labels import Label
 from dialwatch_core.learner import Learner
-from dialwatch_core.policy import Training
 from dialwatch_core.model import Model
-from dialwatch_core.policy import Policy
+from dialwatch_core.policy import Policy, Training
 from dialwatch_core.refresh import Sample, refresh
 
 Event = tuple[int, Callable[[], object]]
@@ -72,11 +71,7 @@ class Replay:
         self._pass_alerts()
 
     def verdicts(self, labels: Iterable[Label], until: int) -> list[Event]:
-        return [
-            (known, partial(self.learn, label, known))
-            for label in labels
-            for known in [known_at(label, until)]
-        ]
+        return [(known, partial(self.learn, label, known)) for label in labels for known in [known_at(label, until)]]
 
     def example(self, label: Label, known: int) -> Example | None:
         """In a file, a verdict with no moment describes the one at which it became known."""

@@ -56,7 +56,7 @@ class CallWindows(base.Transformer):
         home_prefixes: list[str] | None = None,
         prefix_lists: dict[str, list[str]] | None = None,
     ) -> None:
-        self.window, self.channels, self.label_horizon, self.timezone = window, channels, label_horizon, timezone
+        self.window, self.channels, self.label_horizon, self.timezone = (window, channels, label_horizon, timezone)
         self.map, self.home_prefixes, self.prefix_lists = map, home_prefixes, prefix_lists
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
         self._dialect = settings.dialect
@@ -67,7 +67,7 @@ class CallWindows(base.Transformer):
     def for_model(cls, path: Path | str, **params: Any) -> CallWindows:
         """With the window, channels, zone and prefixes of a model file."""
         shape = stored.load_model(path).shape
-        own = {
+        own: dict[str, Any] = {
             "window": spans.spell(shape.window_minutes),
             "channels": ",".join(shape.channels),
             "timezone": None if shape.timezone == "UTC" else shape.timezone,

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException
 from dialwatch import topics
 from dialwatch.cluster import Cluster
 from dialwatch.errors import UserError
-from dialwatch.records.times import format_time
+from dialwatch.records.messages import encode_label
 from dialwatch_core.labels import Label
 
 if TYPE_CHECKING:
@@ -27,27 +27,17 @@ class Sender:
         self.cluster, self._failure = cluster, None
         self._ensured: set[str] = set()
         cluster.partition_counts()
-        self._producer = cluster.producer(
-            **{"delivery.timeout.ms": DELIVERY_MS, "delivery.report.only.error": True}
-        )
+        self._producer = cluster.producer(**{"delivery.timeout.ms": DELIVERY_MS, "delivery.report.only.error": True})
 
     def call(self, key: bytes | str, value: bytes) -> None:
         settings = self.cluster.settings
         if settings.format:
-            raise UserError(
-                f"the daemon expects {settings.format} records on its topic, which dialwatch cannot write"
-            )
+            raise UserError(f"the daemon expects {settings.format} records on its topic, which dialwatch cannot write")
         self._send(self.cluster.topics.calls, key, _renamed(value, settings.map))
 
     def label(self, label: Label) -> None:
-        times = {
-            name: format_time(at) for name in ("at", "known") if (at := getattr(label, name)) is not None
-        }
-        record = {"subscriber": label.subscriber, "label": "fraud" if label.fraud else "normal"}
-        value = msgspec.json.encode(record | ({"alert": label.alert} if label.alert else {}) | times)
-        self._send(
-            self.cluster.topics.labels, label.subscriber, _renamed(value, self.cluster.settings.label_map)
-        )
+        value = _renamed(encode_label(label), self.cluster.settings.label_map)
+        self._send(self.cluster.topics.labels, label.subscriber, value)
 
     def flush(self) -> None:
         self._producer.flush()

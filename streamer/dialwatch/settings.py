@@ -40,7 +40,7 @@ def _flat(table: Any, prefix: str = "") -> Any:
     """librdkafka's names, whether they came quoted, as TOML's dotted keys, or with a variable's underscores."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         name = prefix + (key if key == "log_level" else key.replace("_", "."))
         text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -50,9 +50,7 @@ def _flat(table: Any, prefix: str = "") -> Any:
 
 Span = Annotated[str, AfterValidator(_span)]
 Items = Annotated[list[str], NoDecode, BeforeValidator(_items)]
-FieldMap = Annotated[
-    dict[str, str], NoDecode, BeforeValidator(lambda v: parse_map(v) if isinstance(v, str) else v)
-]
+FieldMap = Annotated[dict[str, str], NoDecode, BeforeValidator(lambda v: parse_map(v) if isinstance(v, str) else v)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 
@@ -157,9 +155,7 @@ class Settings(BaseSettings):
             return Model.blank(self.shape)
         model = load_model(self.model)
         parts = {"window_minutes" if name == "window" else name for name in self.model_fields_set}
-        shape = replace(
-            model.shape, **{name: value for name, value in vars(self.shape).items() if name in parts}
-        )
+        shape = replace(model.shape, **{name: value for name, value in vars(self.shape).items() if name in parts})
         if differences := model.shape.misfits(shape):
             raise UserError(f"{self.model} does not fit the settings: {'; '.join(differences)}")
         return replace(model, shape=shape)

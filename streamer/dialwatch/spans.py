@@ -10,9 +10,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w":
 def seconds(text: str) -> float:
     match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?)\s*([a-z]+)", str(text).strip().lower())
     if not match or match[2] not in _SECONDS:
-        raise UserError(
-            f"cannot read {text!r} as a length of time: write a number and a unit, as in 90s, 36h or 14d"
-        )
+        raise UserError(f"cannot read {text!r} as a length of time: write a number and a unit, as in 90s, 36h or 14d")
     return float(match[1]) * _SECONDS[match[2]]
 
 

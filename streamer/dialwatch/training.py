@@ -14,9 +14,8 @@ from dialwatch.replay import Replay, known_at
 from dialwatch_core.calls import Calls
 from dialwatch_core.examples import Example
 from dialwatch_core.labels import Label
-from dialwatch_core.policy import Training
 from dialwatch_core.model import Model
-from dialwatch_core.policy import Policy
+from dialwatch_core.policy import Policy, Training
 from dialwatch_core.refresh import fit_model
 from dialwatch_core.shape import Shape
 
@@ -30,18 +29,14 @@ class Gathered:
     sample: np.ndarray
 
 
-def gather(
-    shape: Shape, batches: Iterable[Calls], labels: Sequence[Label], until: int, seed: int = 0
-) -> Gathered:
+def gather(shape: Shape, batches: Iterable[Calls], labels: Sequence[Label], until: int, seed: int = 0) -> Gathered:
     """A label describes its `at`, or else the end of the calls."""
     replay = Replay(Model.blank(shape), _NO_ALERTS, Training(seed=seed), frozen=True)
     examples: list[Example | None] = [None] * len(labels)
 
     def take(i: int) -> None:
         at = labels[i].at or until
-        examples[i] = replay.example(
-            Label(labels[i].subscriber, labels[i].fraud, at=at), known_at(labels[i], until)
-        )
+        examples[i] = replay.example(Label(labels[i].subscriber, labels[i].fraud, at=at), known_at(labels[i], until))
 
     replay.run(batches, until, [(label.at or until, partial(take, i)) for i, label in enumerate(labels)])
     replay.learner.freeze(False)

@@ -2,7 +2,6 @@ import copy
 import random
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
@@ -17,9 +16,7 @@ ZONE = "Europe/London"
 
 def named(cells, span):
     row = cells[span * SPAN_CELLS :]
-    return +Counter(
-        {(c.name, i): int(row[STARTS[k] + i]) for k, c in enumerate(CHANNELS) for i in range(len(c.cells))}
-    )
+    return +Counter({(c.name, i): int(row[STARTS[k] + i]) for k, c in enumerate(CHANNELS) for i in range(len(c.cells))})
 
 
 def random_calls(rng, n, stretch, subscribers):
@@ -28,10 +25,7 @@ def random_calls(rng, n, stretch, subscribers):
     calls = {}
     for i in range(n):
         duration = rng.choice([0, 1, 5_000, MINUTE, 4 * MINUTE, 50 * MINUTE, rng.choice([HOUR, DAY])])
-        start, duration = (
-            T0 + rng.randrange(stretch) // grain * grain,
-            rng.randint(0, duration) // grain * grain,
-        )
+        start, duration = (T0 + rng.randrange(stretch) // grain * grain, rng.randint(0, duration) // grain * grain)
         call = Call(f"+4477009000{rng.randrange(subscribers):02}", start, duration, rng.choice(peers))
         calls[call] = call._replace(direction=rng.randrange(3), id=str(i))
     return list(calls.values())
@@ -79,9 +73,7 @@ def test_counts_as_of_a_past_moment(seed):
     windows.add(columns(calls))
     for _ in range(5):
         at = windows.now(0) - rng.randrange(3000 * MINUTE)
-        assert named(windows.cells_at(calls[0].subscriber, at), 0) == named_counts(
-            calls, at, 2000, 2000, ZONE
-        )
+        assert named(windows.cells_at(calls[0].subscriber, at), 0) == named_counts(calls, at, 2000, 2000, ZONE)
 
 
 def test_the_reference_agrees_with_a_series_written_out():
@@ -91,9 +83,7 @@ def test_the_reference_agrees_with_a_series_written_out():
 
 def test_calls_that_differ_in_any_field_count_apart():
     call = Call("a", T0, 5000, "1", 1, "x")
-    others = [
-        call._replace(**change) for change in ({"peer": "2"}, {"direction": 2}, {"id": "y"}, {"id": ""})
-    ]
+    others = [call._replace(**change) for change in ({"peer": "2"}, {"direction": 2}, {"id": "y"}, {"id": ""})]
     windows = Windows(Shape(), 0)
     windows.add(columns([call, *others, call, *others]))
     assert named(windows.cells([0])[0], 0)["duration", 1] == 5
@@ -102,9 +92,7 @@ def test_calls_that_differ_in_any_field_count_apart():
 def test_one_subscriber_far_ahead_changes_nobody_else():
     calls = [Call(str(i % 9), T0 + i * MINUTE, 30_000) for i in range(200)]
     windows = Windows(Shape(600), 0)
-    windows.add(
-        columns([*calls[:100], *[Call("ahead", T0 + 900 * DAY + i, 1) for i in range(100)], *calls[100:]])
-    )
+    windows.add(columns([*calls[:100], *[Call("ahead", T0 + 900 * DAY + i, 1) for i in range(100)], *calls[100:]]))
     assert T0 < windows.watermark < T0 + 200 * MINUTE
     assert windows.cells([windows.slot("0")])[0, 1] == 23
 

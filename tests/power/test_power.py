@@ -58,9 +58,7 @@ def test_recovers_planted_roles(seed):
     X, active, weights, theta = plant(np.random.default_rng(seed), 1500, 200, roles=6, levels=2)
     model = Power(10, sweeps=200, seed=seed).fit(X)
     by_rows = correlations(active, model.transform(X))
-    by_attributes = correlations(
-        lone_profiles(weights, theta[..., 1]), lone_profiles(model.weights_, model.theta_)
-    )
+    by_attributes = correlations(lone_profiles(weights, theta[..., 1]), lone_profiles(model.weights_, model.theta_))
     pairs = linear_sum_assignment(by_rows, maximize=True)
     print(f"correlation {by_rows[pairs].min():.3f} by rows, {by_attributes[pairs].min():.3f} by attributes")
     assert by_rows[pairs].min() > 0.9
@@ -109,9 +107,7 @@ def test_a_row_is_scored_alike_alone_or_in_company(mixed):
 
 def test_same_result_at_any_thread_count():
     X, _ = mixed_table(4000)
-    one, three, other = (
-        Power(5, MIXED, sweeps=6, seed=s, threads=t).fit(X) for s, t in [(0, 1), (0, 3), (1, 1)]
-    )
+    one, three, other = (Power(5, MIXED, sweeps=6, seed=s, threads=t).fit(X) for s, t in [(0, 1), (0, 3), (1, 1)])
     for name in ("alpha_", "weights_", "theta_", "trace_"):
         assert np.array_equal(getattr(one, name), getattr(three, name))
         assert not np.array_equal(getattr(one, name), getattr(other, name))
@@ -125,9 +121,7 @@ def test_warm_starts_on_new_rows_keep_role_numbers(n, memory):
     for day, rows in enumerate(np.split(X[1000 : 1000 + 4 * n], 4), start=1):
         start = model.alpha_, model.weights_, model.theta_
         before = [part.copy() for part in start]
-        model = Power(12, "categorical", sweeps=60, seed=day, n_levels=6).fit(
-            rows, start=start, memory=memory
-        )
+        model = Power(12, "categorical", sweeps=60, seed=day, n_levels=6).fit(rows, start=start, memory=memory)
         assert all(map(np.array_equal, start, before))
     common = first.alpha_[1:] > 0.1
     assert common.sum() >= 4
@@ -175,14 +169,7 @@ def test_priors_and_burn_in_take_effect():
 def test_degenerate_tables_give_finite_results(X, family, n_roles, prior):
     priors = {"alpha_prior": (prior, prior), "weight_prior": prior, "level_prior": prior}
     model = Power(n_roles, family, sweeps=20, **priors).fit(X)
-    results = (
-        model.alpha_,
-        model.weights_,
-        model.theta_,
-        model.trace_,
-        model.transform(X),
-        model.score_samples(X),
-    )
+    results = (model.alpha_, model.weights_, model.theta_, model.trace_, model.transform(X), model.score_samples(X))
     assert all(np.isfinite(result).all() for result in results)
 
 
@@ -251,6 +238,4 @@ def test_docstring_example():
 
 
 def test_importing_the_package_does_not_load_numba():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, dialwatch_core; sys.exit('numba' in sys.modules)"], check=True
-    )
+    subprocess.run([sys.executable, "-c", "import sys, dialwatch_core; sys.exit('numba' in sys.modules)"], check=True)

@@ -41,9 +41,7 @@ class TinyModel:
             levels[:, :count, j] = rng.dirichlet([PRIORS.level] * count, ROLES)
         mean, strength, shape, scale = PRIORS.gaussian
         deviation = rng.gamma(shape, 1 / scale, (ROLES, len(self.gaussian))) ** -0.5
-        return Parameters(
-            alpha, weights, Theta(levels, rng.normal(mean, deviation / strength**0.5), deviation)
-        )
+        return Parameters(alpha, weights, Theta(levels, rng.normal(mean, deviation / strength**0.5), deviation))
 
     def table(self, parameters, active):
         rng, (_, weights, theta), d = self.rng, parameters, len(self.n_levels)
@@ -151,9 +149,7 @@ def test_weight_exchanges_match_their_density():
     dominated, exposure = np.array([0.0, 3, 10]), np.array([1.0, 12, 6])
     weights = np.full((copies, 3), 1 / 3)
     for _ in range(40):
-        weights = parameters_module.draw_weights(
-            rng, weights, *np.tile([[dominated], [exposure]], (1, copies, 1)), 0.7
-        )
+        weights = parameters_module.draw_weights(rng, weights, *np.tile([[dominated], [exposure]], (1, copies, 1)), 0.7)
     reference = rng.dirichlet(0.7 + dominated, 200_000)
     for power in (1, 2):
         exact = np.average(reference**power, axis=0, weights=np.exp(-reference @ exposure))

@@ -22,8 +22,7 @@ HEADER = "subscriber,start,duration\n"
 CLEAN = HEADER + "07700900001,2024-01-31T12:00:00Z,90.5\n+447700900002,2024-02-01T12:00:00Z,0\n"
 CALLS = [("07700900001", 1706702400_000, 90_500), ("+447700900002", 1706788800_000, 0)]
 JSON_LINES = "".join(
-    json.dumps({"subscriber": name, "start": start, "duration": ms / 1000}) + "\n"
-    for name, start, ms in CALLS
+    json.dumps({"subscriber": name, "start": start, "duration": ms / 1000}) + "\n" for name, start, ms in CALLS
 )
 
 
@@ -60,9 +59,7 @@ SAVED = {
     "quotes": '"' + CLEAN.strip().replace(",", '","').replace("\n", '"\n"') + '"',
     "trailing separators": HEADER + CLEAN.removeprefix(HEADER).replace("\n", ",\n"),
     "repeated header": CLEAN + HEADER,
-    "a note of two lines": CLEAN.replace("\n", ',"one, ""two""\nthree"\n').replace(
-        '"one, ""two""\nthree"', "n", 1
-    ),
+    "a note of two lines": CLEAN.replace("\n", ',"one, ""two""\nthree"\n').replace('"one, ""two""\nthree"', "n", 1),
     "Latin-1 in another column": CLEAN.replace("\n", ",café\n").encode("latin-1"),
     "day first": CLEAN.replace("2024-01-31T", "31/01/2024 ").replace("2024-02-01T", "01/02/2024 "),
     "month first": CLEAN.replace("2024-01-31T", "1/31/2024 ").replace("2024-02-01T", "2/1/2024 "),
@@ -121,13 +118,7 @@ def test_rejects_carry_their_line(save, monkeypatch, block_chars):
     rows = ['a,1,1,"x\n\ny"', '"b,2,1,', "c,3,-1,", "", "d,4", "e,5,1," + "x" * 200_000, "f,6,1,", "g,7,1,,8"]
     calls, rejects = read(save("subscriber,start,duration,note\n" + "\n".join(rows)))
     assert calls == [("a", 1000, 1000), ("f", 6000, 1000)]
-    expected = [
-        (5, "malformed"),
-        (6, "negative_duration"),
-        (8, "malformed"),
-        (9, "too_large"),
-        (11, "malformed"),
-    ]
+    expected = [(5, "malformed"), (6, "negative_duration"), (8, "malformed"), (9, "too_large"), (11, "malformed")]
     assert [reject[:2] for reject in rejects] == expected
     assert rejects[1].record == "c,3,-1,"
 
@@ -164,9 +155,7 @@ def test_the_sort_is_stable_across_runs_on_disk(save, monkeypatch, spread):
     for name, value in ("RUN_BYTES", 10_000), ("PAGE_CALLS", 16), ("BATCH_CALLS", 100):
         monkeypatch.setattr(ordering, name, value)
     rng = random.Random(spread)
-    calls = [
-        (f"s{i}", rng.randrange(spread) * 1000, rng.randrange(min(spread, 9)) * 1000) for i in range(3000)
-    ]
+    calls = [(f"s{i}", rng.randrange(spread) * 1000, rng.randrange(min(spread, 9)) * 1000) for i in range(3000)]
     path = save(HEADER + "".join(f"{name},{start // 1000},{ms // 1000}\n" for name, start, ms in calls))
     calls.sort(key=lambda call: call[1] + call[2])
     progress = []

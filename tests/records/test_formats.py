@@ -30,9 +30,7 @@ def leg(start, answer, billsec, listed=True, **variables):
     dialled = {"caller_profile": {"caller_id_number": LINE, "destination_number": OTHER.replace("+", "%2B")}}
     transferred = {"caller_profile": {"caller_id_number": LINE, "destination_number": "voicemail"}}
     times = {"start_epoch": str(start), "answer_epoch": str(answer), "billsec": str(billsec), "uuid": "u"}
-    return json.dumps(
-        {"variables": times | variables, "callflow": [transferred, dialled] if listed else dialled}
-    )
+    return json.dumps({"variables": times | variables, "callflow": [transferred, dialled] if listed else dialled})
 
 
 def twilio(caller, called, direction, status, clock, duration):

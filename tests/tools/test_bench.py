@@ -50,11 +50,7 @@ def test_quix_chain_equals_brute_force(seed):
     state, calls = array("I", chain.EMPTY), awkward_calls(seed)
     for call, expected in zip(calls, reference(calls), strict=True):
         counts = chain.add_call(state, *call)
-        assert (
-            state[chain.LATEST_END],
-            [list(counts[:2]), list(counts[2:])],
-            chain.score(counts),
-        ) == expected
+        assert (state[chain.LATEST_END], [list(counts[:2]), list(counts[2:])], chain.score(counts)) == expected
 
 
 def test_kafka_streams_equals_brute_force(broker):

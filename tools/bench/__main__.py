@@ -29,20 +29,14 @@ BROKER_SETTINGS = {"group.consumer.session.timeout.ms": 45_000, "log.segment.del
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="python -m tools.bench",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        prog="python -m tools.bench", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
     add("--calls", type=int, default=Load.calls, help="calls in the topic")
     add("--subscribers", type=int, default=Load.subscribers, help="lines that make them")
     add("--seed", type=int, default=Load.seed, help="of the simulated calls")
     add("--rounds", type=int, default=3, help="throughput runs of each contender")
-    add(
-        "--cutoff",
-        type=float,
-        help="seconds from a run's first commit to its end, if not the contender's own",
-    )
+    add("--cutoff", type=float, help="seconds from a run's first commit to its end, if not the contender's own")
     add("--only", nargs="+", choices=ENTRIES, default=list(CONTENDERS), help="run these and nothing else")
     add("--latency-seconds", type=float, default=8, help="at each load; 0 skips latency")
     add("--commit-ms", type=int, default=100, help="everyone's commit interval in the latency runs")
@@ -82,15 +76,11 @@ def run_once(
         result = throughput.rates(commits, load.calls)
         complete = commits[-1].calls == load.calls
         result |= {"cutoff_seconds": cutoff, "cut_off": not complete}
-        result["window_fill_at_start"] = min(
-            1, result["timed_from_share"] * load.days * 1440 / WINDOW_MINUTES
-        )
+        result["window_fill_at_start"] = min(1, result["timed_from_share"] * load.days * 1440 / WINDOW_MINUTES)
         if contender.alerts:
             result["alert_records"] = len(topics.read(run.bootstrap, run.alerts))
         if contender.samples:
-            result["counts_checked"] = check.verify(
-                topics.read(run.bootstrap, run.samples), sampled, complete
-            )
+            result["counts_checked"] = check.verify(topics.read(run.bootstrap, run.samples), sampled, complete)
     return result
 
 
@@ -115,9 +105,7 @@ def ratios(speeds: dict[str, Any]) -> dict[str, float | None]:
     return found
 
 
-def latencies(
-    broker: Broker, speeds: dict[str, Any], load: Load, commit_ms: int, seconds: float
-) -> dict[str, Any]:
+def latencies(broker: Broker, speeds: dict[str, Any], load: Load, commit_ms: int, seconds: float) -> dict[str, Any]:
     """Kafka Streams goes first, so that dialwatch can be measured at its half load too."""
     results: dict[str, Any] = {}
     for name in sorted(speeds, key=lambda name: name != "kafka_streams"):
@@ -126,9 +114,7 @@ def latencies(
             others = {}
             if name == "dialwatch" and "kafka_streams" in results:
                 others["half_of_kafka_streams"] = results["kafka_streams"]["half"]["calls_per_second"]
-            results[name] = latency.measure(
-                broker, name, ENTRIES[name], load, backlog, commit_ms, seconds, others
-            )
+            results[name] = latency.measure(broker, name, ENTRIES[name], load, backlog, commit_ms, seconds, others)
             print(f"latency  {name}  {json.dumps(results[name])}", flush=True)
     return results
 

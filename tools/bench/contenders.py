@@ -22,9 +22,7 @@ def quix(run: Run, store: str = "memory") -> list[object]:
     return [_quix_python(), "-m", "tools.bench.quix.app", *_arguments(run), store]
 
 
-def kafka_streams(
-    run: Run, store: str = "memory", cache_mib: int = 256, gc: str = "Parallel"
-) -> list[object]:
+def kafka_streams(run: Run, store: str = "memory", cache_mib: int = 256, gc: str = "Parallel") -> list[object]:
     if run.commit_ms < 1000:  # every commit empties the cache, and few subscribers call twice in less
         cache_mib = 0
     jvm = ["java", "-Xms2g", "-Xmx2g", f"-XX:+Use{gc}GC", "-cp", _kafka_streams_classes()]

@@ -87,16 +87,10 @@ def measure() -> dict[str, float]:
         reference = NumpyChain(rng, table, columns.allowed, priors, compiled.parameters)
         reference.active = compiled.active.copy()
         rounds = [
-            (milliseconds_a_sweep(compiled, SWEEPS_A_ROUND), milliseconds_a_sweep(reference, 1))
-            for _ in range(ROUNDS)
+            (milliseconds_a_sweep(compiled, SWEEPS_A_ROUND), milliseconds_a_sweep(reference, 1)) for _ in range(ROUNDS)
         ]
     numba_ms, numpy_ms = (statistics.median(side) for side in zip(*rounds, strict=True))
-    return {
-        "gibbs_vs_numpy": numpy_ms / numba_ms,
-        "numba_ms": numba_ms,
-        "numpy_ms": numpy_ms,
-        "threads": threads,
-    }
+    return {"gibbs_vs_numpy": numpy_ms / numba_ms, "numba_ms": numba_ms, "numpy_ms": numpy_ms, "threads": threads}
 
 
 if __name__ == "__main__":

@@ -40,9 +40,7 @@ def measure(
     messages, lines = traffic.messages(), count(FIRST_PROBE_LINE)
     load.preload(broker.bootstrap, "live", islice(messages, backlog))
     with new_run(broker, name, "live", commit_ms) as run, working(contender, run) as worker:
-        capacity = throughput.rates(throughput.watch(worker, broker.pid, backlog), backlog)[
-            "calls_per_second"
-        ]
+        capacity = throughput.rates(throughput.watch(worker, broker.pid, backlog), backlog)["calls_per_second"]
         loads = {"light": LIGHT_CALLS_PER_SECOND, "half": capacity / 2}
         loads |= {label: rate for label, rate in other_loads.items() if rate < capacity}
         results = {label: _probe(run, messages, lines, rate, seconds) for label, rate in loads.items()}

@@ -67,9 +67,7 @@ class Worker:
     def committed(self) -> int:
         """How many calls the group has committed."""
         if self.process.poll() is not None:
-            raise RuntimeError(
-                f"the worker exited with status {self.process.returncode}; see {self.run.folder}"
-            )
+            raise RuntimeError(f"the worker exited with status {self.process.returncode}; see {self.run.folder}")
         found = self._offsets.committed(topics.partitions(self.run.calls), topics.TIMEOUT_SECONDS)
         return sum(max(partition.offset, 0) for partition in found)
 
@@ -78,11 +76,7 @@ class Worker:
 def working(contender: Contender, run: Run) -> Iterator[Worker]:
     command = [str(word) for word in contender.command(run)]
     # A read_committed client would wait for the open transaction before it answered.
-    config = {
-        "bootstrap.servers": run.bootstrap,
-        "group.id": run.group,
-        "isolation.level": "read_uncommitted",
-    }
+    config = {"bootstrap.servers": run.bootstrap, "group.id": run.group, "isolation.level": "read_uncommitted"}
     with ExitStack() as stack:
         offsets = stack.enter_context(closing(Consumer(config)))
         log = stack.enter_context((run.folder / "worker.log").open("wb"))

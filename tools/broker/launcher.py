@@ -20,10 +20,7 @@ STARTED = b"Kafka Server started"
 # Below the range that the kernel hands to clients, so that none takes a port while its broker is down.
 PORTS = range(15_000, 32_000)
 QUICK_JVM = ("-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
-LOG_TIMES = (
-    "-Dorg.slf4j.simpleLogger.showDateTime=true",
-    "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
-)
+LOG_TIMES = ("-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS")
 
 SETTINGS: dict[str, object] = {
     "process.roles": "broker,controller",
@@ -128,9 +125,7 @@ class Broker:
         command = ["java", *self._jvm, *LOG_TIMES, "-cp", jars]
         if not (self.folder / "data" / "meta.properties").exists():
             cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            java.run(
-                *command, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", properties
-            )
+            java.run(*command, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", properties)
         with self.log.open("ab") as log:
             log_start = log.tell()
             try:
@@ -183,8 +178,7 @@ class Broker:
                 "ssl.keystore.password": self._password,
                 "sasl.enabled.mechanisms": "PLAIN",
                 "listener.name.sasl_ssl.plain.sasl.jaas.config": (
-                    "org.apache.kafka.common.security.plain.PlainLoginModule required "
-                    f'user_{USER}="{self._password}";'
+                    f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{self._password}";'
                 ),
             }
         path = self.folder / "server.properties"

@@ -33,9 +33,7 @@ def analyst_features(traffic: Traffic) -> pd.DataFrame:
         row = {"age_days": (at - ends[own[0]]) / DAY}
         for span, length in SPANS.items():
             inside = ends[own] > at - length
-            row |= {
-                f"{name}_{span}": value for name, value in _summary(*(c[inside] for c in columns)).items()
-            }
+            row |= {f"{name}_{span}": value for name, value in _summary(*(c[inside] for c in columns)).items()}
         older = ends[own] <= at - DAY
         past = _summary(*(c[older] for c in columns)) if older.any() else {}
         row["day_share"] = row["calls_24h"] / row["calls_14d"]
@@ -45,12 +43,7 @@ def analyst_features(traffic: Traffic) -> pd.DataFrame:
 
 
 def _summary(
-    start: np.ndarray,
-    duration: np.ndarray,
-    out: np.ndarray,
-    peer: np.ndarray,
-    foreign: np.ndarray,
-    new: np.ndarray,
+    start: np.ndarray, duration: np.ndarray, out: np.ndarray, peer: np.ndarray, foreign: np.ndarray, new: np.ndarray
 ) -> dict[str, float]:
     n, end, by_start = len(start), start + duration, np.sort(start)
     talk = duration[duration > 0] / SECOND if duration.any() else np.zeros(1)

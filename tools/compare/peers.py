@@ -16,9 +16,7 @@ RULES = ["per_minute_1h", "calls_out_24h", "concurrent_1h", "longest_24h"]
 def rules(train: pd.DataFrame, fraud: np.ndarray, test: pd.DataFrame, seed: int) -> np.ndarray:
     """How far the worst quantity is past its limit. The limits are fitted one at a time, in three rounds."""
     values = train[RULES].to_numpy()
-    choices = np.r_[
-        np.quantile(values, [0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999], axis=0), [[1e9] * len(RULES)]
-    ]
+    choices = np.r_[np.quantile(values, [0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999], axis=0), [[1e9] * len(RULES)]]
     limits = np.maximum(choices[4], 1)
     for i in list(range(len(RULES))) * 3:
         tried = [np.where(np.arange(len(RULES)) == i, max(choice, 1), limits) for choice in choices[:, i]]
@@ -42,8 +40,7 @@ def river_logistic(train: pd.DataFrame, fraud: np.ndarray, test: pd.DataFrame, s
         return np.array([model.predict_proba_one(row)[True] for row in asked])
 
     rate = max(
-        (0.003, 0.01, 0.03),
-        key=lambda rate: average_precision_score(fraud[cut:], scores(rate, cut, rows[cut:])),
+        (0.003, 0.01, 0.03), key=lambda rate: average_precision_score(fraud[cut:], scores(rate, cut, rows[cut:]))
     )
     return scores(rate, len(rows), _rows(test))
 
@@ -63,11 +60,7 @@ def boosted_trees(train: pd.DataFrame, fraud: np.ndarray, test: pd.DataFrame, se
         learning_rate=0.06, max_iter=250, max_features=0.3, max_bins=63, random_state=seed
     )
     grid = {"max_leaf_nodes": [6, 16], "min_samples_leaf": [8, 20]}
-    return (
-        GridSearchCV(trees, grid, scoring="average_precision", cv=3)
-        .fit(train, fraud)
-        .predict_proba(test)[:, 1]
-    )
+    return GridSearchCV(trees, grid, scoring="average_precision", cv=3).fit(train, fraud).predict_proba(test)[:, 1]
 
 
 PEERS: dict[str, Callable[[pd.DataFrame, np.ndarray, pd.DataFrame, int], np.ndarray]] = {

@@ -50,9 +50,7 @@ class Scenario:
     test: Traffic
 
 
-def overlay(
-    seed: int, variant: str = "development", train_lines: int = 1500, test_lines: int = 4000
-) -> Scenario:
+def overlay(seed: int, variant: str = "development", train_lines: int = 1500, test_lines: int = 4000) -> Scenario:
     """One label a line: 15% fraud in training, as analysts look at suspects, and 5% in the test."""
     rng, people = np.random.default_rng([seed, list(VARIANTS).index(variant)]), _people()
     order = rng.permutation(len(people))

@@ -96,9 +96,7 @@ def infer_row(f: Floats, weights: Floats, alpha: Floats, active: Floats, scratch
 
 
 @inline
-def _best_rival(
-    f: Floats, weights: Floats, alpha: Floats, active: Floats, others: Floats
-) -> tuple[int, float]:
+def _best_rival(f: Floats, weights: Floats, alpha: Floats, active: Floats, others: Floats) -> tuple[int, float]:
     """The inactive role that adds most to `others` (0 if none), and log p(x | both) plus its log odds."""
     rival, best = 0, -np.inf
     for i in range(1, len(alpha)):

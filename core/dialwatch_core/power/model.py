@@ -176,9 +176,7 @@ class Power:
         _check_numbers("alpha_prior", self.alpha_prior, (0, 0), "two numbers above 0")
         _check_numbers("weight_prior", self.weight_prior, 0, "a number above 0")
         _check_numbers("level_prior", self.level_prior, 0, "a number above 0")
-        _check_numbers(
-            "gaussian_prior", self.gaussian_prior, (-np.inf, 0, 0, 0), "a mean and three numbers above 0"
-        )
+        _check_numbers("gaussian_prior", self.gaussian_prior, (-np.inf, 0, 0, 0), "a mean and three numbers above 0")
 
 
 def _check_integer(name: str, value: int, least: int, most: float = np.inf) -> None:

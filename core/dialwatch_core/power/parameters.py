@@ -77,9 +77,7 @@ def draw_gaussians(
     return centre + np.sqrt(variance / (strength + n)) * rng.standard_normal(n.shape), np.sqrt(variance)
 
 
-def draw_weights(
-    rng: Generator, weights: Floats, dominated: Floats, exposure: Floats, prior: float
-) -> Floats:
+def draw_weights(rng: Generator, weights: Floats, dominated: Floats, exposure: Floats, prior: float) -> Floats:
     """Metropolis steps on prod_j w[j]^(q + N[j] - 1) exp(-w[j] U[j]) over the simplex, for each role but 0.
 
     A round pairs the attributes at random, and proposes a random walk on the log ratio within each pair.

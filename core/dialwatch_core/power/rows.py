@@ -57,9 +57,7 @@ def _sum_active(f: Floats, weights: Floats, active: Flags, sums: Floats) -> floa
 
 
 @lean
-def _draw_active(
-    f: Floats, weights: Floats, log_odds: Floats, active: Flags, place: int, sums: Floats
-) -> float:
+def _draw_active(f: Floats, weights: Floats, log_odds: Floats, active: Flags, place: int, sums: Floats) -> float:
     """Draw each c[i] with weight alpha^c (1 - alpha)^(1 - c) prod_j num[j] / den[j].
 
     Returns log p(x | c), and leaves num and den in `sums`.

@@ -60,9 +60,7 @@ class Columns:
     scale: Floats
 
     @classmethod
-    def of(
-        cls, matrix: Floats, family: str | Sequence[str], n_levels: int | Sequence[int] | None
-    ) -> "Columns":
+    def of(cls, matrix: Floats, family: str | Sequence[str], n_levels: int | Sequence[int] | None) -> "Columns":
         """Describe `matrix`. Without `n_levels`, a categorical column ends at the largest level seen."""
         d = matrix.shape[1]
         names = np.full(d, family) if isinstance(family, str) else np.asarray(family, dtype=str)
@@ -103,9 +101,7 @@ class Columns:
         bad = (levels < 0) | (levels >= self.n_levels) | (levels != np.floor(levels))
         if bad.any():
             j = np.argwhere(bad)[0, 1]
-            rule = (
-                f"this {self.family[j]} column takes whole numbers from 0 to {self.n_levels[j] - 1}, or NaN"
-            )
+            rule = f"this {self.family[j]} column takes whole numbers from 0 to {self.n_levels[j] - 1}, or NaN"
             _refuse_cells(matrix, bad, rule)
         codes = np.ascontiguousarray(np.where(missing, MISSING, levels), dtype=np.int16)
         reals = np.clip((matrix[:, self.gaussian] - self.centre) / self.scale, -MAX_MAGNITUDE, MAX_MAGNITUDE)

@@ -53,7 +53,9 @@ def render(figures: dict[str, Any], model: Model, source: str) -> str:
     if figures["ranking"]:
         curve = figures["ranking"]["curve"]
         charts["Precision and recall"] = pictures.line(curve["recall"], curve["precision"], "recall", "precision")
-        charts["ROC"] = pictures.line([0, *curve["false_alarm_rate"]], [0, *curve["recall"]], "false alarm rate", "recall")
+        charts["ROC"] = pictures.line(
+            [0, *curve["false_alarm_rate"]], [0, *curve["recall"]], "false alarm rate", "recall"
+        )
     if points := figures["learning_curve"]:
         x, y = ([point[name] for point in points] for name in ("labels", "auc"))
         charts["Learning curve"] = pictures.line(x, y, "labels learned", "AUC on the next moments", unit_square=False)
@@ -61,4 +63,6 @@ def render(figures: dict[str, Any], model: Model, source: str) -> str:
         charts["Roles"] = pictures.roles(model)
     images = {title: base64.b64encode(pictures.svg(chart)).decode() for title, chart in charts.items()}
     templates = Environment(loader=PackageLoader("dialwatch.backtest", "."), autoescape=True, undefined=StrictUndefined)
-    return templates.get_template("page.html").render(f=figures, source=source, headlines=headlines(figures), images=images)
+    return templates.get_template("page.html").render(
+        f=figures, source=source, headlines=headlines(figures), images=images
+    )

@@ -26,7 +26,7 @@ def ranking(scores: np.ndarray, fraud: np.ndarray) -> dict[str, Any] | None:
     order = np.argsort(-scores, kind="stable")
     last = np.flatnonzero(np.diff(scores[order], append=-1))
     caught = np.cumsum(fraud[order])[last]
-    precision, recall, alarms = caught / (last + 1), caught / fraud.sum(), (last + 1 - caught) / (~fraud).sum()
+    precision, recall, alarms = (caught / (last + 1), caught / fraud.sum(), (last + 1 - caught) / (~fraud).sum())
     shown = np.unique(np.linspace(0, len(last) - 1, CURVE_POINTS).astype(int))
     curve = {"threshold": scores[order][last], "precision": precision, "recall": recall, "false_alarm_rate": alarms}
     return {
@@ -58,11 +58,14 @@ def _alerts(trial: Trial, moments: list[Moment]) -> tuple[dict[str, Any], list[d
     reach, verdicts = trial.replay.model.shape.window_minutes * MINUTE, defaultdict(list)
     for moment in moments:
         verdicts[moment.subscriber].append(moment)
-    judged, first_alert = [], {}
+    judged = []
+    first_alert: dict[str, int] = {}
     for alert in (alert for alert in trial.alerts.values() if not alert["audit"]):
         near = min(verdicts.get(alert["subscriber"], []), key=lambda m: abs(m.at - alert["at"]), default=None)
         known = near is not None and abs(near.at - alert["at"]) <= reach
-        judged.append({**with_times(alert), "verdict": ("fraud" if near and near.fraud else "normal") if known else None})
+        judged.append(
+            {**with_times(alert), "verdict": ("fraud" if near and near.fraud else "normal") if known else None}
+        )
         if judged[-1]["verdict"] == "fraud":
             first_alert.setdefault(alert["subscriber"], alert["at"])
     onsets = {name: min(m.at for m in own if m.fraud) for name, own in verdicts.items() if any(m.fraud for m in own)}
@@ -82,7 +85,9 @@ def _alerts(trial: Trial, moments: list[Moment]) -> tuple[dict[str, Any], list[d
         "false_a_day_at_most": (false + counts[None]) / days,
         "fraud_subscribers": len(onsets),
         "detected": len(delays),
-        "minutes_to_detection": dict(zip(("p10", "median", "p90"), np.quantile(delays, [0.1, 0.5, 0.9]).tolist(), strict=True))
+        "minutes_to_detection": dict(
+            zip(("p10", "median", "p90"), np.quantile(delays, [0.1, 0.5, 0.9]).tolist(), strict=True)
+        )
         if delays
         else None,
     }
@@ -92,7 +97,9 @@ def _alerts(trial: Trial, moments: list[Moment]) -> tuple[dict[str, Any], list[d
 def summarise(trial: Trial) -> dict[str, Any]:
     model, moments = trial.replay.model, sorted(trial.moments.values(), key=lambda moment: moment.at)
     alerts, judged = _alerts(trial, moments)
-    kinds = [[alert for alert in reversed(judged) if alert["verdict"] == verdict] for verdict in ("fraud", "normal", None)]
+    kinds = [
+        [alert for alert in reversed(judged) if alert["verdict"] == verdict] for verdict in ("fraud", "normal", None)
+    ]
     return {
         "version": 1,
         "from": format_time(trial.began),

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help loads no numba."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -14,12 +15,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for panel, commands in {
+PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Files": (files.replay, files.train, files.backtest, files.simulate),
     "The daemon": (service.demo, service.run, service.produce, service.check),
     "Analysts": (analyst.alerts, analyst.explain, analyst.label, analyst.allow, analyst.roles),
     "Owners": (owner.forget,),
-}.items():
+}
+for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(owner.model, name="model", rich_help_panel="Owners")

@@ -24,9 +24,7 @@ def _print_json(record: Any) -> None:
 
 def alerts(
     follow: Annotated[bool, Option("--follow", help="Go on printing alerts as they come.")] = False,
-    limit: Annotated[
-        int | None, Option(min=0, help="Open incidents to show (default 30; all in JSON).")
-    ] = None,
+    limit: Annotated[int | None, Option(min=0, help="Open incidents to show (default 30; all in JSON).")] = None,
     as_json: o.AsJson = False,
     brokers: o.Brokers = None,
     config: o.Config = None,
@@ -42,9 +40,7 @@ def alerts(
             _print_json(alert)
     else:
         shown = incidents[: 30 if limit is None else limit]
-        screen.say(
-            f"{len(incidents):,} open incidents" + f"; the top {len(shown)}" * (len(shown) < len(incidents))
-        )
+        screen.say(f"{len(incidents):,} open incidents" + f"; the top {len(shown)}" * (len(shown) < len(incidents)))
         for alert in shown:
             chance = f"  {alert['probability']:.0%} likely" if alert.get("probability") else ""
             head = f"{alert['subscriber']}  score {alert['score']:.2f}{chance}  {alert['at']}  alert {alert['id']}"
@@ -65,9 +61,7 @@ def explain(
 
     found = next(filter(None, ask(cluster, "explain", subscriber=o.number(subscriber)).values()), None)
     if found is None:
-        raise UserError(
-            f"no calls of {subscriber} are held: check the spelling, leading zeros and + included"
-        )
+        raise UserError(f"no calls of {subscriber} are held: check the spelling, leading zeros and + included")
     if as_json:
         return _print_json(found)
     extras = "".join(
@@ -78,14 +72,10 @@ def explain(
     if nearest := found["prototype"]:
         screen.say(f"Nearest prototype: number {nearest['number']}, {nearest['label']}.")
     if incident := found["incident"]:
-        screen.say(
-            f"Alert {incident['id']} is open." if incident["state"] == "open" else "An incident is held back."
-        )
+        screen.say(f"Alert {incident['id']} is open." if incident["state"] == "open" else "An incident is held back.")
     screen.say(f"Minute transitions, idle and busy: {found['counts']}.")
     screen.table(
-        "What points to fraud",
-        ("weight", "reason"),
-        [(f"{r['weight']:.0%}", r["text"]) for r in found["reasons"]],
+        "What points to fraud", ("weight", "reason"), [(f"{r['weight']:.0%}", r["text"]) for r in found["reasons"]]
     )
     if found["roles"]:
         screen.role_table(found["roles"])
@@ -140,9 +130,7 @@ def allow(
     until = 0 if remove else int(time.time() + spans.seconds(length)) * 1000
     ask(cluster, "allow", subscriber=o.number(subscriber), until=until)
     screen.say(
-        f"{subscriber} is off the allow-list."
-        if remove
-        else f"{subscriber} is allowed until {format_time(until)}."
+        f"{subscriber} is off the allow-list." if remove else f"{subscriber} is allowed until {format_time(until)}."
     )
 
 

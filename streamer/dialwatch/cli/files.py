@@ -72,9 +72,7 @@ def replay(
     rows = []
     for record in top:
         reasons = (run.engine.explain(record["subscriber"]) or {})["reasons"]
-        rows.append(
-            (record["subscriber"], f"{record['score']:.3f}", [reason["text"] for reason in reasons[:2]])
-        )
+        rows.append((record["subscriber"], f"{record['score']:.3f}", [reason["text"] for reason in reasons[:2]]))
     title = f"The top {len(top)} of {ranked:,} subscribers with calls in the window, by {run.model.basis}"
     screen.table(title, ("subscriber", "score", "what stands out"), rows, to)
 
@@ -106,24 +104,16 @@ def train(
 
     refuse_overwriting([calls, labels, config], [save_model, dead_letters])
     with reading(settings, calls, labels, until, dead_letters) as given:
-        gathered = training.gather(
-            given.model.shape, given.batches(), given.labels, given.until, settings.seed
-        )
+        gathered = training.gather(given.model.shape, given.batches(), given.labels, given.until, settings.seed)
         with screen.progress() as progress:
             progress.add_task("Training", total=None)
             model, examples, scores = training.fit(gathered, settings.training)
     stored.save_model(model, save_model)
     fraud, tested = np.array([example.fraud for example in examples]), np.isfinite(scores)
-    counts = {
-        "fraud": int(fraud.sum()),
-        "normal": int((~fraud).sum()),
-        "with_no_calls": gathered.examples.count(None),
-    }
+    counts = {"fraud": int(fraud.sum()), "normal": int((~fraud).sum()), "with_no_calls": gathered.examples.count(None)}
     screen.say(f"Labels: {screen.tally(counts)}.")
     if len(set(fraud[tested])) == 2:
-        screen.say(
-            f"Cross-validated AUC, in three folds by subscriber: {auc(scores[tested], fraud[tested]):.3f}."
-        )
+        screen.say(f"Cross-validated AUC, in three folds by subscriber: {auc(scores[tested], fraud[tested]):.3f}.")
     screen.say(f"Wrote {save_model}, with {len(model.codebook or ())} prototypes.")
 
 
@@ -167,20 +157,14 @@ def backtest(
 
 
 def simulate(
-    calls: Annotated[
-        Path | None, Option(help="Write calls here: .csv or .jsonl, and .gz if you like.")
-    ] = None,
+    calls: Annotated[Path | None, Option(help="Write calls here: .csv or .jsonl, and .gz if you like.")] = None,
     labels: Annotated[Path | None, Option(help="Write labels here.")] = None,
-    kafka: Annotated[
-        bool, Option("--kafka", help="Send both to their topics, ending at the present.")
-    ] = False,
+    kafka: Annotated[bool, Option("--kafka", help="Send both to their topics, ending at the present.")] = False,
     subscribers: int = 2000,
     days: float = 28,
     fraud_share: Annotated[float, Option(help="Of the subscribers.")] = 0.04,
     wrong_labels: Annotated[float, Option(help="The share of labels to flip.")] = 0.0,
-    speed: Annotated[
-        float, Option(min=0, help="With --kafka: simulated seconds a second; 0 is flat out.")
-    ] = 0,
+    speed: Annotated[float, Option(min=0, help="With --kafka: simulated seconds a second; 0 is flat out.")] = 0,
     seed: o.Seed = None,
     brokers: o.Brokers = None,
     config: o.Config = None,
@@ -201,12 +185,7 @@ def simulate(
     with screen.progress() as progress:
         task = progress.add_task("Simulating", total=None)
         traffic = simulator.simulate(
-            subscribers,
-            days,
-            seed=settings.seed,
-            start=start,
-            fraud_share=fraud_share,
-            wrong_labels=wrong_labels,
+            subscribers, days, seed=settings.seed, start=start, fraud_share=fraud_share, wrong_labels=wrong_labels
         )
         if calls:
             simulator.write_calls(traffic, calls)

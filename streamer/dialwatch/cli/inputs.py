@@ -42,8 +42,7 @@ class Rejects:
         for reason, count in self.counts.most_common():
             first = self.firsts[reason]
             screen.say(
-                f"{self.path}: rejected {count:,} {reason} (first at line {first.line}: {first.detail})",
-                screen.err,
+                f"{self.path}: rejected {count:,} {reason} (first at line {first.line}: {first.detail})", screen.err
             )
 
 

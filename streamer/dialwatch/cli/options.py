@@ -22,9 +22,7 @@ Until = Annotated[str | None, Option(metavar="TIME", help="Stop here (default: t
 Channels = Annotated[str | None, Option(help="`minute` for the paper's model, or a list (default all).")]
 Map = Annotated[str | None, Option(help="Your field names, as in subscriber=user,start=timestamp.")]
 LabelMap = Annotated[str | None, Option(help="The same for labels.")]
-Timezone = Annotated[
-    str | None, Option(metavar="ZONE", help="Of times with no zone, and of the time of day.")
-]
+Timezone = Annotated[str | None, Option(metavar="ZONE", help="Of times with no zone, and of the time of day.")]
 Format = Annotated[str | None, Option(help="asterisk, freeswitch, freeswitch-json, cucm or twilio.")]
 Seed = Annotated[int | None, Option(help="Fixes everything random (default 0).")]
 Budget = Annotated[int | None, Option(help="Alerts a day at most (default: no limit).")]
@@ -36,9 +34,7 @@ def settings_of(flags: dict[str, Any]) -> Settings:
     """From a command's `locals()`, taken before it has any others."""
     from dialwatch.settings import Settings, load_settings
 
-    return load_settings(
-        flags["config"], **{name: flags[name] for name in flags if name in Settings.model_fields}
-    )
+    return load_settings(flags["config"], **{name: flags[name] for name in flags if name in Settings.model_fields})
 
 
 def cluster_of(flags: dict[str, Any]) -> Cluster:

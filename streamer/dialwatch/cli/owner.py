@@ -11,9 +11,7 @@ from dialwatch.cli import screen
 if TYPE_CHECKING:
     from dialwatch.cluster import Cluster
 
-model = Typer(
-    help="List, export, import, roll back, freeze, resume or refresh the live model.", no_args_is_help=True
-)
+model = Typer(help="List, export, import, roll back, freeze, resume or refresh the live model.", no_args_is_help=True)
 
 
 def _order(cluster: "Cluster", action: str, **details: Any) -> int:
@@ -118,10 +116,6 @@ def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config
 
     answers = ask(cluster, "forget", key=subscriber_key(o.number(subscriber)))
     if any(held for partition, held in answers.items() if partition != LEARNER):
-        screen.say(
-            f"Erased {subscriber}. Kafka keeps its calls, labels and alerts until their retention ends."
-        )
+        screen.say(f"Erased {subscriber}. Kafka keeps its calls, labels and alerts until their retention ends.")
     else:
-        screen.say(
-            f"No window was held for {subscriber}, so check the spelling. Anything else under it is erased."
-        )
+        screen.say(f"No window was held for {subscriber}, so check the spelling. Anything else under it is erased.")

@@ -28,15 +28,11 @@ def progress() -> Progress:
 
 def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]], console: Console = out) -> None:
     """A list in a cell becomes several lines."""
-    drawn = Table(
-        title=plain(title), title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False
-    )
+    drawn = Table(title=plain(title), title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
     for head in heads:
         drawn.add_column(head, overflow="fold", no_wrap=head in ("alert", "subscriber"))
     for row in rows:
-        drawn.add_row(
-            *("\n".join(map(plain, cell)) if isinstance(cell, list) else plain(cell) for cell in row)
-        )
+        drawn.add_row(*("\n".join(map(plain, cell)) if isinstance(cell, list) else plain(cell) for cell in row))
     console.print(drawn)
 
 

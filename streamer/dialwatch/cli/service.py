@@ -66,9 +66,7 @@ def produce(
     refuse_overwriting([file, config], [dead_letters])
     names = parse_map(map or "")
     of_labels = {ours: theirs for ours, theirs in names.items() if ours in LABEL_FIELDS}
-    of_calls = {
-        ours: theirs for ours, theirs in names.items() if ours == "subscriber" or ours not in LABEL_FIELDS
-    }
+    of_calls = {ours: theirs for ours, theirs in names.items() if ours == "subscriber" or ours not in LABEL_FIELDS}
     dialect = replace(cluster.settings.dialect, fields=of_calls, label_fields=of_labels, format=format)
     kind, sender, sent = files.file_kind(file, dialect), Sender(cluster), 0
     with replacing(dead_letters) if dead_letters else nullcontext() as letters, screen.progress() as progress:
@@ -79,9 +77,7 @@ def produce(
                 sender.label(label)
                 sent += 1
         else:
-            for key, value in progress.track(
-                files.read_messages(file, dialect, rejects), description="Sending"
-            ):
+            for key, value in progress.track(files.read_messages(file, dialect, rejects), description="Sending"):
                 sender.call(key, value)
                 sent += 1
         sender.flush()

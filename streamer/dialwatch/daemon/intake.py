@@ -27,14 +27,14 @@ def decode(decoder: CallDecoder, messages: list[Message], keyed: bool) -> Decode
     if not keyed:
         return decoded
     keys = list(map(Message.key, messages if len(calls) == len(messages) else [messages[i] for i in index]))
-    right = _keys_match(calls, keys)
+    right = keys_match(calls, keys)
     if right.all():
         return decoded
     wrong = [Reject(i, MISKEYED, _ADVICE) for i in compress(index.tolist(), ~right)]
     return Decoded(calls[right], index[right], sorted([*rejects, *wrong]))
 
 
-def _keys_match(calls: Calls, keys: list[bytes | None]) -> np.ndarray:
+def keys_match(calls: Calls, keys: list[bytes | None]) -> np.ndarray:
     present = [key or b"" for key in keys] if None in keys else keys
     offsets = np.zeros(len(keys) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, present), np.int64, len(keys)), out=offsets[1:])  # type: ignore[arg-type]

@@ -41,9 +41,7 @@ def restore_learner(context: Context, state: State, first: Model) -> tuple[Learn
     learner = Learner(replace(first, version=live.version + 1) if live else first, settings.training)
     learner.progress.frozen = settings.frozen
     if ledger and ledger.shape == context.shape:
-        context.lose(
-            0, f"{context.cluster.models} has no sound model; it can be learned again from the examples"
-        )
+        context.lose(0, f"{context.cluster.models} has no sound model; it can be learned again from the examples")
         learner.restore(state.all("example", Example))
         learner.progress.serial, learner.progress.taints = ledger.progress.serial, 1
     else:
@@ -53,9 +51,7 @@ def restore_learner(context: Context, state: State, first: Model) -> tuple[Learn
     offset = context.cluster.ends([place])[place] if ledger and ledger.shape != context.shape else 0
     return (
         learner,
-        LearnerLedger(
-            context.shape, ledger.offset if ledger and not offset else offset, learner.progress, {}
-        ),
+        LearnerLedger(context.shape, ledger.offset if ledger and not offset else offset, learner.progress, {}),
         False,
     )
 
@@ -88,9 +84,7 @@ class Learning:
                 self._take(unpack("report", message.value(), Report))
             except Damaged as error:
                 place = (self.context.cluster.learner, 0)
-                self.outbox.dead_letter(
-                    "report", "malformed", str(error), place, offset_of(message), message.value()
-                )
+                self.outbox.dead_letter("report", "malformed", str(error), place, offset_of(message), message.value())
             self.ledger.offset, self._dirty = offset_of(message) + 1, True
         self._survey()
         self._refresh()
@@ -181,10 +175,7 @@ class Learning:
         settings, metrics, now = self.context.cluster.settings, self.context.metrics, time.monotonic()
         if (child := self._refresher) is None:
             if self._refresh_wanted and now >= self._not_before and (job := self.learner.plan_refresh()):
-                self._refresher, self._refresh_wanted = (
-                    Refresher(job, spans.seconds(settings.refresh_timeout)),
-                    False,
-                )
+                self._refresher, self._refresh_wanted = (Refresher(job, spans.seconds(settings.refresh_timeout)), False)
         elif child.outcome is not None:
             metrics.refreshes.labels(child.outcome).inc()
             metrics.refresh_seconds.set(now - child.began)
@@ -217,11 +208,6 @@ class Learning:
             keys.append(f"kept/{self.ledger.kept % models.KEPT}")
             self.ledger.kept += 1
         for key in keys:
-            headers: dict[str, str | bytes | None] = {
-                "cause": self._cause,
-                "frozen": str(int(progress.frozen)),
-            }
-            self.outbox.records.append(
-                Record(self.context.cluster.models, key, pack("model", model), 0, 0, headers)
-            )
+            headers: dict[str, str | bytes | None] = {"cause": self._cause, "frozen": str(int(progress.frozen))}
+            self.outbox.records.append(Record(self.context.cluster.models, key, pack("model", model), 0, 0, headers))
         self._published = (model, progress.frozen)

@@ -26,14 +26,8 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _GAUGES = {
     "lag_calls": ("Calls in the topic that are not yet processed.", "partition"),
     "subscribers": ("Subscribers in memory.", "partition"),
-    "watermark_timestamp_seconds": (
-        "The partition's event time. It stands still on a dead feed.",
-        "partition",
-    ),
-    "last_call_timestamp_seconds": (
-        "When a call last came, or else when the partition was taken.",
-        "partition",
-    ),
+    "watermark_timestamp_seconds": ("The partition's event time. It stands still on a dead feed.", "partition"),
+    "last_call_timestamp_seconds": ("When a call last came, or else when the partition was taken.", "partition"),
     "labels_waiting": ("Labels that wait for the calls before them.", "partition"),
     "alert_threshold": ("The score that an incident needs now, which the budget may raise.", "partition"),
     "restore_progress_ratio": ("From 0 to 1 while a partition is restored, and 1 after.", "partition"),
@@ -42,10 +36,7 @@ _GAUGES = {
     "model_labels": ("Verdicts that this worker's model has learned.", None),
     "model_roles": ("Roles in use in this worker's model.", None),
     "model_prototypes": ("Prototypes in this worker's model.", "label"),
-    "learner_model_version": (
-        "The learner's version. Only the learner has it; a worker below it lags.",
-        None,
-    ),
+    "learner_model_version": ("The learner's version. Only the learner has it; a worker below it lags.", None),
     "learner_frozen": ("1 while learning is frozen.", None),
     "learner_examples": ("Labelled examples stored.", None),
     "tested_labels": ("Recent verdicts that were scored before they were learned.", None),
@@ -59,29 +50,19 @@ class Metrics:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.calls = self._counter("calls", "Valid calls.", outcome=OUTCOMES)
-        self.rejects = Counter(
-            "dialwatch_rejects", "Dead letters.", ["record", "reason"], registry=self.registry
-        )
+        self.rejects = Counter("dialwatch_rejects", "Dead letters.", ["record", "reason"], registry=self.registry)
         for reason in (*REASONS, "miskeyed"):
             self.rejects.labels("call", reason)
-        self.alerts = self._counter(
-            "alerts", "Alert records.", state=("open", "closed", "audit_open", "audit_closed")
-        )
+        self.alerts = self._counter("alerts", "Alert records.", state=("open", "closed", "audit_open", "audit_closed"))
         self.held = self._counter(
             "alerts_held", "Incidents that raised no alert at first.", by=("budget", "allow_list")
         )
-        self.labels = self._counter(
-            "labels", "Verdicts.", outcome=("learned", "corrected", "repeated", "unmatched")
-        )
-        self.refreshes = self._counter(
-            "refreshes", "Refreshes.", outcome=("done", "crashed", "timed_out", "invalid")
-        )
+        self.labels = self._counter("labels", "Verdicts.", outcome=("learned", "corrected", "repeated", "unmatched"))
+        self.refreshes = self._counter("refreshes", "Refreshes.", outcome=("done", "crashed", "timed_out", "invalid"))
         gates = ("untried", "accepted", "rejected", "rebuilt")
         self.candidates = self._counter("candidates", "What became of a refresh's codebook.", gate=gates)
         self.snapshots = self._counter("snapshots", "Snapshots.", outcome=("written", "damaged"))
-        self.transactions = self._counter(
-            "transactions", "Transactions.", outcome=("committed", "aborted", "unknown")
-        )
+        self.transactions = self._counter("transactions", "Transactions.", outcome=("committed", "aborted", "unknown"))
         self.replayed = self._counter("replayed_calls", "Offsets replayed silently in restores.")
         self.batch_seconds, self.commit_seconds = (
             Histogram(f"dialwatch_{name}_seconds", text, buckets=_SECONDS, registry=self.registry)
@@ -99,7 +80,7 @@ class Metrics:
         self.restore_progress: dict[int, float] = {}
         self._gauges: dict[str, dict[object, float]] = {}
         self._scores, self._score_sum = np.zeros(SCORE_BUCKETS, np.int64), 0.0
-        self.registry.register(self)  # type: ignore[arg-type]
+        self.registry.register(self)
 
     def count_scored(self, scored: np.ndarray) -> None:
         for outcome, count in zip(OUTCOMES, np.bincount(scored["outcome"]).tolist(), strict=False):
@@ -114,9 +95,7 @@ class Metrics:
             by = {"held": "budget", "allowed": "allow_list"}.get(name)
             (self.held.labels(by) if by else self.alerts.labels(name)).inc(count)
 
-    def measure(
-        self, partitions: list[Partition], lags: dict[int, int], model: Model, learner: Learner | None
-    ) -> None:
+    def measure(self, partitions: list[Partition], lags: dict[int, int], model: Model, learner: Learner | None) -> None:
         """Called by the worker's own thread, so that a scrape never touches its state."""
         states = Tally(i.state for p in partitions for i in p.engine.desk.live.values())
         frauds = model.codebook.fraud.tolist() if model.codebook else []
@@ -128,7 +107,7 @@ class Metrics:
             "labels_waiting": {p.number: len(p.labels.waiting) for p in partitions},
             "alert_threshold": {p.number: p.engine.desk.threshold for p in partitions},
             "restore_progress_ratio": self.restore_progress,
-            "incidents": {state: states[state] for state in ("open", "held")},  # type: ignore[index]
+            "incidents": {state: states[state] for state in ("open", "held")},
             "model_prototypes": {"fraud": frauds.count(True), "normal": frauds.count(False)},
         }
         single: dict[str, float] = {
@@ -161,9 +140,7 @@ class Metrics:
                 family.add_metric([str(key)] if label else [], value)
             yield family
         totals = np.cumsum(self._scores).tolist()
-        buckets = [(str((i + 1) / SCORE_BUCKETS), total) for i, total in enumerate(totals)] + [
-            ("+Inf", totals[-1])
-        ]
+        buckets = [(str((i + 1) / SCORE_BUCKETS), total) for i, total in enumerate(totals)] + [("+Inf", totals[-1])]
         yield HistogramMetricFamily("dialwatch_score", "Scores after each call.", buckets, self._score_sum)
 
     def _counter(self, name: str, text: str, **label: tuple[str, ...]) -> Counter:

@@ -43,9 +43,7 @@ class Outbox:
     def reply(self, reply: Reply) -> None:
         self.records.append(Record(self.cluster.replies, None, pack("reply", reply), 0))
 
-    def dead_letter(
-        self, kind: str, reason: str, detail: str, place: Place, offset: int, value: bytes | None
-    ) -> None:
+    def dead_letter(self, kind: str, reason: str, detail: str, place: Place, offset: int, value: bytes | None) -> None:
         quoted = (value or b"")[:QUOTED_BYTES]
         letter = {
             "record": kind,

@@ -145,9 +145,7 @@ class Partition:
             self.outbox.keep("erasure", Erasure(command.key, self.offset), f"{command.key}/{self.offset}")
             self.outbox.keep("allowed", desk.allowed)
             self.snapshotter.renew()
-            self.outbox.report(
-                Report(command=command)
-            )  # after any example or sample that held the subscriber
+            self.outbox.report(Report(command=command))  # after any example or sample that held the subscriber
         elif command.action == "refresh":
             self.outbox.report(Report(sample=engine.sample(whole_window=True), command=command))
         elif self.number == 0:

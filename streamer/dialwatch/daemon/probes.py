@@ -64,9 +64,7 @@ def serving(address: str, metrics: Metrics, health: Health) -> Iterator[int]:
     try:
         server = ThreadingHTTPServer((host, int(port)), Handler)
     except OSError as error:
-        raise UserError(
-            f"cannot listen on {address}: {error.strerror}; set http to another address"
-        ) from None
+        raise UserError(f"cannot listen on {address}: {error.strerror}; set http to another address") from None
     threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
     try:
         yield server.server_address[1]

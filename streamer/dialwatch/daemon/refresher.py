@@ -24,10 +24,8 @@ class Refresher:
         self.result: Refreshed | None = None
         pipe = subprocess.PIPE
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        command = [sys.executable, "-P", "-m", __spec__.name]  # type: ignore[name-defined]
-        self._child = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | threads
-        )
+        command = [sys.executable, "-P", "-m", __spec__.name]
+        self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | threads)
         threading.Thread(target=self._wait, args=(job, timeout_seconds), daemon=True).start()
 
     def cancel(self) -> None:

@@ -26,10 +26,7 @@ class Forwarder:
         self.offset = max(self.offset, offset)
 
     def take(self, messages: list[Message]) -> None:
-        decoded, topic = (
-            intake.decode(self.context.decoder, messages, keyed=False),
-            self.context.cluster.keyed_calls,
-        )
+        decoded, topic = (intake.decode(self.context.decoder, messages, keyed=False), self.context.cluster.keyed_calls)
         for i, reason, detail in decoded.rejects:
             bad = messages[i]
             self.outbox.dead_letter("call", reason, detail, place_of(bad), offset_of(bad), bad.value())

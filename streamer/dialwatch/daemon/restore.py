@@ -120,17 +120,13 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
 
     if ledger is None:
         if committed is not None:
-            context.lose(
-                partition, f"the group has read to offset {committed}, but {cluster.state} has no state"
-            )
+            context.lose(partition, f"the group has read to offset {committed}, but {cluster.state} has no state")
         ledger = Ledger(context.fingerprint, first, max(first, committed or 0))
     elif (source := ledger.fingerprint.get("source")) != context.fingerprint["source"]:
         raise UserError(f"this group read {source}, not {context.fingerprint['source']}: start a new `group`")
     elif changes := differences(ledger.fingerprint, context.fingerprint):
         context.lose(partition, f"its state was written under other settings: {'; '.join(changes)}")
-        ledger = replace(
-            ledger, fingerprint=context.fingerprint, origin=first, snapshots=[], snapshots_owed=1
-        )
+        ledger = replace(ledger, fingerprint=context.fingerprint, origin=first, snapshots=[], snapshots_owed=1)
         incidents = [replace(incident, cells=None) for incident in incidents]
     if not first <= ledger.offset <= end:
         held = f"{cluster.keyed_calls} holds offsets {first} to {end}"
@@ -148,25 +144,14 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
     needed = min([first, offset, *(manifest.offset for manifest in ledger.snapshots)])
     state.stale += [("erasure", f"{e.key}/{e.offset}") for e in erasures if e.offset < needed]
     _replay(
-        context,
-        place,
-        windows,
-        [e for e in erasures if e.offset >= offset],
-        max(offset, first),
-        ledger.offset,
-        cancel,
+        context, place, windows, [e for e in erasures if e.offset >= offset], max(offset, first), ledger.offset, cancel
     )
     return Restored(state, ledger, windows, incidents, state.one("allowed", dict[str, int]) or {})
 
 
-def _load_snapshot(
-    context: Context, partition: int, ledger: Ledger, cancel: threading.Event
-) -> tuple[Windows, int]:
+def _load_snapshot(context: Context, partition: int, ledger: Ledger, cancel: threading.Event) -> tuple[Windows, int]:
     """The newest sound snapshot, or empty windows; and the call offset from which to replay."""
-    horizon, progress = (
-        context.cluster.settings.policy.horizon(context.shape),
-        context.metrics.restore_progress,
-    )
+    horizon, progress = (context.cluster.settings.policy.horizon(context.shape), context.metrics.restore_progress)
     while ledger.snapshots:
         manifest: Manifest = ledger.snapshots[0]
         windows = Windows(context.shape, horizon)
@@ -200,9 +185,7 @@ def _replay(
         until = stop if erasure is None else min(erasure.offset, stop)
         for messages in context.cluster.read(place, position, until, cancel):
             windows.add(intake.decode(context.decoder, messages, context.partitions > 1).calls)
-            context.metrics.restore_progress[place[1]] = 0.7 + 0.3 * (offset_of(messages[-1]) - first) / (
-                stop - first
-            )
+            context.metrics.restore_progress[place[1]] = 0.7 + 0.3 * (offset_of(messages[-1]) - first) / (stop - first)
         position = max(position, until)
         if erasure is not None:
             windows.forget(erasure.key)

@@ -34,14 +34,10 @@ def log_as_json(level: int = logging.INFO) -> None:
     formatter = structlog.stdlib.ProcessorFormatter
     handler.setFormatter(formatter(structlog.processors.JSONRenderer(), foreign_pre_chain=stamps))  # type: ignore[arg-type]
     logging.basicConfig(level=level, handlers=[handler], force=True)
-    structlog.configure(
-        [*stamps, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory()
-    )  # type: ignore[list-item]
+    structlog.configure([*stamps, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory())  # type: ignore[list-item]
 
 
-def serve(
-    settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: Metrics | None = None
-) -> None:
+def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: Metrics | None = None) -> None:
     """Run until `stop` is set."""
     first, decoder, cluster = settings.first_model(), CallDecoder(settings.dialect), Cluster(settings)
     metrics, health = metrics or Metrics(), Health()

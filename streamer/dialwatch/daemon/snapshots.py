@@ -56,12 +56,7 @@ def unpack_calls(data: bytes) -> Calls:
         for name in _COLUMNS:
             np.copyto(rows[name], part.columns[name], casting="no")
         ranges = (
-            *(
-                (at, 0, len(part.names)),
-                (size, 1, 1 << 14),
-                (at + size, 0, len(part.names)),
-                (counts, 1, len(rows)),
-            ),
+            *((at, 0, len(part.names)), (size, 1, 1 << 14), (at + size, 0, len(part.names)), (counts, 1, len(rows))),
             *((rows["start"], 0, _YEAR_2300), (rows["direction"], 0, IN)),
             (rows["duration"], 0, LONGEST_CALL_SECONDS * SECOND),
         )
@@ -75,9 +70,7 @@ def unpack_calls(data: bytes) -> Calls:
     return Calls(rows, part.names)
 
 
-def read_snapshot(
-    cluster: Cluster, partition: int, manifest: Manifest, cancel: threading.Event
-) -> Iterator[Calls]:
+def read_snapshot(cluster: Cluster, partition: int, manifest: Manifest, cancel: threading.Event) -> Iterator[Calls]:
     """Raises Damaged, possibly after some calls, unless every piece is there and sound."""
     expected, part, prefix = 0, [], f"{manifest.generation}/".encode()
     try:
@@ -133,9 +126,7 @@ class Snapshotter:
         place = (cluster.snapshots, self.outbox.partition)
         generation = (ledger.snapshots[0].generation + 1) % GENERATIONS if ledger.snapshots else 0
         begins = cluster.ends([place])[place]
-        self._writing = Manifest(
-            secrets.randbits(63), generation, ledger.offset, self.windows.clock.copy(), begins
-        )
+        self._writing = Manifest(secrets.randbits(63), generation, ledger.offset, self.windows.clock.copy(), begins)
         self._slot, self._pieces = 0, deque()
 
     def _write(self, manifest: Manifest) -> None:
@@ -146,13 +137,9 @@ class Snapshotter:
             cuts = range(0, len(data), PIECE_BYTES)
             self._pieces.extend((data[at : at + PIECE_BYTES], at == cuts[-1]) for at in cuts)
         data, ends_part = self._pieces.popleft()
-        self._put(
-            manifest, manifest.pieces, pack("snapshot", Piece(manifest.id, manifest.pieces, ends_part, data))
-        )
+        self._put(manifest, manifest.pieces, pack("snapshot", Piece(manifest.id, manifest.pieces, ends_part, data)))
         manifest.pieces += 1
-        extent = ledger.extents[manifest.generation] = max(
-            ledger.extents.get(manifest.generation, 0), manifest.pieces
-        )
+        extent = ledger.extents[manifest.generation] = max(ledger.extents.get(manifest.generation, 0), manifest.pieces)
         if not self._pieces and self._slot is None:
             for index in range(manifest.pieces, extent):
                 self._put(manifest, index, None)

@@ -44,13 +44,7 @@ log = structlog.get_logger()
 
 class Worker:
     def __init__(
-        self,
-        context: Context,
-        name: str,
-        first: Model,
-        health: Health,
-        counts: dict[str, int],
-        stop: threading.Event,
+        self, context: Context, name: str, first: Model, health: Health, counts: dict[str, int], stop: threading.Event
     ) -> None:
         """`counts` holds each topic's number of partitions, and is kept up to date by the caller."""
         self.context, self.cluster, self.metrics = context, context.cluster, context.metrics
@@ -161,7 +155,7 @@ class Worker:
             raise KafkaException(KafkaError(KafkaError._FAIL, "every transaction is aborted"))
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
-        """Partitions stay paused until restored. Should the seek to their offset fail, calls repeat; none is skipped."""
+        """Partitions stay paused until restored. Should the seek then fail, calls repeat; none is skipped."""
         for at in assigned:
             at.offset = OFFSET_BEGINNING
         consumer.incremental_assign(assigned)
@@ -240,25 +234,18 @@ class Worker:
         for place, owner in self.owners.items():
             _, end = self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)
             lags[place[1]] += max(end - owner.offset, 0)
-        self.metrics.measure(
-            self.partitions, lags, self.model, self.learning.learner if self.learning else None
-        )
+        self.metrics.measure(self.partitions, lags, self.model, self.learning.learner if self.learning else None)
         joined = self._joined or self.consumer.memberid()
         waiting = "partitions to be restored" if self.restoring else "a commit" if self._aborts > 3 else None
         self.health.waiting_for = waiting if joined else "the consumer group"
 
     def _membership(self) -> dict[str, Any]:
         given = self.cluster.settings.kafka
-        tuned: dict[str, Any] = {
-            "max.partition.fetch.bytes": 256 << 10,
-            "queued.max.messages.kbytes": 16 << 10,
-        }
+        tuned: dict[str, Any] = {"max.partition.fetch.bytes": 256 << 10, "queued.max.messages.kbytes": 16 << 10}
         if given.get("group.protocol") != "consumer":  # under KIP-848 these are the broker's to choose
             tuned |= {
                 "partition.assignment.strategy": "cooperative-sticky",
                 "session.timeout.ms": 10_000,
                 "heartbeat.interval.ms": 1000,
             }
-        return {name: given.get(name, value) for name, value in tuned.items()} | {
-            "auto.offset.reset": "error"
-        }
+        return {name: given.get(name, value) for name, value in tuned.items()} | {"auto.offset.reset": "error"}

@@ -69,9 +69,7 @@ def parse_map(text: str) -> dict[str, str]:
     for pair in filter(str.strip, text.split(",")):
         ours, _, theirs = map(str.strip, pair.partition("="))
         if not ours or not theirs:
-            raise UserError(
-                f"cannot read {pair!r} in the map: write pairs such as subscriber=user,start=time"
-            )
+            raise UserError(f"cannot read {pair!r} in the map: write pairs such as subscriber=user,start=time")
         if ours in mapping:
             raise UserError(f"the map names {ours!r} twice")
         mapping[ours] = theirs

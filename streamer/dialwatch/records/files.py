@@ -161,11 +161,7 @@ def _as_messages(file: _File, block: Block, decoded: Decoded) -> Calls:
         decoded.calls.subscribers(), *(column.tolist() for column in columns), strict=True
     ):
         _, _, _, peer, _, ident = file.values(block, i)
-        optional = {
-            "peer": text_of("peer", peer),
-            "direction": DIRECTIONS[direction],
-            "id": text_of("id", ident),
-        }
+        optional = {"peer": text_of("peer", peer), "direction": DIRECTIONS[direction], "id": text_of("id", ident)}
         call = {
             "subscriber": subscriber,
             "start": format_time(start),

@@ -48,9 +48,7 @@ class CallDecoder:
         if self._dialect.switch:
             columns = columns_by_row(values_at, len(values))
         else:
-            columns = to_columns(
-                lambda first, stop: self._structs(values[first:stop]), len(values), self._slots
-            )
+            columns = to_columns(lambda first, stop: self._structs(values[first:stop]), len(values), self._slots)
         return screen(columns, values_at, timestamps, self._dialect, self._day_first)
 
     def one(self, call: Mapping[str, Any]) -> Calls:

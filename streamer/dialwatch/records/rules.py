@@ -111,9 +111,7 @@ def _is_absent(value: Any) -> bool:
 def _require(name: str, value: Any, paths: Mapping[str, str]) -> None:
     if _is_absent(value):
         theirs = paths.get(name, name)
-        raise Fault(
-            "missing_field", f"{name} is missing" if theirs == name else f"{name} ({theirs}) is missing"
-        )
+        raise Fault("missing_field", f"{name} is missing" if theirs == name else f"{name} ({theirs}) is missing")
 
 
 def _subscriber(value: Any, dialect: Dialect) -> str:

@@ -49,14 +49,10 @@ def screen(
     subscriber, _, _, peer, _, ident = columns
     state, start, duration, direction = np.zeros((4, len(received)), np.int64)
     limits = int(dialect.max_subscriber_chars), int(dialect.max_duration_seconds * SECOND)
-    _read_plain(
-        *(array for column in columns for array in column), *limits, state, start, duration, direction
-    )
+    _read_plain(*(array for column in columns for array in column), *limits, state, start, duration, direction)
     if dialect.timezone:
         _apply_zone(state, start, dialect.timezone)
-    calls = Calls.of(
-        Texts(subscriber.data.copy(), subscriber.offsets), start, duration, peer, direction, ident
-    )
+    calls = Calls.of(Texts(subscriber.data.copy(), subscriber.offsets), start, duration, peer, direction, ident)
 
     usable, rejects, mended = state == _PLAIN, [], {}
     for i in np.flatnonzero(~usable).tolist():

@@ -115,9 +115,7 @@ class SwitchTable:
             return None
         named = self._switch.name_cells(cells)
         if named is None:
-            raise Fault(
-                "wrong_format", f"these {len(cells)} cells are not what {self._dialect.format} writes"
-            )
+            raise Fault("wrong_format", f"these {len(cells)} cells are not what {self._dialect.format} writes")
         return self._switch.call(named, self._dialect.call_paths)
 
     def calls(self, records: list[str], received: np.ndarray, day_first: bool | None) -> Decoded:

@@ -69,8 +69,7 @@ def split_columns(
     text = "\n".join(records)
     if '"' in text or max(map(len, records)) > longest:
         text = "\n".join(
-            "" if len(record) > longest or record.count('"') % 2 or "\n" in record else record
-            for record in records
+            "" if len(record) > longest or record.count('"') % 2 or "\n" in record else record for record in records
         )
     data = f"\n{text}\n\n".encode()  # blank rows at both ends: no BOM is skipped, and no open quote forgiven
     parsed = np.ones(len(records) + 2, bool)
@@ -84,9 +83,7 @@ def split_columns(
     table = pyarrow.csv.read_csv(
         pyarrow.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-        pyarrow.csv.ParseOptions(
-            delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=leave_out
-        ),
+        pyarrow.csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=leave_out),
         pyarrow.csv.ConvertOptions(column_types=wanted, include_columns=list(wanted)),
     )
     if len(table) != parsed.sum():

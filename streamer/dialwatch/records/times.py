@@ -41,9 +41,7 @@ def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise UserError(
-            f"unknown time zone {quoted(name)}: use a name such as Europe/London or UTC"
-        ) from None
+        raise UserError(f"unknown time zone {quoted(name)}: use a name such as Europe/London or UTC") from None
 
 
 def parse_time(value: object, timezone: str | None, day_first: bool | None = None) -> int:

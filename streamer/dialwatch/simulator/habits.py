@@ -143,7 +143,5 @@ def _happens(rng: np.random.Generator, share: Spread, owner: np.ndarray, n: int)
     return rng.random(len(owner)) < (odds / (1 + odds))[owner]
 
 
-def _log_normal(
-    rng: np.random.Generator, median: Spread, sigma: Spread, owner: np.ndarray, n: int
-) -> np.ndarray:
+def _log_normal(rng: np.random.Generator, median: Spread, sigma: Spread, owner: np.ndarray, n: int) -> np.ndarray:
     return _amount(rng, median, n)[owner] * rng.lognormal(0, _amount(rng, sigma, n)[owner])

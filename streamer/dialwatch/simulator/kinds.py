@@ -127,13 +127,9 @@ ORDINARY_MIX = {"personal": 0.88, "new_line": 0.04, "new_habit": 0.08}
 
 LOOKALIKES = {
     "sales_desk": Kind((_SALES, _CAMPAIGN, _EXPORT_SALES), established=0.45, fresh=0.25, dedicated=0.6),
-    "courier": Kind(
-        (_DELIVERIES, replace(_DELIVERIES, rhythm=EVENING)), established=0.45, fresh=0.2, dedicated=0.5
-    ),
+    "courier": Kind((_DELIVERIES, replace(_DELIVERIES, rhythm=EVENING)), established=0.45, fresh=0.2, dedicated=0.5),
     "family_abroad": Kind((_RELATIVES, replace(_RELATIVES, rhythm=ALL_HOURS)), established=0.45, fresh=0.15),
-    "office_pbx": Kind(
-        (_OVERSEAS_PROJECT, _NIGHT_DESK, _CAMPAIGN), established=0.45, fresh=0.05, office=True
-    ),
+    "office_pbx": Kind((_OVERSEAS_PROJECT, _NIGHT_DESK, _CAMPAIGN), established=0.45, fresh=0.05, office=True),
 }
 
 FRAUDS = {

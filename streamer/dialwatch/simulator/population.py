@@ -80,7 +80,8 @@ def populate(
         established = history >= 1 - kind.established
         fresh[lines], dedicated[lines] = history < kind.fresh, history < kind.fresh * kind.dedicated
         office[lines], plain[lines] = kind.office, not kind.habits
-        length = np.exp(rng.uniform(*np.log(kind.spell_days), len(lines)))
+        shortest, longest = np.log(kind.spell_days)
+        length = np.exp(rng.uniform(shortest, longest, len(lines)))
         if name in FRAUDS and episode_days is not None:
             length[:] = episode_days
         form = rng.integers(max(len(kind.habits), 1), size=len(lines))

@@ -25,9 +25,7 @@ def on_call(call: dict[str, Any], state: State) -> list[dict[str, Any]]:
         change = "open" if chain[ALERTING] else "closed"
         records.append({"subscriber": subscriber, "at": at, "score": value, "state": change})
     if subscriber.endswith(SAMPLE_SUFFIX):
-        records.append(
-            {"subscriber": subscriber, "at": at, "score": value, "counts": [counts[:2], counts[2:]]}
-        )
+        records.append({"subscriber": subscriber, "at": at, "score": value, "counts": [counts[:2], counts[2:]]})
     state.set_bytes(b"c", chain.tobytes())
     return records
 
