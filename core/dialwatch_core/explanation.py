@@ -14,6 +14,7 @@ from dialwatch_core.model import Model
 from dialwatch_core.profiles import Block
 
 MOST_REASONS, SHOWN_CALLS = 4, 8
+TELLING = 1.25  # times the normal share; a smaller difference tells an analyst nothing
 _SPANS = {"window": "in the window", "day": "in the last 24 h", "latest": "in the latest calls"}
 
 
@@ -72,16 +73,22 @@ def explain(model: Model, cells: np.ndarray, calls: np.ndarray, by_novelty: bool
 
 def _reasons(model: Model, cells: np.ndarray, evidence: np.ndarray, typical: np.ndarray) -> list[dict[str, Any]]:
     reasons: dict[tuple[str, str], dict[str, Any]] = {}
+    weightiest: list[dict[str, Any]] = []
     total = np.maximum(evidence, 0).sum()
     for b in np.argsort(-evidence).tolist():
         block = model.layout.blocks[b]
-        if evidence[b] <= 0 or len(reasons) == MOST_REASONS:
+        if evidence[b] <= 0:
             break
         if cells[block.cells].any():
             weight = round(float(evidence[b] / total), 3)
             reason = _most_unusual(model, block, cells[block.cells].tolist(), typical[block.cells].tolist())
-            reasons.setdefault((block.channel, block.kind.name), {**reason, "weight": weight})
-    return list(reasons.values())
+            reason["weight"] = weight
+            if reason["observed"] >= TELLING * reason["normal"]:
+                reasons.setdefault((block.channel, block.kind.name), reason)
+            weightiest = weightiest or [reason]
+            if len(reasons) == MOST_REASONS:
+                break
+    return list(reasons.values()) or weightiest
 
 
 def _most_unusual(model: Model, block: Block, counts: list[int], typical: list[float]) -> dict[str, Any]:

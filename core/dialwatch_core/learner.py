@@ -19,6 +19,7 @@ from dialwatch_core.policy import Training
 from dialwatch_core.refresh import Refresh, Refreshed, Sample, coverage_of
 
 MOST_EXAMPLES = 10_000
+LEAST_POPULATION = 10  # among fewer subscribers, nobody is unusual enough for an alert
 PACE = 0.7  # of an online step. It never falls, so that the model follows drift
 REHEARSED = 48  # stored examples that are stepped on again with each verdict
 RECENT = 500  # examples behind the calibration, the coverage and the test-then-train figures
@@ -93,7 +94,7 @@ class Learner:
     def survey(self) -> None:
         """Measure the population anew, from the samples. It takes milliseconds, unlike a refresh."""
         if len(cells := self._sampled()) and not self.progress.frozen:
-            settled = any(sample.settled for sample in self.samples.values())
+            settled = len(cells) >= LEAST_POPULATION and any(sample.settled for sample in self.samples.values())
             if settled or not self.model.population.settled:
                 self._publish(population=Population.of(self.model.layout, cells, settled))
 

@@ -159,7 +159,7 @@ def backtest(
 def simulate(
     calls: Annotated[Path | None, Option(help="Write calls here: .csv or .jsonl, and .gz if you like.")] = None,
     labels: Annotated[Path | None, Option(help="Write labels here.")] = None,
-    kafka: Annotated[bool, Option("--kafka", help="Send both to their topics, ending at the present.")] = False,
+    send: Annotated[bool, Option("--kafka", help="Send both to their topics, ending at the present.")] = False,
     subscribers: int = 2000,
     days: float = 28,
     fraud_share: Annotated[float, Option(help="Of the subscribers.")] = 0.04,
@@ -177,11 +177,11 @@ def simulate(
     from dialwatch.sending import Sender
     from dialwatch.simulator.simulation import MONDAY
 
-    if not (calls or labels or kafka):
+    if not (calls or labels or send):
         raise UserError("say where the traffic goes: --calls FILE and --labels FILE, or --kafka")
     refuse_overwriting([config], [calls, labels])
-    sender = Sender(Cluster(settings)) if kafka else None
-    start = int(time.time() - min(days, 3650) * 86400) * 1000 if kafka and days > 0 else MONDAY
+    sender = Sender(Cluster(settings)) if send else None
+    start = int(time.time() - min(days, 3650) * 86400) * 1000 if send and days > 0 else MONDAY
     with screen.progress() as progress:
         task = progress.add_task("Simulating", total=None)
         traffic = simulator.simulate(

@@ -18,7 +18,7 @@ from dialwatch.records.messages import Reject, decode_label
 from dialwatch.stored import Damaged, unpack
 from dialwatch_core.labels import Label
 
-MOST_WAITING = 10_000
+AT_ONCE, MOST_WAITING = 1000, 10_000
 
 
 class Notice(NamedTuple):
@@ -60,13 +60,9 @@ class Notices:
         if not self._serving[0].issuperset(trays) or self._serving[1] != count:
             starts = [min(tray.read.get(p, OFFSET_BEGINNING) for tray in trays) for p in range(count)]
             self._consumer.assign([TopicPartition(self.topic, p, start) for p, start in enumerate(starts)])
-            self._serving, self._unstamped = (set(trays), count), []
-        if not self._unstamped:
-            self._unstamped = sift(self._consumer.consume(1000, 0))[0]
-            if self._unstamped and cluster.settings.rekey:
-                calls = cluster.topics.calls
-                self._unforwarded = cluster.ends((calls, p) for p in range(partition_counts[calls]))
-        if not self._unstamped or not self._forwarded():
+            self._serving, self._unstamped = (set(trays), count), self._first_unread(starts)
+        self._unstamped = self._unstamped or sift(self._consumer.consume(AT_ONCE, 0))[0]
+        if not self._unstamped or (cluster.settings.rekey and not self._forwarded(partition_counts)):
             return
         ends = cluster.ends((cluster.keyed_calls, tray.partition) for tray in trays)
         for message in self._unstamped:
@@ -75,10 +71,19 @@ class Notices:
                 if offset >= tray.read.get(source, 0):
                     tray.read[source] = offset + 1
                     tray.waiting.append(Notice(message, content, ends[cluster.keyed_calls, tray.partition]))
-        self._unstamped = []
+        self._unstamped, self._unforwarded = [], {}
 
-    def _forwarded(self) -> bool:
+    def _first_unread(self, starts: list[int]) -> list[Message]:
+        """Waiting for these keeps a backlog of calls from running past the moments that they describe."""
+        self._unforwarded = {}
+        ends = self.cluster.ends((self.topic, p) for p in range(len(starts)))
+        unread = sum(end - max(starts[p], 0) for (_, p), end in ends.items())
+        return sift(self._consumer.consume(min(unread, AT_ONCE), 1))[0] if unread > 0 else []
+
+    def _forwarded(self, partition_counts: dict[str, int]) -> bool:
         """With re-keying, calls sent before the notice must first have reached the internal topic."""
+        calls = self.cluster.topics.calls
+        self._unforwarded = self._unforwarded or self.cluster.ends((calls, p) for p in range(partition_counts[calls]))
         if asked := [TopicPartition(*place) for place, end in self._unforwarded.items() if end]:
             for at in self._consumer.committed(asked, PATIENCE_SECONDS):
                 if at.offset < self._unforwarded[at.topic, at.partition]:

@@ -26,6 +26,7 @@ class Refresher:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         command = [sys.executable, "-P", "-m", __spec__.name]
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | threads)
+        log.info("refresh begun", pid=self._child.pid, rows=len(job.sample), examples=len(job.examples))
         threading.Thread(target=self._wait, args=(job, timeout_seconds), daemon=True).start()
 
     def cancel(self) -> None:

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import structlog
 
 from dialwatch import spans
 from dialwatch.cluster import Cluster, OffsetGone
@@ -31,6 +32,8 @@ PART_CALLS, PIECE_BYTES = 20_000, 800_000
 LEAST_CALLS_BETWEEN = 500_000  # a backlog brings on a snapshot before its interval is up
 _COLUMNS = ("start", "duration", "peer", "ident", "direction")
 _YEAR_2300 = 10_413_792_000_000
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -128,6 +131,7 @@ class Snapshotter:
         begins = cluster.ends([place])[place]
         self._writing = Manifest(secrets.randbits(63), generation, ledger.offset, self.windows.clock.copy(), begins)
         self._slot, self._pieces = 0, deque()
+        log.info("snapshot begun", partition=self.outbox.partition, offset=ledger.offset)
 
     def _write(self, manifest: Manifest) -> None:
         ledger = self.ledger

@@ -190,6 +190,7 @@ class Worker:
         if number >= context.partitions:
             raise UserError(topics.partitions_changed(self.cluster, context.partitions, number + 1))
         self.metrics.restore_progress[number] = 0.0
+        log.info("restore begun", partition=number)
         began = time.monotonic()
         restored = restore(context, number, cancel)
         learner = restore_learner(context, restored.state, self.first) if number == 0 else None

@@ -1,0 +1,1 @@
+"""Seeded faults against workers and broker, and a checker that knows only the topics."""

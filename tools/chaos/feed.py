@@ -1,0 +1,64 @@
+"""Simulated calls and labels, with repeated, late and bad records among them."""
+
+import json
+import random
+import threading
+import time
+from typing import NamedTuple
+
+from confluent_kafka import Producer
+
+from dialwatch.records.messages import encode_label
+from dialwatch.simulator import Traffic
+
+BAD_CALLS = (b"{", b"\xff\xfe", b'{"subscriber":"1"}', b'{"subscriber":"1","start":1700000000,"duration":-1}')
+BAD_LABELS = (b"{", b'{"subscriber":"nobody","label":"fraud","at":1700000000}')
+
+
+class Record(NamedTuple):
+    time: int
+    kind: str
+    key: str | None
+    value: bytes
+
+
+def records_of(traffic: Traffic, seed: int) -> list[Record]:
+    rng, records = random.Random(seed), []
+    for end, call in zip((traffic.start + traffic.duration).tolist(), traffic.records(), strict=True):
+        record, lot = Record(end, "calls", call["subscriber"], json.dumps(call).encode()), rng.random()
+        records.append(record)
+        later = end + rng.randrange(3_600_000)
+        if lot < 0.01:
+            records.append(record._replace(time=later))
+        elif lot < 0.02:
+            records.append(record._replace(time=later, value=json.dumps(call | {"id": "late"}).encode()))
+        elif lot < 0.022:
+            records.append(record._replace(value=rng.choice(BAD_CALLS)))
+    for label in traffic.labels:
+        record = Record((label.known or 0) + 1, "labels", None, encode_label(label))
+        records += [record, *rng.choice([[], [], [record], [record._replace(value=rng.choice(BAD_LABELS))]])]
+    return sorted(records, key=lambda record: record.time)
+
+
+class Feeder(threading.Thread):
+    """Sends without a pause, at the pace that ends at `finish`, which the caller may move."""
+
+    def __init__(self, bootstrap: str, prefix: str, records: list[Record], seconds: float) -> None:
+        super().__init__(daemon=True)
+        self.prefix, self.records, self.finish = prefix, records, time.monotonic() + seconds
+        self._producer = Producer(
+            {"bootstrap.servers": bootstrap, "enable.idempotence": True, "partitioner": "murmur2_random"}
+            | {"log_level": 0, "reconnect.backoff.max.ms": 500, "queue.buffering.max.messages": 0}
+        )
+
+    def run(self) -> None:
+        sent, due = 0, 0.0
+        while sent < len(self.records):
+            due += (len(self.records) - due) * 0.02 / max(self.finish - time.monotonic(), 0.02)
+            for record in self.records[sent : round(due)]:
+                if record.kind == "labels":
+                    self._producer.flush()  # nobody can judge a call before it is in the topic
+                self._producer.produce(f"{self.prefix}.{record.kind}", record.value, record.key)
+            sent = round(due)
+            time.sleep(0.02)
+        self._producer.flush()

@@ -1,0 +1,30 @@
+"""A worker with transactions switched off, to show that the checker can fail.
+
+It delivers at least once, in the usual way: output at once, and state at the next commit.
+"""
+
+from collections.abc import Iterable
+
+from dialwatch.cli import main
+from dialwatch.cluster import Cluster
+from dialwatch.daemon import worker
+from dialwatch.daemon.outbox import Record
+
+
+class NoTransactions:
+    def __init__(self, cluster: Cluster, *_: object) -> None:
+        self._producer, self._state = cluster.producer(), cluster.state
+        self._held: list[Record] = []
+
+    def commit(self, records: Iterable[Record], *_: object) -> bool:
+        new = list(records)
+        for record in self._held + [record for record in new if record.topic != self._state]:
+            self._producer.produce(record.topic, record.value, record.key, record.partition, headers=record.headers)
+        self._held = [record for record in new if record.topic == self._state]
+        self._producer.flush()
+        return True
+
+
+if __name__ == "__main__":
+    worker.Transactions = NoTransactions  # type: ignore[assignment, misc]
+    main()
