@@ -1,8 +1,16 @@
 import os
+import shutil
+import sys
+from typing import NamedTuple
 
 import pytest
 
+from dialwatch import simulator, stored, training
+from dialwatch.cli import main
+from dialwatch_core.policy import Training
+from dialwatch_core.shape import Shape
 from tools.broker import Broker, missing
+from tools.datasets import data_folder
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects by mark
@@ -12,13 +20,22 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.kafka)
 
 
+def needs(reason):
+    if reason and os.environ.get("CI"):
+        pytest.fail(f"this test must run in CI: {reason}")
+    if reason:
+        pytest.skip(reason)
+
+
 @pytest.fixture(scope="session")
 def java():
     """For tests that start a Broker of their own, to kill or configure it."""
-    if reason := missing():
-        if os.environ.get("CI"):
-            pytest.fail(f"broker tests must run in CI: {reason}")
-        pytest.skip(reason)
+    needs(missing())
+
+
+@pytest.fixture(scope="session")
+def prometheus():
+    needs(None if shutil.which("prometheus") and shutil.which("promtool") else "Prometheus is not on PATH")
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +45,57 @@ def broker(java, tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture
+def data():
+    return lambda name: data_folder(name) or pytest.skip(f"the {name} data is not under DIALWATCH_DATA")
+
+
+@pytest.fixture(scope="session")
+def traffic():
+    return simulator.simulate(250, 7, seed=1, fraud_share=0.15, intensity=1.5, label_delay_days=0.2)
+
+
+@pytest.fixture(scope="session")
+def gathered(traffic):
+    calls = traffic.calls()
+    return training.gather(Shape(), [calls], traffic.labels, int(calls.ends.max()))
+
+
+@pytest.fixture(scope="session")
+def trained(gathered):
+    return training.fit(gathered, Training())[0]
+
+
+@pytest.fixture(scope="session")
+def files(traffic, trained, tmp_path_factory):
+    """A folder with calls.csv, labels.csv and model."""
+    folder = tmp_path_factory.mktemp("files")
+    simulator.write_calls(traffic, folder / "calls.csv")
+    simulator.write_labels(traffic, folder / "labels.csv")
+    stored.save_model(trained, folder / "model")
+    return folder
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs `dialwatch` in this process, in a folder of its own."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["dialwatch", *map(str, words)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        ran = Ran(ended.value.code or 0, *capsys.readouterr())
+        assert ran.status == status, ran
+        return ran
+
+    return run

@@ -59,12 +59,12 @@ def boosted_trees(train: pd.DataFrame, fraud: np.ndarray, test: pd.DataFrame, se
     trees = HistGradientBoostingClassifier(
         learning_rate=0.06, max_iter=250, max_features=0.3, max_bins=63, random_state=seed
     )
-    grid = {"max_leaf_nodes": [6, 16], "min_samples_leaf": [8, 20]}
+    grid = {"max_leaf_nodes": [6, 16], "min_samples_leaf": [8, 20] if len(train) > 200 else [2, 5]}
     return GridSearchCV(trees, grid, scoring="average_precision", cv=3).fit(train, fraud).predict_proba(test)[:, 1]
 
 
+# Beside the boosted trees.
 PEERS: dict[str, Callable[[pd.DataFrame, np.ndarray, pd.DataFrame, int], np.ndarray]] = {
-    "boosted trees": boosted_trees,
     "River adaptive random forest": river_forest,
     "River logistic regression": river_logistic,
     "threshold rules": rules,

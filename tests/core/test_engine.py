@@ -1,0 +1,111 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dialwatch_core.calls import DAY, HOUR, MINUTE
+from dialwatch_core.engine import Engine
+from dialwatch_core.labels import Label
+from dialwatch_core.model import Model
+from dialwatch_core.policy import Policy
+from dialwatch_core.shape import Shape
+from tests.reference import Call, columns, minute_counts
+
+T0 = 1_767_571_200_000
+
+
+def engine_of(model, partition=0, partitions=1, **policy):
+    return Engine(model, Policy(**policy), lambda sample: None, None, partition, partitions)
+
+
+def opened(engine, audit=False):
+    return [alert for alert in engine.desk.alerts if alert["state"] == "open" and alert["audit"] == audit]
+
+
+def background(first, stop, step=HOUR):
+    return columns([Call(f"b{i}", at, 30_000) for at in range(first, stop, step) for i in range(20)])
+
+
+@pytest.fixture(scope="module")
+def run(trained, traffic):
+    engine = engine_of(trained)
+    engine.feed(traffic.calls())
+    return engine
+
+
+@pytest.mark.parametrize("budget", [None, 3])
+def test_a_frozen_models_output_does_not_depend_on_batches(trained, traffic, budget):
+    calls, whole, split = traffic.calls(), engine_of(trained, budget=budget), engine_of(trained, budget=budget)
+    cuts = [0, *np.sort(np.random.default_rng(0).integers(0, len(calls), 500)), len(calls)]
+    parts = [split.feed(calls[cuts[i] : cuts[i + 1]]) for i in range(len(cuts) - 1)]
+    assert np.array_equal(whole.feed(calls), np.concatenate(parts))
+    assert whole.desk.alerts == split.desk.alerts != []
+
+
+def test_an_incident_opens_once_and_explains_itself(run, traffic):
+    assert max(Counter((alert["id"], alert["state"]) for alert in run.desk.alerts).values()) == 1
+    alerts = opened(run)
+    assert len({alert["subscriber"] for alert in alerts} & set(traffic.episodes)) > 0.7 * len(traffic.episodes)
+    for alert in alerts:
+        assert max(alert["score"], alert.get("novelty", 0)) >= run.policy.open_threshold
+        assert 0 < alert["probability"] < 1
+        assert all(call["start"] + 1000 * call["duration"] <= alert["at"] for call in alert["calls"])
+        assert any(reason.get("observed", 0) > reason.get("normal", 1) for reason in alert["reasons"])
+        assert [role["kl"] for role in alert["roles"]] == sorted((role["kl"] for role in alert["roles"]), reverse=True)
+    assert sum(bool(alert["roles"]) for alert in alerts) > len(alerts) / 2
+
+
+def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained, traffic):
+    engines = [engine_of(trained, partition, 3, budget=4) for partition in range(3)]
+    for partition, engine in enumerate(engines):
+        engine.feed(traffic.calls()[traffic.subscriber % 3 == partition])
+    by_day = Counter(alert["at"] // DAY for engine in engines for alert in opened(engine))
+    assert max(by_day.values()) == 4
+    assert sum(engine.desk.tally["held"] for engine in engines) > 10
+
+
+def test_audits_are_marked_and_can_be_judged(trained):
+    engine = engine_of(replace(trained, codebook=None, roles=None), audits=2, open_threshold=1)
+    engine.feed(columns([Call(str(i % 1000), T0 + i * 30_000, 20_000) for i in range(8000)]))
+    audits = opened(engine, audit=True)
+    assert [alert["reasons"][0]["channel"] for alert in audits] == 4 * ["audit"]
+    assert engine.example(Label(audits[0]["subscriber"], False, audits[0]["id"]), 0).moment == audits[0]["at"]
+
+
+def test_silence_closes_the_incident_and_frees_the_subscriber_but_keeps_the_alerts_counts(trained, traffic):
+    engine = engine_of(trained)
+    engine.feed(traffic.calls())
+    alert, now = opened(engine)[0], engine.windows.watermark
+    engine.feed(background(now, now + 31 * DAY, 6 * HOUR))
+    states = Counter(a["state"] for a in engine.desk.alerts if not a["subscriber"].startswith("b"))
+    assert states["open"] == states["closed"]
+    assert len(engine.windows) == 20
+    late = engine.example(Label(alert["subscriber"], True, alert["id"]), now + 31 * DAY)
+    assert late.cells[:4].reshape(2, 2).tolist() == alert["counts"]
+    assert engine.example(Label(alert["subscriber"], True, at=alert["at"] + 1), now + 31 * DAY) is None
+
+
+def test_a_late_label_gets_the_counts_of_its_moment(run, traffic):
+    for label in traffic.labels[::7]:
+        own = traffic.subscriber == traffic.names.index(label.subscriber)
+        spans = zip(traffic.start[own].tolist(), traffic.duration[own].tolist(), strict=True)
+        assert run.example(label, 0).cells[:4].reshape(2, 2).tolist() == minute_counts(spans, label.at, 14 * 1440)
+
+
+def test_a_million_numbers_seen_once_level_off():
+    engine, sizes = engine_of(Model.blank(Shape(60))), []
+    for first in range(0, 1_000_000, 50_000):
+        engine.feed(columns([Call(str(i), T0 + i * MINUTE // 200, 1000) for i in range(first, first + 50_000)]))
+        sizes.append(sum(array.nbytes for array in engine.windows.store))
+    assert len(engine.windows) < 40_000
+    assert max(sizes) <= 1.05 * max(sizes[:5])
+
+
+def test_an_allowed_subscriber_is_silent_until_the_entry_expires(run, trained, traffic):
+    first = max(opened(run), key=lambda a: traffic.episodes.get(a["subscriber"], (0, 0))[1] - a["at"])
+    engine = engine_of(trained)
+    engine.desk.allow(trained, first["subscriber"], first["at"] + 2 * HOUR)
+    engine.feed(traffic.calls())
+    times = [alert["at"] for alert in opened(engine) if alert["subscriber"] == first["subscriber"]]
+    assert min(times) >= first["at"] + 2 * HOUR
