@@ -34,7 +34,7 @@ def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
         ("window = 14", "window"),
         ('window = "14"', "window"),
         ('channels = ["minuet"]', "minuet"),
-        ("open_threshold = 0.2", "threshold"),
+        ("close_threshold = 0.7", "threshold"),
         ('timezone = "Mars/Olympus"', "Mars"),
         ('format = "nokia"', "nokia"),
         ('http = "9464"', "http"),

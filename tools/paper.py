@@ -15,8 +15,10 @@ from dialwatch import pictures
 from dialwatch.simulator import simulate
 from dialwatch_core import lvq
 from dialwatch_core.codebook import Codebook
+from dialwatch_core.examples import Example
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Training
+from dialwatch_core.refresh import build_codebook
 from dialwatch_core.shape import Shape
 from dialwatch_core.windows import Windows
 from tools.broker.java import BUILD
@@ -44,18 +46,20 @@ def experiment(seed: int, picture: Path | None = None) -> dict[str, float]:
     (cells, fraud), n, blank = subscribers(seed), NORMAL + FRAUD, Model.blank(SHAPE)
     lesson = lvq.Lesson.of(blank.layout, cells[:n], fraud[:n])
     first = lvq.start_codebook(blank.layout, lesson, Training("paper", PROTOTYPES, seed))
+    examples = [Example(i, 0, fraud[i], 0, cells[i]) for i in range(n)]
     books = {
         "initialised": first,
         "equation 8": lvq.train(blank.layout, first, lesson, Training("paper", PROTOTYPES, seed)),
         "default step": lvq.train(blank.layout, first, lesson, Training("margin", PROTOTYPES, seed)),
+        "--channels minute": build_codebook(blank, examples, Training(seed=seed)),
     }
     verdicts = {name: replace(blank, codebook=book).judge(cells[n:])["score"] > 0.5 for name, book in books.items()}
     svm = make_pipeline(FunctionTransformer(np.log1p), StandardScaler(), SVC())
     grid = {"svc__C": [1, 10, 100], "svc__gamma": [0.1, 0.5, 2]}
     verdicts["RBF SVM"] = GridSearchCV(svm, grid).fit(cells[:n, :4], fraud[:n]).predict(cells[n:, :4])
-    if picture:
+    if picture and (book := books["equation 8"]):
         picture.parent.mkdir(parents=True, exist_ok=True)
-        pictures.save(figure_1(cells[:n], fraud[:n], books["equation 8"]), picture)
+        pictures.save(figure_1(cells[:n], fraud[:n], book), picture)
     return {name: float((verdict == fraud[n:]).mean()) for name, verdict in verdicts.items()}
 
 
@@ -81,7 +85,7 @@ def main() -> None:
     runs = [experiment(seed, args.picture if i == 0 else None) for i, seed in enumerate(args.seeds)]
     for name in runs[0]:
         values = [run[name] for run in runs]
-        print(f"{name:<14}{np.mean(values):.1%}  ({min(values):.1%} to {max(values):.1%})")
+        print(f"{name:<20}{np.mean(values):.1%}  ({min(values):.1%} to {max(values):.1%})")
     print(f"Wrote {args.picture}")
 
 

@@ -127,8 +127,10 @@ class Desk:
             self._new_day(model)
 
     def allow(self, model: Model, subscriber: str, until: int) -> None:
-        """Raise no alert for the subscriber until then, and close the one that is open."""
+        """Raise no alert for the subscriber until then, and close the one that is open. 0 ends the entry."""
         self.allowed[subscriber] = until
+        if not until:
+            del self.allowed[subscriber]
         slot = self.windows.slot(subscriber)
         if slot in self.live and (self.live[slot].state == "held" or until > self.windows.now(slot)):
             self._end(model, slot, "the subscriber was put on the allow-list")

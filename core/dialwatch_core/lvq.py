@@ -45,7 +45,7 @@ def start_codebook(
     centres, fraud = [], []
     for kind in np.unique(lesson.fraud).tolist():
         own = lesson.profiles[lesson.fraud == kind]
-        k = min(training.prototypes, -(-len(own) // EXAMPLES_PER_PROTOTYPE))
+        k = min(training.most_prototypes(len(layout.blocks)), -(-len(own) // EXAMPLES_PER_PROTOTYPE))
         found = cluster(layout, own, k, prior, (seeds or {}).get(kind, []), rng)
         centres += found
         fraud += [kind] * len(found)
@@ -53,9 +53,10 @@ def start_codebook(
 
 
 def train(layout: Layout, codebook: Codebook, lesson: Lesson, training: Training) -> Codebook:
-    """Many passes, at a pace that falls."""
+    """Many passes, at a pace that falls. The paper's rule and model see the classes in their own proportions."""
     rng, n = np.random.default_rng(training.seed), min(PASSES * len(lesson.fraud), MOST_STEPS)
-    order = rng.integers(len(lesson.fraud), size=n) if training.rule == "paper" else balanced(lesson.fraud, n, rng)
+    as_in_the_paper = training.rule == "paper" or len(layout.blocks) == 1
+    order = rng.integers(len(lesson.fraud), size=n) if as_in_the_paper else balanced(lesson.fraud, n, rng)
     return step(layout, codebook, lesson, order, np.linspace(1, 0.05, n), training)
 
 
@@ -93,12 +94,12 @@ def make_room(
     added = Codebook.of(layout, centre(layout, profile[None], prior)[None], np.array([kind]), PAPER_RATE)
     if codebook is None:
         return added
-    own = np.flatnonzero(codebook.fraud == kind)
+    own, most = np.flatnonzero(codebook.fraud == kind), training.most_prototypes(len(layout.blocks))
     if training.rule == "paper" or not codebook.complete:
-        return codebook.joined(added) if len(own) < training.prototypes else codebook
+        return codebook.joined(added) if len(own) < most else codebook
     if codebook.fraud[(codebook.table(layout) @ profile).argmin()] == kind:
         return codebook
-    if len(own) >= training.prototypes:
+    if len(own) >= most:
         idlest = own[codebook.use[own].argmin()]
         if codebook.use[idlest] > IDLE * codebook.use[own].mean():
             return codebook

@@ -24,6 +24,13 @@ class Policy:
             if not 0 <= (getattr(self, name) or 0) <= 10**7:
                 raise ValueError(f"{name.removesuffix('_minutes')} must be from 0 to 10 million")
 
+    @classmethod
+    def of(cls, opening: float | None = None, closing: float | None = None, **others: int | None) -> Policy:
+        """With a budget, the threshold starts lower: the budget raises it as far as it must."""
+        if opening is None:
+            opening = cls.open_threshold if others.get("budget") is None else 0.5
+        return cls(opening, max(round(opening - 0.1, 9), 0) if closing is None else closing, **others)  # type: ignore[arg-type]
+
     def horizon(self, shape: Shape) -> int:
         return shape.window_minutes if self.horizon_minutes is None else self.horizon_minutes
 
@@ -35,16 +42,20 @@ class Policy:
 @dataclass(frozen=True)
 class Training:
     rule: Literal["margin", "paper"] = "margin"
-    prototypes: int = 12  # at most, in each class
+    prototypes: int | None = None  # at most, in each class
     seed: int = 0
 
     def __post_init__(self) -> None:
         if self.rule not in ("margin", "paper"):
             raise ValueError(f"rule must be margin or paper, not {self.rule!r}")
-        if not 1 <= self.prototypes <= 64:
+        if self.prototypes is not None and not 1 <= self.prototypes <= 64:
             raise ValueError("prototypes must be from 1 to 64")
         if self.seed < 0:
             raise ValueError("seed must be 0 or more")
+
+    def most_prototypes(self, blocks: int) -> int:
+        """One chain has two free parameters, and many prototypes in a plane only learn its noise."""
+        return self.prototypes or (12 if blocks > 1 else 4 if self.rule == "paper" else 2)
 
 
 def sweep_minutes(shape: Shape) -> int:

@@ -111,7 +111,7 @@ def build_codebook(
                 common.append(centre(layout, layout.profiles(sample[unlabelled[:, role]]), prior))
     codebook = lvq.start_codebook(layout, lesson, training, prior, seeds)
     if codebook.complete:
-        codebook = lvq.with_normal(layout, codebook, common[: training.prototypes // 4])
+        codebook = lvq.with_normal(layout, codebook, common[: training.most_prototypes(len(layout.blocks)) // 4])
     return lvq.train(layout, codebook, lesson, training)
 
 

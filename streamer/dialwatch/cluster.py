@@ -183,7 +183,16 @@ def sift(messages: list[Message]) -> tuple[list[Message], dict[Place, int]]:
     return [message for message in messages if not message.error()], reached
 
 
-# Every client gets all of [kafka], so librdkafka's notes that a setting is the other kind's are noise.
+def _is_news(record: logging.LogRecord) -> bool:
+    """Every client gets all of [kafka], so notes that a setting is the other kind's are noise. So are repeats."""
+    kind, now = record.getMessage().partition(" ")[0], time.monotonic()
+    if kind == "CONFWARN" or (record.levelno > logging.DEBUG and now < _quiet_until.get(kind, 0)):
+        return False
+    _quiet_until[kind] = now + PATIENCE_SECONDS
+    return True
+
+
+_quiet_until: dict[str, float] = {}
 _LIBRDKAFKA = logging.getLogger("dialwatch.kafka")
-_LIBRDKAFKA.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+_LIBRDKAFKA.addFilter(_is_news)
 _LIBRDKAFKA.addHandler(logging.NullHandler())

@@ -110,7 +110,7 @@ class ProbabilisticLVQ(base.MiniBatchClassifier):
     until both classes have been seen.
     """
 
-    def __init__(self, prototypes: int = Training.prototypes, rule: str = Training.rule, seed: int | None = 0) -> None:
+    def __init__(self, prototypes: int | None = None, rule: str = Training.rule, seed: int | None = 0) -> None:
         self.prototypes, self.rule, self.seed = prototypes, rule, seed
         self._training = Training(rule, prototypes, seed or 0)  # type: ignore[arg-type]
         self._learner: Learner | None = None

@@ -99,15 +99,15 @@ class Settings(BaseSettings):
     prefix_lists: dict[str, Items] = {}
     label_horizon: Span | None = None
 
-    open_threshold: float = Policy.open_threshold
-    close_threshold: float = Policy.close_threshold
+    open_threshold: float | None = None
+    close_threshold: float | None = None
     budget: int | None = None
     audits: int = Policy.audits
 
     model: Path | None = None
     frozen: bool = False
     rule: Literal["margin", "paper"] = Training.rule
-    prototypes: int = Training.prototypes
+    prototypes: int | None = None
     seed: int = Training.seed
     refresh_every: Span | None = None
 
@@ -126,8 +126,9 @@ class Settings(BaseSettings):
 
     @cached_property
     def policy(self) -> Policy:
-        horizon, refresh = (span and spans.minutes(span) for span in (self.label_horizon, self.refresh_every))
-        return Policy(self.open_threshold, self.close_threshold, self.budget, self.audits, horizon, refresh)  # type: ignore[arg-type]
+        horizon, refresh = (spans.minutes(span) if span else None for span in (self.label_horizon, self.refresh_every))
+        others = {"budget": self.budget, "audits": self.audits, "horizon_minutes": horizon, "refresh_minutes": refresh}
+        return Policy.of(self.open_threshold, self.close_threshold, **others)
 
     @cached_property
     def training(self) -> Training:

@@ -76,7 +76,9 @@ def save_model(model: Model, path: Path | str) -> None:
         file.write(pack("model", model))
 
 
-def _pack_array(value: Any) -> msgspec.msgpack.Ext:
+def _pack_array(value: Any) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
     if not isinstance(value, np.ndarray) or value.dtype.str not in _ARRAY_TYPES:
         raise NotImplementedError(f"cannot store {value!r}")
     return msgspec.msgpack.Ext(1, msgspec.msgpack.encode((value.dtype.str, value.shape, value.tobytes())))

@@ -12,7 +12,7 @@ from dialwatch.simulator import simulate
 from dialwatch_core.calls import DAY, HOUR, OUT
 from tools.compare import scenarios
 from tools.compare.features import analyst_features
-from tools.compare.peers import PEERS
+from tools.compare.peers import PEERS, boosted_trees
 from tools.datasets import data_folder
 
 needs_nodobo = pytest.mark.skipif(data_folder("nodobo") is None, reason="no nodobo/ under DIALWATCH_DATA")
@@ -59,11 +59,11 @@ def test_features_equal_plain_counts(train, span, length):
         assert row[f"foreign_{span}"] == pytest.approx(np.mean([peer[0] == "+" for peer in peers]))
 
 
-@pytest.mark.parametrize("name", PEERS)
-def test_each_peer_ranks_far_better_than_chance(train, unseen, name):
+@pytest.mark.parametrize("peer", [boosted_trees, *PEERS.values()])
+def test_each_peer_ranks_far_better_than_chance(train, unseen, peer):
     (_, table, fraud), (_, asked, truth) = train, unseen
     with threadpool_limits(1):
-        scores = PEERS[name](table, fraud, asked, 0)
+        scores = peer(table, fraud, asked, 0)
     assert average_precision_score(truth, scores) > 2 * truth.mean()
 
 

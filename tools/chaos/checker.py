@@ -4,13 +4,13 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 import numpy as np
-from confluent_kafka import OFFSET_BEGINNING, Consumer, IsolationLevel, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, IsolationLevel, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from dialwatch.stored import unpack, unpack_model
@@ -38,6 +38,15 @@ class Findings:
 
 
 def ends_of(bootstrap: str, topic: str) -> dict[int, int]:
+    """A broker that has just come back may lead no partition yet."""
+    for _ in range(60):
+        with suppress(KafkaException):
+            return _ends_of(bootstrap, topic)
+        time.sleep(0.5)
+    return _ends_of(bootstrap, topic)
+
+
+def _ends_of(bootstrap: str, topic: str) -> dict[int, int]:
     admin = AdminClient({"bootstrap.servers": bootstrap, "log_level": 0})
     partitions = admin.list_topics(topic, timeout=60).topics[topic].partitions
     asked = {TopicPartition(topic, p): OffsetSpec.latest() for p in partitions}

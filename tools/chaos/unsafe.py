@@ -3,8 +3,6 @@
 It delivers at least once, in the usual way: output at once, and state at the next commit.
 """
 
-from collections.abc import Iterable
-
 from dialwatch.cli import main
 from dialwatch.cluster import Cluster
 from dialwatch.daemon import worker
@@ -16,11 +14,12 @@ class NoTransactions:
         self._producer, self._state = cluster.producer(), cluster.state
         self._held: list[Record] = []
 
-    def commit(self, records: Iterable[Record], *_: object) -> bool:
-        new = list(records)
+    def begin(self, new: list[Record], *_: object) -> None:
         for record in self._held + [record for record in new if record.topic != self._state]:
             self._producer.produce(record.topic, record.value, record.key, record.partition, headers=record.headers)
         self._held = [record for record in new if record.topic == self._state]
+
+    def end(self) -> bool:
         self._producer.flush()
         return True
 

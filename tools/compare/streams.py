@@ -1,4 +1,4 @@
-"""The whole engine on simulated streams, starting from no labels."""
+"""The whole engine on simulated streams."""
 
 from collections import deque
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.metrics import average_precision_score
 
+from dialwatch import training
 from dialwatch.backtest.trial import Trial
 from dialwatch.replay import Replay
 from dialwatch.simulator import Traffic, simulate
@@ -17,15 +18,18 @@ from dialwatch_core.labels import Label
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy, Training
 from dialwatch_core.shape import Shape
+from tools.compare.ranking import gather
 
 
 def _is_fraud(traffic: Traffic, alert: Alert) -> bool:
     return alert["subscriber"] in traffic.episodes and alert["at"] >= traffic.episodes[alert["subscriber"]][0]
 
 
-def work_alerts(traffic: Traffic, policy: Policy, seed: int, delay_days: float, wrong: float = 0) -> list[Alert]:
+def work_alerts(
+    traffic: Traffic, policy: Policy, seed: int, delay_days: float, wrong: float = 0, model: Model | None = None
+) -> list[Alert]:
     """The only labels are a simulated analyst's verdicts on alerts and audits. Returns the alerts."""
-    replay, rng = Replay(Model.blank(Shape()), policy, Training(seed=seed)), np.random.default_rng(seed)
+    replay, rng = Replay(model or Model.blank(Shape()), policy, Training(seed=seed)), np.random.default_rng(seed)
     alerts: list[Alert] = []
     waiting: deque[Alert] = deque()
 
@@ -63,7 +67,7 @@ def new_fraud(seed: int, kind: str) -> dict[str, dict[str, float]]:
     """Four kinds of fraud run throughout. The fifth appears on day 14 of 24. The figures are about the fifth."""
     traffic = simulate(1500, 24, seed=seed, fraud_share=0.05, onsets={kind: (14, 21)})
     lines = [name for name in traffic.episodes if traffic.kinds[name] == kind]
-    policies = {"with refreshes": Policy(budget=12), "without": Policy(budget=12, refresh_minutes=0)}
+    policies = {"with refreshes": Policy.of(budget=12), "without": Policy.of(budget=12, refresh_minutes=0)}
     return {
         f"new fraud, {name}": _detection(traffic, work_alerts(traffic, policy, seed, 2), lines, 14, 24)
         for name, policy in policies.items()
@@ -73,8 +77,14 @@ def new_fraud(seed: int, kind: str) -> dict[str, dict[str, float]]:
 def rare_fraud(seed: int) -> dict[str, dict[str, float]]:
     """1 fraud in 1,000 subscribers, verdicts a week late, and one in ten of them wrong."""
     traffic = simulate(10_000, 28, seed=seed, fraud_share=0.001)
-    alerts = work_alerts(traffic, Policy(budget=10), seed, 7, 0.1)
-    return {"rare fraud": _detection(traffic, alerts, list(traffic.episodes), 0, 28)}
+    past = simulate(3000, 28, seed=seed + 1000, fraud_share=0.04, wrong_labels=0.1)
+    trained = training.fit(gather(past, Shape(), seed)[0], Training(seed=seed))[0]
+    return {
+        f"rare fraud, {name}": _detection(
+            traffic, work_alerts(traffic, Policy.of(budget=10), seed, 7, 0.1, model), list(traffic.episodes), 0, 28
+        )
+        for name, model in {"from no labels": None, "from 600 past labels": trained}.items()
+    }
 
 
 def drift(seed: int) -> dict[str, dict[str, float]]:

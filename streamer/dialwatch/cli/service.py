@@ -30,8 +30,10 @@ def run(
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
+    from dialwatch.cluster import Cluster
     from dialwatch.daemon.service import log_as_json, serve
 
+    Cluster(settings).partition_counts()  # before librdkafka's notes are shown, so that a failure is one line
     log_as_json()
     serve(settings, stop, rebuild)
 

@@ -154,7 +154,7 @@ class Partition:
 
     def _watch_keys(self, decoded: Decoded) -> None:
         """A stray key is a bad record. A feed of them is a wrong setting, and nothing of it is committed."""
-        ledger, last_good = self.ledger, decoded.index[-1] if len(decoded.index) else -1
+        ledger, last_good = self.ledger, int(decoded.index[-1]) if len(decoded.index) else -1
         run = sum(reason == intake.MISKEYED and i > last_good for i, reason, _ in decoded.rejects)
         ledger.keyed |= len(decoded.index) > 0
         ledger.miskeyed = run if len(decoded.index) else ledger.miskeyed + run

@@ -5,8 +5,8 @@
 3. follows the models topic, hands out labels and commands, and lets the learner work;
 4. when the interval is up, commits every owner's outbox and offset in one transaction.
 
-A revoked or lost partition is simply dropped, with whatever it had not committed. Its next owner starts from
-the last commit and makes that output again. So nothing is ever committed in a rebalance callback.
+A revoked or lost partition is dropped once the open transaction has ended, with whatever it had not committed.
+Its next owner starts from the last commit and makes that output again.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
 import structlog
@@ -26,6 +26,7 @@ from dialwatch import models, spans, topics
 from dialwatch.cluster import Place, offset_of, place_of, sift
 from dialwatch.daemon.learning import Learning, restore_learner
 from dialwatch.daemon.notices import Notices
+from dialwatch.daemon.outbox import Outbox
 from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.probes import Health
 from dialwatch.daemon.rekey import Forwarder
@@ -54,6 +55,7 @@ class Worker:
         self.restoring: dict[Place, tuple[Future[Any], threading.Event]] = {}
         self.learning: Learning | None = None
         self._committed: dict[Place, int] = {}
+        self._sending: list[tuple[Outbox, int]] = []  # how many of each one's records the open transaction has
         self._joined, self._aborts = False, 0
 
     @property
@@ -63,7 +65,7 @@ class Worker:
     def run(self) -> None:
         cluster = self.cluster
         with ExitStack() as stack:
-            self.transactions = Transactions(cluster, self.name, self.stop)
+            self.transactions = Transactions(cluster, self.name, self.stop, self.metrics.commit_seconds)
             self.models = stack.enter_context(closing(self._follow_models()))
             self.labels = stack.enter_context(closing(Notices(cluster, cluster.topics.labels)))
             self.commands = stack.enter_context(closing(Notices(cluster, cluster.control)))
@@ -97,6 +99,7 @@ class Worker:
                 measure_at = now + MEASURE_SECONDS
                 self._measure()
         self._commit()
+        self._end_transaction()
 
     def _take(self, consumed: list[Message]) -> None:
         messages, reached = sift(consumed)
@@ -129,7 +132,8 @@ class Worker:
             self.learning.step()
 
     def _commit(self) -> None:
-        """After an abort the outboxes stay as they are, and the next transaction sends them again."""
+        """Only one transaction is under way at a time, so a slow broker holds the calls back."""
+        self._end_transaction()
         if self.learning:
             self.learning.prepare()
         for partition in self.partitions:
@@ -139,20 +143,28 @@ class Worker:
         if not any(outbox.records for outbox in outboxes) and offsets.items() <= self._committed.items():
             self._aborts = 0
             return
-        with self.metrics.commit_seconds.time():
-            committed = self.transactions.commit(
-                chain.from_iterable(outbox.records for outbox in outboxes),
-                [TopicPartition(*place, offset) for place, offset in offsets.items()],
-                self.consumer.consumer_group_metadata(),
-            )
+        self._sending, self._committed = [(outbox, len(outbox.records)) for outbox in outboxes], offsets
+        self.transactions.begin(
+            [record for outbox in outboxes for record in outbox.records],
+            [TopicPartition(*place, offset) for place, offset in offsets.items()],
+            self.consumer.consumer_group_metadata(),
+        )
+
+    def _end_transaction(self) -> None:
+        """After an abort the outboxes stay as they are, and the next transaction sends them again."""
+        sending, self._sending = self._sending, []
+        if not sending:
+            return
+        committed = self.transactions.end()
         self.metrics.transactions.labels("committed" if committed else "aborted").inc()
         self._aborts = 0 if committed else self._aborts + 1
         if committed:
-            self._committed = offsets
-            for outbox in outboxes:
-                outbox.records.clear()
-        elif self._aborts > ABORTS_TO_START_OVER:
-            raise KafkaException(KafkaError(KafkaError._FAIL, "every transaction is aborted"))
+            for outbox, sent in sending:
+                del outbox.records[:sent]
+        else:
+            self._committed = {}
+            if self._aborts > ABORTS_TO_START_OVER:
+                raise KafkaException(KafkaError(KafkaError._FAIL, "every transaction is aborted"))
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         """Partitions stay paused until restored. Should the seek then fail, calls repeat; none is skipped."""
@@ -167,6 +179,7 @@ class Worker:
             self.health.waiting_for = "partitions to be restored"
 
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
+        self._end_transaction()
         self._drop([(at.topic, at.partition) for at in revoked])
 
     def _drop(self, places: list[Place]) -> None:

@@ -1,0 +1,174 @@
+import json
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from confluent_kafka import Producer
+
+from dialwatch import models, topics
+from dialwatch.cluster import Cluster
+from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.service import serve
+from dialwatch.protocol import Ledger
+from dialwatch.records.messages import encode_label
+from dialwatch.settings import settings_from
+from dialwatch.simulator import simulate
+from dialwatch.stored import unpack
+from tools.chaos import checker
+from tools.chaos.processes import QUICK_FAILOVER, Process, until, write_config
+
+
+class Worker:
+    """The daemon in a thread, which starts sooner than a process but cannot be killed."""
+
+    def __init__(self, settings, rebuild):
+        self.stopping, self.metrics = threading.Event(), Metrics()
+        self.ended = ThreadPoolExecutor(1).submit(serve, settings_from(settings), self.stopping, rebuild, self.metrics)
+
+    def metric(self, name, **labels):
+        if self.ended.done():
+            self.ended.result()
+        samples = (sample for family in self.metrics.registry.collect() for sample in family.samples)
+        return sum(s.value for s in samples if s.name == f"dialwatch_{name}" and labels.items() <= s.labels.items())
+
+    def reach(self, name, value, **labels):
+        until(lambda: self.metric(name, **labels) >= value, f"{name} {labels} to reach {value}", 60)
+
+    def stop(self):
+        self.stopping.set()
+        self.ended.result(60)
+
+    def complaint(self):
+        return str(self.ended.exception(60))
+
+
+class Site:
+    """A group with topics of its own. Settings given to `start` and `spawn` are for that worker alone."""
+
+    def __init__(self, broker, folder):
+        self.broker, self.folder, self.name = broker, folder, uuid.uuid4().hex[:8]
+        self.settings = {
+            "brokers": broker.bootstrap,
+            "group": self.name,
+            "topics": {name: f"{self.name}.{name}" for name in ("calls", "labels", "alerts", "dead_letters", "scores")},
+            "kafka": QUICK_FAILOVER,
+            "http": "127.0.0.1:0",
+            "partitions": 2,
+            "window": "1d",
+            "label_horizon": "5d",
+            "refresh_every": "0m",
+        }
+        self.workers, self.processes = [], []
+
+    def topic(self, name):
+        return self.settings["topics"].get(name, f"{self.name}.{name}")
+
+    @property
+    def cluster(self):
+        return Cluster(settings_from(self.settings))
+
+    @property
+    def config(self):
+        return "--config", write_config(self.folder, self.settings)
+
+    def create(self):
+        topics.ensure(cluster := self.cluster, cluster.settings.shape)
+
+    def start(self, rebuild=False, **settings):
+        self.workers.append(Worker(self.settings | settings, rebuild))
+        return self.workers[-1]
+
+    def spawn(self, *flags, **settings):
+        self.processes.append(Process(self.folder, self.settings | settings, *flags))
+        return self.processes[-1]
+
+    def send(self, topic, records, partitioner="murmur2_random", **where):
+        """Records are (key, value)."""
+        self.create()
+        producer = Producer({"bootstrap.servers": self.broker.bootstrap, "partitioner": partitioner})
+        for key, value in records:
+            producer.produce(self.topic(topic), value, key, **where)
+        assert producer.flush(30) == 0
+
+    def send_calls(self, calls, key="subscriber"):
+        self.send("calls", [(call.get(key), json.dumps(call)) for call in calls])
+
+    def send_labels(self, labels, keyed=False):
+        self.send("labels", [(v.subscriber if keyed else None, encode_label(v)) for v in labels], "consistent_random")
+
+    def messages(self, topic):
+        return checker.read(self.broker.bootstrap, self.topic(topic))
+
+    def values(self, topic):
+        return checker.values(self.broker.bootstrap, self.topic(topic))
+
+    def ledgers(self):
+        latest = {m.partition(): m.value() for m in self.messages("state") if m.key() == b"ledger/"}
+        return {partition: unpack("ledger", value, Ledger) for partition, value in latest.items()}
+
+    def drain(self, topic="calls"):
+        """Wait until every call is committed."""
+
+        def drained():
+            for worker in self.workers[-1:]:
+                worker.metric("ready")
+            ends, ledgers = checker.ends_of(self.broker.bootstrap, self.topic(topic)), self.ledgers()
+            return all(p in ledgers and ledgers[p].offset >= end for p, end in ends.items())
+
+        until(drained, "the calls to be committed", pause=0.2)
+
+    def model(self, labels=0):
+        """The live model, once it has learned that many labels."""
+        cluster = self.cluster
+        return until(lambda: [p for p in models.history(cluster)[-1:] if p.model.labels >= labels], "a model")[0].model
+
+    def new_group(self, **settings):
+        """With the same calls and labels."""
+        self.name += ".new"
+        outputs = {name: f"{self.name}.{name}" for name in ("alerts", "dead_letters", "scores")}
+        self.settings |= {"group": self.name, "topics": self.settings["topics"] | outputs, **settings}
+
+    def findings(self, topic="calls", window_minutes=1440):
+        self.drain(topic)
+        found = checker.Findings()
+        checker.check_calls(found, self.messages(topic), self.values("scores"), window_minutes)
+        return found
+
+    def assert_exact(self, topic="calls", window_minutes=1440):
+        found = self.findings(topic, window_minutes)
+        assert found.clean
+        assert found.checked["scores"] > 0
+
+    def assert_learned_once(self, count):
+        self.model(count)
+        found, known = checker.Findings(), {message.key() for message in self.messages("scores")}
+        checker.check_labels(found, self.broker.bootstrap, self.name, self.messages("labels"), known)
+        assert found.clean
+        assert found.checked["steps"] == count
+
+
+@pytest.fixture
+def site(broker, tmp_path):
+    site = Site(broker, tmp_path)
+    yield site
+    for process in site.processes:
+        process.kill()
+    for worker in site.workers:
+        worker.stopping.set()
+    for worker in site.workers:
+        worker.ended.exception(60)
+    cluster = site.cluster
+    own = [topic for topic in cluster.partition_counts() if topic.startswith(site.name[:8])]
+    for deleted in cluster.admin.delete_topics(own).values() if own else ():
+        deleted.result()
+
+
+@pytest.fixture(scope="session")
+def small():
+    return simulate(100, 3, seed=2, fraud_share=0.1, intensity=1.5, label_delay_days=0.1, normal_labels=20)
+
+
+@pytest.fixture(scope="session")
+def calls(small):
+    return list(small.records())

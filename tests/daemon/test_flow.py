@@ -1,0 +1,161 @@
+"""Calls and labels through one worker."""
+
+import base64
+import json
+import os
+import signal
+import socket
+import time
+from dataclasses import replace
+
+import pytest
+from confluent_kafka.admin import NewPartitions
+
+from dialwatch_core.labels import Label
+from tests.reference import minute_counts
+from tools.chaos.processes import QUICK_FAILOVER, until
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+def test_every_label_joins_however_it_is_partitioned(site, small, calls, keyed):
+    site.create()
+    worker, cluster = site.start(), site.cluster
+    cluster.admin.create_partitions([NewPartitions(site.topic("labels"), 5)])[site.topic("labels")].result()
+    site.send_calls(calls)
+    site.send_labels(small.labels + small.labels[:5], keyed)
+    worker.reach("labels_total", 5, outcome="repeated")
+    site.assert_learned_once(len(small.labels))
+    site.assert_exact()
+    assert site.values("dead_letters") == []
+
+
+def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(site, small, calls):
+    site.settings["label_horizon"] = "2d"
+    site.send_calls(calls)
+    site.send_labels(small.labels)
+    site.start(commit_interval="1s")
+    site.assert_learned_once(len(small.labels))
+
+
+def test_no_record_stops_it_and_each_bad_one_is_dead_lettered(site, calls):
+    good = calls[0]
+    bad = {
+        b"\xff\xfe": "malformed",
+        None: "malformed",
+        b"[" * 50_000: "malformed",
+        b" " * 70_000: "too_large",
+        json.dumps(good | {"duration": -1}): "negative_duration",
+        json.dumps(good | {"duration": 86_401}): "duration_too_long",
+        json.dumps(good | {"subscriber": "9" * 129}): "subscriber_too_long",
+        json.dumps(good | {"start": time.time() + 7200}): "in_the_future",
+        json.dumps(good | {"start": "2026-01-05 10:00:00"}): "ambiguous_time",
+        json.dumps(good | {"subscriber": "another"}): "miskeyed",
+    }
+    site.send("calls", [(good["subscriber"], value) for value in [json.dumps(good), *bad, json.dumps(good)]])
+    site.send("labels", [(None, b"{"), (None, b'{"subscriber":"nobody","label":"fraud"}')])
+    site.send("control", [(None, b"junk")])
+    site.send("learner", [(None, b"junk")])
+    site.send("models", [(b"junk", b"junk")])
+    worker = site.start()
+    worker.reach("rejects_total", len(bad) + 4)
+    letters = until(lambda: len(found := site.values("dead_letters")) >= len(bad) + 4 and found, "dead letters")
+    of_calls = sorted((letter for letter in letters if letter["record"] == "call"), key=lambda d: d["offset"])
+    assert [letter["reason"] for letter in of_calls] == list(bad.values())
+    assert base64.b64decode(of_calls[0]["value_base64"]) == b"\xff\xfe"
+    assert sorted(d["reason"] for d in letters if d["record"] == "label") == ["malformed", "unmatched"]
+    assert (worker.metric("calls_total", outcome="counted"), worker.metric("rejects_total")) == (1, len(letters))
+
+
+def test_one_call_dated_far_ahead_changes_nobody_elses_window(site, calls):
+    ahead = {"subscriber": "clock", "start": "2026-09-01T00:00:00Z", "duration": 5}
+    site.send_calls([*calls[:500], *({**ahead, "id": str(i)} for i in range(50)), *calls[500:]])
+    site.start()
+    site.drain()
+    assert max(score["at"] for score in site.values("scores") if score["subscriber"] != "clock") < "2026-01-09"
+
+
+def test_nested_field_names_and_local_times(site):
+    nested = {"cdr": {"a": "007", "t": "2026-01-05 10:00:30"}, "secs": 90}
+    site.send("calls", [("007", json.dumps(nested))])
+    site.start(map={"subscriber": "cdr.a", "start": "cdr.t", "duration": "secs"}, timezone="Europe/Paris")
+    site.drain()
+    (score,) = site.values("scores")
+    assert score["at"] == "2026-01-05T09:02:00Z"
+    assert score["counts"] == minute_counts([(1_767_603_630_000, 90_000)], 1_767_603_720_000, 1440)
+
+
+@pytest.mark.parametrize("key", ["id", "no key"])
+def test_calls_with_other_keys_stop_it_until_they_are_rekeyed(site, small, calls, key):
+    site.send_calls(calls, key)
+    assert "rekey = true" in site.start().complaint()
+    assert site.values("scores") == []
+    site.new_group(rekey=True)
+    site.send_labels(small.labels)
+    site.start().reach("calls_total", len(calls))
+    site.assert_exact("rekeyed")
+    site.assert_learned_once(len(small.labels))
+
+
+def test_added_partitions_are_reported_and_a_new_group_gives_right_windows(site, calls):
+    site.send_calls(calls[:2000])
+    worker, cluster = site.start(), site.cluster
+    site.drain()
+    cluster.admin.create_partitions([NewPartitions(site.topic("calls"), 3)])[site.topic("calls")].result()
+    assert "has 3 partitions and this group's state has 2" in worker.complaint()
+    site.new_group(rekey=True)
+    site.send_calls(calls[2000:])
+    site.start().reach("calls_total", len(calls))
+    site.assert_exact("rekeyed")
+    assert len(site.values("scores")) == len(calls)
+
+
+def test_a_stalled_broker_with_a_full_queue_loses_nothing(site, calls):
+    site.send_calls(calls)
+    worker = site.start(kafka=QUICK_FAILOVER | {"queue.buffering.max.messages": 20, "linger.ms": 0})
+    worker.reach("calls_total", 1)
+    os.kill(site.broker.pid, signal.SIGSTOP)
+    try:
+        time.sleep(5)
+    finally:
+        os.kill(site.broker.pid, signal.SIGCONT)
+    site.assert_exact()
+
+
+def test_tls_with_sasl_and_no_secret_in_the_log(site, calls):
+    secure = site.broker.secure_client
+    site.send_calls(calls[:200])
+    process = site.spawn(kafka=secure)
+    site.assert_exact()
+    assert process.get("/healthz") == (200, "alive\n")
+    assert calls[0]["subscriber"][1:] not in process.get("/metrics")[1] + process.log.read_text()
+    assert process.stop() == 0
+    assert all(json.loads(line)["event"] for line in process.log.read_text().splitlines())
+    assert secure["sasl.password"] not in process.log.read_text()
+
+
+@pytest.mark.parametrize("fault", ["password", "missing topic", "unreachable", "mistyped", "reserved"])
+def test_what_stops_a_start_is_named_in_one_line(site, fault, request):
+    (deaf := socket.socket()).bind(("127.0.0.1", 0))  # ours, and not listening
+    request.addfinalizer(deaf.close)
+    settings, cause = {
+        "password": ({"kafka": site.broker.secure_client | {"sasl.password": "hunter2"}}, "uthentication"),
+        "missing topic": ({"create_topics": False}, site.topic("calls")),
+        "unreachable": ({"brokers": f"127.0.0.1:{deaf.getsockname()[1]}"}, "refused"),
+        "mistyped": ({"kafka": {"sasl.pasword": "hunter2"}}, "sasl.pasword"),
+        "reserved": ({"kafka": {"isolation.level": "read_uncommitted"}}, "isolation.level"),
+    }[fault]
+    process = site.spawn(**settings)
+    assert process.popen.wait(60) == 2
+    (line,) = process.log.read_text().splitlines()
+    assert cause in line
+    assert "hunter2" not in line
+
+
+def test_a_correction_rebuilds_the_codebook(site, small, calls):
+    site.send_calls(calls)
+    site.send_labels(small.labels)
+    worker = site.start()
+    site.model(len(small.labels))
+    site.send_labels([replace(small.labels[0], fraud=not small.labels[0].fraud), Label(calls[-1]["subscriber"], False)])
+    worker.reach("candidates_total", 1, gate="rebuilt")
+    assert [worker.metric("labels_total", outcome=o) for o in ("corrected", "learned")] == [1, len(small.labels) + 1]

@@ -1,0 +1,96 @@
+"""Several workers, and refreshes."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from dialwatch import stored
+from dialwatch.daemon import learning, worker
+from tools.broker import Broker
+from tools.chaos import checker, faults
+from tools.chaos.processes import until
+from tools.chaos.trial import trial
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_workers_that_come_and_go_during_restores_agree(site, small, calls, protocol, monkeypatch):
+    restore = worker.restore
+    monkeypatch.setattr(worker, "restore", lambda *args: time.sleep(0.7) or restore(*args))
+    site.settings |= {"partitions": 4} | ({"kafka": {"group.protocol": protocol}} if protocol == "consumer" else {})
+    for part in np.array_split(np.array(calls), 4):
+        site.send_calls(part)
+        site.start()
+        time.sleep(0.6)
+    site.send_labels(small.labels[:15])
+    until(lambda: all(w.metric("restore_progress_ratio") == 1 for w in site.workers), "a partition each")
+    site.model(15)
+    (learner,) = [w for w in site.workers if w.metric("learner_examples")]
+    learner.stop()
+    site.workers.remove(learner)
+    site.send_labels(small.labels[15:])
+    site.assert_exact()
+    site.assert_learned_once(len(small.labels))
+    until(lambda: {w.metric("model_version") for w in site.workers} == {site.model().version}, "one version")
+
+
+def test_a_worker_frozen_past_its_session_commits_nothing_and_then_catches_up(site, small, calls):
+    site.send_calls(calls[:1000])
+    zombie = site.spawn(commit_interval="3s")
+    site.drain()
+    site.send_calls(calls[1000:2000])
+    until(lambda: zombie.metric("dialwatch_calls_total") == 2000, "uncommitted output")
+    zombie.freeze()
+    site.send_calls(calls[2000:])
+    site.send_labels(small.labels)
+    site.start()
+    site.model(len(small.labels))
+    zombie.thaw()
+    until(lambda: len(zombie.events("partition restored")) == 3, "it to rejoin")
+    until(lambda: zombie.metric("dialwatch_model_version") == site.model().version, "its model to catch up")
+    site.assert_exact()
+    site.assert_learned_once(len(small.labels))
+
+
+def test_a_refresh_that_is_killed_or_hangs_is_counted_and_tried_again(site, calls):
+    site.send_calls(calls[:3000])
+    process = site.spawn(refresh_every="1h", refresh_pause="0s", refresh_timeout="12s")
+    for attempt, (number, outcome) in enumerate(((signal.SIGKILL, "crashed"), (signal.SIGSTOP, "timed_out"))):
+        os.kill(until(lambda n=attempt: process.events("refresh begun")[n:], "a refresh")[0]["pid"], number)
+        site.send_calls(calls[3000:][attempt::2])
+        site.drain()
+        assert site.model().roles is None
+        until(lambda o=outcome: process.metric("dialwatch_refreshes_total", outcome=o), outcome)
+    until(lambda: site.model().roles, "roles")
+    site.assert_exact()
+
+
+def test_a_refresh_with_a_bad_result_leaves_the_model_alone(site, calls, monkeypatch):
+    def spoiled(kind, data, into):
+        result = stored.unpack(kind, data, into)
+        result.roles.theta[1] = np.nan
+        return result
+
+    monkeypatch.setattr("dialwatch.daemon.refresher.unpack", spoiled)
+    monkeypatch.setattr(learning, "RETRY_SECONDS", 60)
+    site.send_calls(calls)
+    site.start(refresh_every="1h").reach("refreshes_total", 1, outcome="invalid")
+    assert site.model().roles is None
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_short_chaos_run(java, tmp_path, frozen):
+    found = checker.Findings()
+    with Broker(tmp_path) as broker:
+        kinds = faults.KINDS[: 5 if frozen else 8][::-1]
+        assert trial(broker, tmp_path, found, len(kinds), 1, frozen, kinds).total() == len(kinds)
+    assert found.clean
+    assert found.checked["alerts" if frozen else "steps"] > 20
+
+
+def test_the_checker_fails_without_transactions(broker, tmp_path):
+    found = checker.Findings()
+    trial(broker, tmp_path, found, 2, 2, False, ["kill"], "tools.chaos.unsafe")
+    assert found.duplicated["scores"] > 0
