@@ -51,7 +51,7 @@ def test_a_wrong_setting_is_named(load, text, named):
 
 def test_a_mistyped_variable_is_named(monkeypatch):
     monkeypatch.setenv("DIALWATCH_BROKER", "x")
-    with pytest.raises(UserError, match="DIALWATCH_BROKER .*brokers"):
+    with pytest.raises(UserError, match=r"DIALWATCH_BROKER .*brokers"):
         load_settings()
 
 

@@ -1,7 +1,8 @@
-"""A partition's share of the day's alerts, paced so that a noisy morning cannot spend the evening's.
+"""A partition's share of the day's alerts, and the threshold that it sets.
 
-Incidents beyond the pace are held. Each sweep releases the best of them, and the best one left sets the bar:
-between sweeps, an incident that beats the bar may run a quarter of the day's share ahead of the pace.
+The bar rises a step for each incident that clears it, and sinks steadily with event time. It therefore settles
+where incidents clear it at the budget's rate, and the best of them open at once. The share is also a hard limit,
+of which a noisy morning can spend only part.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dialwatch_core.calls import DAY
+
+SINKS_A_DAY = 0.04
 
 
 def share_of(total: int, partition: int, partitions: int, day: int) -> int:
@@ -20,13 +23,18 @@ def share_of(total: int, partition: int, partitions: int, day: int) -> int:
 class Spending:
     by_day: dict[int, int] = field(default_factory=dict)
     bar: float = 0.0
+    sunk_at: int = 0
 
-    def left(self, share: int, at: int, urgent: bool) -> int:
-        pace = -(-share * (at % DAY + 1) // DAY)
-        return min(share, pace + urgent * -(-share // 4)) - self.by_day.get(at // DAY, 0)
+    def left(self, share: int, at: int) -> int:
+        return min(share, -(-share * (at % DAY + DAY // 2) // DAY)) - self.by_day.get(at // DAY, 0)
 
     def spend(self, at: int) -> None:
         self.by_day[at // DAY] = self.by_day.get(at // DAY, 0) + 1
 
-    def forget_before(self, at: int) -> None:
-        self.by_day = {day: spent for day, spent in self.by_day.items() if day >= at // DAY}
+    def rise(self, floor: float, a_day: float) -> None:
+        self.bar = min(max(self.bar, floor) + SINKS_A_DAY / max(a_day, 1), 1.0)
+
+    def sink(self, now: int, a_day: float) -> None:
+        self.bar = max(self.bar - SINKS_A_DAY * min(a_day, 1) * (now - self.sunk_at) / DAY, 0.0)
+        self.sunk_at = now
+        self.by_day = {day: spent for day, spent in self.by_day.items() if day >= now // DAY}

@@ -107,7 +107,7 @@ class Engine:
             model, before = self.model, windows.watermark
             next_sweep = (before // self._sweep_ms + 1) * self._sweep_ms
             coverage = model.coverage if model.population.settled else np.inf
-            limits = (float(self.policy.open_threshold), float(self.desk.bar), float(coverage), next_sweep)
+            limits = (float(self.policy.open_threshold), float(self.desk.bar(next_sweep)), float(coverage), next_sweep)
             taken, stop = _score_calls(
                 *(windows.store, windows.places, windows.clock, model.scorer, model.role_scorer, limits),
                 *(calls.rows[done:], calls.names, scored[done:], self._cells, self._judged),

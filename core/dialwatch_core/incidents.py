@@ -85,10 +85,9 @@ class Desk:
     def threshold(self) -> float:
         return max(self.book.spending.bar, self.policy.open_threshold)
 
-    @property
-    def bar(self) -> float:
-        """The score at which a held incident is worth another look before the next sweep."""
-        return self.threshold if self._left(True) > 0 else np.inf
+    def bar(self, next_sweep: int) -> float:
+        """The score at which a held incident is worth another look before then. It must not vary with batching."""
+        return self.threshold if self._left(next_sweep - 1) > 0 else np.inf
 
     def suspect(self, model: Model, slot: int, cells: np.ndarray, at: int) -> None:
         """Follow up a call after which the subscriber may look wrong."""
@@ -98,7 +97,7 @@ class Desk:
         known = self.live.get(slot)
         subscriber = self.windows.store.name(slot)
         incident = known or Incident(incident_id(subscriber, at, "held"), subscriber, "held", at)
-        if self._may_open(incident, at, level >= self.book.spending.bar):
+        if self._may_open(incident, at, level):
             self._open(model, slot, incident, cells, at, stored=known is not None)
         elif known is None:
             self.changed[incident.id] = incident
@@ -113,16 +112,11 @@ class Desk:
         levels = alarm_level(model, judged) * cells[:, DURATION:DIRECTION].any(1)
         for i in np.flatnonzero(levels < self.policy.close_threshold).tolist():
             self._end(model, slots[i], "the score fell below the closing threshold")
-        self.book.spending.bar = 0.0
-        for i in np.argsort(-levels, kind="stable")[: (levels >= self.policy.open_threshold).sum()].tolist():
+        self.book.spending.sink(self.windows.watermark, self._a_day)
+        for i in np.argsort(-levels, kind="stable")[: (levels >= self.threshold).sum()].tolist():
             incident = self.live[slots[i]]
-            if incident.state == "held":
-                at = self.windows.now(slots[i])
-                if self._may_open(incident, at, urgent=False):
-                    self._open(model, slots[i], incident, cells[i], at, stored=True)
-                elif not self._is_allowed(incident.subscriber, at):
-                    self.book.spending.bar = float(levels[i])
-                    break
+            if incident.state == "held" and self._may_open(incident, at := self.windows.now(slots[i]), levels[i]):
+                self._open(model, slots[i], incident, cells[i], at, stored=True)
         if self.windows.watermark // DAY > self.book.day:
             self._new_day(model)
 
@@ -147,15 +141,22 @@ class Desk:
     def _is_allowed(self, subscriber: str, at: int) -> bool:
         return self.allowed.get(subscriber, -1) > at
 
-    def _left(self, urgent: bool, at: int | None = None) -> float:
+    @property
+    def _a_day(self) -> float:
+        return (self.policy.budget or 0) / self.partitions
+
+    def _left(self, at: int) -> float:
         if self.policy.budget is None:
             return np.inf
-        at = self.windows.watermark if at is None else at
-        share = share_of(self.policy.budget, self.partition, self.partitions, at // DAY)
-        return self.book.spending.left(share, at, urgent)
+        return self.book.spending.left(share_of(self.policy.budget, self.partition, self.partitions, at // DAY), at)
 
-    def _may_open(self, incident: Incident, at: int, urgent: bool) -> bool:
-        return not self._is_allowed(incident.subscriber, at) and self._left(urgent, at) > 0
+    def _may_open(self, incident: Incident, at: int, level: float) -> bool:
+        """An incident that clears the threshold raises it, even if the day's share is spent."""
+        if level < self.threshold or self._is_allowed(incident.subscriber, at):
+            return False
+        if self.policy.budget is not None:
+            self.book.spending.rise(self.policy.open_threshold, self._a_day)
+        return self._left(at) > 0
 
     def _attach(self, slot: int, incident: Incident) -> None:
         self.live[slot] = incident
@@ -211,7 +212,6 @@ class Desk:
     def _new_day(self, model: Model) -> None:
         now = self.windows.watermark
         self.book.day = now // DAY
-        self.book.spending.forget_before(now)
         self.allowed = {name: until for name, until in self.allowed.items() if until > now}
         by_age = sorted(self.alerted.values(), key=lambda incident: (incident.at, incident.id))
         for incident in by_age:

@@ -16,7 +16,7 @@ T0 = 1_767_571_200_000
 
 
 def engine_of(model, partition=0, partitions=1, **policy):
-    return Engine(model, Policy(**policy), lambda sample: None, None, partition, partitions)
+    return Engine(model, Policy.of(**policy), lambda sample: None, None, partition, partitions)
 
 
 def opened(engine, audit=False):
@@ -34,7 +34,7 @@ def run(trained, traffic):
     return engine
 
 
-@pytest.mark.parametrize("budget", [None, 3])
+@pytest.mark.parametrize("budget", [None, 3, 10, 20])
 def test_a_frozen_models_output_does_not_depend_on_batches(trained, traffic, budget):
     calls, whole, split = traffic.calls(), engine_of(trained, budget=budget), engine_of(trained, budget=budget)
     cuts = [0, *np.sort(np.random.default_rng(0).integers(0, len(calls), 500)), len(calls)]
@@ -66,7 +66,7 @@ def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained,
 
 
 def test_audits_are_marked_and_can_be_judged(trained):
-    engine = engine_of(replace(trained, codebook=None, roles=None), audits=2, open_threshold=1)
+    engine = engine_of(replace(trained, codebook=None, roles=None), audits=2, opening=1)
     engine.feed(columns([Call(str(i % 1000), T0 + i * 30_000, 20_000) for i in range(8000)]))
     audits = opened(engine, audit=True)
     assert [alert["reasons"][0]["channel"] for alert in audits] == 4 * ["audit"]

@@ -5,7 +5,7 @@ import sys
 from functools import cache, partial
 from pathlib import Path
 
-from tools.bench import job
+from tools.bench import job, ours
 from tools.bench.worker import Contender, Run
 from tools.broker import java
 
@@ -31,6 +31,8 @@ def kafka_streams(run: Run, store: str = "memory", cache_mib: int = 256, gc: str
 
 # The entry named "dialwatch" is the one that the ratios are about.
 CONTENDERS = {
+    "dialwatch": Contender(ours.command, samples=False, alongside=ours.labels),
+    "dialwatch.scores": Contender(partial(ours.command, scores=True), cutoff_seconds=6, alerts=False),
     "kafka_streams": Contender(kafka_streams, commit_ms=1000),
     "quix": Contender(quix, commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
     "bare_loop": Contender(bare_loop, alerts=False, samples=False),

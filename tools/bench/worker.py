@@ -80,9 +80,9 @@ def working(contender: Contender, run: Run) -> Iterator[Worker]:
     with ExitStack() as stack:
         offsets = stack.enter_context(closing(Consumer(config)))
         log = stack.enter_context((run.folder / "worker.log").open("wb"))
+        stack.enter_context(contender.alongside(run))
         process = subprocess.Popen(command, cwd=BUILD.parent, stdout=log, stderr=log, process_group=0)
         stack.callback(_stop, process)
-        stack.enter_context(contender.alongside(run))
         yield Worker(run, process, offsets)
 
 

@@ -60,7 +60,7 @@ def read(bootstrap: str, topic: str) -> list[Message]:
     config = {"bootstrap.servers": bootstrap, "group.id": "checker", "enable.auto.commit": False}
     quick = {"enable.partition.eof": True, "fetch.wait.max.ms": 20, "fetch.queue.backoff.ms": 5}
     records, deadline = [], time.monotonic() + 120
-    with closing(Consumer({**config, **quick, "isolation.level": "read_committed"})) as consumer:  # type: ignore[dict-item]
+    with closing(Consumer({**config, **quick, "isolation.level": "read_committed"})) as consumer:
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unread])
         while unread:
             if time.monotonic() > deadline:
@@ -103,7 +103,7 @@ def check_calls(found: Findings, calls: list[Message], scores: list[Any], window
         elif message.value() not in seen:
             seen.add(message.value())
             by_subscriber[call["subscriber"]].append((_origin(message)[1:], _seconds(call["start"]), call["duration"]))
-    scored = defaultdict(list)
+    scored: defaultdict[object, list[Any]] = defaultdict(list)
     for score in scores:
         scored[score["partition"], score["offset"]].append(score)
     owed = (origin for own in by_subscriber.values() for origin, _, _ in own)

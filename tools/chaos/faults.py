@@ -17,6 +17,10 @@ class Fleet:
         self.broker, self.start, self.rng = broker, start, random.Random(seed)
         self.workers = [start() for _ in range(WORKERS)]
 
+    def end(self) -> None:
+        for worker in self.workers:
+            worker.kill()
+
     def kill(self) -> bool:
         self._replace(self._busy_worker())
         return True

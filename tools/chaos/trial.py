@@ -64,13 +64,14 @@ def trial(
     dealt: Counter[str] = Counter()
     with ExitStack() as stack:
         fleet = Fleet(broker, partial(Process, folder, settings | fixed, module=module), seed)
-        stack.callback(lambda: [worker.kill() for worker in fleet.workers])
+        stack.callback(fleet.end)
         until(lambda: all(worker.ready for worker in fleet.workers), "the workers to start")
         (feeder := Feeder(broker.bootstrap, group, records_of(traffic, seed), faults * SECONDS_A_FAULT)).start()
         began, turns = time.monotonic(), cycle(fleet.rng.sample(kinds, len(kinds)) if faults > len(kinds) else kinds)
         while dealt.total() < faults:
             time.sleep(0.5 + fleet.rng.random())
-            dealt[kind := next(turns)] += getattr(fleet, kind)()
+            kind = next(turns)
+            dealt[kind] += getattr(fleet, kind)()
             done, now = dealt.total(), time.monotonic()
             feeder.finish = now + (faults - done) * (now - began) / max(done, 1)
             print(f"{group}: {done} of {faults} faults, the last {kind}", flush=True)

@@ -91,7 +91,8 @@ def drift(seed: int) -> dict[str, dict[str, float]]:
     """On day 12 of 30, frauds that call abroad give way to the three other kinds."""
     onsets = {kind: (1.0, 10.0) if kind in ("revenue_share", "hacked_pbx") else (12.0, 28.0) for kind in FRAUDS}
     traffic = simulate(2000, 30, seed=seed, fraud_share=0.12, onsets=onsets, episode_days=2, label_delay_days=0.5)
-    calls, change, found = traffic.calls(), MONDAY + 12 * DAY, {}
+    calls, change = traffic.calls(), MONDAY + 12 * DAY
+    found: dict[str, dict[str, float]] = {}
     withheld = [replace(label, known=2**62) if (label.known or 0) > change else label for label in traffic.labels]
     for name, labels in {"drift, learning": traffic.labels, "drift, no labels after day 12": withheld}.items():
         trial = Trial(Replay(Model.blank(Shape()), Policy(), Training(seed=seed)), [calls], labels, int(calls.ends[-1]))
