@@ -82,6 +82,10 @@ class Calls:
     def ends(self) -> np.ndarray:
         return self.rows["start"] + self.rows["duration"]
 
+    def keys(self) -> np.ndarray:
+        """The hash of each call's subscriber."""
+        return _hash_names(self.rows, self.names)
+
     def subscribers(self) -> list[str]:
         names = self.names.data
         places = zip(self.rows["name_at"].tolist(), self.rows["name_size"].tolist(), strict=True)
@@ -101,8 +105,16 @@ def hash_bytes(data: np.ndarray, first: int, stop: int) -> np.uint64:
     """64-bit FNV-1a, mixed."""
     h = np.uint64(0xCBF29CE484222325)
     for i in range(first, stop):
-        h = (h ^ np.uint64(data[i])) * np.uint64(0x100000001B3)
+        h = (h ^ np.uint64(data[np.uint64(i)])) * np.uint64(0x100000001B3)
     return mix(h)
+
+
+@kernel
+def _hash_names(rows: np.ndarray, names: np.ndarray) -> np.ndarray:
+    out = np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        out[i] = hash_bytes(names, rows[i]["name_at"], rows[i]["name_at"] + rows[i]["name_size"])
+    return out
 
 
 @kernel

@@ -17,15 +17,15 @@ from dialwatch_core.channels import ALL_CELLS, LAST_DAY, WINDOW, calls_in
 from dialwatch_core.counting import COUNTED, NO_ROOM, read_cells
 from dialwatch_core.examples import Example
 from dialwatch_core.explanation import SHOWN_CALLS, explain
-from dialwatch_core.incidents import ROLES_FROM, Desk, incident_id
+from dialwatch_core.incidents import Desk, incident_id
 from dialwatch_core.jit import lean
 from dialwatch_core.labels import Label
 from dialwatch_core.model import Model
 from dialwatch_core.places import Places
 from dialwatch_core.policy import Policy, sweep_minutes
 from dialwatch_core.refresh import SAMPLE_ROWS, Sample
-from dialwatch_core.scoring import JUDGEMENT, RoleScorer, Scorer, judge, judge_roles
-from dialwatch_core.store import CALM, HELD, NONE, Store
+from dialwatch_core.scoring import JUDGEMENT, RoleScorer, Scorer, judge, level_with_roles, may_be_novel, plain_level
+from dialwatch_core.store import CALM, HELD, NONE, Store, foresee
 from dialwatch_core.watermark import WATERMARK
 from dialwatch_core.windows import Windows, record, subscriber_key
 
@@ -45,17 +45,19 @@ def _score_calls(
     roles: RoleScorer,
     limits: tuple[float, float, float, int],
     rows: np.ndarray,
+    keys: np.ndarray,
     names: np.ndarray,
     out: np.ndarray,
     cells: np.ndarray,
     judged: np.ndarray,
 ) -> tuple[int, int]:
     """Returns how many calls it took, and why it stopped: a suspect's slot, FULL, or NONE."""
-    threshold, bar, coverage, next_sweep = limits
+    threshold, bar, beyond, next_sweep = limits
     judgement = judged[0]
     for i in range(len(rows)):
         watermark = clock[WATERMARK]
-        slot, outcome = record(store, places, clock, rows[i], names, True)
+        foresee(store, keys, i)
+        slot, outcome = record(store, places, clock, rows[i], keys[i], names, True)
         if outcome == NO_ROOM:
             return i, FULL
         out[i]["outcome"] = outcome
@@ -65,15 +67,12 @@ def _score_calls(
             out[i]["at"], out[i]["score"] = max(store.lines[slot]["latest"], watermark), judgement["score"]
             for j in range(4):
                 out[i]["counts"][j] = cells[j]
-            flag, level = store.flagged[slot], judgement["score"]
-            if not scorer.first_fraud and (len(roles.alpha) or coverage == np.inf):
-                level = 0.0
-            if flag == CALM and judgement["plain"] >= ROLES_FROM and judgement["distance"] > coverage:
-                # Roles cost ten calls' work, so a busy line meets them on a few calls a day, picked by hash.
+            flag, level = store.flagged[slot], plain_level(scorer, roles, judgement, beyond)
+            if flag == CALM and may_be_novel(judgement, beyond):
+                # Roles cost several calls' work, so a busy line meets them on a few calls a day, picked by hash.
                 odds = np.uint64(1 + calls_in(cells, LAST_DAY) // 6)
-                if mix(store.lines[slot]["key"] ^ np.uint64(rows[i]["start"])) % odds == 0:
-                    judge_roles(scorer, roles, cells, judgement)
-                    level = judgement["novelty"] if judgement["novelty"] > level else level
+                if mix(keys[i] ^ np.uint64(rows[i]["start"])) % odds == 0:
+                    level = level_with_roles(scorer, roles, cells, judgement, level)
             if (flag == CALM and level >= threshold) or (flag == HELD and level >= bar):
                 return i + 1, slot
         if clock[WATERMARK] >= next_sweep:
@@ -102,15 +101,19 @@ class Engine:
 
     def feed(self, calls: Calls) -> np.ndarray:
         """Count and score each call. Returns a row of SCORED for each; alerts gather in `desk.alerts`."""
-        windows, scored, done = self.windows, np.zeros(len(calls), SCORED), 0
+        windows, keys, scored, done = self.windows, calls.keys(), np.zeros(len(calls), SCORED), 0
         while done < len(calls):
             model, before = self.model, windows.watermark
             next_sweep = (before // self._sweep_ms + 1) * self._sweep_ms
-            coverage = model.coverage if model.population.settled else np.inf
-            limits = (float(self.policy.open_threshold), float(self.desk.bar(next_sweep)), float(coverage), next_sweep)
+            limits = (
+                float(self.policy.open_threshold),
+                float(self.desk.bar(next_sweep)),
+                model.novel_beyond,
+                next_sweep,
+            )
             taken, stop = _score_calls(
                 *(windows.store, windows.places, windows.clock, model.scorer, model.role_scorer, limits),
-                *(calls.rows[done:], calls.names, scored[done:], self._cells, self._judged),
+                *(calls.rows[done:], keys[done:], calls.names, scored[done:], self._cells, self._judged),
             )
             scored["model"][done : done + taken] = model.version
             scored["codebook"][done : done + taken] = model.scorer.first_fraud

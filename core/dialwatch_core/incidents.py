@@ -17,16 +17,15 @@ import numpy as np
 
 from dialwatch_core.budget import Spending, share_of
 from dialwatch_core.calls import DAY
-from dialwatch_core.channels import DIRECTION, DURATION
 from dialwatch_core.explanation import SHOWN_CALLS, explain, summarise
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy
+from dialwatch_core.scoring import JUDGEMENT, levels_of
 from dialwatch_core.store import CALM, HELD, SILENCED
 from dialwatch_core.windows import Windows, subscriber_key
 
 REMEMBER_DAYS, MOST_REMEMBERED = 90, 50_000
 AUDIT_AT_MOST_ONE_IN = 200
-ROLES_FROM = 0.4  # the plain novelty below which roles are not consulted
 
 Alert = dict[str, Any]
 
@@ -55,12 +54,9 @@ def incident_id(subscriber: str, at: int, kind: str = "") -> str:
     return hashlib.blake2b(f"{kind}:{at}:{subscriber}".encode(), digest_size=10).hexdigest()
 
 
-def alarm_level(model: Model, judged: np.ndarray) -> np.ndarray:
+def alarm_levels(model: Model, cells: np.ndarray) -> np.ndarray:
     """What the thresholds apply to: the score, or the novelty of behaviour that no label covers."""
-    if model.basis == "novelty":
-        return judged["score"] * model.population.settled
-    uncovered = (judged["distance"] > model.coverage) & model.population.settled
-    return np.fmax(judged["score"], judged["novelty"] * uncovered)
+    return levels_of(model.scorer, model.role_scorer, cells, model.novel_beyond, np.zeros(1, JUDGEMENT))
 
 
 class Desk:
@@ -91,7 +87,7 @@ class Desk:
 
     def suspect(self, model: Model, slot: int, cells: np.ndarray, at: int) -> None:
         """Follow up a call after which the subscriber may look wrong."""
-        level = alarm_level(model, model.judge(cells[None], ROLES_FROM))[0]
+        level = alarm_levels(model, cells[None])[0]
         if level < self.policy.open_threshold:
             return
         known = self.live.get(slot)
@@ -106,17 +102,16 @@ class Desk:
 
     def sweep(self, model: Model) -> None:
         """Close what has calmed down, and release the best of what is held."""
-        slots = sorted(self.live, key=lambda slot: self.live[slot].id)
+        slots, incidents = list(self.live), list(self.live.values())
         cells = self.windows.cells(slots)
-        judged = model.judge(cells, ROLES_FROM)
-        levels = alarm_level(model, judged) * cells[:, DURATION:DIRECTION].any(1)
-        for i in np.flatnonzero(levels < self.policy.close_threshold).tolist():
+        levels = alarm_levels(model, cells)
+        for i in sorted(np.flatnonzero(levels < self.policy.close_threshold).tolist(), key=lambda i: incidents[i].id):
             self._end(model, slots[i], "the score fell below the closing threshold")
         self.book.spending.sink(self.windows.watermark, self._a_day)
-        for i in np.argsort(-levels, kind="stable")[: (levels >= self.threshold).sum()].tolist():
-            incident = self.live[slots[i]]
-            if incident.state == "held" and self._may_open(incident, at := self.windows.now(slots[i]), levels[i]):
-                self._open(model, slots[i], incident, cells[i], at, stored=True)
+        held = [i for i in np.flatnonzero(levels >= self.threshold).tolist() if incidents[i].state == "held"]
+        for i in sorted(held, key=lambda i: (-levels[i], incidents[i].id)):
+            if self._may_open(incidents[i], at := self.windows.now(slots[i]), levels[i]):
+                self._open(model, slots[i], incidents[i], cells[i], at, stored=True)
         if self.windows.watermark // DAY > self.book.day:
             self._new_day(model)
 

@@ -5,6 +5,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -24,3 +27,21 @@ kernel = _compiler()
 lean = _compiler(_nrt=False)
 reordered = _compiler(_nrt=False, fastmath={"reassoc", "contract"})  # sums vectorise
 inline = _compiler(_nrt=False, forceinline=True)
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, byte: Any) -> tuple[Any, Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address, word = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [args[1]]), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(word, (0, 3, 1))]
+        )
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), emit
+
+
+# prefetch(array, byte) asks the processor to load that place into its cache. Any offset is harmless.
+prefetch: Any = _prefetch

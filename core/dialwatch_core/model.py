@@ -64,6 +64,11 @@ class Model:
     def basis(self) -> str:
         return "codebook" if self.codebook and self.codebook.complete else "novelty"
 
+    @property
+    def novel_beyond(self) -> float:
+        """Novelty raises no alert until the windows have filled."""
+        return float(self.coverage) if self.population.settled else np.inf
+
     @cached_property
     def prototype_of_row(self) -> np.ndarray:
         return np.r_[-1, np.argsort(self.codebook.fraud, kind="stable") if self.codebook else []].astype(int)
@@ -74,8 +79,9 @@ class Model:
         if self.codebook and self.codebook.complete:
             table = np.r_[table, self.codebook.table(self.layout)[self.prototype_of_row[1:]]]
             first_fraud = 1 + int((~self.codebook.fraud).sum())
-        work = np.zeros(self.layout.width, np.float32)
-        return Scorer(self.layout.table, table, first_fraud, self.population.rare_distance, work)
+        padded = np.pad(table, ((0, -len(table) % 4), (0, 0)))
+        work = np.zeros(self.layout.width, np.float32), np.zeros(len(padded))
+        return Scorer(self.layout.table, padded, len(table), first_fraud, self.population.rare_distance, *work)
 
     @cached_property
     def role_scorer(self) -> RoleScorer:

@@ -29,7 +29,7 @@ from dialwatch_core.channels import (
     STARTS,
     Channel,
 )
-from dialwatch_core.jit import inline, kernel, lean
+from dialwatch_core.jit import inline, kernel, lean, wide
 from dialwatch_core.shape import Shape
 
 DOUBT = 10
@@ -102,26 +102,42 @@ def _n_log_n(n: int) -> float:
     return _N_LOG_N[np.uint64(n)] if n < len(_N_LOG_N) else n * math.log(n)
 
 
+@inline
+def _fill_block(cells: np.ndarray, profile: np.ndarray, start: np.uint64, rows: int, columns: int, boost: int) -> float:
+    total, negentropy = 0, 0.0
+    for i in range(rows):
+        row, spread = 0, 0.0
+        for j in range(columns):
+            n = cells[start + np.uint64(i * columns + j)]
+            row, spread = row + n, spread + _n_log_n(n)
+        total, negentropy = total + row, negentropy + (spread - _n_log_n(row))
+    scale = 1.0 / ((total // boost if boost > 1 else total) + DOUBT)
+    for i in range(rows * columns):
+        profile[start + np.uint64(i)] = np.float32(cells[start + np.uint64(i)]) * np.float32(scale)
+    return negentropy * scale
+
+
 @lean
 def fill_profile(table: np.ndarray, cells: np.ndarray, profile: np.ndarray) -> None:
     """A minute chain always totals the span's length, nearly all of it silence, so it is scaled up."""
     for b in range(len(table)):
-        start = at = np.uint64(table[b, 0])
-        total, negentropy = 0, 0.0
-        for _ in range(table[b, 1]):
-            row = 0
-            for _ in range(table[b, 2]):
-                row += cells[at]
-                negentropy += _n_log_n(cells[at])
-                at += np.uint64(1)
-            negentropy -= _n_log_n(row)
-            total += row
-        if table[b, 3]:
-            total = total // MINUTE_SCALE
-        scale = 1.0 / (total + DOUBT)
-        for i in range(start, at):
-            profile[i] = np.float32(cells[i]) * np.float32(scale)
-        profile[ALL_CELLS + b] = negentropy * scale
+        start, rows, columns = np.uint64(table[b, 0]), table[b, 1], table[b, 2]
+        # With the commonest sizes as constants, the compiler unrolls the loops.
+        if rows == 1 and columns == 2:
+            negentropy = _fill_block(cells, profile, start, 1, 2, 1)
+        elif rows == 1 and columns == 4:
+            negentropy = _fill_block(cells, profile, start, 1, 4, 1)
+        elif rows == 1 and columns == 6:
+            negentropy = _fill_block(cells, profile, start, 1, 6, 1)
+        elif rows == 1 and columns == 7:
+            negentropy = _fill_block(cells, profile, start, 1, 7, 1)
+        elif rows == 5 and columns == 5:
+            negentropy = _fill_block(cells, profile, start, 5, 5, 1)
+        else:
+            negentropy = _fill_block(
+                cells, profile, start, wide(rows), wide(columns), MINUTE_SCALE if table[b, 3] else 1
+            )
+        profile[ALL_CELLS + b] = negentropy
 
 
 @kernel

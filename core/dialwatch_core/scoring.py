@@ -6,11 +6,12 @@ import numpy as np
 
 from dialwatch_core.attributes import MISSING, Binning, level_of
 from dialwatch_core.channels import WINDOW, calls_in
-from dialwatch_core.jit import lean, reordered
+from dialwatch_core.jit import inline, kernel, lean, reordered, wide
 from dialwatch_core.power.infer import infer_row
 from dialwatch_core.profiles import fill_profile
 
 DOUBT_OF_NO_CALLS = 0.3
+ROLES_FROM = 0.5  # roles are consulted from this plain novelty on, which is the population's 99th percentile
 JUDGEMENT = np.dtype(
     [
         ("score", "f8"),
@@ -25,10 +26,12 @@ JUDGEMENT = np.dtype(
 
 class Scorer(NamedTuple):
     blocks: np.ndarray
-    table: np.ndarray  # the population, then the normal prototypes, then the fraud ones
+    table: np.ndarray  # the population, the normal prototypes, the fraud ones, and padding to a multiple of 4
+    rows: int
     first_fraud: int  # 0 without both classes
     rare_distance: float
-    profile: np.ndarray  # work space
+    profile: np.ndarray  # work space, like the next
+    distances: np.ndarray
 
 
 class RoleScorer(NamedTuple):
@@ -44,29 +47,40 @@ class RoleScorer(NamedTuple):
 
 
 @reordered
-def _distance(table: np.ndarray, k: int, profile: np.ndarray) -> float:
-    total = np.float32(0)
-    for i in range(len(profile)):
-        total += table[k, i] * profile[i]
-    return max(np.float64(total), 0.0)
+def _measure(table: np.ndarray, profile: np.ndarray, out: np.ndarray) -> None:
+    """out = table @ profile. Four rows at a time share the profile's loads."""
+    for group in range(len(table) // 4):
+        k = np.uint64(4 * group)
+        k1, k2, k3 = k + np.uint64(1), k + np.uint64(2), k + np.uint64(3)
+        a = b = c = d = np.float32(0)
+        for i in range(len(profile)):
+            a += table[k, i] * profile[i]
+            b += table[k1, i] * profile[i]
+            c += table[k2, i] * profile[i]
+            d += table[k3, i] * profile[i]
+        out[k], out[k1], out[k2], out[k3] = a, b, c, d
+
+
+@inline
+def _nearest(distances: np.ndarray, first: int, stop: int) -> tuple[int, float]:
+    best, least = first, np.inf
+    for k in range(first, stop):
+        d = distances[np.uint64(k)]
+        best, least = k if d < least else best, min(d, least)
+    return best, max(least, 0.0)
 
 
 @lean
 def judge(scorer: Scorer, cells: np.ndarray, out: np.void) -> None:
     """score = (dn + c) / (dn + df + 2c), where c falls as calls accumulate; without a codebook, the novelty."""
     fill_profile(scorer.blocks, cells, scorer.profile)
-    unusual = _distance(scorer.table, 0, scorer.profile)
+    _measure(scorer.table, scorer.profile, scorer.distances)
+    unusual = max(scorer.distances[0], 0.0)
     out["score"] = out["plain"] = unusual / (unusual + scorer.rare_distance)
     out["novelty"], out["distance"] = np.nan, np.inf
     if scorer.first_fraud:
-        dn, df = np.inf, np.inf
-        for k in range(1, len(scorer.table)):
-            d = _distance(scorer.table, k, scorer.profile)
-            if k < scorer.first_fraud:
-                if d < dn:
-                    dn, out["normal"] = d, k
-            elif d < df:
-                df, out["fraud"] = d, k
+        out["normal"], dn = _nearest(scorer.distances, wide(1), scorer.first_fraud)
+        out["fraud"], df = _nearest(scorer.distances, scorer.first_fraud, scorer.rows)
         c = DOUBT_OF_NO_CALLS / (1 + calls_in(cells, WINDOW))
         out["score"], out["distance"] = (dn + c) / (dn + df + 2 * c), min(dn, df)
 
@@ -93,3 +107,33 @@ def judge_all(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, roles_from: 
         judge(scorer, cells[i], out[i])
         if out[i]["plain"] >= roles_from:
             judge_roles(scorer, roles, cells[i], out[i])
+
+
+@inline
+def may_be_novel(out: np.void, beyond: float) -> bool:
+    """After `judge`. `beyond` is the distance from every prototype at which labels no longer cover behaviour."""
+    return out["plain"] >= ROLES_FROM and out["distance"] > beyond
+
+
+@inline
+def plain_level(scorer: Scorer, roles: RoleScorer, out: np.void, beyond: float) -> float:
+    """The alarm level before roles are consulted. Plain novelty counts only where there is nothing better."""
+    return out["score"] if scorer.first_fraud or (len(roles.alpha) == 0 and beyond < np.inf) else 0.0
+
+
+@lean
+def level_with_roles(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, out: np.void, level: float) -> float:
+    judge_roles(scorer, roles, cells, out)
+    return out["novelty"] if out["novelty"] > level else level
+
+
+@kernel
+def levels_of(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, beyond: float, work: np.ndarray) -> np.ndarray:
+    levels, out = np.zeros(len(cells)), work[0]
+    for i in range(len(cells)):
+        if calls_in(cells[i], WINDOW):
+            judge(scorer, cells[i], out)
+            levels[i] = plain_level(scorer, roles, out, beyond)
+            if may_be_novel(out, beyond):
+                levels[i] = level_with_roles(scorer, roles, cells[i], out, levels[i])
+    return levels

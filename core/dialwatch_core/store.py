@@ -1,7 +1,7 @@
 """Where subscribers and their calls live: a hash table over one arena, with no Python object for either.
 
 Each subscriber owns one block of the arena: its name, then its calls in order of end, then (if it is large)
-an index of its peers. A block that outgrows its place moves to the end of the arena. Kernels never allocate:
+an index of its peers. A block that outgrows its place moves to a larger one. Kernels never allocate:
 when one lacks room it says so, `grown` copies what is live into larger arrays, and the kernel is called again.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from dialwatch_core.calls import hash_bytes
 from dialwatch_core.channels import KEPT, SPAN_CELLS
-from dialwatch_core.jit import inline, lean, wide
+from dialwatch_core.jit import inline, lean, prefetch, wide
 from dialwatch_core.places import own_country
 
 NONE = -1
@@ -39,8 +39,11 @@ LINE = np.dtype(
     ]
 )
 
+_LINE_BYTES = LINE.itemsize
+
 # Places in Store.tally.
-SLOTS_USED, FREE_SLOT, LIVE, ARENA_USED, ARENA_LIVE, WANTED, WINDOW_MINUTES, KEEP_MINUTES = range(8)
+SLOTS_USED, FREE_SLOT, LIVE, ARENA_USED, ARENA_LIVE, WANTED, WINDOW_MINUTES, KEEP_MINUTES, _HOLES = range(9)
+_HOLE_SIZES = 128  # a small block that is given up joins the list at tally[_HOLES + its size], for reuse
 
 
 class Store(NamedTuple):
@@ -55,7 +58,7 @@ class Store(NamedTuple):
 
     @classmethod
     def empty(cls, window_minutes: int, horizon_minutes: int) -> Store:
-        tally = np.zeros(8, np.int64)
+        tally = np.r_[np.zeros(_HOLES, np.int64), np.full(_HOLE_SIZES, NONE)]
         tally[[FREE_SLOT, WINDOW_MINUTES, KEEP_MINUTES]] = (NONE, window_minutes, window_minutes + horizon_minutes)
         return cls(*_table(4), *_arena(64), tally)
 
@@ -71,6 +74,7 @@ class Store(NamedTuple):
             spare = max(live // 6, min(live, 1 << 19), 64)
             store = Store(*store[:4], *_arena(live + int(self.tally[WANTED]) + spare), self.tally)
             _compact(self.words, store)
+            self.tally[_HOLES:] = NONE
         return store
 
     def name(self, slot: int) -> str:
@@ -162,6 +166,38 @@ def find(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) ->
     return slot
 
 
+@inline
+def _foreseen_slot(store: Store, key: np.uint64) -> int:
+    return max(wide(store.buckets[bucket_of(store, key)]), 0)
+
+
+@inline
+def foresee(store: Store, keys: np.ndarray, i: int) -> None:
+    """Most of a call's cost is waiting for memory. So fetch, in three stages, what the calls after the i-th need."""
+    last = len(keys) - 1
+    prefetch(store.buckets, 4 * bucket_of(store, keys[min(i + 6, last)]))
+
+    slot = _foreseen_slot(store, keys[min(i + 4, last)])
+    prefetch(store.lines, slot * _LINE_BYTES)
+    prefetch(store.lines, slot * _LINE_BYTES + 56)
+
+    slot = _foreseen_slot(store, keys[min(i + 2, last)])
+    line = store.lines[slot]
+    if line["key"] != keys[min(i + 2, last)] and line["chain"] != NONE:
+        slot = wide(line["chain"])
+        line = store.lines[slot]
+    for byte in range(0, 8 * SPAN_CELLS + 63, 64):
+        prefetch(store.counts, slot * 8 * SPAN_CELLS + byte)
+    prefetch(store.flagged, slot)
+    prefetch(store.text, (line["block"] - 1) * 8 * WORDS)
+    first, stop = line["block"] + line["first"][0], line["block"] + line["size"] + 1
+    for call in range(stop, max(first, stop - 24) - 2, -2):
+        prefetch(store.text, call * 8 * WORDS)
+    for call in range(0, 4, 2):
+        prefetch(store.text, (first + call) * 8 * WORDS)
+        prefetch(store.text, (line["block"] + line["first"][1] + call) * 8 * WORDS)
+
+
 @lean
 def find_name(store: Store, name: np.ndarray) -> int:
     return find(store, hash_bytes(name, 0, len(name)), name, 0, len(name))
@@ -171,13 +207,25 @@ def find_name(store: Store, name: np.ndarray) -> int:
 def _take(store: Store, name_size: int, capacity: int) -> int:
     """Where the calls of a new block begin, or NONE."""
     tally = store.tally
-    tally[WANTED] = name_room(name_size) + capacity + index_room(capacity)
-    if tally[ARENA_USED] + tally[WANTED] > len(store.calls):
+    room = tally[WANTED] = name_room(name_size) + capacity + index_room(capacity)
+    if room < _HOLE_SIZES and tally[_HOLES + room] != NONE:
+        at = tally[_HOLES + room]
+        tally[_HOLES + room] = wide(store.words[at * WORDS])
+    elif tally[ARENA_USED] + room <= len(store.calls):
+        at = tally[ARENA_USED]
+        tally[ARENA_USED] += room
+    else:
         return NONE
-    block = tally[ARENA_USED] + name_room(name_size)
-    tally[ARENA_USED] += tally[WANTED]
-    tally[ARENA_LIVE] += tally[WANTED]
-    return block
+    tally[ARENA_LIVE] += room
+    return at + name_room(name_size)
+
+
+@inline
+def _give_up(store: Store, line: np.void) -> None:
+    room, at = _room(line), line["block"] - name_room(line["name_size"])
+    store.tally[ARENA_LIVE] -= room
+    if room < _HOLE_SIZES:
+        store.words[at * WORDS], store.tally[_HOLES + room] = store.tally[_HOLES + room], at
 
 
 @lean
@@ -213,17 +261,18 @@ def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -
 def refit(store: Store, line: np.void, drop: int) -> bool:
     """Drop the block's first calls and leave room for more, moving it if need be. False for lack of room."""
     size = line["size"] - drop
-    capacity = size + (4 if size < 32 else size // 3)
+    capacity = (size + (4 if size < 32 else 3 + size // 4)) // 4 * 4
     block = line["block"]
     if not capacity <= line["capacity"] <= 2 * capacity:
         block = _take(store, line["name_size"], capacity)
         if block == NONE:
             return False
+    copy_words(store.words, line["block"] + drop, store.words, block, size)
+    if block != line["block"]:
         before = name_room(line["name_size"])
         copy_words(store.words, line["block"] - before, store.words, block - before, before)
-        store.tally[ARENA_LIVE] -= _room(line)
+        _give_up(store, line)
         line["capacity"] = capacity
-    copy_words(store.words, line["block"] + drop, store.words, block, size)
     line["block"], line["size"] = block, size
     line["first"][0] -= drop
     line["first"][1] -= drop
@@ -241,7 +290,7 @@ def release(store: Store, slot: int) -> None:
         while store.lines[before]["chain"] != slot:
             before = store.lines[before]["chain"]
         store.lines[before]["chain"] = line["chain"]
-    store.tally[ARENA_LIVE] -= _room(line)
+    _give_up(store, line)
     store.tally[LIVE] -= 1
     line["capacity"], line["latest"] = 0, NONE
     line["chain"], store.tally[FREE_SLOT] = store.tally[FREE_SLOT], slot

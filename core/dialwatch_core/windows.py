@@ -23,6 +23,7 @@ from dialwatch_core.store import (
     admit,
     find,
     find_name,
+    foresee,
     release,
 )
 from dialwatch_core.watermark import WATERMARK, new_clock, observe
@@ -30,10 +31,9 @@ from dialwatch_core.watermark import WATERMARK, new_clock, observe
 
 @inline
 def record(
-    store: Store, places: Places, clock: np.ndarray, row: np.void, names: np.ndarray, ticking: bool
+    store: Store, places: Places, clock: np.ndarray, row: np.void, key: np.uint64, names: np.ndarray, ticking: bool
 ) -> tuple[int, int]:
     """Take one call. Returns its subscriber's slot, and what became of it."""
-    key = hash_bytes(names, row["name_at"], row["name_at"] + row["name_size"])
     slot = find(store, key, names, row["name_at"], row["name_size"])
     if slot == NONE:
         slot = admit(store, key, names, row["name_at"], row["name_size"])
@@ -54,10 +54,17 @@ def read_now(store: Store, slot: int, watermark: int, cells: np.ndarray) -> int:
 
 @lean
 def _record_all(
-    store: Store, places: Places, clock: np.ndarray, rows: np.ndarray, names: np.ndarray, ticking: bool
+    store: Store,
+    places: Places,
+    clock: np.ndarray,
+    rows: np.ndarray,
+    keys: np.ndarray,
+    names: np.ndarray,
+    ticking: bool,
 ) -> int:
     for i in range(len(rows)):
-        if record(store, places, clock, rows[i], names, ticking)[1] == NO_ROOM:
+        foresee(store, keys, i)
+        if record(store, places, clock, rows[i], keys[i], names, ticking)[1] == NO_ROOM:
             return i
     return len(rows)
 
@@ -143,9 +150,9 @@ class Windows:
 
     def add(self, calls: Calls, ticking: bool = True) -> None:
         """Count calls without scoring them. Those from a snapshot are not `ticking`: the clock stands."""
-        rows = calls.rows
-        while len(rows := rows[_record_all(self.store, self.places, self.clock, rows, calls.names, ticking) :]):
-            self.store = self.store.grown()
+        rows, keys = calls.rows, calls.keys()
+        while (done := _record_all(self.store, self.places, self.clock, rows, keys, calls.names, ticking)) < len(rows):
+            self.store, rows, keys = self.store.grown(), rows[done:], keys[done:]
         self.free_silent()
 
     def free_silent(self) -> None:
