@@ -59,3 +59,20 @@ def named_counts(calls, at, window, span, zone="UTC"):
             out["peers", 2 * (c.direction == 2) + (first[c.peer] == c)] += 1
             out["destination", int(c.peer.startswith("+") and not c.peer.startswith("+44"))] += 1
     return +out
+
+
+def latest_counts(calls, at):
+    """The latest channel's three histograms. Calls must differ in their end, and all lie in one window."""
+    ordered = sorted(calls, key=lambda c: c.start + c.duration)
+    minute = {c: (c.start + max(c.duration - 1, 0)) // 60_000 for c in ordered}
+    day = [c for c in ordered if minute[c] > at // 60_000 - 1440]
+    lengths, pauses, parties = [0] * 9, [0] * 6, [0] * 6
+    for before, c in list(itertools.pairwise([None, *day]))[-12:]:
+        if minute[c] > minute[day[-1]] - 180:
+            incoming = c.direction == 2
+            lengths[7 + bool(c.duration) if incoming else _class(c.duration, (0.001, 10, 30, 90, 300, 1200))] += 1
+            pauses[_class(c.start - before.start - before.duration, (0, 15, 60, 300, 3600)) if before else 5] += 1
+            if c.peer:
+                new = next(d for d in ordered if d.peer == c.peer) == c
+                parties[(4 if incoming else 2 * (not c.peer.startswith("+44"))) + new] += 1
+    return lengths + pauses + parties

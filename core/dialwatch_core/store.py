@@ -2,7 +2,8 @@
 
 Each subscriber owns one block of the arena: its name, then its calls in order of end, then (if it is large)
 an index of its peers. A block that outgrows its place moves to a larger one. Kernels never allocate:
-when one lacks room it says so, `grown` copies what is live into larger arrays, and the kernel is called again.
+when one lacks room it says so, `grown` closes the gaps and makes more, and the kernel is called again.
+The arena is reserved larger than it is used, which costs no memory until it is touched.
 """
 
 from __future__ import annotations
@@ -51,8 +52,8 @@ class Store(NamedTuple):
     lines: np.ndarray
     counts: np.ndarray  # (slot, span, cell)
     flagged: np.ndarray  # by slot: CALM, HELD or SILENCED
-    calls: np.ndarray  # the arena
-    words: np.ndarray  # the arena again, as 64-bit words
+    calls: np.ndarray  # the part of the arena that may be used
+    words: np.ndarray  # all of it, as 64-bit words
     text: np.ndarray  # and as bytes
     tally: np.ndarray
 
@@ -60,7 +61,7 @@ class Store(NamedTuple):
     def empty(cls, window_minutes: int, horizon_minutes: int) -> Store:
         tally = np.r_[np.zeros(_HOLES, np.int64), np.full(_HOLE_SIZES, NONE)]
         tally[[FREE_SLOT, WINDOW_MINUTES, KEEP_MINUTES]] = (NONE, window_minutes, window_minutes + horizon_minutes)
-        return cls(*_table(4), *_arena(64), tally)
+        return cls(*_table(4), *_views(np.zeros(64 * WORDS, np.uint64), 64), tally)
 
     def grown(self) -> Store:
         store = self
@@ -71,9 +72,11 @@ class Store(NamedTuple):
             _rehash(store)
         if self.tally[ARENA_USED] + self.tally[WANTED] > len(self.calls):
             live = int(self.tally[ARENA_LIVE])
-            spare = max(live // 6, min(live, 1 << 19), 64)
-            store = Store(*store[:4], *_arena(live + int(self.tally[WANTED]) + spare), self.tally)
-            _compact(self.words, store)
+            size = live + int(self.tally[WANTED]) + max(live // 8, min(live, 1 << 18), 64)
+            fits = size * WORDS <= len(self.words) <= 4 * size * WORDS
+            words = self.words if fits else np.zeros(2 * size * WORDS, np.uint64)
+            store = Store(*store[:4], *_views(words, size), self.tally)
+            _compact(self.words, store, np.argsort(store.lines["block"][: self.tally[SLOTS_USED]]))
             self.tally[_HOLES:] = NONE
         return store
 
@@ -88,7 +91,7 @@ class Store(NamedTuple):
 
 
 def _reunite(table: tuple[np.ndarray, ...], words: np.ndarray, tally: np.ndarray) -> Store:
-    return Store(*table, words.view(KEPT), words, words.view(np.uint8), tally)  # type: ignore[call-arg]
+    return Store._make((*table, *_views(words, len(words) // WORDS), tally))
 
 
 def _table(slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -96,9 +99,8 @@ def _table(slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     return np.full(2 * slots, NONE, np.int32), np.zeros(slots, LINE), counts, np.zeros(slots, np.uint8)
 
 
-def _arena(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    words = np.zeros(size * WORDS, np.uint64)
-    return words.view(KEPT), words, words.view(np.uint8)
+def _views(words: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return words.view(KEPT)[:size], words, words.view(np.uint8)
 
 
 @inline
@@ -138,9 +140,10 @@ def _rehash(store: Store) -> None:
 
 
 @lean
-def _compact(old: np.ndarray, store: Store) -> None:
+def _compact(old: np.ndarray, store: Store, by_place: np.ndarray) -> None:
+    """Blocks only move down, so `old` may be the store's own arena."""
     used = 0
-    for slot in range(store.tally[SLOTS_USED]):
+    for slot in by_place:
         line = store.lines[slot]
         if line["capacity"]:
             before = name_room(line["name_size"])

@@ -38,6 +38,10 @@ def known_at(label: Label, until: int) -> int:
     return max((t for t in (label.known, label.at) if t is not None), default=until)
 
 
+def _parts(slots: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(slots, len(slots) // 20_000 + 1)
+
+
 class Replay:
     def __init__(self, model: Model, policy: Policy, training: Training, frozen: bool = False) -> None:
         self.learner = Learner(model, training)
@@ -89,18 +93,26 @@ class Replay:
         """At the end of the calls, so that the population and the roles are those of the last window."""
         self._on_sample(self.engine.sample(whole_window=True))
 
-    def scores(self) -> Iterator[dict[str, Any]]:
-        """A record for each subscriber with a call in the window, the highest score first."""
+    def ranking(self) -> np.ndarray:
+        """The slot of each subscriber with a call in the window, the highest score first."""
         windows, model = self.engine.windows, self.model
         slots, _ = windows.active(windows.watermark - model.shape.window_minutes * MINUTE)
-        parts = np.array_split(slots, len(slots) // 20_000 + 1)
-        scores = np.concatenate([model.judge(windows.cells(part))["score"] for part in parts])
-        for part in np.array_split(slots[np.argsort(-scores, kind="stable")], len(parts)):
+        roles_from = np.inf if model.basis == "codebook" else 0.0
+        scores = np.concatenate(
+            [
+                np.where(cells[:, DURATION:DIRECTION].any(1), model.judge(cells, roles_from)["score"], -1)
+                for cells in map(windows.cells, _parts(slots))
+            ]
+        )
+        return slots[np.argsort(-scores, kind="stable")[: (scores >= 0).sum()]]
+
+    def scores(self, slots: np.ndarray) -> Iterator[dict[str, Any]]:
+        windows, model = self.engine.windows, self.model
+        for part in _parts(slots):
             cells = windows.cells(part)
             for slot, row, judgement in zip(part.tolist(), cells, model.judge(cells), strict=True):
-                if row[DURATION:DIRECTION].any():
-                    name, at = windows.store.name(slot), windows.now(slot)
-                    yield {"subscriber": name, "at": at, **summarise(model, row, judgement)}
+                name, at = windows.store.name(slot), windows.now(slot)
+                yield {"subscriber": name, "at": at, **summarise(model, row, judgement)}
 
     def feed(self, calls: Calls) -> None:
         outcomes = np.bincount(self.engine.feed(calls)["outcome"], minlength=len(OUTCOMES))

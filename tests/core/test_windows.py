@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.channels import CELLS, CHANNELS, DESTINATION, SPAN_CELLS, STARTS
+from dialwatch_core.channels import CELLS, CHANNELS, DESTINATION, LATEST_STARTS, SPAN_CELLS, STARTS
 from dialwatch_core.shape import Shape
 from dialwatch_core.windows import Windows, subscriber_key
-from tests.reference import Call, columns, minute_counts, named_counts
+from tests.reference import Call, columns, latest_counts, minute_counts, named_counts
 
 T0 = 1_774_656_000_000  # a day before Britain's clocks go forward
 ZONE = "Europe/London"
@@ -74,6 +74,16 @@ def test_counts_as_of_a_past_moment(seed):
     for _ in range(5):
         at = windows.now(0) - rng.randrange(3000 * MINUTE)
         assert named(windows.cells_at(calls[0].subscriber, at), 0) == named_counts(calls, at, 2000, 2000, ZONE)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_latest_channel_equals_brute_force(seed):
+    rng = random.Random(seed)
+    calls = [c._replace(duration=c.duration % HOUR) for c in random_calls(rng, rng.choice([5, 60, 400]), 2 * DAY, 1)]
+    calls = list({c.start + c.duration: c for c in calls}.values())
+    windows = Windows(Shape(), 0)
+    windows.add(columns(calls))
+    assert windows.cells([0])[0, LATEST_STARTS[0] :].tolist() == latest_counts(calls, windows.now(0))
 
 
 def test_the_reference_agrees_with_a_series_written_out():

@@ -13,16 +13,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tools.bench import check, gibbs, latency, throughput, topics
-from tools.bench.contenders import BUILD, CONTENDERS, VARIANTS
+from tools.bench import check, gibbs, latency, limits, offline, throughput, topics
+from tools.bench.contenders import BUILD, CONTENDERS, UPKEEP, VARIANTS
 from tools.bench.job import WINDOW_MINUTES
 from tools.bench.load import Load, preload
 from tools.bench.worker import new_run, working
 from tools.broker import Broker, missing
 
-ENTRIES = CONTENDERS | VARIANTS
+ENTRIES = CONTENDERS | UPKEEP | VARIANTS
 RIVALS = ("quix", "kafka_streams", "bare_loop")
-BACKLOG_SECONDS = 12
+PARTS = ("race", "limits", "offline")
+BACKLOG_SECONDS, CROWD = 12, 1_000_000
 BROKER_JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseParallelGC")
 BROKER_SETTINGS = {"group.consumer.session.timeout.ms": 45_000, "log.segment.delete.delay.ms": 0}
 
@@ -40,10 +41,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=ENTRIES, default=list(CONTENDERS), help="run these and nothing else")
     add("--latency-seconds", type=float, default=8, help="at each load; 0 skips latency")
     add("--commit-ms", type=int, default=100, help="everyone's commit interval in the latency runs")
+    add("--parts", nargs="+", choices=PARTS, help="default: all, or with --only, the race")
     add("--output", type=Path, default=BUILD.with_suffix(".json"), help="where the figures go")
     args = parser.parse_args()
     if min(args.calls, args.subscribers, args.rounds, args.commit_ms) <= 0:
         parser.error("--calls, --subscribers, --rounds and --commit-ms must be above 0")
+    args.parts = args.parts or (PARTS if args.only == list(CONTENDERS) else ["race"])
     return args
 
 
@@ -108,9 +111,11 @@ def ratios(speeds: dict[str, Any]) -> dict[str, float | None]:
 def latencies(broker: Broker, speeds: dict[str, Any], load: Load, commit_ms: int, seconds: float) -> dict[str, Any]:
     """Kafka Streams goes first, so that dialwatch can be measured at its half load too."""
     results: dict[str, Any] = {}
-    for name in sorted(speeds, key=lambda name: name != "kafka_streams"):
+    names = [*speeds, *(UPKEEP if "dialwatch" in speeds else ())]
+    for name in sorted(names, key=lambda name: name != "kafka_streams"):
         if ENTRIES[name].alerts:
-            backlog = min(int(BACKLOG_SECONDS * speeds[name]["calls_per_second"]), load.calls)
+            speed = speeds["dialwatch" if name in UPKEEP else name]["calls_per_second"]
+            backlog = min(int(BACKLOG_SECONDS * speed), load.calls)
             others = {}
             if name == "dialwatch" and "kafka_streams" in results:
                 others["half_of_kafka_streams"] = results["kafka_streams"]["half"]["calls_per_second"]
@@ -138,14 +143,24 @@ def main() -> None:
         tempfile.TemporaryDirectory(dir=BUILD) as folder,
         Broker(Path(folder), settings=BROKER_SETTINGS, jvm=BROKER_JVM) as broker,
     ):
-        speeds = race(broker, args.only, load, args.rounds, args.cutoff)
-        save(ratios(speeds) | {"throughput": speeds})
-        if args.latency_seconds > 0:
-            save({"latency": latencies(broker, speeds, load, args.commit_ms, args.latency_seconds)})
-    if args.only == list(CONTENDERS):
+        if "race" in args.parts:
+            speeds = race(broker, args.only, load, args.rounds, args.cutoff)
+            save(ratios(speeds) | {"throughput": speeds})
+            if args.latency_seconds > 0:
+                save({"latency": latencies(broker, speeds, load, args.commit_ms, args.latency_seconds)})
+        if "limits" in args.parts:
+            print("Label latency, a soak, and a million subscribers", flush=True)
+            save({"label_latency": limits.label_latency(broker), "soak": limits.soak(broker)})
+            crowds = {n: limits.crowd(broker, n) for n in (CROWD // 10, CROWD)}
+            save({"bytes_per_subscriber": crowds[CROWD]["resident_bytes"] / CROWD, "subscribers": crowds})
+    if "offline" in args.parts:
+        print("The sampler, awkward traffic, and replay", flush=True)
         sweeps = gibbs.measure()
         save({"gibbs_vs_numpy": sweeps.pop("gibbs_vs_numpy"), "gibbs": sweeps})
-    print(f"{json.dumps(ratios(speeds))}\nWrote {args.output}")
+        save({"microseconds_a_call": offline.awkward_traffic(), "help_seconds": offline.help_seconds()})
+        save({"replay": offline.replay(load, 2 * load.calls)})
+    headlines = {name: value for name, value in report.items() if not isinstance(value, dict)}
+    print(f"{json.dumps(headlines)}\nWrote {args.output}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import os
 import sys
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from tools.bench import job, ours
 from tools.bench.worker import Contender, Run
@@ -36,6 +37,15 @@ CONTENDERS = {
     "kafka_streams": Contender(kafka_streams, commit_ms=1000),
     "quix": Contender(quix, commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
     "bare_loop": Contender(bare_loop, alerts=False, samples=False),
+}
+
+# What snapshots and refreshes add to latency: with none, and with one after another.
+UPKEEP = {
+    name: Contender(partial(ours.command, **settings), samples=False, alongside=ours.labels)
+    for name, settings in {
+        "dialwatch.no_upkeep": dict[str, Any](snapshot_interval="0s", refresh_every="0m"),
+        "dialwatch.all_upkeep": dict[str, Any](snapshot_interval="1s", refresh_every="1m", refresh_pause="0s"),
+    }.items()
 }
 
 # Other tunings of the rivals. Name them in --only to see whether one is faster on your machine.

@@ -104,6 +104,8 @@ def preload(bootstrap: str, topic: str, messages: Iterable[Message]) -> int:
     for key, value in messages:
         client.produce(topic, value, key)
         sent += 1
+        if sent % 200_000 == 0:  # librdkafka slows down as its queue grows
+            client.flush(120)
     client.flush(120)
     if (stored := topics.size(bootstrap, topic)) != sent:
         raise RuntimeError(f"{topic} holds {stored} of the {sent} calls sent")

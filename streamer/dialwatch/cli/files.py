@@ -53,11 +53,10 @@ def replay(
         score_file = stack.enter_context(outputs.replacing(scores)) if scores else None
         run.run(given.batches(), given.until, run.verdicts(given.labels, given.until))
         run.refresh_now()
-        top, ranked = [], 0
-        for ranked, record in enumerate(run.scores(), 1):
-            top += [record] * (ranked <= TOP)
-            if score_file:
-                score_file.write(outputs.encode(record) + b"\n")
+        ranking = run.ranking()
+        top = list(run.scores(ranking[:TOP]))
+        if score_file:
+            score_file.writelines(outputs.encode(record) + b"\n" for record in run.scores(ranking))
         if save_model:
             stored.save_model(run.model, save_model)
 
@@ -73,7 +72,7 @@ def replay(
     for record in top:
         reasons = (run.engine.explain(record["subscriber"]) or {})["reasons"]
         rows.append((record["subscriber"], f"{record['score']:.3f}", [reason["text"] for reason in reasons[:2]]))
-    title = f"The top {len(top)} of {ranked:,} subscribers with calls in the window, by {run.model.basis}"
+    title = f"The top {len(top)} of {len(ranking):,} subscribers with calls in the window, by {run.model.basis}"
     screen.table(title, ("subscriber", "score", "what stands out"), rows, to)
 
 

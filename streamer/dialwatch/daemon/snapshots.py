@@ -68,6 +68,7 @@ def unpack_calls(data: bytes) -> Calls:
         if (part.names.dtype, part.names.ndim, counts.sum()) != (np.uint8, 1, len(rows)):
             raise ValueError("names and calls do not match")
         rows["name_at"], rows["name_size"] = np.repeat(at, counts), np.repeat(size, counts)
+        Calls(rows[counts.cumsum() - 1], part.names).subscribers()  # each must be UTF-8
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged(f"the snapshot is not valid: {error}") from None
     return Calls(rows, part.names)

@@ -1,0 +1,109 @@
+# promtool test rules rules.test.yml
+# In each test, job dialwatch-bad has the fault and dialwatch-good comes near it. Only the first may fire.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="dialwatch-bad"}', values: 0x20}
+      - {series: 'up{job="dialwatch-good"}', values: 0 0 0 1x17}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchDown", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_ready{job="dialwatch-bad"}', values: 0x20}
+      - {series: 'dialwatch_ready{job="dialwatch-good"}', values: 0x5 1x15}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchNotReady", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_lag_calls{job="dialwatch-bad"}', values: 20000x30}
+      - {series: 'dialwatch_lag_calls{job="dialwatch-good"}', values: 10000x30}
+      - {series: 'dialwatch_calls_total{job="dialwatch-bad"}', values: 0+6000x30}
+      - {series: 'dialwatch_calls_total{job="dialwatch-good"}', values: 0+6000x30}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchLag", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_last_call_timestamp_seconds{job="dialwatch-bad"}', values: 0x30}
+      - {series: 'dialwatch_last_call_timestamp_seconds{job="dialwatch-good"}', values: 0+40x30}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchDeadFeed", alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_rejects_total{job="dialwatch-bad", record="call"}', values: 0+20x30}
+      - {series: 'dialwatch_rejects_total{job="dialwatch-good", record="call"}', values: 0+5x30}
+      - {series: 'dialwatch_calls_total{job="dialwatch-bad"}', values: 0+1000x30}
+      - {series: 'dialwatch_calls_total{job="dialwatch-good"}', values: 0+1000x30}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchRejects", alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_alerts_total{job="dialwatch-bad", state="open"}', values: 0+1x180 180+1x60}
+      - {series: 'dialwatch_alerts_total{job="dialwatch-good", state="open"}', values: 0+10x240}
+      - {series: 'dialwatch_alerts_held_total{job="dialwatch-bad", by="budget"}', values: 0x180 0+9x60}
+      - {series: 'dialwatch_alerts_held_total{job="dialwatch-good", by="budget"}', values: 0x240}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchAlertStorm", alertstate="firing"})
+        eval_time: 4h
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_labels_total{job="dialwatch-bad", outcome="unmatched"}', values: 0+1x60}
+      - {series: 'dialwatch_labels_total{job="dialwatch-good", outcome="unmatched"}', values: 0+1x60}
+      - {series: 'dialwatch_labels_total{job="dialwatch-bad", outcome="learned"}', values: 0+1x60}
+      - {series: 'dialwatch_labels_total{job="dialwatch-good", outcome="learned"}', values: 0+5x60}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchUnmatchedLabels", alertstate="firing"})
+        eval_time: 1h
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_model_timestamp_seconds{job="dialwatch-bad"}', values: -300000x40}
+      - {series: 'dialwatch_model_timestamp_seconds{job="dialwatch-good"}', values: -300000x40}
+      - {series: 'dialwatch_learner_frozen{job="dialwatch-bad"}', values: 0x40}
+      - {series: 'dialwatch_learner_frozen{job="dialwatch-good"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchStaleModel", alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_model_version{job="dialwatch-bad"}', values: 3x20}
+      - {series: 'dialwatch_model_version{job="dialwatch-good"}', values: 0+5x20}
+      - {series: 'dialwatch_learner_model_version{job="dialwatch-bad"}', values: 2+5x20}
+      - {series: 'dialwatch_learner_model_version{job="dialwatch-good"}', values: 2+5x20}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchDivergingModel", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_refreshes_total{job="dialwatch-bad", outcome="crashed"}', values: 0 1x20}
+      - {series: 'dialwatch_refreshes_total{job="dialwatch-good", outcome="crashed"}', values: 0 1x20}
+      - {series: 'dialwatch_refreshes_total{job="dialwatch-bad", outcome="done"}', values: 0x21}
+      - {series: 'dialwatch_refreshes_total{job="dialwatch-good", outcome="done"}', values: 0 0 1x19}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchRefreshFailed", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'dialwatch_precision_ratio{job="dialwatch-bad"}', values: 0.8x10 0.5x70}
+      - {series: 'dialwatch_precision_ratio{job="dialwatch-good"}', values: 0.8x10 0.6x70}
+      - {series: 'dialwatch_tested_labels{job="dialwatch-bad"}', values: 500x81}
+      - {series: 'dialwatch_tested_labels{job="dialwatch-good"}', values: 500x81}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchFallingPrecision", alertstate="firing"})
+        eval_time: 80m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]

@@ -1,0 +1,123 @@
+# One job is one group of workers. The runbook is docs/runbook.md; rules.test.yml makes each alert fire.
+groups:
+  - name: dialwatch
+    rules:
+      # Incidents a second, whether the budget let them open or not.
+      - record: job:dialwatch_incidents:rate1h
+        expr: |
+          sum by (job) (rate(dialwatch_alerts_total{state="open"}[1h]))
+          + sum by (job) (rate(dialwatch_alerts_held_total{by="budget"}[1h]))
+
+      - alert: DialwatchDown
+        expr: up{job=~"dialwatch.*"} == 0 or absent(up{job=~"dialwatch.*"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A worker does not answer.
+          runbook: docs/runbook.md#dialwatchdown
+
+      - alert: DialwatchNotReady
+        expr: dialwatch_ready == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: A worker is waiting for Kafka, its group or a restore.
+          runbook: docs/runbook.md#dialwatchnotready
+
+      - alert: DialwatchLag
+        expr: sum by (job) (dialwatch_lag_calls) > 1000 + 120 * sum by (job) (rate(dialwatch_calls_total[5m]))
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Over two minutes of work is waiting.
+          runbook: docs/runbook.md#dialwatchlag
+
+      - alert: DialwatchDeadFeed
+        expr: time() - max by (job, partition) (dialwatch_last_call_timestamp_seconds) > 900
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A partition has had no call for 15 minutes.
+          runbook: docs/runbook.md#dialwatchdeadfeed
+
+      - alert: DialwatchRejects
+        expr: |
+          sum by (job) (rate(dialwatch_rejects_total{record="call"}[10m]))
+          > 0.01 * sum by (job) (rate(dialwatch_calls_total[10m]))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Over 1% of calls are rejected.
+          runbook: docs/runbook.md#dialwatchrejects
+
+      - alert: DialwatchAlertStorm
+        expr: |
+          3600 * job:dialwatch_incidents:rate1h > 50
+          unless job:dialwatch_incidents:rate1h < 5 * avg_over_time(job:dialwatch_incidents:rate1h[1d] offset 1h)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Incidents begin at five times the last day's rate, and over 50 an hour.
+          runbook: docs/runbook.md#dialwatchalertstorm
+
+      - alert: DialwatchUnmatchedLabels
+        expr: |
+          sum by (job) (increase(dialwatch_labels_total{outcome="unmatched"}[6h]))
+          > 5 + 0.2 * sum by (job) (increase(dialwatch_labels_total[6h]))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Over a fifth of verdicts match no calls.
+          runbook: docs/runbook.md#dialwatchunmatchedlabels
+
+      - alert: DialwatchStaleModel
+        expr: |
+          time() - max by (job) (dialwatch_model_timestamp_seconds) > 3 * 86400
+          unless max by (job) (dialwatch_learner_frozen) == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The model has not changed for three days, though it is not frozen.
+          runbook: docs/runbook.md#dialwatchstalemodel
+
+      - alert: DialwatchDivergingModel
+        expr: |
+          dialwatch_model_version
+          < on (job) group_left max by (job) (dialwatch_learner_model_version offset 2m)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A worker scores with an older model than the learner's.
+          runbook: docs/runbook.md#dialwatchdivergingmodel
+
+      - alert: DialwatchRefreshFailed
+        expr: |
+          sum by (job) (increase(dialwatch_refreshes_total{outcome!="done"}[30m])) > 0
+          unless sum by (job) (increase(dialwatch_refreshes_total{outcome="done"}[30m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Refreshes fail, so the roles are ageing.
+          runbook: docs/runbook.md#dialwatchrefreshfailed
+
+      - alert: DialwatchFallingPrecision
+        expr: |
+          max by (job) (dialwatch_precision_ratio)
+          < 0.7 * max by (job) (max_over_time(dialwatch_precision_ratio[7d]))
+          and max by (job) (min_over_time(dialwatch_tested_labels[7d])) >= 100
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Precision is below 70% of the week's best.
+          runbook: docs/runbook.md#dialwatchfallingprecision

@@ -1,0 +1,55 @@
+"""A group resumes from what each released format version stored. tools/sample.py records the samples."""
+
+import json
+import lzma
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import pytest
+from confluent_kafka import Producer, TopicPartition
+
+from dialwatch import stored
+from dialwatch.control import ask
+from tools.chaos import checker
+
+
+def put_back(site, records):
+    """At their old offsets: tombstones stand in for the markers of transactions."""
+    site.create()
+    producer, offsets = Producer({"bootstrap.servers": site.broker.bootstrap, "enable.idempotence": True}), Counter()
+    for topic, partition, offset, key, value, headers, _ in records:
+        if not topic.endswith(("alerts", "replies")):
+            for _ in range(offset - offsets[topic, partition]):
+                producer.produce(topic, None, b"marker/", partition)
+            producer.produce(topic, value, key, partition, headers=headers and dict(headers))
+            offsets[topic, partition] = offset + 1
+    assert producer.flush(30) == 0
+
+
+@pytest.mark.parametrize("version", range(1, stored.VERSION + 1))
+def test_a_group_resumes_from_a_released_format(site, version):
+    path = Path(__file__).parents[1] / "stored" / f"format-{version}.msgpack.xz"
+    sample = msgspec.msgpack.decode(lzma.decompress(path.read_bytes()))
+    site.name = sample["settings"]["group"]
+    site.settings = {name: site.settings[name] for name in ("brokers", "http")} | sample["settings"]
+    put_back(site, sample["records"])
+    ends = checker.ends_of(site.broker.bootstrap, site.topic("calls"))
+    everything = [TopicPartition(site.topic("calls"), *end) for end in ends.items()]
+    cluster = site.cluster
+    for deleted in cluster.admin.delete_records(everything).values():  # so that only the snapshots have the calls
+        deleted.result()
+
+    worker = site.start()
+    worker.reach("ready", 1)
+    worker.reach("learner_examples", 6)
+    for before in sample["explained"]:
+        now = next(filter(None, ask(cluster, "explain", subscriber=before["subscriber"]).values()))
+        assert now["score"] == pytest.approx(before["score"], abs=1e-4)
+        for field in ("at", "counts", "calls", "incident", "model", "basis"):
+            assert now[field] == before[field]
+    assert any(before["incident"] for before in sample["explained"])
+    assert not any(ask(cluster, "explain", subscriber=sample["erased"]).values())
+    assert sample["allowed"] in json.dumps(ask(cluster, "allowed"))
+    assert worker.metric("learner_frozen") == 1
+    assert worker.metric("labels_total") == 0

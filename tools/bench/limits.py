@@ -1,0 +1,133 @@
+"""The daemon at its limits: a million subscribers, their restore, a soak, and the way from a label to the model."""
+
+import json
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from confluent_kafka import TopicPartition
+
+from dialwatch import stored
+from dialwatch.cluster import Cluster, sift
+from dialwatch.settings import settings_from
+from tools.bench import load, ours, topics
+from tools.broker import Broker
+from tools.chaos.processes import Process, until
+
+CALLS_EACH, DAYS = 30, 20  # so every call is retained, and the oldest have left the window
+PATIENCE_SECONDS = 900
+SOAK_WINDOWS, SOAK_CALLS_A_WINDOW = 100, 50_000
+LABELS = 100
+
+
+class Group:
+    """A preloaded topic, and workers on it one after another."""
+
+    def __init__(self, broker: Broker, messages: Iterator[load.Message], stack: ExitStack, **settings: Any) -> None:
+        name, self._stack = uuid.uuid4().hex[:8], stack
+        names = {topic: f"{name}.{topic}" for topic in ("calls", "labels", "alerts", "dead_letters")}
+        self.settings = {"brokers": broker.bootstrap, "group": name, "topics": names, **settings}
+        self.calls = load.preload(broker.bootstrap, names["calls"], messages)
+        stack.callback(topics.delete, broker.bootstrap, name)
+        self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def start(self, **settings: Any) -> tuple[Process, float]:
+        """A worker, and the seconds until it was ready."""
+        began, worker = time.monotonic(), Process(self._folder, self.settings | settings)
+        self._stack.callback(worker.kill)
+        until(lambda: worker.ready and worker.events("partition restored"), "readiness", PATIENCE_SECONDS)
+        return worker, time.monotonic() - began
+
+    def reach(self, worker: Process, share: float) -> float:
+        """Wait until it has taken that share of the calls, and return how many it has."""
+
+        def taken() -> float:
+            return n if (n := worker.metric("dialwatch_calls_total")) >= share * self.calls else 0
+
+        return until(taken, "the calls", PATIENCE_SECONDS, pause=0.2)
+
+
+@contextmanager
+def group(broker: Broker, messages: Iterator[load.Message], **settings: Any) -> Iterator[Group]:
+    with ExitStack() as stack:
+        yield Group(broker, messages, stack, **settings)
+
+
+def resident(worker: Process) -> int:
+    return psutil.Process(worker.popen.pid).memory_info().rss
+
+
+def _even_calls(subscribers: int) -> Iterator[load.Message]:
+    """Every subscriber makes one call in each round, in a new order."""
+    rng, idents, round_seconds = np.random.default_rng(0), count(), DAYS * load.DAY_SECONDS // CALLS_EACH
+    for turn in range(CALLS_EACH):
+        lines, talk = rng.permutation(subscribers), rng.geometric(1 / 90, subscribers) - 1
+        ends = load.FIRST_SECOND + round_seconds * turn + np.arange(subscribers) * round_seconds // subscribers
+        columns = (lines, ends - talk, talk, lines + rng.geometric(0.2, subscribers), rng.random(subscribers) < 0.55)
+        yield from map(load.message, *(column.tolist() for column in columns), idents)
+
+
+def crowd(broker: Broker, subscribers: int) -> dict[str, float]:
+    """Memory is the whole worker's. The restore is of a fresh snapshot, into one worker."""
+    with group(broker, _even_calls(subscribers), model=str(ours.model_file())) as site:
+        worker, start_seconds = site.start()
+        first, cpu_before = site.reach(worker, 0.4), worker.metric("process_cpu_seconds_total")
+        last, cpu_after = site.reach(worker, 1), worker.metric("process_cpu_seconds_total")
+        until(lambda: worker.metric("dialwatch_subscribers") == subscribers, "every subscriber to be held")
+        figures = {"resident_bytes": resident(worker), "start_seconds": start_seconds}
+        figures["cpu_seconds_per_million"] = (cpu_after - cpu_before) / (last - first) * 1e6
+        worker.stop()
+
+        worker, _ = site.start(snapshot_interval="1s")
+        snapshots = lambda: worker.metric("dialwatch_snapshots_total", outcome="written") >= topics.PARTITIONS  # noqa: E731
+        until(snapshots, "a snapshot of each partition", PATIENCE_SECONDS, pause=0.5)
+        worker.stop()
+        worker, figures["restart_seconds"] = site.start()
+        until(lambda: worker.metric("dialwatch_subscribers") == subscribers, "every subscriber to be restored")
+        return figures | {"resident_bytes_after_restart": resident(worker)}
+
+
+def soak(broker: Broker) -> dict[str, list[int]]:
+    """Resident bytes after each tenth. Half the calls come from regulars, and half from numbers seen once."""
+
+    def calls() -> Iterator[load.Message]:
+        for i in range(SOAK_WINDOWS * SOAK_CALLS_A_WINDOW):
+            end, talk = load.FIRST_SECOND + i * load.DAY_SECONDS // SOAK_CALLS_A_WINDOW, i * 7919 % 200
+            yield load.message(10**6 + i if i % 2 else i % 9973, end - talk, talk, i % 101, i % 3 > 0, i)
+
+    with group(broker, calls(), window="1d", snapshot_interval="5s") as site:
+        worker, _ = site.start()
+        return {"resident_bytes": [site.reach(worker, tenth / 10) and resident(worker) for tenth in range(1, 11)]}
+
+
+def label_latency(broker: Broker) -> dict[str, float]:
+    """From sending a verdict until the model that has learned it can be read from the models topic."""
+    model, waits_ms, rng = ours.model_file(), [], np.random.default_rng(0)
+    with group(broker, islice(_even_calls(10_000), 100_000), model=str(model)) as site:
+        site.reach(site.start()[0], 1)
+        cluster, learned = Cluster(settings_from(site.settings)), stored.load_model(model).labels
+        producer = load.producer(broker.bootstrap, linger_ms=0)
+        with closing(cluster.consumer()) as reader:
+            reader.assign([TopicPartition(cluster.models, 0, 0)])
+
+            def published() -> bool:
+                return any(stored.unpack_model(m.value()).labels > learned for m in sift(reader.consume(9, 0.002))[0])
+
+            for line in range(1 + LABELS):
+                time.sleep(rng.uniform(0, 0.1))
+                began = time.monotonic()
+                producer.produce(
+                    cluster.topics.labels, json.dumps({"subscriber": load.number(line), "label": "normal"})
+                )
+                until(published, "a model", pause=0)
+                waits_ms.append(1000 * (time.monotonic() - began))
+                learned += 1
+    p50, p99 = np.percentile(waits_ms[1:], [50, 99]).tolist()  # the first waits for its producer to connect
+    return {"p50_ms": p50, "p99_ms": p99}

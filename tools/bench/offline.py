@@ -1,0 +1,85 @@
+"""What needs no broker: awkward traffic in the engine, a large file in `replay`, and `--help`."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from dialwatch import stored
+from dialwatch_core.calls import DAY, HOUR, SECOND, Calls, Texts
+from dialwatch_core.engine import Engine
+from dialwatch_core.policy import Policy
+from tools.bench import load, ours
+from tools.broker.java import BUILD
+
+CALLS, BATCH = 2_000_000, 2000  # over two windows, so the second half runs with a million calls in the window
+
+
+def _traffic(subscribers: int, rng: np.random.Generator) -> Calls:
+    ends = load.FIRST_SECOND * SECOND + np.arange(CALLS) * (28 * DAY) // CALLS
+    talk = (rng.geometric(1 / 90, CALLS) - 1) * SECOND
+    names, peers = (Texts.of([*map(load.number, rng.integers(n, size=CALLS).tolist())]) for n in (subscribers, 10**6))
+    return Calls.of(names, ends - talk, talk, peers, 1)
+
+
+def _flood(calls: Calls, late_ms: int, rng: np.random.Generator) -> Calls:
+    """Every call comes twice, each time late by up to `late_ms`."""
+    arrivals = np.tile(calls.ends, 2) + rng.integers(late_ms, size=2 * len(calls))
+    return calls[np.argsort(arrivals) % len(calls)]
+
+
+def _microseconds_a_call(calls: Calls) -> float:
+    no_alerts, half = Policy(open_threshold=1.0), len(calls) // 2  # their number would differ with the traffic
+    engine = Engine(stored.load_model(ours.model_file()), no_alerts, lambda sample: None)
+    engine.feed(calls[:half])
+    began = time.process_time()
+    for first in range(half, len(calls), BATCH):
+        engine.feed(calls[first : first + BATCH])
+    return (time.process_time() - began) / (len(calls) - half) * 1e6
+
+
+def awkward_traffic() -> dict[str, float]:
+    """The engine's microseconds a call."""
+    rng = np.random.default_rng(0)
+    handsets, trunk = _traffic(50_000, rng), _traffic(1, rng)
+    return {
+        "handsets": _microseconds_a_call(handsets),
+        "handsets_twice_and_up_to_a_week_late": _microseconds_a_call(_flood(handsets, 7 * DAY, rng)),
+        "trunk": _microseconds_a_call(trunk),
+        "trunk_twice_and_up_to_an_hour_late": _microseconds_a_call(_flood(trunk, HOUR, rng)),
+    }
+
+
+def _run(*words: object) -> dict[str, float]:
+    began = time.monotonic()
+    child = psutil.Popen([sys.executable, "-m", "dialwatch", *map(str, words)], stdout=subprocess.DEVNULL)
+    peak = 0
+    while child.poll() is None:
+        peak = max(peak, child.memory_info().rss)
+        time.sleep(0.01)
+    if child.returncode:
+        raise RuntimeError(f"dialwatch {words[0]} ended with status {child.returncode}")
+    return {"seconds": time.monotonic() - began, "peak_resident_bytes": peak}
+
+
+def replay(traffic: load.Load, rows: int) -> dict[str, float]:
+    """The whole command, start-up included, on a CSV file of the benchmark's traffic."""
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        path = Path(folder, "calls.csv")
+        with path.open("w") as file:
+            file.write("subscriber,start,duration,peer,direction,id\n")
+            calls = (call for day in traffic.traffic() for call in zip(*(c.tolist() for c in day), strict=True))
+            for i, (line, start, talk, peer, outgoing) in enumerate(islice(calls, rows)):
+                way = "out" if outgoing else "in"
+                file.write(f"{load.number(line)},{start},{talk},{load.number(peer)},{way},sw1-{i:010}\n")
+        figures = _run("replay", path, "--model", ours.model_file())
+    return {"rows": rows, "calls_per_second": rows / figures["seconds"], **figures}
+
+
+def help_seconds() -> float:
+    return _run("--help")["seconds"]

@@ -1,0 +1,221 @@
+"""Write the Grafana dashboards in deploy/grafana/dashboards, with Grafana's own SDK."""
+
+from pathlib import Path
+from typing import Any
+
+from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.common import BigValueColorMode, BigValueGraphMode, DataSourceRef
+from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, DashboardLinkType, VariableRefresh
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+FOLDER = Path(__file__).parents[1] / "deploy" / "grafana" / "dashboards"
+SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+
+
+def own(name: str, labels: str = "") -> str:
+    """A metric of the chosen workers."""
+    name = name if name.startswith("process_") else f"dialwatch_{name}"
+    return f'{name}{{job="$job",instance=~"$instance"{"," * bool(labels)}{labels}}}'
+
+
+def rate(name: str, by: str, labels: str = "") -> str:
+    return f"sum by ({by}) (rate({own(name, labels)}[$__rate_interval]))"
+
+
+def hourly(name: str, by: str) -> str:
+    return f"3600 * {rate(name, by)}"
+
+
+def quantile(name: str, q: float) -> str:
+    return f"histogram_quantile({q}, {rate(name + '_bucket', 'le')})"
+
+
+def figure(title: str, description: str, unit: str, query: str) -> Any:
+    panel = stat.Panel().title(title).description(description).unit(unit).span(4).height(4).datasource(SOURCE)
+    panel.color_mode(BigValueColorMode.NONE).graph_mode(BigValueGraphMode.NONE)
+    return panel.with_target(prometheus.Dataquery().expr(query).instant().ref_id("A"))
+
+
+def graph(title: str, description: str, unit: str, queries: dict[str, str]) -> Any:
+    """`queries` go by their legend."""
+    panel = timeseries.Panel().title(title).description(description).unit(unit).span(8).height(7).datasource(SOURCE)
+    panel.min(0).legend(common.VizLegendOptions().show_legend(True))
+    for letter, (legend, query) in zip("ABCD", queries.items(), strict=False):
+        panel.with_target(prometheus.Dataquery().expr(query).legend_format(legend).ref_id(letter))
+    return panel
+
+
+def service() -> list[Any]:
+    partition, worker, outcome = "partition {{partition}}", "{{instance}}", "{{outcome}}"
+    return [
+        figure("Workers ready", "They reach Kafka and have restored their partitions.", "none", f"sum({own('ready')})"),
+        figure("Calls a second", "Valid calls, repeats included.", "short", rate("calls_total", "job")),
+        figure("Lag", "Calls that wait in the topic.", "short", f"sum({own('lag_calls')})"),
+        figure("Subscribers", "Those held in memory.", "short", f"sum({own('subscribers')})"),
+        figure(
+            "Quietest partition",
+            "Time since its last call. It climbs on a dead feed.",
+            "s",
+            f"max(time() - {own('last_call_timestamp_seconds')})",
+        ),
+        figure(
+            "Restored", "The partition that is least far on.", "percentunit", f"min({own('restore_progress_ratio')})"
+        ),
+        graph("Calls", "Repeated and too old calls change nothing.", "cps", {outcome: rate("calls_total", "outcome")}),
+        graph("Lag by partition", "Calls that wait in the topic.", "short", {partition: own("lag_calls")}),
+        graph(
+            "Event time behind the clock",
+            "It grows in a backlog, and on a dead feed.",
+            "s",
+            {partition: f"time() - ({own('watermark_timestamp_seconds')} > 0)"},
+        ),
+        graph(
+            "Dead letters",
+            "Each is in the dead-letter topic, with its origin.",
+            "cps",
+            {
+                "all": rate("rejects_total", "job"),
+                "{{record}} {{reason}}": rate("rejects_total", "record, reason") + " > 0",
+            },
+        ),
+        graph(
+            "Batch and commit time",
+            "Alerts wait for both. Slow commits point to the brokers.",
+            "s",
+            {f"{name} p{q}": quantile(f"{name}_seconds", q / 100) for name in ("batch", "commit") for q in (50, 99)},
+        ),
+        graph(
+            "Transactions",
+            "A rebalance aborts a few. After an unknown outcome a worker restores from Kafka.",
+            "cps",
+            {outcome: rate("transactions_total", "outcome")},
+        ),
+        graph("Memory", "Resident in each worker.", "bytes", {worker: own("process_resident_memory_bytes")}),
+        graph(
+            "Processor",
+            "A worker uses about one core at most. Near 100%, add workers.",
+            "percentunit",
+            {worker: rate("process_cpu_seconds_total", "instance")},
+        ),
+        graph(
+            "Snapshots an hour",
+            "A damaged one makes a restore use the one before.",
+            "short",
+            {outcome: hourly("snapshots_total", "outcome")},
+        ),
+    ]
+
+
+def detection() -> list[Any]:
+    scores = heatmap.Panel().title("Scores").description("Calls a second, by the score that followed.").unit("cps")
+    scores.span(8).height(7).datasource(SOURCE).color(heatmap.HeatmapColorOptions().scheme("Blues").reverse(True))
+    scores.with_target(
+        prometheus.Dataquery()
+        .expr(rate("score_bucket", "le", 'le!="+Inf"'))
+        .format(PromQueryFormat.HEATMAP)
+        .legend_format("{{le}}")
+        .ref_id("A")
+    )
+    tested = "Over the last 500 verdicts, each scored before it was learned."
+    precision, recall = (f"max({own(name + '_ratio')})" for name in ("precision", "recall"))
+    opened, held = (f"sum({own('incidents', labels)})" for labels in ('state="open"', 'state="held"'))
+    return [
+        figure("Open incidents", "`dialwatch alerts` lists them.", "short", opened),
+        figure("Held incidents", "They wait on the budget, or are on the allow-list.", "short", held),
+        figure("Precision", tested, "percentunit", precision),
+        figure("Recall", f"{tested} Fraud that nobody labelled is not counted.", "percentunit", recall),
+        figure("Verdicts learned", "By the live model.", "short", f"max({own('model_labels')})"),
+        figure(
+            "Frozen", "While frozen, verdicts are stored for later.", "bool_yes_no", f"max({own('learner_frozen')})"
+        ),
+        graph(
+            "Alerts an hour",
+            "Audits are random picks. A held incident may still open later.",
+            "short",
+            {"{{state}}": hourly("alerts_total", "state"), "held by {{by}}": hourly("alerts_held_total", "by")},
+        ),
+        scores,
+        graph(
+            "Threshold",
+            "The score that an incident needs. The budget raises it.",
+            "none",
+            {"partition {{partition}}": own("alert_threshold")},
+        ),
+        graph("Precision and recall", tested, "percentunit", {"precision": precision, "recall": recall}),
+        graph(
+            "Verdicts an hour",
+            "An unmatched verdict found no counts to learn from.",
+            "short",
+            {"{{outcome}}": hourly("labels_total", "outcome")},
+        ),
+        graph(
+            "Model version",
+            "Every worker should keep up with the learner.",
+            "none",
+            {"learner": f"max({own('learner_model_version')})", "{{instance}}": own("model_version")},
+        ),
+        graph(
+            "Model size",
+            "Prototypes come and go as verdicts require.",
+            "none",
+            {
+                "{{label}} prototypes": f"max by (label) ({own('model_prototypes')})",
+                "roles": f"max({own('model_roles')})",
+            },
+        ),
+        graph(
+            "Refreshes an hour",
+            "After a failure the last model stays live.",
+            "short",
+            {"{{outcome}}": hourly("refreshes_total", "outcome")},
+        ),
+        graph(
+            "Candidate codebooks an hour",
+            "One goes live if it is no worse on recent verdicts, or is rebuilt after a correction or erasure.",
+            "short",
+            {"{{gate}}": hourly("candidates_total", "gate")},
+        ),
+    ]
+
+
+def _variable(name: str, selector: str) -> Any:
+    variable = dashboard.QueryVariable(name).label(name.title()).datasource(SOURCE)
+    return variable.query(f"label_values({selector}, {name})").refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+
+
+def dashboards() -> dict[str, str]:
+    """JSON, by file name."""
+    found = {}
+    for name, title, panels in (
+        ("service", "service health", service()),
+        ("detection", "detection and learning", detection()),
+    ):
+        board = (
+            dashboard.Dashboard(f"dialwatch: {title}")
+            .uid(f"dialwatch-{name}")
+            .tags(["dialwatch"])
+            .refresh("30s")
+            .time("now-1h", "now")
+            .tooltip(DashboardCursorSync.CROSSHAIR)
+            .link(
+                dashboard.DashboardLink("dialwatch")
+                .type(DashboardLinkType.DASHBOARDS)
+                .tags(["dialwatch"])
+                .keep_time(True)
+            )
+            .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+            .with_variable(_variable("job", "dialwatch_ready"))
+            .with_variable(
+                _variable("instance", 'dialwatch_ready{job="$job"}').multi(True).include_all(True).all_value(".*")
+            )
+        )
+        for number, panel in enumerate(panels, 1):
+            board.with_panel(panel.id(number))
+        found[f"{name}.json"] = JSONEncoder(sort_keys=True, indent=1).encode(board.build()) + "\n"
+    return found
+
+
+if __name__ == "__main__":
+    for file, text in dashboards().items():
+        (FOLDER / file).write_text(text)
