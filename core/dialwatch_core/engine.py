@@ -108,7 +108,7 @@ class Engine:
             limits = (
                 float(self.policy.open_threshold),
                 float(self.desk.bar(next_sweep)),
-                model.novel_beyond,
+                model.novel_beyond(self.desk.book.filled_minutes),
                 next_sweep,
             )
             taken, stop = _score_calls(
@@ -136,7 +136,8 @@ class Engine:
         now, desk, window = self.windows.watermark, self.desk, self.model.shape.window_minutes * MINUTE
         since = now - (window if whole_window else min(window, max(DAY, self._sample_ms)))
         slots, _ = self.windows.active(since, -now, -(-SAMPLE_ROWS // desk.partitions))
-        return Sample(desk.partition, self.windows.store.lines["key"][slots], self.windows.cells(slots), self.settled)
+        keys, cells = self.windows.store.lines["key"][slots], self.windows.cells(slots)
+        return Sample(desk.partition, keys, cells, self.settled, desk.book.filled_minutes)
 
     @property
     def settled(self) -> bool:
@@ -185,6 +186,7 @@ class Engine:
         """Empty years pass in one sweep. While the windows first fill, samples come at doubling intervals."""
         book, now = self.desk.book, self.windows.watermark
         book.began = book.began or now
+        book.filled_minutes = min((now - book.began) // MINUTE, self.model.shape.window_minutes)
         self.desk.sweep(self.model)
         self.windows.free_silent()
         ages = [max(at - book.began, 0) // self._sweep_ms for at in (before, now)]

@@ -46,17 +46,13 @@ class Book:
 
     spending: Spending = field(default_factory=Spending)
     began: int = 0  # the first watermark
+    filled_minutes: int = 0  # of the window, at the last sweep
     settled: bool = False  # a sample of filled windows has been taken
     day: int = 0
 
 
 def incident_id(subscriber: str, at: int, kind: str = "") -> str:
     return hashlib.blake2b(f"{kind}:{at}:{subscriber}".encode(), digest_size=10).hexdigest()
-
-
-def alarm_levels(model: Model, cells: np.ndarray) -> np.ndarray:
-    """What the thresholds apply to: the score, or the novelty of behaviour that no label covers."""
-    return levels_of(model.scorer, model.role_scorer, cells, model.novel_beyond, np.zeros(1, JUDGEMENT))
 
 
 class Desk:
@@ -87,7 +83,7 @@ class Desk:
 
     def suspect(self, model: Model, slot: int, cells: np.ndarray, at: int) -> None:
         """Follow up a call after which the subscriber may look wrong."""
-        level = alarm_levels(model, cells[None])[0]
+        level = self._levels(model, cells[None])[0]
         if level < self.policy.open_threshold:
             return
         known = self.live.get(slot)
@@ -104,7 +100,7 @@ class Desk:
         """Close what has calmed down, and release the best of what is held."""
         slots, incidents = list(self.live), list(self.live.values())
         cells = self.windows.cells(slots)
-        levels = alarm_levels(model, cells)
+        levels = self._levels(model, cells)
         for i in sorted(np.flatnonzero(levels < self.policy.close_threshold).tolist(), key=lambda i: incidents[i].id):
             self._end(model, slots[i], "the score fell below the closing threshold")
         self.book.spending.sink(self.windows.watermark, self._a_day)
@@ -132,6 +128,11 @@ class Desk:
                 self._close(model, incident, "the subscriber was erased")
             self._discard(incident)
         self.allowed = {name: until for name, until in self.allowed.items() if subscriber_key(name) != key}
+
+    def _levels(self, model: Model, cells: np.ndarray) -> np.ndarray:
+        """What the thresholds apply to: the score, or the novelty of behaviour that no label covers."""
+        beyond = model.novel_beyond(self.book.filled_minutes)
+        return levels_of(model.scorer, model.role_scorer, cells, beyond, np.zeros(1, JUDGEMENT))
 
     def _is_allowed(self, subscriber: str, at: int) -> bool:
         return self.allowed.get(subscriber, -1) > at

@@ -96,7 +96,8 @@ class Learner:
         if len(cells := self._sampled()) and not self.progress.frozen:
             settled = len(cells) >= LEAST_POPULATION and any(sample.settled for sample in self.samples.values())
             if settled or not self.model.population.settled:
-                self._publish(population=Population.of(self.model.layout, cells, settled))
+                filled = min(sample.filled_minutes for sample in self.samples.values())
+                self._publish(population=Population.of(self.model.layout, cells, settled, filled))
 
     def plan_refresh(self) -> Refresh | None:
         """The work of a refresh, which may be done elsewhere while verdicts keep coming."""

@@ -25,16 +25,17 @@ class Population:
     typical: np.ndarray  # each cell's mean share, as explanations quote it
     rare_distance: float  # the sample's 99th percentile
     settled: bool  # the windows had filled enough for novelty to raise alerts
+    filled_minutes: int = 0  # how far
 
     @classmethod
-    def of(cls, layout: Layout, cells: np.ndarray, settled: bool) -> Population:
+    def of(cls, layout: Layout, cells: np.ndarray, settled: bool, filled_minutes: int = 0) -> Population:
         profiles = layout.profiles(cells)
         log_theta = centre(layout, profiles)
         if not len(cells):
             return cls(log_theta, np.exp(log_theta), 1.0, False)
         distances = np.einsum("nf,f->n", profiles, _population_row(layout, log_theta)[0])
         typical = profiles[:, :ALL_CELLS].mean(0, dtype=float)
-        return cls(log_theta, typical, max(float(np.quantile(distances, 0.99)), 0.01), settled)
+        return cls(log_theta, typical, max(float(np.quantile(distances, 0.99)), 0.01), settled, filled_minutes)
 
 
 def _population_row(layout: Layout, log_theta: np.ndarray) -> np.ndarray:
@@ -64,10 +65,10 @@ class Model:
     def basis(self) -> str:
         return "codebook" if self.codebook and self.codebook.complete else "novelty"
 
-    @property
-    def novel_beyond(self) -> float:
-        """Novelty raises no alert until the windows have filled."""
-        return float(self.coverage) if self.population.settled else np.inf
+    def novel_beyond(self, filled_minutes: int) -> float:
+        """Novelty raises no alert in emptier windows than the population's: there, everyone would look new."""
+        comparable = self.population.settled and filled_minutes >= self.population.filled_minutes
+        return float(self.coverage) if comparable else np.inf
 
     @cached_property
     def prototype_of_row(self) -> np.ndarray:

@@ -31,6 +31,7 @@ class Sample:
     keys: np.ndarray
     cells: np.ndarray
     settled: bool
+    filled_minutes: int = 0
 
     def without(self, key: int) -> Sample:
         kept = self.keys != np.uint64(key)

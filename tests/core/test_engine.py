@@ -56,6 +56,16 @@ def test_an_incident_opens_once_and_explains_itself(run, traffic):
     assert sum(bool(alert["roles"]) for alert in alerts) > len(alerts) / 2
 
 
+def test_a_trained_model_finds_nobody_novel_in_emptier_windows_than_it_knows(trained, traffic):
+    def novel(filled_minutes):
+        population = replace(trained.population, rare_distance=0.1, filled_minutes=filled_minutes)
+        engine = engine_of(replace(trained, population=population), opening=0.5)
+        engine.feed(traffic.calls()[traffic.start < T0 + 3 * DAY])
+        return sum(alert["cause"] == "novelty" for alert in opened(engine))
+
+    assert novel(trained.population.filled_minutes) == 0 < novel(1440)
+
+
 def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained, traffic):
     engines = [engine_of(trained, partition, 3, budget=4) for partition in range(3)]
     for partition, engine in enumerate(engines):
