@@ -76,7 +76,7 @@ def _even_calls(subscribers: int) -> Iterator[load.Message]:
 
 def crowd(broker: Broker, subscribers: int) -> dict[str, float]:
     """Memory is the whole worker's. The restore is of a fresh snapshot, into one worker."""
-    with group(broker, _even_calls(subscribers), model=str(ours.model_file())) as site:
+    with group(broker, _even_calls(subscribers), model=str(ours.model_file()), budget=subscribers // 1000) as site:
         worker, start_seconds = site.start()
         first, cpu_before = site.reach(worker, 0.4), worker.metric("process_cpu_seconds_total")
         last, cpu_after = site.reach(worker, 1), worker.metric("process_cpu_seconds_total")
