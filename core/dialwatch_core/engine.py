@@ -106,7 +106,7 @@ class Engine:
             model, before = self.model, windows.watermark
             next_sweep = (before // self._sweep_ms + 1) * self._sweep_ms
             limits = (
-                float(self.policy.open_threshold),
+                float(self.desk.entry),
                 float(self.desk.bar(next_sweep)),
                 model.novel_beyond(self.desk.book.filled_minutes),
                 next_sweep,

@@ -11,6 +11,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +27,7 @@ from dialwatch_core.windows import Windows, subscriber_key
 
 REMEMBER_DAYS, MOST_REMEMBERED = 90, 50_000
 AUDIT_AT_MOST_ONE_IN = 200
+MOST_HELD, FLOOR_SINKS = 1000, 0.005  # each sweep scores every held incident, so their number is bounded
 
 Alert = dict[str, Any]
 
@@ -49,6 +51,7 @@ class Book:
     filled_minutes: int = 0  # of the window, at the last sweep
     settled: bool = False  # a sample of filled windows has been taken
     day: int = 0
+    floor: float = 0.0  # where too many incidents are held, the level that a new one needs
 
 
 def incident_id(subscriber: str, at: int, kind: str = "") -> str:
@@ -77,6 +80,11 @@ class Desk:
     def threshold(self) -> float:
         return max(self.book.spending.bar, self.policy.open_threshold)
 
+    @property
+    def entry(self) -> float:
+        """The level at which an incident begins, held or open."""
+        return max(self.book.floor, self.policy.open_threshold)
+
     def bar(self, next_sweep: int) -> float:
         """The score at which a held incident is worth another look before then. It must not vary with batching."""
         return self.threshold if self._left(next_sweep - 1) > 0 else np.inf
@@ -84,9 +92,9 @@ class Desk:
     def suspect(self, model: Model, slot: int, cells: np.ndarray, at: int) -> None:
         """Follow up a call after which the subscriber may look wrong."""
         level = self._levels(model, cells[None])[0]
-        if level < self.policy.open_threshold:
-            return
         known = self.live.get(slot)
+        if level < (self.policy.open_threshold if known else self.entry):
+            return
         subscriber = self.windows.store.name(slot)
         incident = known or Incident(incident_id(subscriber, at, "held"), subscriber, "held", at)
         if self._may_open(incident, at, level):
@@ -104,10 +112,15 @@ class Desk:
         for i in sorted(np.flatnonzero(levels < self.policy.close_threshold).tolist(), key=lambda i: incidents[i].id):
             self._end(model, slots[i], "the score fell below the closing threshold")
         self.book.spending.sink(self.windows.watermark, self._a_day)
-        held = [i for i in np.flatnonzero(levels >= self.threshold).tolist() if incidents[i].state == "held"]
-        for i in sorted(held, key=lambda i: (-levels[i], incidents[i].id)):
+        held = [i for i, incident in enumerate(incidents) if incident.state == "held" and slots[i] in self.live]
+        held.sort(key=lambda i: (-levels[i], incidents[i].id))
+        for i in takewhile(lambda i: levels[i] >= self.threshold, held[:MOST_HELD]):
             if self._may_open(incidents[i], at := self.windows.now(slots[i]), levels[i]):
                 self._open(model, slots[i], incidents[i], cells[i], at, stored=True)
+        for i in held[MOST_HELD:]:
+            self._end(model, slots[i], "too many are held")
+        full = len(held) > MOST_HELD
+        self.book.floor = float(levels[held[MOST_HELD]]) if full else max(self.book.floor - FLOOR_SINKS, 0.0)
         if self.windows.watermark // DAY > self.book.day:
             self._new_day(model)
 

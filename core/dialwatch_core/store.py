@@ -72,7 +72,7 @@ class Store(NamedTuple):
             _rehash(store)
         if self.tally[ARENA_USED] + self.tally[WANTED] > len(self.calls):
             live = int(self.tally[ARENA_LIVE])
-            size = live + int(self.tally[WANTED]) + max(live // 8, min(live, 1 << 18), 64)
+            size = live + int(self.tally[WANTED]) + max(live // 12, min(live, 1 << 18), 64)
             fits = size * WORDS <= len(self.words) <= 4 * size * WORDS
             words = self.words if fits else np.zeros(2 * size * WORDS, np.uint64)
             store = Store(*store[:4], *_views(words, size), self.tally)

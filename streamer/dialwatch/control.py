@@ -40,7 +40,7 @@ def ask(cluster: Cluster, action: Any, **details: Any) -> dict[int, Any]:
             if time.monotonic() > deadline:
                 raise UserError(
                     f"{len(answers)} of {len(expected)} parts of group {cluster.settings.group} answered in "
-                    f"{ANSWER_SECONDS} s: is the daemon running and ready? The command stays queued for it"
+                    f"{ANSWER_SECONDS} s: is the daemon running, ready and caught up? The command stays queued"
                 )
             for message in sift(replies.consume(100, 0.05))[0]:
                 with suppress(Damaged):

@@ -12,6 +12,7 @@ from dialwatch_core.attributes import Attributes
 from dialwatch_core.channels import ALL_CELLS
 from dialwatch_core.engine import Engine
 from dialwatch_core.examples import Example
+from dialwatch_core.labels import Label
 from dialwatch_core.learner import Learner
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy, Training
@@ -30,7 +31,7 @@ def warm_scoring() -> None:
     engine = Engine(Model.blank(Shape()), Policy(), lambda sample: None)
     engine.feed(decoded)
     engine.explain("1")
-    engine.windows.cells_at("1", engine.windows.watermark)
+    engine.example(Label("1", False, at=engine.windows.watermark), 0)
     engine.forget(subscriber_key("1"))
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dialwatch_core import incidents
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.engine import Engine
 from dialwatch_core.labels import Label
@@ -73,6 +74,21 @@ def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained,
     by_day = Counter(alert["at"] // DAY for engine in engines for alert in opened(engine))
     assert max(by_day.values()) == 4
     assert sum(engine.desk.tally["held"] for engine in engines) > 10
+
+
+def test_held_incidents_stay_few_and_the_best_still_open(trained, traffic, monkeypatch):
+    def run():
+        engine = engine_of(trained, budget=4, opening=0.2)
+        engine.feed(traffic.calls())
+        engine.move_to(engine.windows.watermark)
+        late = [alert["score"] for alert in opened(engine)][-8:]
+        return sum(incident.state == "held" for incident in engine.desk.live.values()), np.mean(late)
+
+    held, score = run()
+    monkeypatch.setattr(incidents, "MOST_HELD", 10)
+    few, their_score = run()
+    assert few <= 10 < held / 5
+    assert their_score > score - 0.05
 
 
 def test_audits_are_marked_and_can_be_judged(trained):

@@ -20,7 +20,7 @@ def headlines(figures: dict[str, Any]) -> list[tuple[str, str, str]]:
     ranked, taught, a = figures["ranking"] or {}, figures["ranking_by_codebook"] or {}, figures["alerts"]
     share = sum(moment["fraud"] for moment in figures["moments"]) / max(len(figures["moments"]), 1)
     once = "once both classes had labels"
-    budget = "with no budget" if a["budget"] is None else f"at {a['budget']} a day, which held back {a['held_back']}"
+    budget = "with no budget" if a["budget"] is None else f"at {a['budget']} a day ({a['held_back']} were held back)"
     return [
         (
             "Average precision",

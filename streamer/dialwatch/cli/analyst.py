@@ -61,7 +61,7 @@ def explain(
 
     found = next(filter(None, ask(cluster, "explain", subscriber=o.number(subscriber)).values()), None)
     if found is None:
-        raise UserError(f"no calls of {subscriber} are held: check the spelling, leading zeros and + included")
+        raise UserError(f"no calls of {subscriber} are held yet: check the spelling, leading zeros and + included")
     if as_json:
         return _print_json(found)
     extras = "".join(
