@@ -78,7 +78,7 @@ class Desk:
 
     @property
     def threshold(self) -> float:
-        return max(self.book.spending.bar, self.policy.open_threshold)
+        return max(0.0 if self.policy.budget is None else self.book.spending.bar, self.policy.open_threshold)
 
     @property
     def entry(self) -> float:

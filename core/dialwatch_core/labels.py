@@ -1,6 +1,6 @@
 """An analyst's verdict. Times are epoch milliseconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -10,3 +10,7 @@ class Label:
     alert: str | None = None  # the alert judged
     at: int | None = None  # the moment described
     known: int | None = None  # when the verdict became known
+
+    def dated(self) -> "Label":
+        """In a file, a verdict with no moment describes the one at which it became known."""
+        return self if self.alert or self.at else replace(self, at=self.known)

@@ -36,6 +36,7 @@ class Progress:
     refreshed: int = 0  # the serial at the last refresh
     origin: Codebook | None = None  # an imported codebook, whose examples are not here
     origin_labels: int = 0
+    origin_version: int = 0  # under which it went live
     outcomes: dict[str, int] = field(default_factory=dict)
 
 
@@ -105,7 +106,7 @@ class Learner:
         if p.frozen or not (self.samples or p.taints):
             return None
         examples = list(self.examples.values()) if p.taints or p.serial > p.refreshed else []
-        origin = p.origin if p.origin_labels > len(self.examples) else None
+        origin = p.origin if min(p.origin_labels, MOST_EXAMPLES) > len(self.examples) else None
         return Refresh(self.model, self.training, self._sampled(), examples, origin, p.taints, p.serial)
 
     def finish_refresh(self, done: Refreshed) -> None:
@@ -127,11 +128,16 @@ class Learner:
         self._catch_up()
         self.settle()
 
-    def adopt(self, model: Model) -> None:
-        """Make an imported or earlier model live, under a new version."""
+    def adopt(self, model: Model, earlier: bool = False) -> None:
+        """Make an imported or earlier model live, under a new version.
+
+        One that grew from the present origin does not replace it, or a rebuild would keep what it should unlearn.
+        """
         self.model = replace(model, shape=self.model.shape, version=self.model.version + 1)
         p = self.progress
-        p.origin, p.origin_labels, p.learned, p.refreshed = model.codebook, model.labels, p.serial, p.serial
+        p.refreshed = p.learned
+        if not earlier or model.version < p.origin_version:
+            p.origin, p.origin_labels, p.origin_version = model.codebook, model.labels, self.model.version
 
     def forget(self, key: int) -> None:
         for example in [example for example in self.examples.values() if example.key == key]:

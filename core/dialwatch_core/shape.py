@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 DAY_MINUTES = 1440
 MIN_WINDOW_MINUTES, MAX_WINDOW_MINUTES = 60, 3650 * DAY_MINUTES
-MAX_PREFIX_LISTS = 3
+MAX_PREFIX_LISTS, MAX_PREFIXES = 3, 20_000  # a model holds them, and must fit one message
 CHANNEL_NAMES = (
     "minute",
     "gaps",
@@ -43,7 +43,10 @@ class Shape:
             raise ValueError("the change channel needs a window longer than a day")
         if len(self.prefix_lists) > MAX_PREFIX_LISTS:
             raise ValueError(f"prefix_lists holds at most {MAX_PREFIX_LISTS} lists")
-        for prefix in (*self.home_prefixes, *(p for group in self.prefix_lists.values() for p in group)):
+        prefixes = (*self.home_prefixes, *(p for group in self.prefix_lists.values() for p in group))
+        if len(prefixes) > MAX_PREFIXES:
+            raise ValueError(f"there may be {MAX_PREFIXES:,} prefixes at most")
+        for prefix in prefixes:
             digits = prefix.removeprefix("+")
             if not (digits.isascii() and digits.isdigit() and len(digits) <= 15):
                 raise ValueError(f"prefix {prefix!r} must be up to 15 digits, with or without +")

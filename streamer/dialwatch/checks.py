@@ -85,7 +85,8 @@ def _state(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterator
         for last in deque(ledgers, maxlen=1):
             wanted = fingerprint(cluster.settings, shape, cluster.keyed_calls, existing[cluster.state])
             if changes := differences(unpack("ledger", last.value(), Ledger).fingerprint, wanted):
-                yield "change", f"{'; '.join(changes)}: set that back, or start with --rebuild"
+                way = "a new `group`" if any(c.startswith("source") for c in changes) else "with --rebuild"
+                yield "change", f"{'; '.join(changes)}: set that back, or start {way}"
             else:
                 yield "ok", "the stored state fits the settings"
     except UserError as error:

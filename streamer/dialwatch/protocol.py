@@ -66,6 +66,7 @@ class Ledger:
     origin: int  # the first call offset that it took
     offset: int  # the next
     book: Book = field(default_factory=Book)
+    label_topic: str = ""
     labels: dict[int, int] = field(default_factory=dict)  # label partition -> next offset
     commands: dict[int, int] = field(default_factory=dict)
     snapshots: list[Manifest] = field(default_factory=list)  # the last two, newest first
@@ -95,7 +96,7 @@ class Command(Struct):
     """From the command line, through the control topic."""
 
     id: str
-    action: Literal["explain", "allow", "allowed", "forget", "refresh", "freeze", "resume", "import"]
+    action: Literal["explain", "allow", "allowed", "forget", "refresh", "freeze", "resume", "import", "rollback"]
     subscriber: str = ""
     key: int = 0  # of the subscriber to forget
     until: int = 0

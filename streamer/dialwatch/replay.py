@@ -78,8 +78,7 @@ class Replay:
         return [(known, partial(self.learn, label, known)) for label in labels for known in [known_at(label, until)]]
 
     def example(self, label: Label, known: int) -> Example | None:
-        """In a file, a verdict with no moment describes the one at which it became known."""
-        return self.engine.example(label if label.alert or label.at else replace(label, at=known), known)
+        return self.engine.example(replace(label, known=known).dated(), known)
 
     def learn(self, label: Label, known: int) -> str:
         example = self.example(label, known)

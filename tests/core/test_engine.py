@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dialwatch_core import incidents
+from dialwatch_core.budget import Spending
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.engine import Engine
 from dialwatch_core.labels import Label
@@ -74,6 +75,14 @@ def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained,
     by_day = Counter(alert["at"] // DAY for engine in engines for alert in opened(engine))
     assert max(by_day.values()) == 4
     assert sum(engine.desk.tally["held"] for engine in engines) > 10
+
+
+def test_a_raised_threshold_does_not_outlast_its_burst_or_its_budget(trained):
+    for budget, days, expected in ((20, 0.5, 0.93), (20, 2.2, 0.5), (None, 0, 0.6)):
+        engine = engine_of(trained, budget=budget)
+        engine.desk.book.spending = Spending(bar=0.95, sunk_at=T0, risen_at=T0)
+        engine.feed(background(T0, T0 + int(days * DAY) + 1))
+        assert engine.desk.threshold == pytest.approx(expected, abs=0.01)
 
 
 def test_held_incidents_stay_few_and_the_best_still_open(trained, traffic, monkeypatch):

@@ -98,6 +98,28 @@ def test_a_frozen_model_catches_up_on_resuming(learner, examples):
     assert learner.model.labels == 30
 
 
+def test_verdicts_stored_while_frozen_are_learned_after_a_rollback(learner, examples):
+    teach(learner, examples[:20])
+    earlier = learner.model
+    teach(learner, examples[20:25])
+    learner.freeze(True)
+    teach(learner, examples[25:28])
+    learner.adopt(earlier, earlier=True)
+    learner.freeze(False)
+    assert learner.model.labels == 23
+
+
+def test_a_rollback_does_not_shield_an_erased_example_but_does_undo_an_import(learner, examples, trained):
+    teach(learner, examples[:20])
+    learner.adopt(own := learner.model, earlier=True)
+    learner.forget(examples[0].key)
+    assert learner.plan_refresh().origin is None
+    learner.adopt(trained)
+    assert learner.plan_refresh().origin is trained.codebook
+    learner.adopt(own, earlier=True)
+    assert learner.plan_refresh().origin is own.codebook
+
+
 def test_stored_examples_are_bounded_and_the_rarer_class_stays(learner, examples, monkeypatch):
     monkeypatch.setattr(learner_module, "MOST_EXAMPLES", 30)
     teach(learner, [replace(example, fraud=i < 3) for i, example in enumerate(examples[:60])])

@@ -96,6 +96,48 @@ def test_calls_with_other_keys_stop_it_until_they_are_rekeyed(site, small, calls
     site.assert_learned_once(len(small.labels))
 
 
+def test_a_burst_of_wrong_keys_is_dead_lettered_if_told(site, calls):
+    site.send_calls(calls[:50], "id")
+    assert "--rebuild" in site.start().complaint()
+    site.send_calls(calls[50:100])
+    site.start(rebuild=True)
+    site.drain()
+    assert (len(site.values("dead_letters")), len(site.values("scores"))) == (50, 50)
+
+
+def test_one_partition_with_a_full_sample(site):
+    site.settings["partitions"] = 1
+    site.send_calls({"subscriber": str(i % 2500), "start": 1_767_571_200 + 10 * i, "duration": 5} for i in range(9000))
+    site.start()
+    site.drain()
+    assert max(len(message.value()) for message in site.messages("learner")) > 800_000
+
+
+@pytest.mark.parametrize("change", ["renamed", "made anew"])
+def test_a_new_label_topic_is_read_from_its_start(site, small, calls, change):
+    site.send_calls(calls)
+    site.send_labels(small.labels[:5])
+    site.start()
+    site.model(5)
+    site.workers[0].stop()
+    if change == "renamed":
+        site.settings["topics"]["labels"] += "2"
+    else:
+        cluster = site.cluster
+        cluster.admin.delete_topics([site.topic("labels")])[site.topic("labels")].result()
+        until(lambda: site.topic("labels") not in cluster.partition_counts(), "the deletion")
+    later = small.labels[5 : 12 if change == "renamed" else 8]
+    site.send_labels(later)
+    site.start()
+    assert site.model(5 + len(later)).labels == 5 + len(later)
+
+
+def test_produce_dates_a_verdict_by_when_it_was_known(site, cli):
+    (site.folder / "old.csv").write_text("subscriber,label,known\n1,fraud,2026-01-05T10:00Z\n")
+    cli("produce", "old.csv", *site.config)
+    assert [label["at"] for label in site.values("labels")] == ["2026-01-05T10:00:00Z"]
+
+
 def test_added_partitions_are_reported_and_a_new_group_gives_right_windows(site, calls):
     site.send_calls(calls[:2000])
     worker, cluster = site.start(), site.cluster

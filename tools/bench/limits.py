@@ -94,7 +94,7 @@ def crowd(broker: Broker, subscribers: int) -> dict[str, float]:
         return figures | {"resident_bytes_after_restart": resident(worker)}
 
 
-def soak(broker: Broker) -> dict[str, list[int]]:
+def soak(broker: Broker) -> dict[str, list[float]]:
     """Resident bytes after each tenth. Half the calls come from regulars, and half from numbers seen once."""
 
     def calls() -> Iterator[load.Message]:

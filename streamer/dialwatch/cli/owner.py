@@ -84,7 +84,7 @@ def rollback(
     from dialwatch import models, stored
 
     chosen = models.find(cluster, version, back=1).model
-    live = _order(cluster, "import", model=stored.pack("model", chosen))
+    live = _order(cluster, "rollback", model=stored.pack("model", chosen))
     screen.say(f"Version {chosen.version} is live again, as version {live}.")
 
 

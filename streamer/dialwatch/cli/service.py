@@ -76,7 +76,7 @@ def produce(
         if kind == "labels":
             labels = sorted(files.read_labels(file, dialect, rejects), key=lambda v: v.known or v.at or 2**62)
             for label in progress.track(labels, description="Sending"):
-                sender.label(label)
+                sender.label(label.dated())
                 sent += 1
         else:
             for key, value in progress.track(files.read_messages(file, dialect, rejects), description="Sending"):

@@ -139,8 +139,8 @@ class Learning:
         elif command.action == "refresh":
             self._forced = True
             reply.error = "the model is frozen" if learner.progress.frozen else None
-        elif command.action == "import":
-            reply.error = self._import(command.model)
+        elif command.action in ("import", "rollback"):
+            reply.error = self._import(command)
         else:
             self._cancel_refresh()
             learner.freeze(command.action == "freeze")
@@ -148,17 +148,17 @@ class Learning:
         reply.json = msgspec.json.encode(learner.model.version)
         self.outbox.reply(reply)
 
-    def _import(self, data: bytes) -> str | None:
+    def _import(self, command: Command) -> str | None:
         try:
-            model = unpack_model(data)
+            model = unpack_model(command.model)
         except Damaged as error:
             return str(error)
         if differences := model.shape.misfits(self.context.shape):
             return f"the model does not fit this group: {'; '.join(differences)}"
         self._cancel_refresh()
         self._publish(keep=True)
-        self.learner.adopt(model)
-        self._cause = "import"
+        self.learner.adopt(model, earlier=command.action == "rollback")
+        self._cause = command.action
         return None
 
     def _survey(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -24,10 +25,11 @@ from dialwatch_core.counting import COUNTED
 from dialwatch_core.engine import Engine
 from dialwatch_core.labels import Label
 from dialwatch_core.model import Model
+from dialwatch_core.refresh import Sample
 
 ANSWERS_AT_ONCE = 100
 LABEL_QUOTED_BYTES = 4096
-MOST_ALLOWED_BYTES = 500_000
+MOST_ALLOWED_BYTES, MOST_SAMPLE_ROWS = 500_000, 1300  # each must fit one message
 MISKEYED_TO_STOP, MISKEYED_AT_FIRST = 1000, 5
 
 
@@ -38,7 +40,7 @@ class Partition:
         self.engine = Engine(
             model,
             context.cluster.settings.policy,
-            lambda sample: self.outbox.report(Report(sample=sample)),
+            self._report_sample,
             restored.windows,
             number,
             context.partitions,
@@ -113,6 +115,10 @@ class Partition:
             outbox.keep("ledger", self.ledger)
             self._written = ledger
 
+    def _report_sample(self, sample: Sample, command: Command | None = None) -> None:
+        fitting = replace(sample, keys=sample.keys[:MOST_SAMPLE_ROWS], cells=sample.cells[:MOST_SAMPLE_ROWS])
+        self.outbox.report(Report(sample=fitting, command=command))
+
     def _ripe(self, notice: Notice) -> bool:
         """A label waits for its calls. But in a backlog it must not wait until they are forgotten again."""
         content, windows = notice.content, self.engine.windows
@@ -147,7 +153,7 @@ class Partition:
             self.snapshotter.renew()
             self.outbox.report(Report(command=command))  # after any example or sample that held the subscriber
         elif command.action == "refresh":
-            self.outbox.report(Report(sample=engine.sample(whole_window=True), command=command))
+            self._report_sample(engine.sample(whole_window=True), command)
         elif self.number == 0:
             self.outbox.report(Report(command=command))
         self.outbox.reply(reply)
@@ -158,10 +164,12 @@ class Partition:
         run = sum(reason == intake.MISKEYED and i > last_good for i, reason, _ in decoded.rejects)
         ledger.keyed |= len(decoded.index) > 0
         ledger.miskeyed = run if len(decoded.index) else ledger.miskeyed + run
-        if run and ledger.miskeyed >= (MISKEYED_TO_STOP if ledger.keyed else MISKEYED_AT_FIRST):
+        too_many = ledger.miskeyed >= (MISKEYED_TO_STOP if ledger.keyed else MISKEYED_AT_FIRST)
+        if run and too_many and not self.context.rebuild:
             raise UserError(
                 f"calls in {self.context.cluster.keyed_calls} are not keyed by subscriber, which would split "
-                "their windows: key them so, or set rekey = true"
+                "their windows: set rekey = true, in a new `group` if this one has run before. "
+                "Or mend the producer, and start once with --rebuild to dead-letter these"
             )
 
     def _dead_letter(self, kind: str, reject: Reject, message: Message) -> None:

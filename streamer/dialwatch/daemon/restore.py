@@ -135,6 +135,7 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
             ledger = replace(ledger, origin=first, snapshots=[], snapshots_owed=1, offset=first)
             state.discard("erasure")
         ledger.offset = max(ledger.offset, first)
+    _check_notices(cluster, partition, ledger)
 
     erasures = sorted(state.all("erasure", Erasure), key=lambda erasure: erasure.offset)
     windows, offset = _load_snapshot(context, partition, ledger, cancel)
@@ -147,6 +148,17 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
         context, place, windows, [e for e in erasures if e.offset >= offset], max(offset, first), ledger.offset, cancel
     )
     return Restored(state, ledger, windows, incidents, state.one("allowed", dict[str, int]) or {})
+
+
+def _check_notices(cluster: Cluster, partition: int, ledger: Ledger) -> None:
+    """Places in another topic, or in one that was made anew, would skip its first records."""
+    for topic, done in ((cluster.topics.labels, ledger.labels), (cluster.control, ledger.commands)):
+        ends = cluster.ends(cluster.places(topic)) if done else {}
+        renamed = topic == cluster.topics.labels != ledger.label_topic
+        if done and (renamed or any(offset > ends.get((topic, p), 0) for p, offset in done.items())):
+            log.warning("reading a new topic from its start", partition=partition, topic=topic)
+            done.clear()
+    ledger.label_topic = cluster.topics.labels
 
 
 def _load_snapshot(context: Context, partition: int, ledger: Ledger, cancel: threading.Event) -> tuple[Windows, int]:
