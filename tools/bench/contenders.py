@@ -23,9 +23,8 @@ def quix(run: Run, store: str = "memory") -> list[object]:
     return [_quix_python(), "-m", "tools.bench.quix.app", *_arguments(run), store]
 
 
-def kafka_streams(run: Run, store: str = "memory", cache_mib: int = 256, gc: str = "Parallel") -> list[object]:
-    if run.commit_ms < 1000:  # every commit empties the cache, and few subscribers call twice in less
-        cache_mib = 0
+def kafka_streams(run: Run, store: str = "memory", cache_mib: int = 0, gc: str = "Parallel") -> list[object]:
+    """Without a record cache by default: every commit empties it, and few subscribers call twice in between."""
     jvm = ["java", "-Xms2g", "-Xmx2g", f"-XX:+Use{gc}GC", "-cp", _kafka_streams_classes()]
     return [*jvm, "Main", *_arguments(run), store, cache_mib, job.PATH]
 
@@ -35,7 +34,7 @@ CONTENDERS = {
     "dialwatch": Contender(ours.command, samples=False, alongside=ours.labels),
     "dialwatch.scores": Contender(partial(ours.command, scores=True), cutoff_seconds=6, alerts=False),
     "kafka_streams": Contender(kafka_streams, commit_ms=1000),
-    "quix": Contender(quix, commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
+    "quix": Contender(quix, commit_ms=5000, cutoff_seconds=QUIX_SECONDS),
     "bare_loop": Contender(bare_loop, alerts=False, samples=False),
 }
 
@@ -52,11 +51,11 @@ UPKEEP = {
 VARIANTS = {
     "kafka_streams.100ms": Contender(kafka_streams),
     "kafka_streams.5s": Contender(kafka_streams, commit_ms=5000),
-    "kafka_streams.uncached": Contender(partial(kafka_streams, cache_mib=0), commit_ms=1000),
+    "kafka_streams.cached": Contender(partial(kafka_streams, cache_mib=256), commit_ms=1000),
     "kafka_streams.rocksdb": Contender(partial(kafka_streams, store="rocksdb"), commit_ms=1000),
     "kafka_streams.g1": Contender(partial(kafka_streams, gc="G1"), commit_ms=1000),
     "quix.100ms": Contender(quix, cutoff_seconds=QUIX_SECONDS),
-    "quix.5s": Contender(quix, commit_ms=5000, cutoff_seconds=QUIX_SECONDS),
+    "quix.1s": Contender(quix, commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
     "quix.rocksdb": Contender(partial(quix, store="rocksdb"), commit_ms=1000, cutoff_seconds=QUIX_SECONDS),
 }
 

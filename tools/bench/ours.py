@@ -27,7 +27,7 @@ LABELS_PER_SECOND = 10
 
 def command(run: Run, scores: bool = False, **settings: Any) -> list[object]:
     names = {"calls": run.calls, "alerts": run.alerts} | ({"scores": run.samples} if scores else {})
-    settings.setdefault("snapshot_interval", "10s")  # by default, a run would end before the first
+    settings.setdefault("snapshot_interval", "15s")  # by default, a run would end before the first
     settings |= {
         "brokers": run.bootstrap,
         "group": run.group,

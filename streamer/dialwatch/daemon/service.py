@@ -51,6 +51,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
         warm_learning(settings.rule)
         gc.collect()
         gc.freeze()  # or each full collection would walk numba's many objects
+        gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector
         try:
             while not stop.is_set():
                 try:
