@@ -61,7 +61,7 @@ def _probe(
         due[load.number(line)] = place / rate
 
     waits_ms, sent = [], 1
-    producer = load.producer(run.bootstrap, linger_ms=2)
+    producer = load.producer(run.bootstrap, linger_ms=5)  # Java's default
     # A new producer can take a second to deliver, which would hand the worker a backlog.
     key, value = calls[0]
     producer.produce(run.calls, value, key)

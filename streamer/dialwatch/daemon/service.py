@@ -52,6 +52,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
         gc.collect()
         gc.freeze()  # or each full collection would walk numba's many objects
         gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector
+        sys.setswitchinterval(0.001)  # each step of a commit waits this long for the interpreter
         try:
             while not stop.is_set():
                 try:
