@@ -31,10 +31,10 @@ def kafka_streams(run: Run, store: str = "memory", cache_mib: int = 0, gc: str =
 
 # The entry named "dialwatch" is the one that the ratios are about.
 CONTENDERS = {
-    "dialwatch": Contender(ours.command, samples=False, alongside=ours.labels),
+    "dialwatch": Contender(ours.command, commit_ms=1000, samples=False, alongside=ours.labels),
     "dialwatch.scores": Contender(partial(ours.command, scores=True), cutoff_seconds=6, alerts=False),
     "kafka_streams": Contender(kafka_streams, commit_ms=1000),
-    "quix": Contender(quix, commit_ms=5000, cutoff_seconds=QUIX_SECONDS),
+    "quix": Contender(quix, commit_ms=5000, cutoff_seconds=QUIX_SECONDS, alerts=False),
     "bare_loop": Contender(bare_loop, alerts=False, samples=False),
 }
 
@@ -47,8 +47,9 @@ UPKEEP = {
     }.items()
 }
 
-# Other tunings of the rivals. Name them in --only to see whether one is faster on your machine.
+# Other tunings. Name them in --only to see whether one is faster on your machine.
 VARIANTS = {
+    "dialwatch.100ms": Contender(ours.command, samples=False, alerts=False, alongside=ours.labels),
     "kafka_streams.100ms": Contender(kafka_streams),
     "kafka_streams.5s": Contender(kafka_streams, commit_ms=5000),
     "kafka_streams.cached": Contender(partial(kafka_streams, cache_mib=256), commit_ms=1000),

@@ -43,7 +43,7 @@ class Contender:
     command: Callable[[Run], Sequence[object]]  # must commit as run.group, and end on SIGTERM
     commit_ms: int = 100  # for throughput; latency is measured at one interval for all
     cutoff_seconds: float = 120  # from a throughput run's first commit
-    alerts: bool = True  # writes `subscriber` and `state` to run.alerts, and opens one for a probe's call
+    alerts: bool = True  # measure latency: it writes `subscriber` and `state` to run.alerts for a probe's call
     samples: bool = True  # writes `subscriber`, `at` and `counts` to run.samples, for each sampled call
     alongside: Callable[[Run], AbstractContextManager[object]] = nullcontext  # other traffic, such as labels
 

@@ -99,7 +99,7 @@ class Partition:
             elif isinstance(command, Reject) and self.number == 0:
                 self._dead_letter("command", command, message)
 
-    def prepare(self, snapshot: bool) -> None:
+    def prepare(self) -> None:
         """Put in the outbox all that the coming transaction must hold."""
         desk, outbox = self.engine.desk, self.outbox
         topic = self.context.cluster.topics.alerts
@@ -109,8 +109,6 @@ class Partition:
         self.context.metrics.count_incidents(desk.tally)
         for taken in (desk.alerts, desk.changed, desk.tally):
             taken.clear()
-        if snapshot:
-            self.snapshotter.step()
         if (ledger := pack("ledger", self.ledger)) != self._written:
             outbox.keep("ledger", self.ledger)
             self._written = ledger

@@ -110,13 +110,20 @@ class Snapshotter:
         """Overwrite every generation, since each may hold an erased subscriber."""
         self._writing, self.ledger.snapshots_owed = None, GENERATIONS
 
-    def step(self) -> None:
-        """Add a little to the coming transaction: one huge one would stall the alerts."""
+    @property
+    def turn(self) -> tuple[bool, float]:
+        """Least for the one that is under way, then for the one that has waited longest."""
+        return self._writing is None, self._finished
+
+    def step(self) -> bool:
+        """Add a little to the coming transaction, if a snapshot is due: one huge one would stall the alerts."""
         if self._writing is None and self._due():
             self._begin()
+        busy = self._writing is not None
         for _ in range(self._pieces_at_once):
             if self._writing is not None:
                 self._write(self._writing)
+        return busy
 
     def _due(self) -> bool:
         ledger = self.ledger

@@ -136,11 +136,15 @@ class Worker:
         self._end_transaction()
         if self.learning:
             self.learning.prepare()
-        for partition in self.partitions:
-            partition.prepare(snapshot=not self._aborts)
         offsets = {place: owner.offset for place, owner in self.owners.items()}
+        flowing = not offsets.items() <= self._committed.items()
+        for snapshotter in sorted((p.snapshotter for p in self.partitions), key=lambda s: s.turn):
+            if self._aborts or (snapshotter.step() and flowing):  # while calls flow, partitions take turns
+                break
+        for partition in self.partitions:
+            partition.prepare()
         outboxes = [owner.outbox for owner in self.owners.values()]
-        if not any(outbox.records for outbox in outboxes) and offsets.items() <= self._committed.items():
+        if not flowing and not any(outbox.records for outbox in outboxes):
             self._aborts = 0
             return
         self._sending, self._committed = [(outbox, len(outbox.records)) for outbox in outboxes], offsets
