@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dialwatch_core.budget import Spending, share_of
-from dialwatch_core.calls import DAY
+from dialwatch_core.calls import DAY, MINUTE
 from dialwatch_core.explanation import SHOWN_CALLS, explain, summarise
 from dialwatch_core.model import Model
 from dialwatch_core.policy import Policy
@@ -231,7 +231,8 @@ class Desk:
             ):
                 self._discard(incident)
         if share := share_of(self.policy.audits, self.partition, self.partitions, self.book.day):
-            slots, active = self.windows.active(now - DAY, self.book.day, share)
+            since = now - min(DAY, self.windows.shape.window_minutes * MINUTE)  # older lines may have been freed
+            slots, active = self.windows.active(since, self.book.day, share)
             for slot in slots[: active // AUDIT_AT_MOST_ONE_IN].tolist():
                 if slot not in self.live and self.windows.store.name(slot) not in self.allowed:
                     self._announce(model, slot, self.windows.cells([slot])[0], self.windows.now(slot), audit=True)

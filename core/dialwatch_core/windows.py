@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, Texts, hash_bytes, mix
-from dialwatch_core.channels import ALL_CELLS, MINUTES, SPAN_CELLS, end_of, start_of
+from dialwatch_core.channels import ALL_CELLS, MINUTES, SPAN_CELLS, start_of
 from dialwatch_core.counting import NO_ROOM, advance, insert, read_cells
 from dialwatch_core.jit import inline, kernel, lean, wide
 from dialwatch_core.peers import first_from
@@ -115,7 +115,7 @@ def _draw_lots(store: Store, since: int, salt: int) -> tuple[np.ndarray, np.ndar
     n = 0
     for slot in range(store.tally[SLOTS_USED]):
         line = store.lines[slot]
-        if line["capacity"] and line["size"] and end_of(store.calls[line["block"] + line["size"] - 1]) >= since:
+        if line["capacity"] and line["size"] and line["latest"] > since:
             slots[n], lots[n] = slot, mix(line["key"] ^ mix(np.uint64(salt)))
             n += 1
     return slots[:n], lots[:n]

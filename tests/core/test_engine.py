@@ -108,6 +108,13 @@ def test_audits_are_marked_and_can_be_judged(trained):
     assert engine.example(Label(audits[0]["subscriber"], False, audits[0]["id"]), 0).moment == audits[0]["at"]
 
 
+def test_audits_under_a_short_window_pick_lines_with_calls_in_it():
+    engine = engine_of(Model.blank(Shape(window_minutes=60)), audits=50, horizon_minutes=2000)
+    engine.feed(columns([Call(f"s{i}", T0 + i * 5000, 1000) for i in range(18_000)]))
+    assert len(audits := opened(engine, audit=True)) == 3600 // 5 // incidents.AUDIT_AT_MOST_ONE_IN
+    assert all(alert["counts"][0][1] for alert in audits)
+
+
 def test_silence_closes_the_incident_and_frees_the_subscriber_but_keeps_the_alerts_counts(trained, traffic):
     engine = engine_of(trained)
     engine.feed(traffic.calls())
