@@ -42,6 +42,12 @@ def _population_row(layout: Layout, log_theta: np.ndarray) -> np.ndarray:
     return distance_table(layout, log_theta[None], np.full((1, len(layout.blocks)), 1 / len(layout.blocks)))
 
 
+def _aligned(rows: int, width: int) -> np.ndarray:
+    """Zeros that begin on a cache line, so that no vector load straddles two."""
+    spare = np.zeros(rows * width + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][: rows * width].reshape(rows, width)
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     shape: Shape
@@ -80,8 +86,9 @@ class Model:
         if self.codebook and self.codebook.complete:
             table = np.r_[table, self.codebook.table(self.layout)[self.prototype_of_row[1:]]]
             first_fraud = 1 + int((~self.codebook.fraud).sum())
-        padded = np.pad(table, ((0, -len(table) % 4), (0, 0)))
-        work = np.zeros(self.layout.width, np.float32), np.zeros(len(padded))
+        padded = _aligned(len(table) + -len(table) % 4, self.layout.width)
+        padded[: len(table)] = table
+        work = _aligned(1, self.layout.width)[0], np.zeros(len(padded))
         return Scorer(self.layout.table, padded, len(table), first_fraud, self.population.rare_distance, *work)
 
     @cached_property

@@ -6,8 +6,9 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
@@ -46,6 +47,18 @@ class Cancelled(Exception):
 
 class OffsetGone(Exception):
     """Retention has removed the records asked for."""
+
+
+class Asked(NamedTuple):
+    """A question about offsets, on its way to Kafka."""
+
+    answers: dict[TopicPartition, Future[Any]]
+
+    def done(self) -> bool:
+        return all(answer.done() for answer in self.answers.values())
+
+    def result(self) -> dict[Place, int]:
+        return {(at.topic, at.partition): answer.result().offset for at, answer in self.answers.items()}
 
 
 class Cluster:
@@ -90,10 +103,14 @@ class Cluster:
 
     def ends(self, places: Iterable[Place]) -> dict[Place, int]:
         """Past every record written, committed or not."""
+        return self.ask_ends(places).result()
+
+    def ask_ends(self, places: Iterable[Place]) -> Asked:
+        """The same, without waiting for the answer."""
         return self._offsets(places, OffsetSpec.latest())
 
     def beginnings(self, places: Iterable[Place]) -> dict[Place, int]:
-        return self._offsets(places, OffsetSpec.earliest())
+        return self._offsets(places, OffsetSpec.earliest()).result()
 
     def read(
         self, place: Place, first: int | None = None, stop: int | None = None, cancel: threading.Event | None = None
@@ -122,12 +139,12 @@ class Cluster:
                 elif time.monotonic() - moved > READ_PATIENCE_SECONDS:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"reading {place[0]} stalled"))
 
-    def _offsets(self, places: Iterable[Place], spec: OffsetSpec) -> dict[Place, int]:
+    def _offsets(self, places: Iterable[Place], spec: OffsetSpec) -> Asked:
         asked = {TopicPartition(*place): spec for place in places}
         level, found = IsolationLevel.READ_UNCOMMITTED, {}
         if asked:
             found = self.admin.list_offsets(asked, isolation_level=level, request_timeout=PATIENCE_SECONDS)
-        return {(at.topic, at.partition): answer.result().offset for at, answer in found.items()}
+        return Asked(found)
 
     def _client(self, kind: type[Client], defaults: dict[str, Any], forced: dict[str, Any] | None = None) -> Client:
         common: dict[str, Any] = {

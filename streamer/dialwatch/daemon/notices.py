@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
-from dialwatch.cluster import PATIENCE_SECONDS, Cluster, Place, offset_of, place_of, sift
+from dialwatch.cluster import PATIENCE_SECONDS, Asked, Cluster, Place, offset_of, place_of, sift
 from dialwatch.protocol import Command
 from dialwatch.records.messages import Reject, decode_label
 from dialwatch.stored import Damaged, unpack
@@ -49,6 +49,7 @@ class Notices:
         self._serving: tuple[set[Tray], int] = (set(), 0)
         self._unstamped: list[Message] = []
         self._unforwarded: dict[Place, int] = {}
+        self._ends: Asked | None = None
 
     def close(self) -> None:
         self._consumer.close()
@@ -57,21 +58,25 @@ class Notices:
         cluster, count = self.cluster, partition_counts[self.topic]
         if not trays or max(len(tray.waiting) for tray in trays) >= MOST_WAITING:
             return
-        if not self._serving[0].issuperset(trays) or self._serving[1] != count:
+        starting = not self._serving[0].issuperset(trays) or self._serving[1] != count
+        if starting:
             starts = [min(tray.read.get(p, OFFSET_BEGINNING) for tray in trays) for p in range(count)]
             self._consumer.assign([TopicPartition(self.topic, p, start) for p, start in enumerate(starts)])
-            self._serving, self._unstamped = (set(trays), count), self._first_unread(starts)
+            self._serving, self._unstamped, self._ends = (set(trays), count), self._first_unread(starts), None
         self._unstamped = self._unstamped or sift(self._consumer.consume(AT_ONCE, 0))[0]
         if not self._unstamped or (cluster.settings.rekey and not self._forwarded(partition_counts)):
             return
-        ends = cluster.ends((cluster.keyed_calls, tray.partition) for tray in trays)
+        self._ends = self._ends or cluster.ask_ends((cluster.keyed_calls, tray.partition) for tray in trays)
+        if not (starting or self._ends.done()):  # calls are scored meanwhile
+            return
+        ends = self._ends.result()
         for message in self._unstamped:
             source, offset, content = place_of(message)[1], offset_of(message), self._decode(message)
             for tray in trays:
                 if offset >= tray.read.get(source, 0):
                     tray.read[source] = offset + 1
                     tray.waiting.append(Notice(message, content, ends[cluster.keyed_calls, tray.partition]))
-        self._unstamped, self._unforwarded = [], {}
+        self._unstamped, self._unforwarded, self._ends = [], {}, None
 
     def _first_unread(self, starts: list[int]) -> list[Message]:
         """Waiting for these keeps a backlog of calls from running past the moments that they describe."""

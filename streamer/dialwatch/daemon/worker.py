@@ -36,7 +36,7 @@ from dialwatch.errors import UserError
 from dialwatch.stored import Damaged
 from dialwatch_core.model import Model
 
-BATCH = 2000
+BATCH = 8000  # at most: reached only in a backlog
 CHORES_SECONDS, MEASURE_SECONDS = 0.02, 0.5
 ABORTS_TO_START_OVER = 300
 
