@@ -99,7 +99,7 @@ class Engine:
         self._sample_ms = policy.sample_every(model.shape) * MINUTE
         self._cells, self._judged = np.zeros(ALL_CELLS, np.int32), np.zeros(1, JUDGEMENT)
 
-    def feed(self, calls: Calls) -> np.ndarray:
+    def feed(self, calls: Calls, after_sweep: Callable[[], None] = lambda: None) -> np.ndarray:
         """Count and score each call. Returns a row of SCORED for each; alerts gather in `desk.alerts`."""
         windows, keys, scored, done = self.windows, calls.keys(), np.zeros(len(calls), SCORED), 0
         while done < len(calls):
@@ -124,6 +124,7 @@ class Engine:
                 self.desk.suspect(model, stop, self._cells, int(scored["at"][done - 1]))
             if windows.watermark >= next_sweep:
                 self._sweep(before)
+                after_sweep()
         return scored
 
     def move_to(self, at: int) -> None:

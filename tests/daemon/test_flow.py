@@ -29,8 +29,9 @@ def test_every_label_joins_however_it_is_partitioned(site, small, calls, keyed):
     assert site.values("dead_letters") == []
 
 
-def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(site, small, calls):
-    site.settings["label_horizon"] = "2d"
+@pytest.mark.parametrize("horizon", ["2d", "12h"])  # a batch of these calls spans more than either
+def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(site, small, calls, horizon):
+    site.settings["label_horizon"] = horizon
     site.send_calls(calls)
     site.send_labels(small.labels)
     site.start(commit_interval="1s")

@@ -70,7 +70,7 @@ class Partition:
         self._watch_keys(decoded)
         for i, reason, detail in decoded.rejects:
             self._dead_letter("call", Reject(i, reason, detail), messages[i])
-        scored = self.engine.feed(decoded.calls)
+        scored = self.engine.feed(decoded.calls, self._answer_all_labels)
         context.metrics.count_scored(scored)
         if topic := context.cluster.topics.scores:
             self._emit_scores(topic, decoded, scored, messages)
@@ -79,19 +79,7 @@ class Partition:
 
     def answer(self) -> None:
         """Deal with the labels and commands whose time has come."""
-        answers = []
-        for _ in range(ANSWERS_AT_ONCE):
-            if not self.labels.waiting or not self._ripe(self.labels.waiting[0]):
-                break
-            message, label, _ = self.labels.pop()
-            if isinstance(label, Label):
-                example = self.engine.example(label, message.timestamp()[1])
-                origin, value = (place_of(message)[1], offset_of(message)), message.value() or b""
-                answers.append(Answer(origin, example, b"" if example else value[:LABEL_QUOTED_BYTES]))
-            elif isinstance(label, Reject) and self.number == 0:
-                self._dead_letter("label", label, message)
-        if answers:
-            self.outbox.report(Report(answers))
+        self._answer_labels()
         while self.commands.waiting and self._ripe(self.commands.waiting[0]):
             message, command, _ = self.commands.pop()
             if isinstance(command, Command):
@@ -112,6 +100,26 @@ class Partition:
         if (ledger := pack("ledger", self.ledger)) != self._written:
             outbox.keep("ledger", self.ledger)
             self._written = ledger
+
+    def _answer_all_labels(self) -> None:
+        """In a backlog, one batch of calls can span more than the label horizon."""
+        while self.labels.waiting and self._ripe(self.labels.waiting[0]):
+            self._answer_labels()
+
+    def _answer_labels(self) -> None:
+        answers = []
+        for _ in range(ANSWERS_AT_ONCE):
+            if not self.labels.waiting or not self._ripe(self.labels.waiting[0]):
+                break
+            message, label, _ = self.labels.pop()
+            if isinstance(label, Label):
+                example = self.engine.example(label, message.timestamp()[1])
+                origin, value = (place_of(message)[1], offset_of(message)), message.value() or b""
+                answers.append(Answer(origin, example, b"" if example else value[:LABEL_QUOTED_BYTES]))
+            elif isinstance(label, Reject) and self.number == 0:
+                self._dead_letter("label", label, message)
+        if answers:
+            self.outbox.report(Report(answers))
 
     def _report_sample(self, sample: Sample, command: Command | None = None) -> None:
         fitting = replace(sample, keys=sample.keys[:MOST_SAMPLE_ROWS], cells=sample.cells[:MOST_SAMPLE_ROWS])
