@@ -15,7 +15,7 @@ x-dialwatch: &dialwatch
 
 services:
   kafka:
-    image: apache/kafka:4.3.1
+    image: apache/kafka:4.2.1
     environment:
       KAFKA_NODE_ID: "1"
       KAFKA_PROCESS_ROLES: broker,controller

@@ -91,7 +91,7 @@ class Desk:
 
     def suspect(self, model: Model, slot: int, cells: np.ndarray, at: int) -> None:
         """Follow up a call after which the subscriber may look wrong."""
-        level = self._levels(model, cells[None])[0]
+        level = self._levels(model, cells[None], [np.inf])[0]
         known = self.live.get(slot)
         if level < (self.policy.open_threshold if known else self.entry):
             return
@@ -108,7 +108,8 @@ class Desk:
         """Close what has calmed down, and release the best of what is held."""
         slots, incidents = list(self.live), list(self.live.values())
         cells = self.windows.cells(slots)
-        levels = self._levels(model, cells)
+        enough = [self.policy.close_threshold if incident.state == "open" else np.inf for incident in incidents]
+        levels = self._levels(model, cells, enough)
         for i in sorted(np.flatnonzero(levels < self.policy.close_threshold).tolist(), key=lambda i: incidents[i].id):
             self._end(model, slots[i], "the score fell below the closing threshold")
         self.book.spending.sink(self.windows.watermark, self._a_day)
@@ -142,10 +143,12 @@ class Desk:
             self._discard(incident)
         self.allowed = {name: until for name, until in self.allowed.items() if subscriber_key(name) != key}
 
-    def _levels(self, model: Model, cells: np.ndarray) -> np.ndarray:
+    def _levels(self, model: Model, cells: np.ndarray, enough: list[float]) -> np.ndarray:
         """What the thresholds apply to: the score, or the novelty of behaviour that no label covers."""
         beyond = model.novel_beyond(self.book.filled_minutes)
-        return levels_of(model.scorer, model.role_scorer, cells, beyond, np.zeros(1, JUDGEMENT))
+        return levels_of(
+            model.scorer, model.role_scorer, cells, beyond, np.array(enough, float), np.zeros(1, JUDGEMENT)
+        )
 
     def _is_allowed(self, subscriber: str, at: int) -> bool:
         return self.allowed.get(subscriber, -1) > at

@@ -128,12 +128,15 @@ def level_with_roles(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, out: 
 
 
 @kernel
-def levels_of(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, beyond: float, work: np.ndarray) -> np.ndarray:
+def levels_of(
+    scorer: Scorer, roles: RoleScorer, cells: np.ndarray, beyond: float, enough: np.ndarray, work: np.ndarray
+) -> np.ndarray:
+    """Roles can only raise a level, so they are not consulted on one that has reached its `enough`."""
     levels, out = np.zeros(len(cells)), work[0]
     for i in range(len(cells)):
         if calls_in(cells[i], WINDOW):
             judge(scorer, cells[i], out)
             levels[i] = plain_level(scorer, roles, out, beyond)
-            if may_be_novel(out, beyond):
+            if levels[i] < enough[i] and may_be_novel(out, beyond):
                 levels[i] = level_with_roles(scorer, roles, cells[i], out, levels[i])
     return levels

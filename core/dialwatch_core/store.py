@@ -72,9 +72,9 @@ class Store(NamedTuple):
             _rehash(store)
         if self.tally[ARENA_USED] + self.tally[WANTED] > len(self.calls):
             live = int(self.tally[ARENA_LIVE])
-            size = live + int(self.tally[WANTED]) + max(live // 12, min(live, 1 << 18), 64)
+            size = live + int(self.tally[WANTED]) + max(live // 24, min(live, 1 << 18), 64)
             fits = size * WORDS <= len(self.words) <= 4 * size * WORDS
-            words = self.words if fits else np.zeros(2 * size * WORDS, np.uint64)
+            words = self.words if fits else _zeros(2 * size * WORDS, np.dtype(np.uint64))
             store = Store(*store[:4], *_views(words, size), self.tally)
             _compact(self.words, store, np.argsort(store.lines["block"][: self.tally[SLOTS_USED]]))
             self.tally[_HOLES:] = NONE
@@ -95,8 +95,14 @@ def _reunite(table: tuple[np.ndarray, ...], words: np.ndarray, tally: np.ndarray
 
 
 def _table(slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    counts = np.zeros((slots, 2, SPAN_CELLS), np.int32)
-    return np.full(2 * slots, NONE, np.int32), np.zeros(slots, LINE), counts, np.zeros(slots, np.uint8)
+    counts = _zeros(slots * 2 * SPAN_CELLS, np.dtype(np.int32)).reshape(slots, 2, SPAN_CELLS)
+    return np.full(2 * slots, NONE, np.int32), _zeros(slots, LINE), counts, np.zeros(slots, np.uint8)
+
+
+def _zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    """glibc gives only blocks over 32 MiB back to the system for certain, so a large one is reserved at least that."""
+    large = size * dtype.itemsize > 2 << 20
+    return np.zeros(max(size, large * (33 << 20) // dtype.itemsize), dtype)[:size]
 
 
 def _views(words: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

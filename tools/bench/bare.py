@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Message
 
 from dialwatch.records.messages import CallDecoder, Dialect
 
-BATCH = 1000  # faster than 3,000 or 10,000
+BATCH = 1000  # larger is no faster
 
 
 def main() -> None:

@@ -7,10 +7,11 @@
   <version>1</version>
   <packaging>pom</packaging>
   <dependencies>
+    <!-- Later brokers can skip a transaction's markers after a crash: KAFKA-20734, see docs/operations.md. -->
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.3.1</version>
+      <version>4.2.1</version>
     </dependency>
     <!-- Must match Kafka's slf4j-api, or the broker logs nothing. -->
     <dependency>

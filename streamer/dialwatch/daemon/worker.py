@@ -259,7 +259,7 @@ class Worker:
 
     def _membership(self) -> dict[str, Any]:
         given = self.cluster.settings.kafka
-        tuned: dict[str, Any] = {"max.partition.fetch.bytes": 256 << 10, "queued.max.messages.kbytes": 16 << 10}
+        tuned: dict[str, Any] = {"max.partition.fetch.bytes": 256 << 10, "queued.min.messages": 4 * BATCH}
         tuned |= {"fetch.min.bytes": 64 << 10, "fetch.wait.max.ms": 15}  # or each produced batch would cost a fetch
         if given.get("group.protocol") != "consumer":  # under KIP-848 these are the broker's to choose
             tuned |= {
