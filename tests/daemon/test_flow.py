@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 
 import pytest
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import NewPartitions, NewTopic
 
 from dialwatch_core.labels import Label
 from tests.reference import minute_counts
@@ -29,11 +29,15 @@ def test_every_label_joins_however_it_is_partitioned(site, small, calls, keyed):
     assert site.values("dead_letters") == []
 
 
-@pytest.mark.parametrize("horizon", ["2d", "12h"])  # a batch of these calls spans more than either
-def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(site, small, calls, horizon):
-    site.settings["label_horizon"] = horizon
+@pytest.mark.parametrize(("label_partitions", "rekey"), [(1, False), (5, False), (1, True)])
+def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(
+    site, small, calls, label_partitions, rekey
+):
+    site.settings |= {"label_horizon": "12h", "rekey": rekey}  # one batch of these calls spans more than that
+    cluster = site.cluster
+    cluster.admin.create_topics([NewTopic(site.topic("labels"), label_partitions)])[site.topic("labels")].result()
     site.send_calls(calls)
-    site.send_labels(small.labels)
+    site.send_labels(small.labels, keyed=True)
     site.start(commit_interval="1s")
     site.assert_learned_once(len(small.labels))
 

@@ -104,7 +104,7 @@ class Metrics:
             "subscribers": {p.number: len(p.engine.windows) for p in partitions},
             "watermark_timestamp_seconds": {p.number: p.engine.windows.watermark / 1000 for p in partitions},
             "last_call_timestamp_seconds": {p.number: p.last_call for p in partitions},
-            "labels_waiting": {p.number: len(p.labels.waiting) for p in partitions},
+            "labels_waiting": {p.number: p.labels.waiting for p in partitions},
             "alert_threshold": {p.number: p.engine.desk.threshold for p in partitions},
             "restore_progress_ratio": self.restore_progress,
             "incidents": {state: states[state] for state in ("open", "held")},

@@ -6,9 +6,11 @@ come that far, the notice may concern calls that it has not seen yet.
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Collection
-from typing import NamedTuple
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
@@ -21,23 +23,32 @@ from dialwatch_core.labels import Label
 AT_ONCE, MOST_WAITING = 1000, 10_000
 
 
-class Notice(NamedTuple):
+@dataclass
+class Notice:
     message: Message
     content: Label | Command | Reject
-    after: int
+    after: float = math.inf  # until it is stamped
 
 
 class Tray:
-    """One partition's unanswered notices from one topic. `done` is part of its ledger."""
+    """One partition's unanswered notices from one topic. `done` is part of its ledger.
+
+    Each of that topic's partitions has its own queue, or one's old notices could wait behind another's new ones.
+    """
 
     def __init__(self, partition: int, done: dict[int, int]) -> None:
         self.partition, self.done, self.read = partition, done, dict(done)
-        self.waiting: deque[Notice] = deque()
+        self.queues: defaultdict[int, deque[Notice]] = defaultdict(deque)
 
-    def pop(self) -> Notice:
-        notice = self.waiting.popleft()
-        self.done[place_of(notice.message)[1]] = offset_of(notice.message) + 1
-        return notice
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self.queues.values()))
+
+    def take(self, ripe: Callable[[Notice], bool]) -> Iterator[Notice]:
+        for source, queue in self.queues.items():
+            while queue and ripe(queue[0]):
+                self.done[source] = offset_of(queue[0].message) + 1
+                yield queue.popleft()
 
 
 class Notices:
@@ -47,7 +58,7 @@ class Notices:
         self.cluster, self.topic = cluster, topic
         self._consumer = cluster.consumer(**{"queued.min.messages": MOST_WAITING})
         self._serving: tuple[set[Tray], int] = (set(), 0)
-        self._unstamped: list[Message] = []
+        self._unstamped: defaultdict[Place, list[Notice]] = defaultdict(list)  # by call partition
         self._unforwarded: dict[Place, int] = {}
         self._ends: Asked | None = None
 
@@ -55,35 +66,45 @@ class Notices:
         self._consumer.close()
 
     def deliver(self, trays: Collection[Tray], partition_counts: dict[str, int]) -> None:
-        cluster, count = self.cluster, partition_counts[self.topic]
-        if not trays or max(len(tray.waiting) for tray in trays) >= MOST_WAITING:
-            return
-        starting = not self._serving[0].issuperset(trays) or self._serving[1] != count
-        if starting:
-            starts = [min(tray.read.get(p, OFFSET_BEGINNING) for tray in trays) for p in range(count)]
-            self._consumer.assign([TopicPartition(self.topic, p, start) for p, start in enumerate(starts)])
-            self._serving, self._unstamped, self._ends = (set(trays), count), self._first_unread(starts), None
-        self._unstamped = self._unstamped or sift(self._consumer.consume(AT_ONCE, 0))[0]
-        if not self._unstamped or (cluster.settings.rekey and not self._forwarded(partition_counts)):
-            return
-        self._ends = self._ends or cluster.ask_ends((cluster.keyed_calls, tray.partition) for tray in trays)
-        if not (starting or self._ends.done()):  # calls are scored meanwhile
-            return
-        ends = self._ends.result()
-        for message in self._unstamped:
+        count = partition_counts[self.topic]
+        if trays and max(tray.waiting for tray in trays) < MOST_WAITING:
+            if not self._serving[0].issuperset(trays) or self._serving[1] != count:
+                starts = [min(tray.read.get(p, OFFSET_BEGINNING) for tray in trays) for p in range(count)]
+                self._consumer.assign([TopicPartition(self.topic, p, start) for p, start in enumerate(starts)])
+                self._serving, self._unforwarded, self._ends = (set(trays), count), {}, None
+                self._read_ahead(trays, starts)
+            elif not self._unstamped:
+                self._hand_out(trays, sift(self._consumer.consume(AT_ONCE, 0))[0])
+        if self._unstamped and (not self.cluster.settings.rekey or self._forwarded(partition_counts)):
+            self._stamp()
+
+    def _read_ahead(self, trays: Collection[Tray], starts: list[int]) -> None:
+        """Waiting for these keeps a backlog of calls from running past the moments that they describe."""
+        ends = self.cluster.ends((self.topic, p) for p in range(len(starts)))
+        unread = {place for place, end in ends.items() if end > max(starts[place[1]], 0)}
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while unread and max(tray.waiting for tray in trays) < MOST_WAITING and time.monotonic() < deadline:
+            messages, reached = sift(self._consumer.consume(AT_ONCE, 0.02))
+            self._hand_out(trays, messages)
+            unread -= reached.keys()
+
+    def _hand_out(self, trays: Collection[Tray], messages: list[Message]) -> None:
+        for message in messages:
             source, offset, content = place_of(message)[1], offset_of(message), self._decode(message)
             for tray in trays:
                 if offset >= tray.read.get(source, 0):
                     tray.read[source] = offset + 1
-                    tray.waiting.append(Notice(message, content, ends[cluster.keyed_calls, tray.partition]))
-        self._unstamped, self._unforwarded, self._ends = [], {}, None
+                    tray.queues[source].append(notice := Notice(message, content))
+                    self._unstamped[self.cluster.keyed_calls, tray.partition].append(notice)
 
-    def _first_unread(self, starts: list[int]) -> list[Message]:
-        """Waiting for these keeps a backlog of calls from running past the moments that they describe."""
-        self._unforwarded = {}
-        ends = self.cluster.ends((self.topic, p) for p in range(len(starts)))
-        unread = sum(end - max(starts[p], 0) for (_, p), end in ends.items())
-        return sift(self._consumer.consume(min(unread, AT_ONCE), 1))[0] if unread > 0 else []
+    def _stamp(self) -> None:
+        """Calls are scored while Kafka answers."""
+        self._ends = self._ends or self.cluster.ask_ends(self._unstamped)
+        if self._ends.done():
+            for place, end in self._ends.result().items():
+                for notice in self._unstamped.pop(place):
+                    notice.after = end
+            self._unforwarded, self._ends = {}, None
 
     def _forwarded(self, partition_counts: dict[str, int]) -> bool:
         """With re-keying, calls sent before the notice must first have reached the internal topic."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -80,12 +81,11 @@ class Partition:
     def answer(self) -> None:
         """Deal with the labels and commands whose time has come."""
         self._answer_labels()
-        while self.commands.waiting and self._ripe(self.commands.waiting[0]):
-            message, command, _ = self.commands.pop()
-            if isinstance(command, Command):
-                self._obey(command)
-            elif isinstance(command, Reject) and self.number == 0:
-                self._dead_letter("command", command, message)
+        for notice in self.commands.take(self._ripe):
+            if isinstance(notice.content, Command):
+                self._obey(notice.content)
+            elif isinstance(notice.content, Reject) and self.number == 0:
+                self._dead_letter("command", notice.content, notice.message)
 
     def prepare(self) -> None:
         """Put in the outbox all that the coming transaction must hold."""
@@ -103,15 +103,13 @@ class Partition:
 
     def _answer_all_labels(self) -> None:
         """In a backlog, one batch of calls can span more than the label horizon."""
-        while self.labels.waiting and self._ripe(self.labels.waiting[0]):
-            self._answer_labels()
+        while self._answer_labels() == ANSWERS_AT_ONCE:
+            pass
 
-    def _answer_labels(self) -> None:
-        answers = []
-        for _ in range(ANSWERS_AT_ONCE):
-            if not self.labels.waiting or not self._ripe(self.labels.waiting[0]):
-                break
-            message, label, _ = self.labels.pop()
+    def _answer_labels(self) -> int:
+        answers, notices = [], list(islice(self.labels.take(self._ripe), ANSWERS_AT_ONCE))
+        for notice in notices:
+            message, label = notice.message, notice.content
             if isinstance(label, Label):
                 example = self.engine.example(label, message.timestamp()[1])
                 origin, value = (place_of(message)[1], offset_of(message)), message.value() or b""
@@ -120,6 +118,7 @@ class Partition:
                 self._dead_letter("label", label, message)
         if answers:
             self.outbox.report(Report(answers))
+        return len(notices)
 
     def _report_sample(self, sample: Sample, command: Command | None = None) -> None:
         fitting = replace(sample, keys=sample.keys[:MOST_SAMPLE_ROWS], cells=sample.cells[:MOST_SAMPLE_ROWS])
@@ -132,7 +131,7 @@ class Partition:
             return True
         if isinstance(content, Command):
             return content.action != "forget"
-        patience = windows.horizon_minutes * MINUTE // 2
+        patience = windows.horizon_minutes * MINUTE // 4
         return content.alert in self.engine.desk.alerted or (
             content.at is not None and patience > 0 and windows.watermark >= content.at + patience
         )
