@@ -194,10 +194,22 @@ def _gap(earlier: np.void, later: np.void) -> int:
 
 
 @inline
+def _count_gaps(counts: np.ndarray, calls: np.ndarray, i: int, sign: int) -> None:
+    counts[GAPS + 5 * _gap(calls[i], calls[i + 1]) + _gap(calls[i + 1], calls[i + 2])] += sign
+
+
+@inline
+def count_follower(counts: np.ndarray, calls: np.ndarray, first: int, i: int) -> None:
+    """What count_sequence gains over calls[first:i] from a last call i that begins after they have all ended."""
+    if i - 2 >= first:
+        _count_gaps(counts, calls, i - 2, 1)
+
+
+@inline
 def count_sequence(counts: np.ndarray, calls: np.ndarray, i: int, stop: int, sign: int) -> None:
     """The two pauses that follow call i, and how many of the next three calls had begun when it ended."""
     if i + 2 < stop:
-        counts[GAPS + 5 * _gap(calls[i], calls[i + 1]) + _gap(calls[i + 1], calls[i + 2])] += sign
+        _count_gaps(counts, calls, i, sign)
     end, others = end_of(calls[i]), 0
     for j in range(i + 1, min(i + 1 + LOOKAHEAD, stop)):
         others += start_of(calls[j]) < end

@@ -17,6 +17,7 @@ from dialwatch_core.channels import (
     SPAN_CELLS,
     WINDOW,
     count_call,
+    count_follower,
     count_latest,
     count_minutes,
     count_peer,
@@ -25,8 +26,8 @@ from dialwatch_core.channels import (
     end_of,
     start_of,
 )
-from dialwatch_core.jit import inline, lean, wide
-from dialwatch_core.peers import first_from, next_with, note_peer, previous_with, reindex
+from dialwatch_core.jit import inline, wide
+from dialwatch_core.peers import NEARBY, first_from, next_with, note_peer, previous_with, reindex
 from dialwatch_core.places import Places, destination, local_hour
 from dialwatch_core.shape import DAY_MINUTES
 from dialwatch_core.store import INDEXED_ABOVE, KEEP_MINUTES, NONE, WINDOW_MINUTES, WORDS, Store, refit
@@ -61,7 +62,7 @@ def _count(counts: np.ndarray, calls: np.ndarray, i: int, stop: int, sign: int) 
     count_sequence(counts, calls, i, stop, sign)
 
 
-@lean
+@inline
 def advance(store: Store, slot: int, at: int) -> None:
     """Expire calls until the counts stand at time `at`. They never go back."""
     line, calls = store.lines[slot], store.calls
@@ -152,7 +153,9 @@ def _link_peer(store: Store, slot: int, i: int) -> None:
     line, calls = store.lines[slot], store.calls
     call, low, high = calls[i], line["block"] + line["first"][WINDOW], i
     if line["capacity"] > INDEXED_ABOVE:
-        high = first_from(calls, low, i, note_peer(store, line, call["peer"], call["minute"]) + 1)
+        latest = note_peer(store, line, call["peer"], call["minute"])
+        if i - NEARBY > low and calls[i - NEARBY]["minute"] > latest:
+            high = first_from(calls, low, i, latest + 1)
     later = next_with(calls, i + 1, line["block"] + line["size"], call["peer"])
     if later != NONE:
         call["again"] = calls[later]["minute"]
@@ -164,7 +167,7 @@ def _link_peer(store: Store, slot: int, i: int) -> None:
         call["new"], calls[earlier]["again"] = 0, call["minute"]
 
 
-@lean
+@inline
 def insert(store: Store, places: Places, slot: int, row: np.void, watermark: int) -> int:
     """Add a call, and bring the counts to the later of the watermark and the line's latest call end."""
     line, calls = store.lines[slot], store.calls
@@ -186,9 +189,11 @@ def insert(store: Store, places: Places, slot: int, row: np.void, watermark: int
         place -= drop
 
     i, stop = line["block"] + place, line["block"] + line["size"] + 1
-    _recount_before(store, slot, i, -1)
-    for word in range(stop * WORDS - 1, (i + 1) * WORDS - 1, -1):
-        store.words[np.uint64(word)] = store.words[np.uint64(word - WORDS)]
+    follows = place == line["size"] and (place == 0 or row["start"] >= end_of(calls[i - 1]))  # as most calls do
+    if not follows:
+        _recount_before(store, slot, i, -1)
+        for word in range(stop * WORDS - 1, (i + 1) * WORDS - 1, -1):
+            store.words[np.uint64(word)] = store.words[np.uint64(word - WORDS)]
     line["size"] += 1
     call = calls[i]
     call["minute"], call["tick"], call["duration"] = minute, end - minute * MINUTE, row["duration"]
@@ -213,11 +218,14 @@ def insert(store: Store, places: Places, slot: int, row: np.void, watermark: int
         _link_peer(store, slot, i)
     for span in range(spans):
         _count(store.counts[slot, span], calls, i, stop, 1)
-    _recount_before(store, slot, i, 1)
+        if follows:
+            count_follower(store.counts[slot, span], calls, line["block"] + line["first"][span], i)
+    if not follows:
+        _recount_before(store, slot, i, 1)
     return COUNTED
 
 
-@lean
+@inline
 def read_cells(store: Store, slot: int, cells: np.ndarray) -> None:
     """Fill a row of ALL_CELLS. The minute chain follows from its runs, its busy minutes and its two ends."""
     line = store.lines[slot]

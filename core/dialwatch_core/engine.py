@@ -17,6 +17,7 @@ from dialwatch_core.channels import ALL_CELLS, LAST_DAY, WINDOW, calls_in
 from dialwatch_core.counting import COUNTED, NO_ROOM, read_cells
 from dialwatch_core.examples import Example
 from dialwatch_core.explanation import SHOWN_CALLS, explain
+from dialwatch_core.foresight import foresee_calls, foresee_counts
 from dialwatch_core.incidents import Desk, incident_id
 from dialwatch_core.jit import lean
 from dialwatch_core.labels import Label
@@ -25,7 +26,7 @@ from dialwatch_core.places import Places
 from dialwatch_core.policy import Policy, sweep_minutes
 from dialwatch_core.refresh import SAMPLE_ROWS, Sample
 from dialwatch_core.scoring import JUDGEMENT, RoleScorer, Scorer, judge, level_with_roles, may_be_novel, plain_level
-from dialwatch_core.store import CALM, HELD, NONE, Store, foresee
+from dialwatch_core.store import CALM, HELD, NONE, Store
 from dialwatch_core.watermark import WATERMARK
 from dialwatch_core.windows import Windows, record, subscriber_key
 
@@ -56,13 +57,14 @@ def _score_calls(
     judgement = judged[0]
     for i in range(len(rows)):
         watermark = clock[WATERMARK]
-        foresee(store, keys, i)
+        foresee_counts(store, keys, i)
         slot, outcome = record(store, places, clock, rows[i], keys[i], names, True)
         if outcome == NO_ROOM:
             return i, FULL
         out[i]["outcome"] = outcome
         if outcome == COUNTED:
             read_cells(store, slot, cells)
+            foresee_calls(store, rows, keys, i)
             judge(scorer, cells, judgement)
             out[i]["at"], out[i]["score"] = max(store.lines[slot]["latest"], watermark), judgement["score"]
             for j in range(4):

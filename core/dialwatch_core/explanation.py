@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -35,26 +36,25 @@ def explain(model: Model, cells: np.ndarray, calls: np.ndarray, by_novelty: bool
     """Reasons are the blocks that put the subscriber farther from normal than from fraud, or from everyone."""
     layout, judgement = model.layout, model.judge(cells[None])[0]
     profile = layout.profiles(cells[None])[0]
-    evidence = divergences(layout, profile, model.population.log_theta)
-    normal, prototype = model.population.typical, None
+    evidence, prototype = None, None
     if model.codebook and model.codebook.complete:
         book = model.codebook
         nearest = model.prototype_of_row[[judgement["normal"], judgement["fraud"]]]
-        to_normal, to_fraud = (
-            np.exp(book.log_weights[k]) * divergences(layout, profile, book.log_theta[k]) for k in nearest
-        )
-        evidence = evidence if by_novelty else to_normal - to_fraud
+        to_normal, to_fraud = np.exp(book.log_weights[nearest]) * divergences(layout, profile, book.log_theta[nearest])
+        evidence = to_normal - to_fraud
         fraud = bool(judgement["score"] > 0.5)
         prototype = {
             "number": int(nearest[int(fraud)]),
             "label": "fraud" if fraud else "normal",
             "distance": round(float(judgement["distance"]), 4),
         }
+    if evidence is None or by_novelty:
+        evidence = divergences(layout, profile, model.population.log_theta)
     attributes = Attributes.of(model.shape)
     return {
         **summarise(model, cells, judgement),
         "probability": model.probability(float(judgement["score"])),
-        "reasons": _reasons(model, cells, evidence, normal),
+        "reasons": _reasons(model, cells.tolist(), evidence.tolist()),
         "prototype": prototype,
         "roles": model.roles.explain(attributes, attributes.levels(cells[None])[0]) if model.roles else [],
         "calls": [
@@ -71,20 +71,17 @@ def explain(model: Model, cells: np.ndarray, calls: np.ndarray, by_novelty: bool
     }
 
 
-def _reasons(model: Model, cells: np.ndarray, evidence: np.ndarray, typical: np.ndarray) -> list[dict[str, Any]]:
+def _reasons(model: Model, cells: list[int], evidence: list[float]) -> list[dict[str, Any]]:
     reasons: dict[tuple[str, str], dict[str, Any]] = {}
     weightiest: list[dict[str, Any]] = []
-    total = np.maximum(evidence, 0).sum()
-    for b in np.argsort(-evidence).tolist():
-        block = model.layout.blocks[b]
-        if evidence[b] <= 0:
-            break
-        if cells[block.cells].any():
-            weight = round(float(evidence[b] / total), 3)
-            reason = _most_unusual(model, block, cells[block.cells].tolist(), typical[block.cells].tolist())
-            reason["weight"] = weight
+    against = [(part, block) for part, block in zip(evidence, model.layout.blocks, strict=True) if part > 0]
+    total, typical = sum(part for part, _ in against), model.population.typical.tolist()
+    for part, block in sorted(against, key=itemgetter(0), reverse=True):
+        kind, own = (block.channel, block.kind.name), block.cells
+        if kind not in reasons and any(cells[own]):
+            reason = _most_unusual(model, block, cells[own], typical[own]) | {"weight": round(part / total, 3)}
             if reason["observed"] >= TELLING * reason["normal"]:
-                reasons.setdefault((block.channel, block.kind.name), reason)
+                reasons[kind] = reason
             weightiest = weightiest or [reason]
             if len(reasons) == MOST_REASONS:
                 break
@@ -94,9 +91,10 @@ def _reasons(model: Model, cells: np.ndarray, evidence: np.ndarray, typical: np.
 def _most_unusual(model: Model, block: Block, counts: list[int], typical: list[float]) -> dict[str, Any]:
     """The cell that adds most to the block's divergence from the average subscriber."""
     total, typical_total = sum(counts), sum(typical) or 1.0
-    shares = [(n / total, t / typical_total) for n, t in zip(counts, typical, strict=True)]
-    cell = max(range(len(counts)), key=lambda i: counts[i] * math.log((shares[i][0] + 1e-4) / (shares[i][1] + 1e-4)))
-    observed, normal = shares[cell]
+    pairs = zip(counts, typical, strict=True)
+    added = [n and n * math.log((n / total + 1e-4) / (t / typical_total + 1e-4)) for n, t in pairs]
+    cell = added.index(max(added))
+    observed, normal = counts[cell] / total, typical[cell] / typical_total
     words, span = _words(model, block, cell), _span(block)
     compared = f"{_percent(observed)}; normally {_percent(normal)}"
     return {

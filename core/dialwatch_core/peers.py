@@ -11,12 +11,17 @@ from dialwatch_core.calls import mix
 from dialwatch_core.jit import inline, wide
 from dialwatch_core.store import INDEXED_ABOVE, NONE, WORDS, Store, index_room
 
+NEARBY = 24  # a line's last calls, which are fetched ahead and so are quicker to scan than to search
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 
 
 @inline
 def first_from(calls: np.ndarray, low: int, high: int, minute: int) -> int:
-    """The first of calls[low:high] whose minute is at least `minute`, or high."""
+    """The first of calls[low:high] whose minute is at least `minute`, or high. It is quickest near `low`."""
+    stride = 2
+    while low + stride < high and calls[low + stride]["minute"] < minute:
+        low, stride = low + stride, 2 * stride
+    high = min(high, low + stride)
     while low < high:
         middle = (low + high) >> 1
         if calls[middle]["minute"] < minute:
@@ -43,11 +48,16 @@ def previous_with(calls: np.ndarray, low: int, high: int, peer: np.uint64) -> in
 
 
 @inline
+def index_place(line: np.void, peer: np.uint64) -> tuple[int, int, int]:
+    """In words: where a block's index begins, its size, and where in it a search for the peer begins."""
+    size = index_room(line["capacity"]) * WORDS
+    return (line["block"] + line["capacity"]) * WORDS, size, wide(((mix(peer) & _LOW) * np.uint64(size)) >> _HALF)
+
+
+@inline
 def note_peer(store: Store, line: np.void, peer: np.uint64, minute: int) -> int:
     """Record a call in a large block's index. Returns the peer's latest minute before that, or NONE."""
-    base, size = (line["block"] + line["capacity"]) * WORDS, index_room(line["capacity"]) * WORDS
-    h = mix(peer)
-    i = wide(((h & _LOW) * np.uint64(size)) >> _HALF)
+    h, (base, size, i) = mix(peer), index_place(line, peer)
     while store.words[base + i] != 0 and store.words[base + i] >> _HALF != h >> _HALF:
         i = i + 1 if i + 1 < size else 0
     latest = wide(store.words[base + i] & _LOW) - 1

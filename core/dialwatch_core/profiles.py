@@ -35,7 +35,8 @@ from dialwatch_core.shape import Shape
 DOUBT = 10
 MINUTE_SCALE = 10
 SPAN_NAMES = ("window", "day")
-_N_LOG_N = np.arange(2048) * np.log(np.maximum(np.arange(2048), 1))
+_TABLED = 2048
+_N_LOG_N = np.arange(_TABLED) * np.log(np.maximum(np.arange(_TABLED), 1))
 
 
 class Block(NamedTuple):
@@ -98,22 +99,30 @@ def _layout(channels: tuple[str, ...], spans: int) -> Layout:
 
 
 @inline
-def _n_log_n(n: int) -> float:
-    return _N_LOG_N[np.uint64(n)] if n < len(_N_LOG_N) else n * math.log(n)
+def _large_row(cells: np.ndarray, first: np.uint64, columns: int, row: int) -> float:
+    spread = 0.0
+    for j in range(columns):
+        n = cells[first + np.uint64(j)]
+        spread += _N_LOG_N[np.uint64(n)] if n < _TABLED else n * math.log(n)
+    return spread - row * math.log(row)
 
 
 @inline
 def _fill_block(cells: np.ndarray, profile: np.ndarray, start: np.uint64, rows: int, columns: int, boost: int) -> float:
     total, negentropy = 0, 0.0
     for i in range(rows):
-        row, spread = 0, 0.0
-        for j in range(columns):
-            n = cells[start + np.uint64(i * columns + j)]
-            row, spread = row + n, spread + _n_log_n(n)
-        total, negentropy = total + row, negentropy + (spread - _n_log_n(row))
+        first, row, spread = start + np.uint64(i * columns), 0, 0.0
+        for j in range(columns):  # one test a row, not one a cell, says whether the table reached
+            n = np.uint32(cells[first + np.uint64(j)])
+            row, spread = row + wide(n), spread + _N_LOG_N[n % np.uint32(_TABLED)]
+        if row < _TABLED:
+            spread -= _N_LOG_N[np.uint64(row)]
+        else:
+            spread = _large_row(cells, first, columns, row)
+        total, negentropy = total + row, negentropy + spread
     scale = 1.0 / ((total // boost if boost > 1 else total) + DOUBT)
     for i in range(rows * columns):
-        profile[start + np.uint64(i)] = np.float32(cells[start + np.uint64(i)]) * np.float32(scale)
+        profile[start + np.uint64(i)] = scale
     return negentropy * scale
 
 
@@ -127,17 +136,21 @@ def fill_profile(table: np.ndarray, cells: np.ndarray, profile: np.ndarray) -> N
             negentropy = _fill_block(cells, profile, start, 1, 2, 1)
         elif rows == 1 and columns == 4:
             negentropy = _fill_block(cells, profile, start, 1, 4, 1)
+        elif rows == 1 and columns == 5:
+            negentropy = _fill_block(cells, profile, start, 1, 5, 1)
         elif rows == 1 and columns == 6:
             negentropy = _fill_block(cells, profile, start, 1, 6, 1)
         elif rows == 1 and columns == 7:
             negentropy = _fill_block(cells, profile, start, 1, 7, 1)
         elif rows == 5 and columns == 5:
             negentropy = _fill_block(cells, profile, start, 5, 5, 1)
+        elif table[b, 3]:
+            negentropy = _fill_block(cells, profile, start, 2, 2, MINUTE_SCALE)
         else:
-            negentropy = _fill_block(
-                cells, profile, start, wide(rows), wide(columns), MINUTE_SCALE if table[b, 3] else 1
-            )
+            negentropy = _fill_block(cells, profile, start, wide(rows), wide(columns), 1)
         profile[ALL_CELLS + b] = negentropy
+    for cell in range(ALL_CELLS):  # each holds its block's scale so far, or 0
+        profile[cell] *= np.float32(cells[cell])
 
 
 @kernel

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,34 +56,29 @@ class Roles:
     def used(self) -> list[int]:
         return [role for role in range(1, len(self.alpha)) if self.alpha[role] >= UNUSED]
 
-    @property
+    @cached_property
     def divergence(self) -> np.ndarray:
         """(role, attribute): the KL divergence of the role's distribution from the population's."""
         return (self.theta * np.log(self.theta / self.usual)).sum(2)
 
     def explain(self, attributes: Attributes, levels: np.ndarray, most: int = 3) -> list[dict[str, Any]]:
         """The row's roles, each with the behaviour that it dominates, by falling KL divergence."""
-        active, divergence = self.infer(levels)[0], self.divergence
-        dominant = ((active > 0.5)[:, None] * self.weights * self.likelihoods(levels)).argmax(0)
-        found = []
-        for role in np.flatnonzero(active[1:] > 0.5) + 1:
-            own = [
-                j
-                for j in np.argsort(-divergence[role]).tolist()
-                if dominant[j] == role
-                and levels[j] != MISSING
-                and divergence[role, j] > TELLING_KL
-                and self.theta[role, j, levels[j]] > self.usual[j, levels[j]]
-            ][:most]
-            if own:
-                found.append(
-                    {
-                        "role": int(role),
-                        "share": round(float(self.alpha[role]), 4),
-                        "kl": round(float(divergence[role, own].sum()), 2),
-                        "behaviour": [attributes.phrases[j][levels[j]] for j in own],
-                    }
-                )
+        columns, likelihoods = np.arange(len(levels)), self.likelihoods(levels)
+        dominant = ((self.infer(levels)[0] > 0.5)[:, None] * self.weights * likelihoods).argmax(0)
+        kl, likelier = self.divergence[dominant, columns], likelihoods[dominant, columns] > self.usual[columns, levels]
+        telling = columns[(dominant > 0) & (levels != MISSING) & (kl > TELLING_KL) & likelier]
+        owned: dict[int, list[int]] = {}
+        for j in telling[np.argsort(-kl[telling])].tolist():
+            owned.setdefault(int(dominant[j]), []).append(j)
+        found: list[dict[str, Any]] = [
+            {
+                "role": role,
+                "share": round(float(self.alpha[role]), 4),
+                "kl": round(float(sum(kl[j] for j in own[:most])), 2),
+                "behaviour": [attributes.phrases[j][levels[j]] for j in own[:most]],
+            }
+            for role, own in sorted(owned.items())
+        ]
         return sorted(found, key=lambda role: -role["kl"])
 
     def describe(self, attributes: Attributes, most: int = 3) -> list[dict[str, Any]]:

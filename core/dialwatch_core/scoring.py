@@ -70,7 +70,7 @@ def _nearest(distances: np.ndarray, first: int, stop: int) -> tuple[int, float]:
     return best, max(least, 0.0)
 
 
-@lean
+@inline
 def judge(scorer: Scorer, cells: np.ndarray, out: np.void) -> None:
     """score = (dn + c) / (dn + df + 2c), where c falls as calls accumulate; without a codebook, the novelty."""
     fill_profile(scorer.blocks, cells, scorer.profile)

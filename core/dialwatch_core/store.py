@@ -14,7 +14,7 @@ import numpy as np
 
 from dialwatch_core.calls import hash_bytes
 from dialwatch_core.channels import KEPT, SPAN_CELLS
-from dialwatch_core.jit import inline, lean, prefetch, wide
+from dialwatch_core.jit import inline, lean, wide
 from dialwatch_core.places import own_country
 
 NONE = -1
@@ -39,8 +39,6 @@ LINE = np.dtype(
         ("country", "i2"),
     ]
 )
-
-_LINE_BYTES = LINE.itemsize
 
 # Places in Store.tally.
 SLOTS_USED, FREE_SLOT, LIVE, ARENA_USED, ARENA_LIVE, WANTED, WINDOW_MINUTES, KEEP_MINUTES, _HOLES = range(9)
@@ -173,38 +171,6 @@ def find(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) ->
                 break
         slot = wide(line["chain"])
     return slot
-
-
-@inline
-def _foreseen_slot(store: Store, key: np.uint64) -> int:
-    return max(wide(store.buckets[bucket_of(store, key)]), 0)
-
-
-@inline
-def foresee(store: Store, keys: np.ndarray, i: int) -> None:
-    """Most of a call's cost is waiting for memory. So fetch, in three stages, what the calls after the i-th need."""
-    last = len(keys) - 1
-    prefetch(store.buckets, 4 * bucket_of(store, keys[min(i + 6, last)]))
-
-    slot = _foreseen_slot(store, keys[min(i + 4, last)])
-    prefetch(store.lines, slot * _LINE_BYTES)
-    prefetch(store.lines, slot * _LINE_BYTES + 56)
-
-    slot = _foreseen_slot(store, keys[min(i + 2, last)])
-    line = store.lines[slot]
-    if line["key"] != keys[min(i + 2, last)] and line["chain"] != NONE:
-        slot = wide(line["chain"])
-        line = store.lines[slot]
-    for byte in range(0, 8 * SPAN_CELLS + 63, 64):
-        prefetch(store.counts, slot * 8 * SPAN_CELLS + byte)
-    prefetch(store.flagged, slot)
-    prefetch(store.text, (line["block"] - 1) * 8 * WORDS)
-    first, stop = line["block"] + line["first"][0], line["block"] + line["size"] + 1
-    for call in range(stop, max(first, stop - 24) - 2, -2):
-        prefetch(store.text, call * 8 * WORDS)
-    for call in range(0, 4, 2):
-        prefetch(store.text, (first + call) * 8 * WORDS)
-        prefetch(store.text, (line["block"] + line["first"][1] + call) * 8 * WORDS)
 
 
 @lean

@@ -7,6 +7,7 @@ import numpy as np
 from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, Texts, hash_bytes, mix
 from dialwatch_core.channels import ALL_CELLS, MINUTES, SPAN_CELLS, start_of
 from dialwatch_core.counting import NO_ROOM, advance, insert, read_cells
+from dialwatch_core.foresight import foresee_calls, foresee_counts
 from dialwatch_core.jit import inline, kernel, lean, wide
 from dialwatch_core.peers import first_from
 from dialwatch_core.places import Places
@@ -23,7 +24,6 @@ from dialwatch_core.store import (
     admit,
     find,
     find_name,
-    foresee,
     release,
 )
 from dialwatch_core.watermark import WATERMARK, new_clock, observe
@@ -63,9 +63,10 @@ def _record_all(
     ticking: bool,
 ) -> int:
     for i in range(len(rows)):
-        foresee(store, keys, i)
+        foresee_counts(store, keys, i)
         if record(store, places, clock, rows[i], keys[i], names, ticking)[1] == NO_ROOM:
             return i
+        foresee_calls(store, rows, keys, i)
     return len(rows)
 
 

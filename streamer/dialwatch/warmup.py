@@ -27,7 +27,7 @@ def warm_scoring() -> None:
     calls = [{"subscriber": str(i % 30), "start": 10**9 + 900 * i, "duration": i} for i in range(120)]
     messages = [json.dumps(call).encode() for call in calls]
     decoded = CallDecoder(Dialect()).decode(messages, np.zeros(len(messages), np.int64)).calls
-    intake.keys_match(decoded, [None] * len(decoded))
+    intake.keys_match(decoded, [b""] * len(decoded))
     engine = Engine(Model.blank(Shape()), Policy(), lambda sample: None)
     engine.feed(decoded)
     engine.explain("1")

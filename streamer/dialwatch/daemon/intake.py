@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import compress
 from operator import itemgetter
 
@@ -9,8 +10,8 @@ import numpy as np
 from confluent_kafka import Message
 
 from dialwatch.records.messages import CallDecoder, Decoded, Reject
-from dialwatch_core.calls import Calls, Texts
-from dialwatch_core.jit import kernel
+from dialwatch_core.calls import Calls
+from dialwatch_core.jit import lean
 
 MISKEYED = "miskeyed"
 _ADVICE = "the key is not the subscriber, so its calls could be split over partitions: set rekey = true"
@@ -35,19 +36,21 @@ def decode(decoder: CallDecoder, messages: list[Message], keyed: bool) -> Decode
 
 
 def keys_match(calls: Calls, keys: list[bytes | None]) -> np.ndarray:
-    present = [key or b"" for key in keys] if None in keys else keys
-    offsets = np.zeros(len(keys) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, present), np.int64, len(keys)), out=offsets[1:])  # type: ignore[arg-type]
-    return _same_text(calls.rows, calls.names, Texts(np.frombuffer(b"".join(present), np.uint8), offsets))  # type: ignore[arg-type]
+    with suppress(TypeError):  # from a missing key
+        if _are_names(calls.rows, calls.names, np.frombuffer(b"\xff".join([*keys, b""]), np.uint8)):  # type: ignore[list-item]
+            return np.ones(len(keys), bool)
+    return np.array([key == name.encode() for key, name in zip(keys, calls.subscribers(), strict=True)], bool)
 
 
-@kernel
-def _same_text(rows: np.ndarray, names: np.ndarray, keys: Texts) -> np.ndarray:
-    same = np.empty(len(rows), np.bool_)
-    for i in range(len(rows)):
-        at, size, key = rows[i]["name_at"], rows[i]["name_size"], keys.offsets[i]
-        equal = keys.offsets[i + 1] - key == size
-        for j in range(size if equal else 0):
-            equal &= names[at + j] == keys.data[key + j]
-        same[i] = equal
-    return same
+@lean
+def _are_names(rows: np.ndarray, names: np.ndarray, keys: np.ndarray) -> bool:
+    """Whether `keys` is every name followed by 0xFF, a byte that UTF-8 lacks."""
+    at, same = 0, True
+    for row in rows:
+        size = row["name_size"]
+        if at + size >= len(keys) or keys[at + size] != 0xFF:
+            return False
+        for j in range(size):
+            same &= names[np.uint64(row["name_at"] + j)] == keys[np.uint64(at + j)]
+        at += size + 1
+    return same and at == len(keys)
