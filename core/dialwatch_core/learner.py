@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,12 @@ class Learner:
         if len(cells := self._sampled()) and not self.progress.frozen:
             settled = len(cells) >= LEAST_POPULATION and any(sample.settled for sample in self.samples.values())
             if settled or not self.model.population.settled:
-                filled = min(sample.filled_minutes for sample in self.samples.values())
-                self._publish(population=Population.of(self.model.layout, cells, settled, filled))
+                self._publish(population=Population.of(self.model.layout, cells, settled, self.filled_minutes))
+
+    @property
+    def filled_minutes(self) -> int:
+        """How far the windows of the median sampled subscriber had filled."""
+        return median_low([s.filled_minutes for s in self.samples.values() for _ in s.keys] or [0])
 
     def plan_refresh(self) -> Refresh | None:
         """The work of a refresh, which may be done elsewhere while verdicts keep coming."""
@@ -107,7 +112,9 @@ class Learner:
             return None
         examples = list(self.examples.values()) if p.taints or p.serial > p.refreshed else []
         origin = p.origin if min(p.origin_labels, MOST_EXAMPLES) > len(self.examples) else None
-        return Refresh(self.model, self.training, self._sampled(), examples, origin, p.taints, p.serial)
+        return Refresh(
+            self.model, self.training, self._sampled(), examples, origin, p.taints, p.serial, self.filled_minutes
+        )
 
     def finish_refresh(self, done: Refreshed) -> None:
         """A candidate first learns the verdicts that it was tested on, and those that came meanwhile."""

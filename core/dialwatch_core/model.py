@@ -72,8 +72,10 @@ class Model:
         return "codebook" if self.codebook and self.codebook.complete else "novelty"
 
     def novel_beyond(self, filled_minutes: int) -> float:
-        """Novelty raises no alert in emptier windows than the population's: there, everyone would look new."""
-        comparable = self.population.settled and filled_minutes >= self.population.filled_minutes
+        """Novelty raises no alert in windows emptier or far fuller than the model knows: everyone would look new."""
+        least = self.population.filled_minutes
+        most = 2 * min(least, self.roles.filled_minutes if self.roles else least)
+        comparable = self.population.settled and least <= filled_minutes <= most
         return float(self.coverage) if comparable else np.inf
 
     @cached_property

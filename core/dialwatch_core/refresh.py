@@ -47,6 +47,7 @@ class Refresh:
     origin: Codebook | None
     taints: int
     serial: int
+    filled_minutes: int
 
 
 @dataclass
@@ -67,7 +68,7 @@ def refresh(job: Refresh) -> Refreshed:
     model, attributes = job.model, Attributes.of(job.model.shape)
     if len(job.sample) >= LEAST_ROWS and attributes.names:
         seed = job.training.seed + model.version
-        model = replace(model, roles=Roles.fit(attributes.levels(job.sample), model.roles, seed))
+        model = replace(model, roles=Roles.fit(attributes.levels(job.sample), model.roles, seed, job.filled_minutes))
     done = Refreshed(model.roles, job.serial, job.taints)
     if job.taints:
         candidate = build_codebook(model, job.examples, job.training, job.sample, job.origin)

@@ -26,9 +26,10 @@ class Roles:
     theta: np.ndarray  # (role, attribute, level)
     usual: np.ndarray  # (attribute, level): the population's shares
     surprise: tuple[float, float]  # minus the log-likelihood of a typical row, and of the 99th percentile
+    filled_minutes: int = 0  # how far the sample's windows had filled
 
     @classmethod
-    def fit(cls, levels: np.ndarray, last: Roles | None, seed: int) -> Roles:
+    def fit(cls, levels: np.ndarray, last: Roles | None, seed: int, filled_minutes: int = 0) -> Roles:
         """Starting from the last roles keeps their numbers."""
         from dialwatch_core.power.model import Power  # workers that only score never load the sampler
 
@@ -38,7 +39,7 @@ class Roles:
         power.fit(np.where(levels == MISSING, np.nan, levels), start=start, memory=0 if last is None else MEMORY_ROWS)
         usual = (levels[:, :, None] == np.arange(LEVELS)).sum(0) + 0.5
         alpha, weights, theta = map(np.ascontiguousarray, (power.alpha_, power.weights_, power.theta_))
-        roles = cls(alpha, weights, theta, usual / usual.sum(1, keepdims=True), (0.0, 1.0))
+        roles = cls(alpha, weights, theta, usual / usual.sum(1, keepdims=True), (0.0, 1.0), filled_minutes)
         typical, rare = np.quantile([-roles.infer(row)[1] for row in levels], [0.1, 0.99]).tolist()
         roles.surprise = (typical, max(rare, typical + 1))
         return roles

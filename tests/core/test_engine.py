@@ -68,6 +68,19 @@ def test_a_trained_model_finds_nobody_novel_in_emptier_windows_than_it_knows(tra
     assert novel(trained.population.filled_minutes) == 0 < novel(1440)
 
 
+def test_nobody_is_novel_under_roles_from_far_emptier_windows(trained, traffic):
+    """As in a backlog, where days of calls pass during one refresh."""
+
+    def novel_days(filled_minutes):
+        population = replace(trained.population, rare_distance=0.1, filled_minutes=2 * 1440)
+        roles = replace(trained.roles, filled_minutes=filled_minutes)
+        engine = engine_of(replace(trained, population=population, roles=roles), opening=0.5)
+        engine.feed(traffic.calls())
+        return {(alert["at"] - T0) // DAY for alert in opened(engine) if alert["cause"] == "novelty"}
+
+    assert novel_days(600) == set() < novel_days(2 * 1440) <= {2, 3, 4}
+
+
 def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained, traffic):
     engines = [engine_of(trained, partition, 3, budget=4) for partition in range(3)]
     for partition, engine in enumerate(engines):

@@ -168,8 +168,9 @@ class Learning:
             self.learner.survey()
             self._cause, self._dirty = "sample", True
             self._refresh_wanted |= self._forced or self.context.cluster.settings.policy.refresh_minutes != 0
-            if self._forced:
-                self._not_before, self._forced = 0.0, False
+            roles = self.learner.model.roles
+            if self._forced or (roles and roles.filled_minutes < self.learner.filled_minutes):
+                self._not_before, self._forced = 0.0, False  # while windows fill, roles are soon out of date
 
     def _refresh(self) -> None:
         settings, metrics, now = self.context.cluster.settings, self.context.metrics, time.monotonic()
