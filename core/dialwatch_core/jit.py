@@ -25,8 +25,9 @@ kernel = _compiler()
 # For the per-call path, which allocates nothing. Without numba's runtime there is no atomic reference
 # count on each array that passes between functions; those cost more than the work itself.
 lean = _compiler(_nrt=False)
-reordered = _compiler(_nrt=False, fastmath={"reassoc", "contract"})  # sums vectorise
+reordered = _compiler(_nrt=False, fastmath={"reassoc", "contract"})  # sums and products vectorise
 inline = _compiler(_nrt=False, forceinline=True)
+fused = _compiler(_nrt=False, forceinline=True, fastmath={"contract"})  # a * b + c is one instruction
 
 
 @intrinsic

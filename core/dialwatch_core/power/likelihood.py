@@ -6,16 +6,10 @@ value far better than the others would leave nothing but rounding error.
 
 import math
 
-import numba
 import numpy as np
 
-from dialwatch_core.jit import Decorator, inline, lean
+from dialwatch_core.jit import inline, lean, reordered
 from dialwatch_core.power.table import MISSING, Floats, Table, Theta
-
-# A product compiles to SIMD only if its factors may be reordered.
-reordered: Decorator = numba.njit(  # type: ignore[call-overload]
-    cache=True, nogil=True, error_model="numpy", _nrt=False, fastmath={"reassoc"}
-)
 
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)

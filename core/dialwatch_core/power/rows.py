@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dialwatch_core.jit import inline, lean
+from dialwatch_core.jit import fused, inline, lean
 from dialwatch_core.power.likelihood import LOG_2, add_role, clear, fill_likelihoods, log_likelihood, split
 from dialwatch_core.power.table import MISSING, Floats, Table, Theta
 
@@ -36,7 +36,7 @@ def _uniforms(place: int) -> tuple[float, float]:
     return (np.float64(high) + 0.5) * 2.0**-31, (np.float64(low) + 0.5) * 2.0**-31
 
 
-@inline
+@fused
 def _log(x: float) -> float:
     """log(x) within 1e-12, from log(m) = 2 atanh((m - 1) / (m + 1)). Unlike libm's, it compiles to SIMD."""
     mantissa, exponent = split(x)
@@ -93,7 +93,9 @@ def _tally_row(
     for j in range(d):
         first, second = _uniforms(place + j)
         point[j] *= first
-        u[j] = -_log(second) / u[j] * (codes[j] != MISSING)
+        dominant[j] = second  # borrowed: the logarithms are quicker in a loop of their own
+    for j in range(d):
+        u[j] = -_log(dominant[j]) / u[j] * (codes[j] != MISSING)
         dominant[j] = 0.0
     previous = 0
     for i in range(k):
