@@ -84,9 +84,11 @@ class Site:
         return self.processes[-1]
 
     def send(self, topic, records, partitioner="murmur2_random", **where):
-        """Records are (key, value)."""
+        """Records are (key, value). A new topic may refuse a first batch, which a second must not overtake."""
         self.create()
-        producer = Producer({"bootstrap.servers": self.broker.bootstrap, "partitioner": partitioner})
+        producer = Producer(
+            {"bootstrap.servers": self.broker.bootstrap, "partitioner": partitioner, "max.in.flight": 1}
+        )
         for key, value in records:
             producer.produce(self.topic(topic), value, key, **where)
         assert producer.flush(30) == 0

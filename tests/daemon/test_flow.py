@@ -11,7 +11,11 @@ from dataclasses import replace
 import pytest
 from confluent_kafka.admin import NewPartitions, NewTopic
 
+from dialwatch.records.times import parse_time
+from dialwatch.stored import unpack
+from dialwatch_core.examples import Example
 from dialwatch_core.labels import Label
+from dialwatch_core.windows import subscriber_key
 from tests.reference import minute_counts
 from tools.chaos.processes import QUICK_FAILOVER, until
 
@@ -29,17 +33,41 @@ def test_every_label_joins_however_it_is_partitioned(site, small, calls, keyed):
     assert site.values("dead_letters") == []
 
 
-@pytest.mark.parametrize(("label_partitions", "rekey"), [(1, False), (5, False), (1, True)])
-def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(
-    site, small, calls, label_partitions, rekey
-):
-    site.settings |= {"label_horizon": "12h", "rekey": rekey}  # one batch of these calls spans more than that
+def assert_counts_of_their_moment(site, calls, labels):
+    site.assert_learned_once(len(labels))
+    kept = [unpack("example", m.value(), Example) for m in site.messages("state") if m.key().startswith(b"example/")]
+    counts = {(example.key, example.moment): example.cells[:4].reshape(2, 2).tolist() for example in kept}
+    for label in labels:
+        spans = [
+            (parse_time(c["start"], None), 1000 * c["duration"]) for c in calls if c["subscriber"] == label.subscriber
+        ]
+        assert counts[subscriber_key(label.subscriber), label.at] == minute_counts(spans, label.at, 1440)
+
+
+@pytest.mark.parametrize("label_partitions", [1, 5])
+def test_labels_sent_before_a_backlog_is_read_get_the_counts_of_their_moment(site, small, calls, label_partitions):
+    site.settings["label_horizon"] = "12h"  # one batch of these calls spans more than that
     cluster = site.cluster
     cluster.admin.create_topics([NewTopic(site.topic("labels"), label_partitions)])[site.topic("labels")].result()
     site.send_calls(calls)
     site.send_labels(small.labels, keyed=True)
     site.start(commit_interval="1s")
-    site.assert_learned_once(len(small.labels))
+    assert_counts_of_their_moment(site, calls, small.labels)
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_labels_wait_for_calls_that_come_after_later_ones(site, small, calls, rekey):
+    """Days filled in afterwards, or re-keyed from partitions that are read at different paces."""
+    site.settings["rekey"], late = rekey, len(calls) * 3 // 4
+    site.send_calls(calls[late:])
+    if not rekey:
+        worker = site.start()
+        site.drain()
+        worker.stop()
+    site.send_calls(calls[:late])
+    site.send_labels(small.labels)
+    site.start()
+    assert_counts_of_their_moment(site, calls, small.labels)
 
 
 def test_no_record_stops_it_and_each_bad_one_is_dead_lettered(site, calls):

@@ -57,6 +57,7 @@ class Partition:
         self.labels, self.commands = Tray(number, self.ledger.labels), Tray(number, self.ledger.commands)
         self.last_call = time.time()
         self._written = b""
+        self._no_labels_at = restored.windows.watermark  # the event time at which none last waited
 
     @property
     def offset(self) -> int:
@@ -118,6 +119,8 @@ class Partition:
                 self._dead_letter("label", label, message)
         if answers:
             self.outbox.report(Report(answers))
+        if not self.labels.waiting:
+            self._no_labels_at = self.engine.windows.watermark
         return len(notices)
 
     def _report_sample(self, sample: Sample, command: Command | None = None) -> None:
@@ -126,15 +129,22 @@ class Partition:
 
     def _ripe(self, notice: Notice) -> bool:
         """A label waits for its calls. But in a backlog it must not wait until they are forgotten again."""
-        content, windows = notice.content, self.engine.windows
+        content = notice.content
         if self.offset >= notice.after or isinstance(content, Reject):
             return True
         if isinstance(content, Command):
             return content.action != "forget"
-        patience = windows.horizon_minutes * MINUTE // 4
-        return content.alert in self.engine.desk.alerted or (
-            content.at is not None and patience > 0 and windows.watermark >= content.at + patience
-        )
+        return content.alert in self.engine.desk.alerted or (content.at is not None and self._outruns(content.at))
+
+    def _outruns(self, moment: int) -> bool:
+        """Whether event time races on, well past a moment, so that its calls can be taken to have come.
+
+        It stands still while earlier days are filled in. And it says nothing of re-keyed calls, whose partitions
+        are read at different paces.
+        """
+        now, horizon = self.engine.windows.watermark, self.engine.windows.horizon_minutes * MINUTE
+        racing = now - self._no_labels_at >= horizon / 100 > 0
+        return racing and now >= moment + horizon / 4 and not self.context.cluster.settings.rekey
 
     def _obey(self, command: Command) -> None:
         engine, reply = self.engine, Reply(command.id, self.number)
