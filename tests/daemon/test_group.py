@@ -58,7 +58,9 @@ def test_a_refresh_that_is_killed_or_hangs_is_counted_and_tried_again(site, call
     site.send_calls(calls[:3000])
     process = site.spawn(refresh_every="1h", refresh_pause="0s", refresh_timeout="12s")
     for attempt, (number, outcome) in enumerate(((signal.SIGKILL, "crashed"), (signal.SIGSTOP, "timed_out"))):
-        os.kill(until(lambda n=attempt: process.events("refresh begun")[n:], "a refresh")[0]["pid"], number)
+        child = until(lambda n=attempt: process.events("refresh begun")[n:], "a refresh")[0]["pid"]
+        assert os.getpriority(os.PRIO_PROCESS, child) == min(os.getpriority(os.PRIO_PROCESS, 0) + 10, 19)
+        os.kill(child, number)
         site.send_calls(calls[3000:][attempt::2])
         site.drain()
         assert site.model().roles is None

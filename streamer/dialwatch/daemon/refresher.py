@@ -14,6 +14,8 @@ import structlog
 from dialwatch.stored import pack, unpack
 from dialwatch_core.refresh import Refresh, Refreshed, refresh
 
+NICER_BY = 10
+
 log = structlog.get_logger()
 
 
@@ -26,6 +28,8 @@ class Refresher:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         command = [sys.executable, "-P", "-m", __spec__.name]
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | threads)
+        # Set from here, so that the child's imports also yield to scoring.
+        os.setpriority(os.PRIO_PROCESS, self._child.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICER_BY)
         log.info("refresh begun", pid=self._child.pid, rows=len(job.sample), examples=len(job.examples))
         threading.Thread(target=self._wait, args=(job, timeout_seconds), daemon=True).start()
 
@@ -56,5 +60,4 @@ class Refresher:
 
 
 if __name__ == "__main__":
-    os.nice(10)
     sys.stdout.buffer.write(pack("refreshed", refresh(unpack("refresh", sys.stdin.buffer.read(), Refresh))))

@@ -24,6 +24,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from dialwatch import models, spans, topics
 from dialwatch.cluster import Place, offset_of, place_of, sift
+from dialwatch.daemon.heap import give_back_memory
 from dialwatch.daemon.learning import Learning, restore_learner
 from dialwatch.daemon.notices import Notices
 from dialwatch.daemon.outbox import Outbox
@@ -37,7 +38,8 @@ from dialwatch.stored import Damaged
 from dialwatch_core.model import Model
 
 BATCH = 8000  # at most: reached only in a backlog
-CHORES_SECONDS, MEASURE_SECONDS = 0.02, 0.5
+BACKLOG = 100_000
+TURN_SECONDS, MEASURE_SECONDS = 0.02, 0.5
 ABORTS_TO_START_OVER = 300
 
 log = structlog.get_logger()
@@ -56,7 +58,7 @@ class Worker:
         self.learning: Learning | None = None
         self._committed: dict[Place, int] = {}
         self._sending: list[tuple[Outbox, int]] = []  # how many of each one's records the open transaction has
-        self._joined, self._aborts = False, 0
+        self._joined, self._behind, self._aborts = False, False, 0
 
     @property
     def partitions(self) -> list[Partition]:
@@ -83,13 +85,16 @@ class Worker:
 
     def _loop(self) -> None:
         interval = spans.seconds(self.cluster.settings.commit_interval)
-        commit_at = chores_at = measure_at = 0.0
+        take_at = commit_at = chores_at = measure_at = 0.0
         while not self.stop.is_set():
-            wait = min(max(commit_at - time.monotonic(), 0), CHORES_SECONDS)
-            self._take(self.consumer.consume(1 if self._aborts else BATCH, wait))
+            wait = max(min(take_at, commit_at) - time.monotonic(), 0)
+            consumed = self.consumer.consume(1 if self._aborts else BATCH, wait)
+            take_at = time.monotonic() + TURN_SECONDS  # the work counts towards it, so a busy worker never waits
+            self._take(consumed)
+            del consumed
             now = self.health.beat = time.monotonic()
             if now >= chores_at:
-                chores_at = now + CHORES_SECONDS / 2
+                chores_at = now + TURN_SECONDS / 2
                 self._start_restored()
                 self._chores()
             if now >= commit_at:
@@ -252,6 +257,9 @@ class Worker:
         for place, owner in self.owners.items():
             _, end = self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)
             lags[place[1]] += max(end - owner.offset, 0)
+        was_behind, self._behind = self._behind, bool(self.restoring) or sum(lags.values()) > BACKLOG
+        if was_behind and not self._behind:
+            give_back_memory()
         self.metrics.measure(self.partitions, lags, self.model, self.learning.learner if self.learning else None)
         joined = self._joined or self.consumer.memberid()
         waiting = "partitions to be restored" if self.restoring else "a commit" if self._aborts > 3 else None
