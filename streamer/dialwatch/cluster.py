@@ -49,6 +49,10 @@ class OffsetGone(Exception):
     """Retention has removed the records asked for."""
 
 
+class Unreachable(UserError):
+    """Kafka does not answer. That ends a command or a start, but a running worker waits."""
+
+
 class Asked(NamedTuple):
     """A question about offsets, on its way to Kafka."""
 
@@ -88,8 +92,10 @@ class Cluster:
             except KafkaException as error:
                 self.admin.poll(0)
                 trouble = self._trouble or error.args[0]
-                if trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) or time.monotonic() > deadline:
-                    raise UserError(f"cannot reach Kafka at {self.brokers}: {trouble.str()}") from None
+                refused = trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
+                if refused or time.monotonic() > deadline:
+                    kind = UserError if refused else Unreachable
+                    raise kind(f"cannot reach Kafka at {self.brokers}: {trouble.str()}") from None
 
     @property
     def brokers(self) -> str:

@@ -1,6 +1,8 @@
 """Restarts, and state that is damaged, gone or written under other settings."""
 
 import json
+import os
+import signal
 import time
 from datetime import datetime
 
@@ -8,7 +10,7 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from dialwatch.daemon import snapshots, worker
+from dialwatch.daemon import restore, snapshots, worker
 from dialwatch_core.labels import Label
 from tools.chaos.checker import ends_of
 from tools.chaos.processes import QUICK_FAILOVER, until
@@ -154,12 +156,12 @@ def test_state_under_another_window_is_refused_then_rebuilt(site, calls):
 
 def test_a_restore_longer_than_the_poll_interval_is_not_evicted(site, calls, monkeypatch):
     run_through(site, calls[:1000])
-    restore, begun = worker.restore, []
+    begun = []
 
     def slow(context, number, cancel):
         begun.append(number)
         time.sleep(5)
-        return restore(context, number, cancel)
+        return restore.restore(context, number, cancel)
 
     monkeypatch.setattr(worker, "restore", slow)
     site.send_calls(calls[1000:])
@@ -168,6 +170,34 @@ def test_a_restore_longer_than_the_poll_interval_is_not_evicted(site, calls, mon
     assert running.metric("ready") == 0
     site.assert_exact()
     assert sorted(begun) == [0, 1]
+
+
+def test_a_broker_that_goes_away_during_a_restore_is_waited_for(site, small, calls, monkeypatch):
+    site.send_calls(calls)
+    site.send_labels(small.labels[:3])
+    first = site.start()
+    site.model(3)
+    site.drain()
+    first.stop()
+    check, outages = restore._check_notices, [0]
+
+    def in_an_outage(cluster, partition, ledger):
+        if partition not in outages:
+            return check(cluster, partition, ledger)
+        outages.clear()
+        os.kill(site.broker.pid, signal.SIGSTOP)
+        try:
+            with monkeypatch.context() as briefly:
+                briefly.setattr("dialwatch.cluster.PATIENCE_SECONDS", 1)
+                return check(cluster, partition, ledger)
+        finally:
+            os.kill(site.broker.pid, signal.SIGCONT)
+
+    monkeypatch.setattr(restore, "_check_notices", in_an_outage)
+    site.send_labels(small.labels[3:6])
+    site.start().reach("transactions_total", 1, outcome="unknown")
+    site.assert_exact()
+    site.assert_learned_once(6)
 
 
 def test_internal_topics_hold_a_bounded_number_of_keys(site, small, calls):

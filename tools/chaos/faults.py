@@ -46,6 +46,8 @@ class Fleet:
         return True
 
     def broker_restart(self) -> bool:
+        """A worker that finds no Kafka at its start gives up, as it should. So each must have got past that."""
+        until(lambda: all(worker.running and worker.events("starting") for worker in self.workers), "workers to start")
         self.rng.choice([self.broker.kill, self.broker.stop])()
         self.broker.start()
         return True

@@ -12,7 +12,7 @@ import structlog
 from confluent_kafka import KafkaException
 
 from dialwatch import topics
-from dialwatch.cluster import Cluster, OffsetGone, is_refusal
+from dialwatch.cluster import Cluster, OffsetGone, Unreachable, is_refusal
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.daemon.probes import Health, serving
 from dialwatch.daemon.restore import Context
@@ -57,7 +57,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
             while not stop.is_set():
                 try:
                     Worker(context, name, first, health, counts, stop).run()
-                except (KafkaException, OffsetGone) as error:
+                except (KafkaException, OffsetGone, Unreachable) as error:
                     _start_over(error, metrics, health)
                     stop.wait(1)
         finally:
@@ -65,7 +65,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
     log.info("stopped")
 
 
-def _start_over(error: KafkaException | OffsetGone, metrics: Metrics, health: Health) -> None:
+def _start_over(error: KafkaException | OffsetGone | Unreachable, metrics: Metrics, health: Health) -> None:
     """What was committed is in Kafka, and a restore will find out what that is, or what is lost."""
     cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
     if isinstance(error, KafkaException) and is_refusal(error.args[0]):
