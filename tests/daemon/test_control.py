@@ -48,8 +48,8 @@ def test_an_analyst_reads_judges_and_allows(site, live, trained):
 
 
 def test_an_owner_freezes_rolls_back_exports_and_imports(site, live, small, trained, cli):
-    first = site.model()
     live("model", "freeze")
+    first = site.model()
     site.send_labels(small.labels)
     site.workers[0].reach("learner_examples", len(small.labels))
     assert site.model().version == first.version
