@@ -209,3 +209,41 @@ def test_internal_topics_hold_a_bounded_number_of_keys(site, small, calls):
         running.reach("labels_total", small.labels.index(label) + 1)
     assert len({message.key() for message in site.messages("snapshots")}) == snapshots.GENERATIONS
     assert len({message.key() for message in site.messages("models")}) == 20 < len(site.messages("models"))
+
+
+@pytest.mark.parametrize("read_again", [0.3, 1])
+def test_a_client_that_jumps_back_inside_a_batch_doubles_nothing(site, calls, monkeypatch, read_again):
+    sift = worker.sift
+
+    def jumping(consumed):
+        messages, reached = sift(consumed)
+        return messages + messages[: int(read_again * len(messages))], reached
+
+    monkeypatch.setattr(worker, "sift", jumping)
+    records = [(call["subscriber"], "{" if i % 10 == 0 else json.dumps(call)) for i, call in enumerate(calls[:1000])]
+    site.send("calls", records)
+    running = site.start()
+    site.assert_exact()
+    origins = [(letter["partition"], letter["offset"]) for letter in site.values("dead_letters")]
+    assert len(origins) == len(set(origins)) == 100
+    assert running.metric("calls_total", outcome="repeated") == 0
+
+
+def test_a_client_that_falls_back_to_the_start_is_sent_forward_again(site, calls, monkeypatch):
+    site.send_calls(calls)
+    take, fallen, again = worker.Worker._take, [], []
+
+    def falling(self, consumed):
+        if fallen:
+            again.extend(message for message in consumed if not message.error())
+        take(self, consumed)
+        if not fallen and sum(owner.offset for owner in self.owners.values()) == len(calls):
+            fallen.append(True)
+            self.consumer.seek(TopicPartition(site.topic("calls"), 0, 0))
+
+    monkeypatch.setattr(worker, "BATCH", 100)
+    monkeypatch.setattr(worker.Worker, "_take", falling)
+    site.start()
+    until(lambda: again, "calls to come again")
+    site.assert_exact()
+    assert len(again) <= 100

@@ -24,6 +24,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from dialwatch import models, spans, topics
 from dialwatch.cluster import Place, offset_of, place_of, sift
+from dialwatch.daemon import intake
 from dialwatch.daemon.heap import give_back_memory
 from dialwatch.daemon.learning import Learning, restore_learner
 from dialwatch.daemon.notices import Notices
@@ -114,11 +115,11 @@ class Worker:
             batches[place_of(run[0])] += run
         for place, batch in batches.items():
             if owner := self.owners.get(place):
-                if offset_of(batch[0]) < owner.offset:
-                    batch = [message for message in batch if offset_of(message) >= owner.offset]
-                if batch:
+                if new := intake.unseen(batch, owner.offset):
                     with self.metrics.batch_seconds.time():
-                        owner.take(batch)
+                        owner.take(new)
+                if offset_of(batch[-1]) + 1 < owner.offset:  # or it would read the whole partition again
+                    self.consumer.seek(TopicPartition(*place, owner.offset))
         for place, offset in reached.items():
             if owner := self.owners.get(place):
                 owner.reach(offset)
