@@ -121,7 +121,11 @@ class Calls:
         return len(self.rows)
 
     def __getitem__(self, which: slice | np.ndarray) -> Calls:
-        return Calls(np.ascontiguousarray(self.rows[which]), self.names)
+        """By a slice, by indexes or by a mask. For records, `take` and `compress` are far faster than indexing."""
+        if isinstance(which, slice):
+            return Calls(np.ascontiguousarray(self.rows[which]), self.names)
+        is_mask = np.asarray(which).dtype == bool
+        return Calls(self.rows.compress(which) if is_mask else self.rows.take(which), self.names)
 
     @property
     def ends(self) -> np.ndarray:

@@ -26,6 +26,7 @@ from dialwatch_core.intruders.screening import note_call
 from dialwatch_core.intruders.survey import survey
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.kernel_cache import awaits_storing
 from dialwatch_core.learning.examples import Example, History
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.onset import Onset
@@ -181,11 +182,16 @@ def _score_calls(
     return len(rows), PAUSED, NONE
 
 
+def needs_compiling() -> bool:
+    """Whether this is a first start, or the first since an upgrade."""
+    return awaits_storing(_score_calls)
+
+
 class Engine:
     """Counts and scores one partition's calls. `feed` is the way in, and `example` serves a verdict.
 
     The callbacks come in the middle of a batch. `on_sample` may replace `model`.
-    `on_sightings` gets the foreign and dear calls that have just been counted, with their rows of SCORED.
+    `on_sightings` gets the foreign and dear calls, with their rows of SCORED, before the sweep that follows them.
     """
 
     def __init__(
@@ -304,25 +310,32 @@ class Engine:
         """Fill `scored`. If `after_sweep` stops it, returns how many calls it has taken."""
         keys = calls.keys()
         done = 0
+        told = 0  # how many calls the sightings have covered
         while done < len(calls):
             before_ms = self.windows.watermark_ms
             next_sweep_ms = (before_ms // self._sweep_ms + 1) * self._sweep_ms
             taken, stopped_by, slot = self._score(calls[done:], keys[done:], scored[done:], next_sweep_ms)
-            first = done
             done += taken
             if stopped_by == STORE_FULL:
                 self.windows.store = self.windows.store.grown()
             elif stopped_by != PAUSED:
                 self._follow_up(stopped_by, slot, calls[done - 1 : done], scored[done - 1])
-            if self.on_sightings and len(dear := first + np.flatnonzero(scored["dear"][first:done])):
-                self.on_sightings(calls[dear], scored[dear])
-            if self.windows.watermark_ms < before_ms:
-                self.incidents.state.go_back(self.windows.watermark_ms)
-            elif self.windows.watermark_ms >= next_sweep_ms:
+
+            now_ms = self.windows.watermark_ms
+            if now_ms >= next_sweep_ms or done == len(calls):
+                self._tell_sightings(calls[told:done], scored[told:done])
+                told = done
+            if now_ms < before_ms:
+                self.incidents.state.go_back(now_ms)
+            elif now_ms >= next_sweep_ms:
                 self._sweep(before_ms)
                 if after_sweep():
                     return done
         return None
+
+    def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
+        if self.on_sightings and len(dear := scored["dear"].nonzero()[0]):
+            self.on_sightings(calls[dear], scored.take(dear))
 
     def _follow_up(self, stopped_by: int, slot: int, call: Calls, scored: np.void) -> None:
         """Hand the call that stopped the kernel to the tracker, with the counts and the assessment that it left."""

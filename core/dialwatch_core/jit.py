@@ -24,7 +24,7 @@ def _compiler(**options: Any) -> Decorator:
     def compile_later(function: Callable[..., Any]) -> Callable[..., Any]:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return function
-        compiled = Kernel(function, targetoptions=options)
+        compiled = Kernel(function, options)
         keep_on_disk(compiled)
         return compiled
 

@@ -35,6 +35,15 @@ def keep_on_disk(kernel: Any) -> None:
         warnings.warn(NO_FOLDER, RuntimeWarning, stacklevel=1)
 
 
+def awaits_storing(kernel: Any) -> bool:
+    """Whether the kernel can be kept on disk, and is not there yet for this build and processor."""
+    store = getattr(kernel, "_cache", None)
+    if not isinstance(store, _BuildCache):
+        return False
+    wanted = kernel.targetctx.codegen().magic_tuple(), digest_of(kernel.py_func)
+    return not any((numbas_key[1], digest) == wanted for numbas_key, digest in store._cache_file._load_index())
+
+
 @cache
 def digest_of(function: Callable[..., Any]) -> str:
     """Covers the function's source, and every global that it names. Kernels are not recursive."""

@@ -1,8 +1,8 @@
-"""Compiling a kernel's helpers only as far as their caller needs them.
+"""Compiling a kernel's helpers only as far as their caller needs them, and optimising all of them once.
 
 numba takes every function the whole way: a wrapper for calls from Python, full optimisation, and machine code. A
 caller then uses none of that. It links the function's LLVM code into its own, and optimises it all again. Our kernels
-are a few hundred small functions, five or six deep, so most of the time went on code that never ran.
+are a few hundred small functions, five or six deep, so most of the time would go on code that never runs.
 
 So a kernel has two forms. Python calls the ordinary one. Another kernel calls its *part*, which stops at LLVM code.
 """
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -20,6 +21,9 @@ from dialwatch_core.compiling import progress
 
 
 class Kernel(CPUDispatcher):
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, targetoptions=options, pipeline_class=_KernelCompiler)
+
     @cached_property
     def _part(self) -> CPUDispatcher:
         options = self.targetoptions | {"no_cpython_wrapper": True}
@@ -31,7 +35,32 @@ class Kernel(CPUDispatcher):
         return types.Dispatcher(self._part)  # type: ignore[arg-type]
 
 
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _KernelLibrary(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Only the whole is optimised."""
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        """Nothing else calls the parts that are linked in, so LLVM may drop the arguments that they do not use."""
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        passes, builder = self._codegen._module_pass_manager(opt=2)
+        passes.run(self._final_module, builder)
+
+
 class _Part(CPUDispatcher):
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        """numba would compile a part again for each constant that it is called with."""
+        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+
     def add_overload(self, compiled: Any) -> None:
         """It has no entry point, which numba uses only as the key by which a caller finds the code."""
         key = object()
@@ -47,7 +76,14 @@ class _PartCompiler(Compiler):
         return super().compile_extra(function)
 
 
-class _PartLibrary(JITCodeLibrary):
+class _PartLibrary(_KernelLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """Only a part that asks for it is inlined. One vast function would take far longer to optimise."""
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         """The caller does, once all its parts are linked in."""
 

@@ -20,6 +20,6 @@ def test_a_long_wait_is_told_every_few_seconds_and_a_short_one_never(monkeypatch
 def test_a_kernels_helper_is_counted(monkeypatch):
     counted = []
     monkeypatch.setattr(linking, "progress", SimpleNamespace(count_function=lambda: counted.append(1)))
-    double = Kernel(lambda x: 2 * x, targetoptions={"nopython": True})
-    assert Kernel(lambda x: double(x) + 1, targetoptions={"nopython": True})(3) == 7
+    double = Kernel(lambda x: 2 * x, {"nopython": True})
+    assert Kernel(lambda x: double(x) + 1, {"nopython": True})(3) == 7
     assert counted == [1]

@@ -54,6 +54,11 @@ class Evidence:
         return Described(self.values, self.weights, self.owner, self.volume)
 
 
+def _copied(records: np.ndarray) -> np.ndarray:
+    """As bytes, since NumPy would copy one field at a time."""
+    return records.view(np.uint8).copy().view(records.dtype)
+
+
 @dataclass(frozen=True)
 class Assessment:
     risk: np.void  # RISK
@@ -68,10 +73,10 @@ class Assessment:
     def left_in(cls, work: Workspace, up: Sequence[CallSoFar] = ()) -> Assessment:
         found = work.found[0]
         return cls(
-            risk=work.risk.copy()[0],
-            calls=work.dear[MOST_PAST : found["stop"]].copy(),
+            risk=_copied(work.risk)[0],
+            calls=_copied(work.dear[MOST_PAST : found["stop"]]),
             described=work.described.part(MOST_PAST, found["stop"]),
-            past_calls=work.dear[found["first_past"] : MOST_PAST].copy(),
+            past_calls=_copied(work.dear[found["first_past"] : MOST_PAST]),
             past_days=float(found["past_days"]),
             known_days=float(found["known_days"]),
             up=up,

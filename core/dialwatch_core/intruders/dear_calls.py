@@ -154,7 +154,7 @@ def _collect_up(pricing: Pricing, country: int, stop: int, up: np.ndarray, dear:
     for k in range(found["up"] - 1, -1, -1):
         call = dear[first - 1]
         talk_ms = (up[k]["end_ms"] - up[k]["start_ms"]) * up[k]["answered"]
-        if price(pricing, up[k]["peer"], country, up[k]["start_ms"], talk_ms, np.float64(-1), call):
+        if price(pricing, up[k]["peer"], country, up[k]["start_ms"], talk_ms, -1.0, call):
             call["end_ms"] = up[k]["end_ms"]
             call["position"] = stop
             call["up"] = k + 1

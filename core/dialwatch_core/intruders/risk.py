@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -99,11 +99,8 @@ class Assessor(NamedTuple):
 
 
 @no_alloc
-def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, new_destinations_only: Any) -> None:
-    """Fill the workspace from the line's calls that had ended by a moment, and any in `work.up`.
-
-    A kernel passes the flag as np.bool_: numba would compile all this again for a literal False.
-    """
+def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, new_destinations_only: bool) -> None:
+    """Fill the workspace from the line's calls that had ended by a moment, and any in `work.up`."""
     work = assessor.work
     found = work.found[0]
     collect(store, slot, assessor.pricing, as_of_ms, work.up, work.dear, found)
@@ -121,7 +118,7 @@ def _find_intruder(chains: Chains, work: Workspace) -> None:
     stop = work.found[0]["stop"]
     for k in range(len(chains.fraud)):
         work.log_z[k] = forward_backward(
-            chains, k, work.described, np.int64(MOST_PAST), stop, work.posteriors[k], work.expected_moves
+            chains, k, work.described, MOST_PAST, stop, work.posteriors[k], work.expected_moves
         )
     risk["log_odds"] = compete(chains, work.log_z, work.shares)
     risk["probability"] = 1 / (1 + math.exp(-max(risk["log_odds"], -700.0)))

@@ -70,7 +70,7 @@ def _note_dear_call(
         if may_wait and not _may_be_at_a_ceiling(store, slot, assessor, limits, not priced["abroad"]):
             return False
 
-    assess(store, slot, assessor, as_of_ms, np.bool_(False))
+    assess(store, slot, assessor, as_of_ms, False)
     for i in range(MOST_PAST, work.found[0]["stop"]):
         if work.dear[i]["peer"] == row["peer"]:
             out["new_destination"] = work.dear[i]["new_destination"]

@@ -28,7 +28,7 @@ def _count(store: Store, slots: np.ndarray, assessor: Assessor, as_of_ms: int, c
     first_calls = 0
     chances = 0.0
     for slot in slots:
-        assess(store, slot, assessor, as_of_ms, np.bool_(False))
+        assess(store, slot, assessor, as_of_ms, False)
         if assessor.work.risk[0]["probability"] > 0.5:
             continue
         if found["first_past"] == MOST_PAST:

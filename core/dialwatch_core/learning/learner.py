@@ -187,7 +187,8 @@ class Learner:
             if done.widened:
                 self.model = self.model.with_channels(done.widened.shape.channels, done.widened.population)
             fallback = None if done.withdrawn else self.model.codebook
-            codebook = self._guarded(self._taught(done.candidate, done.trained_to), fallback)
+            lines = self._unlabelled()
+            codebook = self._guarded(self._taught(done.candidate, done.trained_to, lines), fallback, lines)
             progress.withdrawn -= done.withdrawn
         progress.refreshed = done.serial
         self._publish(codebook=codebook)
@@ -243,10 +244,11 @@ class Learner:
         return np.concatenate([np.zeros((0, ALL_CELLS), np.int32), *parts])
 
     def _unlabelled(self) -> np.ndarray:
+        """The cells of the sampled lines that have no verdict. Other methods take them as `lines`."""
         keys = [self.samples[partition].keys for partition in sorted(self.samples)]
         if not keys:
             return self._sampled()
-        return unlabelled.without_verdicts(np.concatenate(keys), self._sampled(), self.examples.values())
+        return unlabelled.without_verdicts(np.concatenate(keys), self._sampled(), self.examples.keys())
 
     def _drop(self, example: Example) -> None:
         del self.examples[example.identity]
@@ -277,7 +279,9 @@ class Learner:
     def _catch_up(self) -> None:
         progress = self.progress
         if not progress.frozen and progress.learned < progress.serial:
-            codebook = self._guarded(self._taught(self.model.codebook, progress.learned), self.model.codebook)
+            live = self.model.codebook
+            lines = self._unlabelled()
+            codebook = self._guarded(self._taught(live, progress.learned, lines), live, lines)
             self._publish(codebook=codebook, labels=self.model.labels + progress.serial - progress.learned)
             progress.learned = progress.serial
 
@@ -290,7 +294,7 @@ class Learner:
             codebook = live.as_learned()
             for _ in range(SURVEY_ROUNDS):
                 codebook = self._stepped(codebook, self._rehearsal(rng), lines, rng)
-            self.model = replace(self.model, codebook=self._guarded(codebook, live))
+            self.model = replace(self.model, codebook=self._guarded(codebook, live, lines))
 
     def _count_flagged(self) -> int:
         """Counted once a survey, or else many small changes could add up to a wreck."""
@@ -298,7 +302,7 @@ class Learner:
             self.progress.flagged = guard.count_flagged(self.model, self._unlabelled())
         return self.progress.flagged
 
-    def _guarded(self, codebook: Codebook | None, fallback: Codebook | None) -> Codebook | None:
+    def _guarded(self, codebook: Codebook | None, fallback: Codebook | None, lines: np.ndarray) -> Codebook | None:
         """The codebook if it may go live. Otherwise a safe form of it, or failing that the fallback."""
         if codebook is None or not codebook.complete:
             return codebook
@@ -306,7 +310,6 @@ class Learner:
         codebook = with_quiet_prototypes(self.model.layout, codebook, frauds, self.progress.origin is not None)
         if not self.samples:
             return codebook
-        lines = self._unlabelled()
         flagged = self._count_flagged()
         candidate = replace(self.model, codebook=codebook)
         if (refusal := guard.check(candidate, lines, flagged)) is None:
@@ -314,12 +317,11 @@ class Learner:
         self.refusals.append(refusal)
         return guard.made_safe(candidate, lines, flagged) or fallback
 
-    def _taught(self, codebook: Codebook | None, after: int) -> Codebook | None:
+    def _taught(self, codebook: Codebook | None, after: int, lines: np.ndarray) -> Codebook | None:
         """The codebook after a step for each later verdict. The margin rule rehearses earlier ones with each."""
         codebook = codebook and codebook.as_learned()
         layout = self.model.layout
         prior = self.model.population.log_theta
-        lines = self._unlabelled()
         frauds = len(self._examples_by_class[True])
         newest_first = list(takewhile(lambda example: example.serial > after, reversed(self.examples.values())))
         for example in reversed(newest_first):

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
-from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.lvq import PAPER_RATE
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.codebook import Codebook, centre, cluster, divergences
@@ -29,10 +29,10 @@ FRAUDS_FOR_ALL = 50  # the fraud verdicts with which it has the whole score
 NORMALS_FOR_ALL = 200  # or the normal ones; the two add up
 
 
-def without_verdicts(keys: np.ndarray, cells: np.ndarray, examples: Iterable[Example]) -> np.ndarray:
-    """The cells of the sampled lines that no example is about."""
-    judged = np.array([example.key for example in examples], np.uint64)
-    return cells[~np.isin(keys, judged)]
+def without_verdicts(keys: np.ndarray, cells: np.ndarray, identities: Iterable[tuple[int, int]]) -> np.ndarray:
+    """The cells of the sampled lines that no example is about. An example's identity begins with its line's key."""
+    judged = np.fromiter(map(itemgetter(0), identities), np.uint64)
+    return cells.compress(~np.isin(keys, judged), axis=0)
 
 
 def are_evidence(layout: Layout, lines: np.ndarray, training: Training) -> bool:

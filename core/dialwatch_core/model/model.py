@@ -79,7 +79,7 @@ class Model:
     def layout(self) -> Layout:
         return Layout.of(self.shape)
 
-    @property
+    @cached_property
     def basis(self) -> str:
         return "codebook" if self.codebook and self.codebook.complete else "novelty"
 

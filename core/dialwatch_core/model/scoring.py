@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.jit import inline, kernel, no_alloc, reordered, wide
+from dialwatch_core.jit import inline, kernel, no_alloc, reordered
 from dialwatch_core.model.attributes import MISSING, Binning, level_of
 from dialwatch_core.model.profiles import fill_profile
 from dialwatch_core.power.infer import infer_row
@@ -79,7 +79,7 @@ def _nearest(distances: np.ndarray, first: int, stop: int) -> tuple[int, float]:
     return best, max(least, 0.0)
 
 
-@inline
+@no_alloc
 def judge(scorer: Scorer, cells: np.ndarray, out: np.void) -> None:
     """The codebook's share of the score is (dn + c) / (dn + df + 2c), where c falls as calls accumulate.
 
@@ -92,7 +92,7 @@ def judge(scorer: Scorer, cells: np.ndarray, out: np.void) -> None:
     out["novelty"] = np.nan
     out["distance"] = np.inf
     if scorer.first_fraud:
-        out["normal"], dn = _nearest(scorer.distances, wide(1), scorer.first_fraud)
+        out["normal"], dn = _nearest(scorer.distances, 1, scorer.first_fraud)
         out["fraud"], df = _nearest(scorer.distances, scorer.first_fraud, scorer.rows)
         c = DOUBT_OF_NO_CALLS / (1 + calls_in(cells, WINDOW))
         by_codebook = (dn + c) / (dn + df + 2 * c)

@@ -115,8 +115,8 @@ def _respell_all(
         count, has_plus = _gather_digits(data, offsets[i], offsets[i + 1], dialled, digits)
         stop = at
         if has_plus and 0 < count <= LONGEST_NUMBER and digits[0] != _ZERO:
-            stop = _write(digits, wide(0), count, wide(1), wide(0), out, at)
-            stop = _judge(plan, out, at, stop, wide(ANY))[1]
+            stop = _write(digits, 0, count, 1, 0, out, at)
+            stop = _judge(plan, out, at, stop, ANY)[1]
         elif count > 3:
             stop = _read(plan, digits, count, dialled, out, at)
         if stop == at:

@@ -14,6 +14,7 @@ from dialwatch_core.power.likelihood import add_role, clear, fill_likelihoods, l
 from dialwatch_core.power.parameters import LEAST_ALPHA
 from dialwatch_core.power.table import Floats, Table, Theta
 
+DEFAULT_ROLE = 0
 LEAST_GAIN = 1e-9  # above rounding error, so that the climb cannot circle
 IN_PATTERN = -1.0  # while `infer_row` works, a negative entry of `active` marks a role of the pattern
 
@@ -46,23 +47,22 @@ def infer_row(f: Floats, weights: Floats, alpha: Floats, active: Floats, scratch
     Both results are approximate. Nothing is allocated, and `active` and `scratch` may hold anything on entry.
     """
     k = len(alpha)
-    default = int(np.int64(0))  # for a literal 0, numba would compile each callee a second time
     sums = scratch[:2]
     others = scratch[2:]
     for i in range(k):
         active[i] = 0.0
     active[0] = IN_PATTERN
     clear(sums)
-    add_role(sums, f, weights, default)
+    add_role(sums, f, weights, DEFAULT_ROLE)
 
     while True:
-        here = log_likelihood(sums, f, weights, default, 0.0)
+        here = log_likelihood(sums, f, weights, DEFAULT_ROLE, 0.0)
         # `around` is the likelihood of all patterns over that of this one. The best move so far drops
         # `leaving` and adds `joining`; 0 stands for neither.
         around = 1.0
         best = LEAST_GAIN
-        leaving = default
-        joining = default
+        leaving = DEFAULT_ROLE
+        joining = DEFAULT_ROLE
 
         for i in range(1, k):
             if active[i] >= 0:

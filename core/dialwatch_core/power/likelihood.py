@@ -28,11 +28,10 @@ def fill_likelihoods(table: Table, row: int, theta: Theta, f: Floats) -> float:
     codes = table.codes[row]
     levels = theta.levels
     for i in range(k):
-        if levels.shape[1] == 2:  # a choice between two loads is SIMD; an indexed load is not
+        if levels.shape[1] == 2:  # a sum compiles to SIMD; a choice or an indexed load does not
             for j in range(d):
-                no = levels[i, 0, j]
-                yes = levels[i, 1, j]
-                f[i, j] = 1.0 if codes[j] == MISSING else (yes if codes[j] else no)
+                code = codes[j]
+                f[i, j] = (code == 0) * levels[i, 0, j] + (code == 1) * levels[i, 1, j] + (code == MISSING)
         else:
             for j in range(d):
                 f[i, j] = 1.0 if codes[j] == MISSING else levels[i, np.uint16(codes[j]), j]
@@ -63,8 +62,9 @@ def clear(sums: Floats) -> None:
 @inline
 def add_role(sums: Floats, f: Floats, weights: Floats, role: int) -> None:
     for j in range(sums.shape[1]):
-        sums[0, j] += weights[role, j] * f[role, j]
-        sums[1, j] += weights[role, j]
+        weight = weights[role, j]
+        sums[0, j] += weight * f[role, j]
+        sums[1, j] += weight
 
 
 @inline

@@ -54,7 +54,7 @@ def _sum_active(f: Floats, weights: Floats, active: Flags, sums: Floats) -> floa
     for i in range(len(active)):
         if active[i]:
             add_role(sums, f, weights, i)
-    return log_likelihood(sums, f, weights, np.int64(0), 0.0)
+    return log_likelihood(sums, f, weights, 0, 0.0)
 
 
 @no_alloc

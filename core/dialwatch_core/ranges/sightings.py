@@ -60,7 +60,7 @@ def sightings_of(calls: Calls, scored: np.ndarray, partition: int, scale: float)
     if not wanted.any():
         return []
     calls = calls[wanted]
-    scored = scored[wanted]
+    scored = scored.compress(wanted)
     columns = (
         calls.ends.tolist(),
         scored["at_ms"].tolist(),

@@ -1,6 +1,7 @@
 """A line's counts and calls as few bytes. They are never stored, so the layout may change freely.
 
-A number takes one byte for every seven bits. The counts come first, and then the calls, newest first. Each call has:
+A number takes one byte for every seven bits. The counts come first: a byte for each cell, with four bits for each span,
+and then as numbers the counts that are too large for that. The calls follow, newest first. Each call has:
 
 - a byte of flags, with its destination class;
 - a byte with its hour, its direction and whether it is new;
@@ -15,7 +16,7 @@ import numpy as np
 
 from dialwatch_core.calls import MINUTE, SECOND, UNRATED
 from dialwatch_core.jit import inline, no_alloc, wide
-from dialwatch_core.windows.channels import ENDS_A_RUN, NOWHERE, SPAN_CELLS, end_of
+from dialwatch_core.windows.channels import ENDS_A_RUN, LAST_DAY, NOWHERE, SPAN_CELLS, WINDOW, end_of
 from dialwatch_core.windows.peers import next_with
 from dialwatch_core.windows.store import NONE
 
@@ -26,12 +27,14 @@ _HAS_COVER = 32
 _HAS_IDENT = 64
 _HAS_COST = 128
 
+_LARGE = 15  # in the four bits of a count that is written as a number
+
 _MORE = np.uint64(128)  # in each byte of a number but its last
 _SEVEN = np.uint64(7)
 
 
 def most_bytes(calls: int) -> int:
-    return 5 * 2 * SPAN_CELLS + 40 * calls
+    return 11 * SPAN_CELLS + 40 * calls
 
 
 @inline
@@ -73,18 +76,27 @@ def _get_four(data: np.ndarray, at: int) -> Any:
 @inline
 def write_counts(counts: np.ndarray, out: np.ndarray) -> int:
     """Returns where in `out` they end."""
-    at = wide(0)
+    for cell in range(SPAN_CELLS):
+        out[cell] = min(counts[WINDOW, cell], _LARGE) + 16 * min(counts[LAST_DAY, cell], _LARGE)
+    at = SPAN_CELLS
     for span in range(2):
         for cell in range(SPAN_CELLS):
-            at = _put(out, at, np.uint64(counts[span, cell]))
+            if counts[span, cell] >= _LARGE:
+                at = _put(out, at, np.uint64(counts[span, cell]))
     return at
 
 
 @inline
 def read_counts(data: np.ndarray, at: int, counts: np.ndarray) -> int:
+    for cell in range(SPAN_CELLS):
+        both = data[np.uint64(at + cell)]
+        counts[WINDOW, cell] = both % 16
+        counts[LAST_DAY, cell] = both // 16
+    at += SPAN_CELLS
     for span in range(2):
         for cell in range(SPAN_CELLS):
-            counts[span, cell], at = _get(data, at)
+            if counts[span, cell] == _LARGE:
+                counts[span, cell], at = _get(data, at)
     return at
 
 

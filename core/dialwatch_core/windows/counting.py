@@ -9,7 +9,7 @@ or on a large line those up to a gap.
 import numpy as np
 
 from dialwatch_core.calls import MINUTE
-from dialwatch_core.jit import inline, wide
+from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.windows.channels import (
     BUSY,
     ENDS_A_RUN,
@@ -220,7 +220,7 @@ def _keep(call: np.void, row: np.void, minute: int, locality: Locality, country:
     call["cover"] = ENDS_A_RUN
 
 
-@inline
+@no_alloc
 def insert(store: Store, locality: Locality, slot: int, row: np.void, watermark_ms: int) -> int:
     """Add a call, and bring the counts to the later of the watermark and the line's latest call end."""
     line = store.lines[slot]
@@ -291,7 +291,7 @@ def insert(store: Store, locality: Locality, slot: int, row: np.void, watermark_
     return COUNTED
 
 
-@inline
+@no_alloc
 def read_cells(store: Store, slot: int, cells: np.ndarray) -> None:
     """Fill a row of ALL_CELLS. The minute chain follows from its runs, its busy minutes and its two ends."""
     line = store.lines[slot]

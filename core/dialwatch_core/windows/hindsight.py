@@ -8,7 +8,7 @@ their number, so on a busy line only some late calls get their turn.
 import numpy as np
 
 from dialwatch_core.calls import MINUTE, mix
-from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.windows.channels import ENDS_A_RUN, SPAN_CELLS, end_of
 from dialwatch_core.windows.counting import count_all, first_minute_covered, read_cells
 from dialwatch_core.windows.gaps import BLANK, calls_between
@@ -70,7 +70,7 @@ def read_with_hindsight(store: Store, first: int, last: int, scratch: Store, cel
             line["busy"] = max(line["busy"], calls[i]["minute"])
 
     for span in range(2):
-        line["first"][span] = first_from(calls, wide(0), size, line["minute"] - span_minutes(scratch, span) + 1)
+        line["first"][span] = first_from(calls, 0, size, line["minute"] - span_minutes(scratch, span) + 1)
         line["edge"][span] = NEVER
         for i in range(line["first"][span]):
             if calls[i]["duration_ms"] > 0:
@@ -82,7 +82,7 @@ def read_with_hindsight(store: Store, first: int, last: int, scratch: Store, cel
             scratch.counts[0, span, cell] = 0
         for i in range(line["first"][span], size):
             count_all(scratch.counts[0, span], calls, i, size, 1)
-    read_cells(scratch, wide(0), cells)
+    read_cells(scratch, 0, cells)
 
 
 @inline

@@ -10,6 +10,7 @@ import numpy as np
 from dialwatch_core.jit import no_alloc, wide
 from dialwatch_core.windows import codec
 from dialwatch_core.windows.peers import first_from, reindex
+from dialwatch_core.windows.prefetching import prefetch_rows
 from dialwatch_core.windows.store import (
     CALM,
     HAND,
@@ -46,6 +47,7 @@ def pack_idle(store: Store, most_open: int, space: np.ndarray) -> bool:
     for _ in range(2 * totals[ROWS_USED]):
         if totals[OPEN] <= most_open:
             break
+        prefetch_rows(store, totals[HAND])
         slot = wide(store.owners[totals[HAND]])
         if slot != NONE and store.watch[slot] == CALM and other_timeline(store, slot) == NONE:
             line = store.lines[slot]
@@ -88,7 +90,7 @@ def unpack(store: Store, slot: int) -> bool:
     row = take_row(store, slot)
     at = codec.read_counts(store.text, line["base"] * PLACE_BYTES, store.counts[row])
     codec.read_calls(store.text, at, line["latest_ms"], store.calls, base, base + line["size"])
-    move_to(store, line, base, capacity, wide(0))
+    move_to(store, line, base, capacity, 0)
     line["row"] = row
     reindex(store, line)
     return True
@@ -107,4 +109,4 @@ def unpack_all(store: Store, slots: np.ndarray) -> bool:
 def copy_packed_calls(store: Store, line: np.void, counts: np.ndarray, calls: np.ndarray) -> None:
     """Read a packed line into other arrays, and leave it packed."""
     at = codec.read_counts(store.text, line["base"] * PLACE_BYTES, counts)
-    codec.read_calls(store.text, at, line["latest_ms"], calls, wide(0), wide(line["size"]))
+    codec.read_calls(store.text, at, line["latest_ms"], calls, 0, wide(line["size"]))

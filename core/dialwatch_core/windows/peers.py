@@ -14,8 +14,8 @@ from dialwatch_core.windows.store import INDEXED_ABOVE, NONE, WORDS, WORK, Store
 
 NEARBY = 24  # a line's last calls, which are fetched ahead and so are quicker to scan than to search
 MANY_LATER = 256  # calls after a late one, from which links are quicker to follow than a scan
-_FIRST = np.bool_(True)  # numba would compile a kernel again for each literal
-_LAST = np.bool_(False)
+_FIRST = True
+_LAST = False
 _LATEST = np.uint64(0)
 _LAST_LATE = np.uint64(1)
 _HALF = np.uint64(32)
@@ -124,7 +124,7 @@ def neighbours(store: Store, slot: int, i: int, latest: int) -> tuple[int, int]:
 
 
 @no_alloc
-def _in_minute(store: Store, low: int, high: int, minute: int, peer: np.uint64, first: np.bool_) -> int:
+def _in_minute(store: Store, low: int, high: int, minute: int, peer: np.uint64, first: bool) -> int:
     """Among calls[low:high] of one minute, the first or else the last with the peer."""
     low = first_from(store.calls, low, high, minute)
     high = first_from(store.calls, low, high, minute + 1)

@@ -8,10 +8,11 @@ import numpy as np
 from dialwatch_core.jit import inline, prefetch, wide
 from dialwatch_core.windows.channels import SPAN_CELLS
 from dialwatch_core.windows.peers import NEARBY, index_place
-from dialwatch_core.windows.store import LINE, NONE, PLACE_BYTES, Store, bucket_of
+from dialwatch_core.windows.store import LINE, NONE, PLACE_BYTES, ROWS_USED, Store, bucket_of
 
 _LINE_BYTES = LINE.itemsize
 _COUNTS_BYTES = 8 * SPAN_CELLS
+_MOST_FETCHED_CALLS = 32
 
 
 @inline
@@ -62,3 +63,17 @@ def prefetch_calls(store: Store, rows: np.ndarray, keys: np.ndarray, i: int) -> 
         prefetch(store.text, (line["base"] + line["first"][1] + call) * PLACE_BYTES)
     for call in range(stop, max(first + 6, stop - NEARBY) - 2, -2):
         prefetch(store.text, call * PLACE_BYTES)
+
+
+@inline
+def prefetch_rows(store: Store, row: int) -> None:
+    """For the lines that will be packed after the one with this row of counts."""
+    last = store.totals[ROWS_USED] - 1
+    _fetch_line(store, max(store.owners[min(row + 8, last)], 0))
+    row = min(row + 3, last)
+    line = store.lines[max(store.owners[row], 0)]
+    if not line["was_used"]:
+        for byte in range(0, _COUNTS_BYTES + 63, 64):
+            prefetch(store.counts, row * _COUNTS_BYTES + byte)
+        for byte in range(-PLACE_BYTES, min(line["size"], _MOST_FETCHED_CALLS) * PLACE_BYTES + 63, 64):
+            prefetch(store.text, line["base"] * PLACE_BYTES + byte)

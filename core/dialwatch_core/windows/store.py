@@ -88,7 +88,7 @@ class Store(NamedTuple):
     gaps: np.ndarray
 
     @classmethod
-    def empty(cls, window_minutes: int, horizon_minutes: int, room: int = 64) -> Store:
+    def empty(cls, window_minutes: int, horizon_minutes: int, room: int) -> Store:
         totals = np.zeros(_HOLES + _HOLE_SIZES, np.int64)
         totals[_HOLES:] = NONE
         totals[FREE_SLOT] = NONE
@@ -130,7 +130,7 @@ class Store(NamedTuple):
     def _with_more_arena(self) -> Store:
         """Close the gaps between extents, and leave some spare room after them."""
         live = int(self.totals[ARENA_LIVE])
-        spare = max(live // 24, min(live, 1 << 18), 64)  # a small arena doubles, and a large one grows by 4%
+        spare = max(live // 16, min(live, 1 << 18), 64)  # a small arena doubles, and a large one grows by 6%
         size = live + int(self.totals[WANTED]) + spare
         if size < len(self.calls) < 1.25 * size:  # the next batch will unpack lines into that room
             size = len(self.calls)
@@ -354,7 +354,7 @@ def admit(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -
     """A slot for a new subscriber, or NONE for lack of room."""
     totals = store.totals
     has_slot_and_row = totals[LIVE] < len(store.lines) and totals[OPEN] < len(store.counts)
-    base = take_extent(store, wide(size), wide(4)) if has_slot_and_row else NONE
+    base = take_extent(store, wide(size), 4) if has_slot_and_row else NONE
     if base == NONE:
         return NONE
     slot = totals[FREE_SLOT]

@@ -6,8 +6,6 @@ That cluster enforces no transactions, so a demo shows the product and proves no
 from __future__ import annotations
 
 import logging
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -49,8 +47,6 @@ def embedded_daemon(settings: dict[str, Any], stop: threading.Event) -> Iterator
     """It runs until `stop` is set, which the end of the block does."""
     log_as_json(logging.ERROR)
     screen.say("Starting the daemon on an embedded cluster. A first run also compiles its kernels.")
-    compile_learning = [sys.executable, "-P", "-m", "dialwatch.warmup", "learning"]
-    compiler = subprocess.Popen(compile_learning, stderr=subprocess.DEVNULL)  # this process shows its own progress
     host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     broker = next(iter(host.list_topics(timeout=10).brokers.values()))
     values = {"brokers": f"{broker.host}:{broker.port}", "http": "127.0.0.1:0", "refresh_pause": "2s"}
@@ -64,6 +60,4 @@ def embedded_daemon(settings: dict[str, Any], stop: threading.Event) -> Iterator
             yield Daemon(cluster, metrics, ended, pool)
         finally:
             stop.set()
-            compiler.kill()
-            compiler.wait()
     ended.result()

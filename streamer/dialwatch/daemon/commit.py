@@ -15,15 +15,16 @@ import threading
 from collections.abc import Mapping
 from typing import Protocol
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from dialwatch.daemon.context import Context
-from dialwatch.daemon.learning import Learning
+from dialwatch.daemon.learner_thread import LearnerThread
 from dialwatch.daemon.outbox import Outbox, are_full
 from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.transactions import Transactions
 from dialwatch.kafka.cluster import PartitionId
 from dialwatch.kafka.commits import Commit
+from dialwatch.kafka.intake import Arrival
 from dialwatch.storage.schema import RecordCounts
 
 ABORTS_TO_START_OVER = 300
@@ -42,7 +43,7 @@ class Owner(Protocol):
     def is_waiting(self) -> bool:
         """Whether it wants no records for now."""
 
-    def take(self, messages: list[Message]) -> None:
+    def take(self, arrival: Arrival) -> None:
         """Deal with a batch of records, in order. It may stop early, and `position` shows how far it came."""
 
     def reach(self, offset: int, at_end: bool) -> None:
@@ -72,7 +73,11 @@ class Committer:
         return not self.aborts and self._transactions.has_ended
 
     def commit(
-        self, owners: Mapping[PartitionId, Owner], learning: Learning | None, member: Consumer, with_snapshots: bool
+        self,
+        owners: Mapping[PartitionId, Owner],
+        learning: LearnerThread | None,
+        member: Consumer,
+        with_snapshots: bool,
     ) -> None:
         # Step 1.
         self.finish()

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-import numpy as np
-
+from dialwatch.daemon.learner_thread import LearnerThread
 from dialwatch.daemon.metrics import Gauges
 from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.sightings import SightingReader
-from dialwatch_core.learning.learner import Learner
 from dialwatch_core.model.model import Model
 
 
@@ -17,7 +15,7 @@ def read_gauges(
     partitions: list[Partition],
     lags: dict[int, int],
     model: Model,
-    learner: Learner | None,
+    learning: LearnerThread | None,
     sightings: SightingReader | None,
 ) -> Gauges:
     incidents = {"open": 0, "held": 0}
@@ -53,17 +51,6 @@ def read_gauges(
             held.update({kind: len(memory) for kind, memory in watch.memories.items()})
         gauges |= {"lag_sightings": sightings.lags(), "watched": held}
         single["suspect_ranges"] = len(sightings.until_ms_by_prefix)
-    if learner and partitions:
-        seen = learner.confusion(partitions[0].engine.policy.open_threshold)
-        caught = seen[True, True]
-        flagged = seen[True, True] + seen[True, False]
-        fraud = seen[True, True] + seen[False, True]
-        single |= {
-            "learner_model_version": learner.model.version,
-            "learner_frozen": learner.progress.frozen,
-            "learner_examples": len(learner.examples),
-            "tested_labels": seen.total(),
-            "precision_ratio": caught / flagged if flagged else np.nan,
-            "recall_ratio": caught / fraud if fraud else np.nan,
-        }
+    if learning:
+        single |= learning.gauges
     return gauges | {name: {None: value} for name, value in single.items()}

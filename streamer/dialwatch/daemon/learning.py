@@ -1,7 +1,8 @@
-"""The learner in the daemon. It lives with call partition 0, and writes in that partition's transactions."""
+"""The learner in the daemon. It lives with call partition 0, and `learner_thread` runs it."""
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from dialwatch.daemon.state import State
 from dialwatch.daemon.tallies import Tallies
 from dialwatch.kafka import models
 from dialwatch.kafka.cluster import offset_of
+from dialwatch.kafka.reader import Batch
 from dialwatch.settings import spans
 from dialwatch.storage.envelope import Damaged, pack, unpack, unpack_model
 from dialwatch.storage.schema import LEARNER, Answer, Command, LearnerLedger, Receipt, Reply, Report, Tally
@@ -29,8 +31,7 @@ from dialwatch_core.learning.refresh import Sample
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import LEAST_ROWS
 
-REPORTS_AT_ONCE = 100
-SLICE_SECONDS = 0.02  # of learning, before calls get their turn again
+SLICE_SECONDS = 0.05  # of learning, before what it has learned can be published
 RETRY_SECONDS = 5.0
 
 log = structlog.get_logger()
@@ -90,7 +91,7 @@ def _stored_learner(context: Context, state: State, first: Model) -> tuple[Learn
         old_reports = context.cluster.ends([reports])[reports]
         return learner, LearnerLedger(shape, 0, learner.progress, tallies={}, old_reports=old_reports), False
 
-    model = replace(first, version=live.version + 1) if live else first
+    model = replace(first, version=live.version + 1 if live else first.version)  # a copy has its own work space
     learner = Learner(model, settings.training, channels=shape.channels)
     learner.progress.frozen = settings.frozen
     state.discard("sample")
@@ -115,10 +116,9 @@ class Learning:
         self.learner = learner
         self.ledger = ledger
         self._tallies = tallies
-        self._reports = context.reader(REPORTS_AT_ONCE)
         self._published = (learner.model.version, learner.progress.frozen) if published else None
         self._cause = "start"
-        self._dirty = True  # a restore may have changed the ledger
+        self.has_changed = True  # since the last handing over. A restore may have changed the ledger
         sample_minutes = context.cluster.settings.policy.sample_every(context.shape)
         self._gatherer = Gatherer(context.partitions, sample_minutes, ledger.idle)
         self._refresher: Refresher | None = None
@@ -130,14 +130,10 @@ class Learning:
         self._answered_ms = 0  # the time of the latest sample that a backlog need no longer wait for: see `backlog`
         self._published_answer_ms = 0
 
-    def close(self) -> None:
-        self._cancel_refresh()
-        self._reports.close()
-
-    def step(self) -> None:
+    def step(self, batches: list[Batch]) -> None:
         """Take the reports that have come, for a slice of time, and see to surveys and refreshes."""
         deadline = time.monotonic() + SLICE_SECONDS
-        for batch in self._reports.poll({(self.context.cluster.learner, 0): self.ledger.offset}):
+        for batch in batches:
             for message in batch.messages:
                 self._read(message)
                 if time.monotonic() > deadline or are_full([self.outbox]):
@@ -148,10 +144,8 @@ class Learning:
         self._refresh()
         self._release_backlogs()
 
-    def prepare(self) -> None:
-        """Put the changed examples, the model and the ledger in the outbox, for the coming transaction."""
-        if not self._dirty:
-            return
+    def hand_over(self) -> list[Record]:
+        """All its output so far, with the changed examples, the model and the ledger. They must commit together."""
         learner = self.learner
         if learner.changed:
             learner.settle()
@@ -161,7 +155,23 @@ class Learning:
         self._publish()
         self._tallies.save(self.outbox)
         self.outbox.keep("learner", self.ledger)
-        self._dirty = False
+        self.has_changed = False
+        return self.outbox.remove(len(self.outbox.records))
+
+    def gauges(self) -> dict[str, float]:
+        learner = self.learner
+        seen = learner.confusion(self.context.cluster.settings.policy.open_threshold)
+        caught = seen[True, True]
+        flagged = seen[True, True] + seen[True, False]
+        fraud = seen[True, True] + seen[False, True]
+        return {
+            "learner_model_version": learner.model.version,
+            "learner_frozen": learner.progress.frozen,
+            "learner_examples": len(learner.examples),
+            "tested_labels": seen.total(),
+            "precision_ratio": caught / flagged if flagged else math.nan,
+            "recall_ratio": caught / fraud if fraud else math.nan,
+        }
 
     def _read(self, message: Message) -> None:
         try:
@@ -173,7 +183,7 @@ class Learning:
             source = (self.context.cluster.learner, 0)
             self.outbox.dead_letter("report", "malformed", str(error), source, offset_of(message), message.value())
         self.ledger.offset = offset_of(message) + 1
-        self._dirty = True
+        self.has_changed = True
 
     def _drop_what_is_past(self, report: Report, sent_ms: int) -> None:
         """A report from before a loss of state must not change the model again, or renew a block that has run out."""
@@ -231,7 +241,7 @@ class Learning:
             self.blocking.forget(command.key)
             for sample in learner.samples.values():
                 self.outbox.keep("sample", sample, sample.partition)
-            self._cancel_refresh()
+            self.cancel_refresh()
             self._refresh_wanted |= learner.progress.withdrawn > 0
         elif command.action == "refresh":
             self._forced = True
@@ -239,7 +249,7 @@ class Learning:
         elif command.action in ("import", "rollback"):
             reply.error = self._import(command)
         else:
-            self._cancel_refresh()
+            self.cancel_refresh()
             learner.freeze(command.action == "freeze")
             self._cause = command.action
         reply.json = msgspec.json.encode(learner.model.version)
@@ -252,7 +262,7 @@ class Learning:
             return str(error)
         if differences := model.shape.misfits(self.context.shape):
             return f"the model does not fit this group: {'; '.join(differences)}"
-        self._cancel_refresh()
+        self.cancel_refresh()
         self._publish(keep=True)
         self.learner.adopt(model, earlier=command.action == "rollback")
         self._cause = command.action
@@ -263,7 +273,7 @@ class Learning:
         if self._gatherer.take_round(on_command=self._forced):
             self.learner.survey()
             self._cause = "sample"
-            self._dirty = True
+            self.has_changed = True
             self._refresh_wanted |= self._forced or self.context.cluster.settings.policy.refresh_minutes != 0
             roles = self.learner.model.roles
             if (
@@ -293,7 +303,7 @@ class Learning:
         refreshing = self._refresher is not None or (self._refresh_wanted and time.monotonic() >= self._not_before)
         if self._answered_ms < self._gatherer.surveyed_ms and not (refreshing and self._roles_are_stale()):
             self._answered_ms = self._gatherer.surveyed_ms
-            self._dirty = True
+            self.has_changed = True
 
     def _refresh(self) -> None:
         """Start a refresh if one is wanted, or take the result of the one that has ended."""
@@ -320,9 +330,9 @@ class Learning:
             if self._roles_are_stale():  # a backlog has run on while this refresh worked
                 self._not_before = 0.0
             self._cause = "refresh"
-            self._dirty = True
+            self.has_changed = True
 
-    def _cancel_refresh(self) -> None:
+    def cancel_refresh(self) -> None:
         if self._refresher is not None:
             self._refresher.cancel()
             self._refresher = None

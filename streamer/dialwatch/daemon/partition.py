@@ -120,13 +120,15 @@ class Partition:
         if clock_ms := self.ticker.trusted_ms(int(time.time() * SECOND)):
             self.engine.tick(clock_ms)
 
-    def take(self, messages: list[Message]) -> None:
-        """Decode a batch of calls and feed the engine. Its alerts are collected by `prepare`.
+    def take(self, arrival: intake.Arrival) -> None:
+        """Feed a batch of calls to the engine. Its alerts are collected by `prepare`.
 
         If the pacer stops the engine, `position` shows how far it came.
         """
         context = self.context
-        decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+        messages = arrival.batch.messages
+        decoded = arrival.decoded
+        assert decoded is not None
         self._watch_keys(decoded)
         now_ms = int(time.time() * SECOND)
         scored = self.engine.feed(decoded.calls, self._after_sweep, now_ms)
@@ -142,7 +144,7 @@ class Partition:
             self.counts.add(fate, count)
         context.metrics.count_scored(scored)
         if topic := context.cluster.topics.scores:
-            offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))[decoded.index]
+            offsets = arrival.batch.offsets[decoded.index]
             self.outbox.records += score_records(topic, self.number, decoded.calls, scored, offsets)
         self.ledger.offset = offset_of(messages[-1]) + 1
         self.ticker.heard(now_ms, messages[-1].timestamp()[1])

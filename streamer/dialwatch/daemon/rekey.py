@@ -76,7 +76,8 @@ class Forwarder:
     def is_waiting(self) -> bool:
         return self.awaited is not None or self._is_ahead()
 
-    def take(self, messages: list[Message]) -> None:
+    def take(self, arrival: intake.Arrival) -> None:
+        messages = arrival.batch.messages
         self._is_reading_at = 0.0
         unwrapped = self._unwrap(messages)
         rejected = unwrapped.rejected

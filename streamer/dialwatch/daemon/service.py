@@ -26,7 +26,7 @@ from dialwatch.kafka.converted import decoder_for
 from dialwatch.kafka.ranges import ensure_range_topics
 from dialwatch.kafka.registry import schemas_for
 from dialwatch.settings import Settings
-from dialwatch.warmup import warm_learning, warm_scoring
+from dialwatch.warmup import warm_worker
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
 
@@ -71,12 +71,11 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
         rates = RateFollower(cluster, metrics, counts)
         threading.Thread(target=watch_kafka, args=(context, counts, health, stop), daemon=True).start()
         threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
-        warm_scoring()  # before joining the group, or compiling would hold up its partitions
-        warm_learning(settings.rule)
+        warm_worker(settings.rule)  # before joining the group, or compiling would hold up its partitions
         gc.collect()
         gc.freeze()  # or each full collection would walk numba's many objects
         gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector
-        sys.setswitchinterval(0.001)  # each step of a commit waits this long for the interpreter
+        sys.setswitchinterval(0.0003)  # after each kernel, and each step of a commit, a thread may wait this long
         try:
             keep_working(context, name, first, rates, health, counts, stop)
         finally:

@@ -22,7 +22,8 @@ from dialwatch.daemon import background
 from dialwatch.daemon.commit import Owner
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.forwarding import Forwarding
-from dialwatch.daemon.learning import Learning, RestoredLearner, restore_learner
+from dialwatch.daemon.learner_thread import LearnerThread
+from dialwatch.daemon.learning import RestoredLearner, restore_learner
 from dialwatch.daemon.rekey import Forwarder
 from dialwatch.daemon.restore import Restored, restore
 from dialwatch.daemon.state import last_commit
@@ -42,7 +43,7 @@ class Kept(NamedTuple):
     """A partition that was lost, with all that it had not committed."""
 
     owner: Owner
-    learning: Learning | None
+    learning: LearnerThread | None
     mark: str  # of its last commit
     since: float  # on the monotonic clock
 
@@ -96,7 +97,7 @@ class Takeovers:
         if takeover := self._pending.pop(source, None):
             takeover.cancel.set()
 
-    def keep(self, source: PartitionId, owner: Owner, learning: Learning | None, mark: str) -> None:
+    def keep(self, source: PartitionId, owner: Owner, learning: LearnerThread | None, mark: str) -> None:
         self._kept[source] = Kept(owner, learning, mark, time.monotonic())
 
     def take_ready(self) -> Iterator[tuple[PartitionId, Ready]]:

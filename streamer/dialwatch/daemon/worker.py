@@ -1,8 +1,8 @@
 """One member of the group. Each turn of its loop:
 
-1. hears from the group, takes a batch of calls and gives it to the partitions' owners;
+1. hears from the group, takes a batch of calls and gives it to the partitions' owners: see `reading`;
 2. starts on partitions whose restore has ended;
-3. follows the models and the suspect ranges, hands out sightings, labels and commands, and lets the learner work;
+3. follows the models and the suspect ranges, hands out sightings, labels and commands, and gives the learner work;
 4. when the interval is up or an alert waits, commits every owner's outbox and offset in one transaction: see `commit`.
 
 While the outboxes are full, or hold an aborted transaction, it takes nothing more.
@@ -23,38 +23,31 @@ from typing import Any
 import structlog
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
 
-from dialwatch.daemon.blocking import Blocking
 from dialwatch.daemon.commit import Committer, Owner
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.forwarding import Forwarding
 from dialwatch.daemon.gauges import read_gauges
 from dialwatch.daemon.heap import give_back_memory
 from dialwatch.daemon.inboxes import InboxReader
-from dialwatch.daemon.learning import Learning
+from dialwatch.daemon.learner_thread import LearnerThread
 from dialwatch.daemon.outbox import are_full
 from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.probes import Health
 from dialwatch.daemon.rates import RateFollower
+from dialwatch.daemon.reading import CallReader
 from dialwatch.daemon.rekey import Forwarder
 from dialwatch.daemon.sightings import SightingReader
 from dialwatch.daemon.takeovers import Fresh, Kept, Takeovers
 from dialwatch.kafka import members, models, topics
 from dialwatch.kafka.cluster import PartitionId, sift
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka.intake import Arrival
 from dialwatch.settings import spans
 from dialwatch.storage.envelope import Damaged
 from dialwatch_core.model.model import Model
 
-BATCH = 8000  # at most: reached only in a backlog
 BACKLOG = 100_000
 TURN_SECONDS = 0.02
 MEASURE_SECONDS = 0.5
-
-_FETCHING = {
-    "queued.min.messages": 4 * BATCH,
-    "fetch.min.bytes": 64 << 10,  # or each produced batch would cost a fetch
-    "fetch.wait.max.ms": 15,
-}
 
 log = structlog.get_logger()
 
@@ -84,12 +77,13 @@ class Worker:
         self.owners: dict[PartitionId, Owner] = {}
         self.forwarding = Forwarding(context, counts)
         self.takeovers = Takeovers(context, first, self.forwarding)
-        self.learning: Learning | None = None
+        self.learning: LearnerThread | None = None
         self.sightings: SightingReader | None = None
         self._published: models.Published | None = None
         self._unaccounted: dict[PartitionId, int] = {}
         self._joined = False
         self._behind = False
+        self._take_at = 0.0  # when the next batch is due, on the monotonic clock
 
     @property
     def partitions(self) -> list[Partition]:
@@ -106,7 +100,7 @@ class Worker:
             stack.enter_context(closing(self.forwarding))
             self.committer = Committer(context, self.name, self.stop)
             self.models = stack.enter_context(closing(self._follow_models()))
-            self.calls = stack.enter_context(closing(context.reader(BATCH, _FETCHING)))
+            self.calls = stack.enter_context(closing(CallReader(context)))
             self.labels = stack.enter_context(closing(InboxReader(context, cluster.topics.labels, self.forwarding)))
             self.commands = stack.enter_context(closing(InboxReader(context, cluster.control, self.forwarding)))
             if context.watches_ranges:
@@ -124,8 +118,7 @@ class Worker:
 
     def _loop(self) -> None:
         interval = spans.seconds(self.cluster.settings.commit_interval)
-        take_at = 0.0  # each of these is when that job is next due, on the monotonic clock
-        commit_at = 0.0
+        commit_at = 0.0  # each of these is when that job is next due, on the monotonic clock
         chores_at = 0.0
         measure_at = 0.0
         while not self.stop.is_set():
@@ -133,10 +126,7 @@ class Worker:
             if self.committer.aborts:
                 time.sleep(max(commit_at - time.monotonic(), 0))
             elif not self._is_full():
-                batches = self._read(max(min(take_at, commit_at) - time.monotonic(), 0))
-                take_at = time.monotonic() + TURN_SECONDS  # the work counts towards it, so a busy worker never waits
-                self._take(batches)
-                del batches
+                self._take_calls(max(min(self._take_at, commit_at) - time.monotonic(), 0))
             now = self.health.beat = time.monotonic()
             if now >= chores_at:
                 chores_at = now + TURN_SECONDS / 2
@@ -162,18 +152,20 @@ class Worker:
     def _is_full(self) -> bool:
         return are_full(owner.outbox for owner in self.owners.values())
 
-    def _read(self, wait_seconds: float) -> list[Batch]:
-        places = {source: owner.position for source, owner in self.owners.items()}
-        waiting = [source for source, owner in self.owners.items() if owner.is_waiting()]
-        return self.calls.poll(places, wait_seconds, waiting)
+    def _take_calls(self, wait_seconds: float) -> None:
+        arrivals = self.calls.read(self.owners, wait_seconds)
+        self._take_at = time.monotonic() + TURN_SECONDS  # the work counts towards it, so a busy worker never waits
+        with self.calls.reading_ahead(self.owners, arrivals):
+            self._take(arrivals)
 
-    def _take(self, batches: list[Batch]) -> None:
+    def _take(self, arrivals: list[Arrival]) -> None:
         """What an owner does not take now, the reader gives again. Records are counted here, apart from their fates."""
-        for batch in batches:
+        for arrival in arrivals:
+            batch = arrival.batch
             owner = self.owners[batch.source]
             if batch.messages and not self._is_full():
                 with self.metrics.batch_seconds.time():
-                    owner.take(batch.messages)
+                    owner.take(arrival)
             taken = int(batch.offsets.searchsorted(owner.position))
             if taken == len(batch.messages):
                 owner.reach(batch.stop, batch.at_end)
@@ -181,7 +173,7 @@ class Worker:
             owner.counts.empty += min(owner.position, batch.stop) - batch.first - taken
 
     def _chores(self) -> None:
-        """Take up the newest model and rate deck, deal with labels and commands, and let the learner work."""
+        """Take up the newest model and rate deck, deal with labels and commands, and give the learner work."""
         for forwarder in self.forwarders:
             forwarder.step()
         for message in reversed(sift(self.models.consume(100, 0))[0]):
@@ -268,8 +260,7 @@ class Worker:
     def _new_partition(self, number: int, fresh: Fresh) -> Partition:
         partition = Partition(self.context, number, fresh.restored, self.model)
         if fresh.learner:
-            blocking = Blocking(self.context, partition.outbox, fresh.restored.blocks)
-            self.learning = Learning(self.context, partition.outbox, blocking, fresh.learner)
+            self.learning = LearnerThread(self.context, partition.outbox, fresh.learner, fresh.restored.blocks)
         return partition
 
     def _bring_up_to_date(self, partition: Partition) -> None:
@@ -314,8 +305,7 @@ class Worker:
         self._behind = bool(self.takeovers) or sum(lags.values()) > BACKLOG or self._is_full()
         if was_behind and not self._behind:
             give_back_memory()
-        learner = self.learning.learner if self.learning else None
-        gauges = read_gauges(self.partitions, lags, self.model, learner, self.sightings)
+        gauges = read_gauges(self.partitions, lags, self.model, self.learning, self.sightings)
         self.metrics.gauges = gauges | {"unaccounted_records": self._check_counts()}
         self.health.waiting_for = self._waiting_for()
 

@@ -32,7 +32,7 @@ class Gathered:
     keys: np.ndarray  # of the sample's lines
 
     def unlabelled(self, examples: Iterable[Example]) -> np.ndarray:
-        return without_verdicts(self.keys, self.sample, examples)
+        return without_verdicts(self.keys, self.sample, (example.identity for example in examples))
 
 
 def gather(shape: Shape, batches: Iterable[Calls], labels: Sequence[Label], until: int, seed: int = 0) -> Gathered:

@@ -14,6 +14,7 @@ from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import REASONS, Fault, Reject
 from dialwatch.records.formats import FORMATS
 from dialwatch.records.rules import Message, call_values, check_call, check_label, label_values, read_object
+from dialwatch.records.structs import Salvager
 from dialwatch.records.times import format_time
 from dialwatch_core.calls import DIRECTIONS, END, EVENTS, Calls, Texts
 from dialwatch_core.learning.labels import Label
@@ -44,6 +45,7 @@ class CallDecoder:
             self._single_legs = SingleLegs(dialect)
         else:
             self._columns = JsonColumns(dialect)
+            self._salvage = Salvager(dialect)
 
     def decode(self, values: Sequence[Message], timestamps: np.ndarray) -> Decoded:
         """`timestamps` are epoch milliseconds, 0 or less where absent."""
@@ -57,7 +59,7 @@ class CallDecoder:
         try:
             record = read_object(message, self._dialect)
         except Fault as fault:
-            salvaged = self._columns.vital_fields(message) if fault.reason == "malformed" else None
+            salvaged = self._salvage(message) if fault.reason == "malformed" else None
             if salvaged is None:
                 raise
             record = salvaged

@@ -7,7 +7,7 @@ by a release that counts more channels. There, the cells that it lacks are 0.
 from __future__ import annotations
 
 from dataclasses import fields, is_dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ _PLAIN = 1
 _OF_CELLS = 2
 _LONGEST_EMPTY_AXIS = 100_000
 _TYPES = ("|b1", "|u1", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
+_SCALARS = {type(None), bool, int, float, str, bytes}  # most values are, and a call for each would be slow
 
 # Each histogram's name, and the names of its cells with spaces between.
 CellNames = tuple[tuple[str, str], ...]
@@ -31,17 +32,25 @@ _CELL_NAMES: CellNames = tuple((histogram.name, " ".join(histogram.kind.cells)) 
 def storable(value: Any, cell_names: CellNames = _CELL_NAMES) -> Any:
     """The value in MessagePack's own types. A class becomes a map from its fields' names."""
     if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
+        value = {name: getattr(value, name) for name in _field_names(type(value))}  # type: ignore[arg-type]
     elif isinstance(value, Struct):
         value = structs.asdict(value)
 
     if isinstance(value, dict):
-        return {key: _storable_field(key, item, cell_names) for key, item in value.items()}
+        return {
+            key: item if type(item) in _SCALARS else _storable_field(key, item, cell_names)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [storable(item, cell_names) for item in value]
+        return [item if type(item) in _SCALARS else storable(item, cell_names) for item in value]
     if isinstance(value, np.ndarray):
         return msgpack.Ext(_PLAIN, msgpack.encode(_parts(value)))
     return value.item() if isinstance(value, np.generic) else value
+
+
+@cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)]
 
 
 def _storable_field(name: object, value: Any, cell_names: CellNames) -> Any:

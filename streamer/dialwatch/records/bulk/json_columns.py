@@ -1,200 +1,217 @@
-"""Plain JSON calls into columns of text, with no Python step per record.
+"""Plain JSON calls into columns of text, with no Python object for a record or a value.
 
-msgspec decodes each message into a struct that has only the fields of a call. Taking those fields out of each struct
-in Python would cost more than the decoding did. So msgspec writes the structs out again as MessagePack, hundreds in one
-call, and a kernel copies each value from there into its column.
+A kernel finds each message's values with `json_syntax`, and copies them to their columns. It does not hold the
+interpreter's lock, so other calls are scored meanwhile. A message that it cannot read gets empty cells, which sends it
+to `rules`, where msgspec decodes it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-import msgspec
 import numpy as np
 
-from dialwatch.records.dialect import CALL_FIELDS, DISPENSABLE_FIELDS, Dialect
-from dialwatch.records.rules import UNDECODABLE, Message
+from dialwatch.records.bulk.digits import UNREAD, whole_number
+from dialwatch.records.bulk.json_syntax import (
+    BACKSLASH,
+    MOST_DEPTH,
+    OPEN_OBJECT,
+    QUOTE,
+    UNESCAPED,
+    UNWANTED,
+    Keys,
+    byte_at,
+    code_point,
+    find_values,
+    past_digits,
+)
+from dialwatch.records.dialect import CALL_FIELDS, Dialect
+from dialwatch.records.rules import Message
+from dialwatch.records.structs import path_tree
 from dialwatch_core.calls import Texts
-from dialwatch_core.jit import inline, kernel, wide
+from dialwatch_core.jit import inline, no_alloc, wide
 
-_Decode = Callable[[Any], Any]
-
-# What the kernel can write out as text. A message with any other value fails to decode, and its cells stay empty.
-_Text = str | Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None
-_Number = _Text | Annotated[float, msgspec.Meta(ge=0, le=9e12)]
 _DECIMALS = {"start": 3, "duration": 3, "cost": 6}  # the fields that may be floats, and the decimals that they keep
 _DECIMALS_BY_COLUMN = np.array([_DECIMALS.get(name, 0) for name in CALL_FIELDS])
 _NUMBER_BYTES = 24  # the most that a number takes as text
-
-CHUNK = 512  # structs are made, packed and freed while they are still in the processor's cache
-_KEY = -1  # in place of a column, for a value of the MessagePack that is a field's name
-
-# The first byte of a MessagePack value. Below SHORT_MAP it is itself a whole number.
-_SHORT_MAP = 0x80  # plus its number of pairs, up to 15
-_SHORT_TEXT = 0xA0  # plus its length, up to 31
-_NIL = 0xC0
-_FLOAT = 0xCB  # 8 bytes follow
-_UNSIGNED = 0xCC  # plus 0 to 3, for a number of 1, 2, 4 or 8 bytes
-_LONG_TEXT = 0xD9  # plus 0 to 2, for a length of 1, 2 or 4 bytes
+_MOST_DIGITS = 18
+_LARGEST_FLOAT = 9e12
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # each is exact
+_NO_COLUMN = -1  # of a key that holds an object
 
 
 class JsonColumns:
     def __init__(self, dialect: Dialect) -> None:
-        tree = path_tree(dialect.call_paths)
-        self._decode: _Decode = msgspec.json.Decoder(_struct(tree)).decode
-        self._column_of_value = np.array(list(_columns_in_order(tree)))
-        self._longest = dialect.max_message_bytes
-        vital = {name: path for name, path in dialect.call_paths.items() if name not in DISPENSABLE_FIELDS}
-        self._decode_vital: _Decode = msgspec.json.Decoder(_struct(path_tree(vital))).decode
-
-    def vital_fields(self, message: Message) -> dict[str, Any] | None:
-        """For a message that does not decode whole, as when its account is not UTF-8. None if these fail too."""
-        [struct] = decode_each(self._decode_vital, [message], self._longest)
-        return struct and msgspec.to_builtins(struct)
+        keys: list[tuple[str, int, Any]] = [("", UNWANTED, path_tree(dialect.call_paths))]  # name, parent and content
+        for key, (_, _, content) in enumerate(keys):  # the list grows while it is read
+            if isinstance(content, dict):
+                keys += [(name, key, inner) for name, inner in content.items()]
+        names, parents, contents = zip(*keys, strict=True)
+        self._keys = Keys(Texts.of(names), np.array(parents))
+        self._columns = np.array([_NO_COLUMN if isinstance(one, dict) else CALL_FIELDS.index(one) for one in contents])
+        self._longest = int(dialect.max_message_bytes)
 
     def __call__(self, messages: Sequence[Message]) -> list[Texts]:
         """One column for each of CALL_FIELDS."""
-        packed = bytearray()
-        for first in range(0, len(messages), CHUNK):
-            structs = decode_each(self._decode, messages[first : first + CHUNK], self._longest)
-            list_header_bytes = 1 if len(structs) < 16 else 3
-            packed += msgspec.msgpack.encode(structs)[list_header_bytes:]
-        data = np.empty((len(CALL_FIELDS), len(packed) + _NUMBER_BYTES * len(messages)), np.uint8)
-        offsets = np.zeros((len(CALL_FIELDS), len(messages) + 1), np.int64)
-        _unpack(np.frombuffer(packed, np.uint8), self._column_of_value, data, offsets)
-        return [Texts(column[: ends[-1]], ends) for column, ends in zip(data, offsets, strict=True)]
-
-
-def decode_each(decode: _Decode, messages: Sequence[Message], longest: int) -> list[Any]:
-    """Each message as a struct, or None if it fails. They are decoded apart, so that none can shift another."""
-    structs: list[Any] = []
-    decoded = map(decode, messages)
-    while len(structs) < len(messages):
+        raw: Sequence[Any] = messages
         try:
-            structs.extend(decoded)  # keeps what came before a failure, and goes on after it
-        except UNDECODABLE:
-            structs.append(None)
-    if max(map(len, filter(None, messages)), default=0) > longest:
-        for i, message in enumerate(messages):
-            if message and len(message) > longest:
-                structs[i] = None
-    return structs
+            joined = b"\0".join([*raw, b""])
+        except TypeError:
+            return self([one.encode(errors="surrogatepass") if isinstance(one, str) else one or b"" for one in raw])
+        sizes = np.fromiter(map(len, raw), np.int64, len(raw))
+        cells = np.empty((len(CALL_FIELDS), len(joined) + _NUMBER_BYTES * len(raw)), np.uint8)
+        offsets = np.zeros((len(CALL_FIELDS), len(raw) + 1), np.int64)
+        found = np.empty(len(self._columns), np.int64)
+        nest = np.empty((MOST_DEPTH, 2), np.int64)
+        data = np.frombuffer(joined, np.uint8)
+        _read_messages(data, sizes, self._longest, self._keys, self._columns, found, nest, cells, offsets)
+        columns = [Texts(column[: ends[-1]], ends) for column, ends in zip(cells, offsets, strict=True)]
+        if not joined.isascii() and (unsound := {row for column in columns for row in _not_utf_8(column)}):
+            return self([b"" if row in unsound else one for row, one in enumerate(raw)])
+        return columns
 
 
-def path_tree(paths: Mapping[str, str]) -> dict[str, Any]:
-    """The keys of dotted paths, nested as in a message, with each path's name at its leaf."""
-    tree: dict[str, Any] = {}
-    for name, path in paths.items():
-        *parents, leaf = path.split(".")
-        branch = tree
-        for key in parents:
-            if not isinstance(branch.get(key), dict):
-                branch[key] = {}
-            branch = branch[key]
-        branch.setdefault(leaf, name)
-    return tree
+def _not_utf_8(column: Texts) -> list[int]:
+    """The rows whose cells are not."""
+    beyond_ascii = np.flatnonzero(column.data >= 128)
+    rows = []
+    for row in np.unique(column.offsets.searchsorted(beyond_ascii, "right") - 1).tolist():
+        try:
+            column.data[column.offsets[row] : column.offsets[row + 1]].tobytes().decode()
+        except UnicodeError:
+            rows.append(row)
+    return rows
 
 
-def _struct(tree: Mapping[str, Any]) -> type:
-    """Every field has a default, so every struct packs to the same sequence of keys and values."""
-    fields: list[Any] = []
-    for i, (key, branch) in enumerate(tree.items()):
-        if isinstance(branch, dict):
-            kind: Any = _struct(branch)
-            default = kind()
+@no_alloc
+def _read_messages(
+    data: np.ndarray,
+    sizes: np.ndarray,
+    longest: int,
+    keys: Keys,
+    columns: np.ndarray,
+    found: np.ndarray,
+    nest: np.ndarray,
+    cells: np.ndarray,
+    offsets: np.ndarray,
+) -> None:
+    """`data` has a zero byte after each message, and `columns` has each key's column."""
+    first = 0
+    for row, size in enumerate(sizes):
+        _leave_empty(offsets, row)
+        is_sound = size <= longest and find_values(data, first, keys, found, nest) == first + size
+        if is_sound and not _copy_values(data, found, columns, cells, offsets, row):
+            _leave_empty(offsets, row)
+        first += size + 1
+
+
+@inline
+def _leave_empty(offsets: np.ndarray, row: int) -> None:
+    for column in range(len(offsets)):
+        offsets[column, row + 1] = offsets[column, row]
+
+
+@inline
+def _copy_values(
+    data: np.ndarray, found: np.ndarray, columns: np.ndarray, cells: np.ndarray, offsets: np.ndarray, row: int
+) -> bool:
+    """False if one is not null, text or a number that its column can hold."""
+    for key in range(len(found)):
+        at = found[key]
+        column = columns[key]
+        if at == UNREAD or byte_at(data, at) == ord("n"):
+            continue
+        if column == _NO_COLUMN:
+            if byte_at(data, at) != OPEN_OBJECT:
+                return False
+            continue
+        if byte_at(data, at) == QUOTE:
+            to = _copy_text(data, at + 1, cells[column], offsets[column, row])
         else:
-            kind = _Number if branch in _DECIMALS else _Text
-            default = None
-        fields.append((f"field{i}", kind, msgspec.field(default=default, name=key)))
-    return msgspec.defstruct("Message", fields, frozen=True, gc=False)
+            to = _copy_number(data, at, _DECIMALS_BY_COLUMN[column], cells[column], offsets[column, row])
+        if to == UNREAD:
+            return False
+        offsets[column, row + 1] = to
+    return True
 
 
-def _columns_in_order(tree: Mapping[str, Any]) -> Iterator[int]:
-    """The column of each key and value of a packed struct."""
-    for branch in tree.values():
-        yield _KEY
-        if isinstance(branch, dict):
-            yield from _columns_in_order(branch)
+@inline
+def _copy_text(data: np.ndarray, at: int, out: np.ndarray, to: int) -> int:
+    """Up to the closing quote, without its escapes. Like the functions below, it returns where in `out` it ends."""
+    while byte_at(data, at) != QUOTE:
+        if byte_at(data, at) != BACKSLASH:
+            out[np.uint64(to)] = byte_at(data, at)
+            at += 1
+            to += 1
+        elif byte_at(data, at + 1) == ord("u"):
+            to = _write_utf_8(out, to, code_point(data, at + 2))
+            at += 6
         else:
-            yield CALL_FIELDS.index(branch)
-
-
-@kernel
-def _unpack(packed: np.ndarray, column_of_value: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
-    """`packed` holds a map for each record, or a nil for one that failed to decode."""
-    float_bits = np.zeros(1, np.int64)
-    as_float = float_bits.view(np.float64)
-    at = 0
-    for row in range(1, offsets.shape[1]):
-        for column in range(len(offsets)):
-            offsets[column, row] = offsets[column, row - 1]
-        values_left = 1
-        values_seen = 0
-        while values_left:
-            tag = wide(packed[at])
-            values_left -= 1
-            if _SHORT_MAP <= tag < _SHORT_TEXT:
-                values_left += 2 * (tag - _SHORT_MAP)
-                at += 1
-                continue
-            first, stop = _extent(packed, at)
-            at = stop
-            column = column_of_value[values_seen]
-            values_seen += 1
-            if column == _KEY or tag == _NIL:
-                continue
-            out = data[column]
-            to = offsets[column, row]
-            if _SHORT_TEXT <= tag < _NIL or tag >= _LONG_TEXT:
-                to = _write_text(out, to, packed, first, stop)
-            elif tag == _FLOAT:
-                float_bits[0] = _big_endian(packed, first, stop)
-                to = _write_float(out, to, as_float[0], _DECIMALS_BY_COLUMN[column])
-            else:
-                to = _write_digits(out, to, _big_endian(packed, first, stop), 1)
-            offsets[column, row] = to
+            out[to] = UNESCAPED[byte_at(data, at + 1)]
+            at += 2
+            to += 1
+    return to
 
 
 @inline
-def _extent(packed: np.ndarray, at: int) -> tuple[int, int]:
-    """Where the content of the value at `at` begins and ends."""
-    tag = wide(packed[at])
-    first = at + 1
-    if tag < _SHORT_MAP:
-        return at, first
-    if tag < _NIL:
-        return first, first + tag - _SHORT_TEXT
-    if tag == _NIL:
-        return first, first
-    if tag == _FLOAT:
-        return first, first + 8
-    if tag < _LONG_TEXT:
-        return first, first + (1 << (tag - _UNSIGNED))
-    text_at = first + (1 << (tag - _LONG_TEXT))
-    return text_at, text_at + _big_endian(packed, first, text_at)
+def _write_utf_8(out: np.ndarray, to: int, code: int) -> int:
+    if code < 0x80:
+        out[to] = code
+        return to + 1
+    later_bytes = 1 if code < 0x800 else 2
+    out[to] = (0xC0 if later_bytes == 1 else 0xE0) | code >> 6 * later_bytes
+    for i in range(1, later_bytes + 1):
+        out[to + i] = 0x80 | code >> 6 * (later_bytes - i) & 0x3F
+    return to + 1 + later_bytes
 
 
 @inline
-def _big_endian(packed: np.ndarray, first: int, stop: int) -> int:
-    value = 0
-    for at in range(first, stop):
-        value = (value << 8) | wide(packed[at])
-    return value
+def _copy_number(data: np.ndarray, first: int, decimals: int, out: np.ndarray, to: int) -> int:
+    """A whole number as it stands, and a float with that many decimals. UNREAD for anything else."""
+    stop = past_digits(data, first)
+    if stop == UNREAD or stop - first > _MOST_DIGITS:
+        return UNREAD
+    if byte_at(data, stop) != ord(".") and byte_at(data, stop) | 32 != ord("e"):
+        for at in range(first, stop):
+            out[np.uint64(to + at - first)] = byte_at(data, at)
+        return to + stop - first
 
-
-@inline
-def _write_text(out: np.ndarray, to: int, packed: np.ndarray, first: int, stop: int) -> int:
-    for i in range(stop - first):
-        out[np.uint64(to + i)] = packed[np.uint64(first + i)]  # unsigned, so numba tests for no negative index
-    return to + stop - first
-
-
-@inline
-def _write_float(out: np.ndarray, to: int, value: float, decimals: int) -> int:
+    value, error = _read_float(data, first, stop)
     scale = 10**decimals
-    scaled = wide(value * scale + 0.5)
+    if not (decimals and 0 <= value <= _LARGEST_FLOAT):
+        return UNREAD
+    scaled = wide((value - error) * scale + 0.5)
+    if scaled != wide((value + error) * scale + 0.5):
+        return UNREAD
     to = _write_digits(out, to, scaled // scale, 1)
     out[to] = ord(".")
     return _write_digits(out, to + 1, scaled % scale, decimals)
+
+
+@inline
+def _read_float(data: np.ndarray, first: int, point: int) -> tuple[float, float]:
+    """Its value, or UNREAD; and how far from that the nearest float may be. Its whole part ends at `point`."""
+    digits = whole_number(data, first, point)
+    exponent = 0
+    at = point
+    if byte_at(data, at) == ord("."):
+        at = past_digits(data, point + 1)
+        for place in range(point + 1, at):
+            if digits < 10 ** (_MOST_DIGITS - 1):
+                digits = 10 * digits + byte_at(data, place) - ord("0")
+                exponent -= 1
+    if byte_at(data, at) | 32 == ord("e"):
+        sign = -1 if byte_at(data, at + 1) == ord("-") else 1
+        at += 1 + (byte_at(data, at + 1) < ord("0"))
+        stop = past_digits(data, at)
+        if stop - at > 2:
+            return UNREAD, 0.0
+        exponent += sign * whole_number(data, at, stop)
+    if abs(exponent) >= len(_POWERS_OF_TEN):
+        return UNREAD, 0.0
+
+    # Of two exact floats, the product and the quotient are the nearest floats to the true ones.
+    value = digits * _POWERS_OF_TEN[exponent] if exponent >= 0 else digits / _POWERS_OF_TEN[-exponent]
+    return value, 0.0 if digits < 2**53 else value * 2.0**-51
 
 
 @inline

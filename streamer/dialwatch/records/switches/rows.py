@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dialwatch.records import tables
-from dialwatch.records.bulk.json_columns import CHUNK, decode_each, path_tree
 from dialwatch.records.bulk.values import are_trimmed
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Fault
 from dialwatch.records.formats import Format, Layout, Test
 from dialwatch.records.rules import look_up, read_object
+from dialwatch.records.structs import CHUNK, decode_each, path_tree
 from dialwatch.records.switches import columns as col
 from dialwatch.records.switches.columns import Column
 
