@@ -67,9 +67,9 @@ def test_a_refresh_that_is_killed_or_hangs_is_counted_and_tried_again(site, call
         fault = faults.pop(0) if faults else None
         monkeypatch.setattr(refresher, "NICER_BY", NICER_BY if fault else 0)
         started = Refresher(job, 0.5 if fault == signal.SIGSTOP else timeout_seconds)
-        attempts.append((timeout_seconds, job.model.roles, os.getpriority(os.PRIO_PROCESS, started._child.pid)))
+        attempts.append((timeout_seconds, job.model.roles, os.getpriority(os.PRIO_PROCESS, started._child.process.pid)))
         if fault:
-            started._child.send_signal(fault)
+            started._child.process.send_signal(fault)
         return started
 
     monkeypatch.setattr(learning, "Refresher", unlucky)
@@ -95,6 +95,20 @@ def test_a_refresh_with_a_bad_result_leaves_the_model_alone(site, calls, monkeyp
     site.send_calls(calls)
     site.start(refresh_every="1h").reach("refreshes_total", 1, outcome="invalid")
     assert site.model().roles is None
+
+
+def test_a_child_does_the_next_refresh_if_that_comes_soon_and_else_ends(monkeypatch):
+    monkeypatch.setattr(refresher, "KEPT_SECONDS", 1)
+    monkeypatch.setattr(refresher, "NICER_BY", 0)
+    learner = Learner(Model.blank(Shape()), Training())
+    learner.progress.withdrawn = 1
+    first = Refresher(learner.plan_refresh(), 60)
+    assert until(lambda: first.outcome, "the first refresh") == "done"
+    second = Refresher(learner.plan_refresh(), 60)
+    first.cancel()  # too late to matter
+    assert until(lambda: second.outcome, "the second refresh") == "done"
+    assert second._child is first._child
+    until(lambda: first._child.process.returncode is not None, "the child to end")
 
 
 def test_a_refresh_that_is_cancelled_is_logged_so():

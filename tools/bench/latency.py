@@ -2,13 +2,17 @@
 
 The worker first clears a backlog, which warms it up and shows its capacity at this commit interval. Calls
 then arrive at a steady rate. Among them, at random moments, are probes: new subscribers whose one long
-call opens an alert.
+call opens an alert. The rivals alert on its length. For dialwatch its number is on a list, so that the alert does not
+depend on what the model learns meanwhile.
+
+The calls are dated from tomorrow on. dialwatch would take older ones for a backlog, which waits for new models.
 """
 
 import json
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
@@ -21,6 +25,7 @@ from tools.broker import Broker
 LIGHT_CALLS_PER_SECOND = 1000
 PROBES_PER_SECOND = 100
 PROBE_CALL_SECONDS = 12 * 3600
+PROBE_PEER = 447700900123
 FIRST_PROBE_LINE = 90_000_000
 SETTLE_SECONDS = 2.0  # calls flow this long before the first probe, and after the last
 PATIENCE_SECONDS = 20.0  # for the last alerts
@@ -37,7 +42,8 @@ def measure(
     other_loads: dict[str, float],
 ) -> dict[str, Any]:
     """Latency at light load, at half the contender's own capacity, and at any other rates below that."""
-    messages = traffic.messages()
+    tomorrow = (int(time.time()) // load.DAY_SECONDS + 1) * load.DAY_SECONDS
+    messages = replace(traffic, first_second=tomorrow).messages()
     lines = count(FIRST_PROBE_LINE)
     load.preload(broker.bootstrap, "live", islice(messages, backlog))
     with new_run(broker, name, "live", commit_ms) as run, contender.alongside(run), working(contender, run) as worker:
@@ -58,7 +64,7 @@ def _probe(
     for place, line in zip(np.unique((moments * rate).astype(int)).tolist(), lines, strict=False):
         replaced = json.loads(calls[place][1])  # the probe ends when it did, so event time runs on evenly
         start = replaced["start"] + replaced["duration"] - PROBE_CALL_SECONDS
-        calls[place] = load.message(line, start, PROBE_CALL_SECONDS, line + 1, True, line)
+        calls[place] = load.message(line, start, PROBE_CALL_SECONDS, PROBE_PEER, True, line)
         due[load.number(line)] = place / rate
 
     waits_ms = []

@@ -109,6 +109,7 @@ class Load:
     subscribers: int = 200_000
     days: int = 35
     seed: int = 0
+    first_second: int = FIRST_SECOND  # a midnight in UTC
 
     @property
     def raids_a_day(self) -> int:
@@ -124,7 +125,7 @@ class Load:
         shares = [country.percent / 100 for country in ABROAD]
         own_country = rng.choice(len(ABROAD), self.subscribers, p=shares)
         size = max(-(-self.calls // self.days) - RAID_CALLS * self.raids_a_day, 1)  # honest calls a day
-        for midnight in itertools.count(FIRST_SECOND, DAY_SECONDS):
+        for midnight in itertools.count(self.first_second, DAY_SECONDS):
             line = rng.choice(self.subscribers, size, p=activity / activity.sum())
             second = rng.choice(24, size, p=HOURLY / HOURLY.sum()) * 3600 + rng.integers(0, 3600, size)
             talk = np.minimum(typical_seconds[line] * rng.lognormal(0, 1.1, size), 4 * 3600)

@@ -1,4 +1,8 @@
-"""A refresh in a child process, so that scoring never waits, and a crash or hang costs only that refresh."""
+"""A refresh in a child process, so that scoring never waits, and a crash or hang costs only that refresh.
+
+A child takes several times as long to start as to do a refresh. In a backlog one refresh soon follows another, so a
+child that has done well is kept for a little while.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,9 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
+from multiprocessing.connection import Connection, Pipe
 
 import structlog
 
@@ -15,8 +21,42 @@ from dialwatch.storage.envelope import pack, unpack
 from dialwatch_core.learning.refresh import Refresh, Refreshed, refresh
 
 NICER_BY = 10
+KEPT_SECONDS = 15.0
 
 log = structlog.get_logger()
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.is_wanted = threading.Event()  # for another refresh
+        self.connection, theirs = Pipe()
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        command = [sys.executable, "-P", "-m", __spec__.name]
+        with theirs:
+            self.process = subprocess.Popen(
+                command,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=os.environ | threads,
+            )
+        # Set from here, so that the child's imports also yield to scoring.
+        os.setpriority(os.PRIO_PROCESS, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICER_BY)
+
+    def end(self) -> None:
+        with self.connection, self.process:
+            self.process.kill()
+
+
+_idle: list[_Child] = []  # whoever takes one out of this list has it to itself
+
+
+def _idle_or_new_child() -> _Child:
+    with suppress(IndexError):
+        child = _idle.pop()
+        child.is_wanted.set()
+        return child
+    return _Child()
 
 
 class Refresher:
@@ -24,48 +64,63 @@ class Refresher:
         self.began = time.monotonic()
         self.outcome: str | None = None  # then done, crashed, timed_out, invalid or cancelled
         self.result: Refreshed | None = None
-        self._is_cancelled = False
-        pipe = subprocess.PIPE
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        command = [sys.executable, "-P", "-m", __spec__.name]
-        self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | threads)
-        # Set from here, so that the child's imports also yield to scoring.
-        os.setpriority(os.PRIO_PROCESS, self._child.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICER_BY)
-        log.info("refresh begun", pid=self._child.pid, rows=len(job.sample), examples=len(job.examples))
-        threading.Thread(target=self._wait, args=(job, timeout_seconds), daemon=True).start()
+        self._stopped_as: str | None = None
+        self._lock = threading.Lock()  # so that a child is not killed once it has gone idle
+        self._child = _idle_or_new_child()
+        log.info("refresh begun", pid=self._child.process.pid, rows=len(job.sample), examples=len(job.examples))
+        threading.Thread(target=self._run, args=(job, timeout_seconds), daemon=True).start()
 
     def cancel(self) -> None:
-        self._is_cancelled = True
-        self._child.kill()
+        self._stop("cancelled")
 
-    def _wait(self, job: Refresh, timeout_seconds: float) -> None:
-        outcome = "done"
-        cause = ""
-        try:
-            output, errors = self._child.communicate(pack("refresh", job), timeout_seconds)
-            if self._child.returncode:
-                outcome = "crashed"
-                cause = f"status {self._child.returncode} {errors.decode(errors='replace')[-300:]}"
+    def _stop(self, outcome: str) -> None:
+        with self._lock:
+            if self.outcome is None:
+                self._stopped_as = outcome
+                self._child.process.kill()
+
+    def _run(self, job: Refresh, timeout_seconds: float) -> None:
+        child = self._child
+        alarm = threading.Timer(timeout_seconds, self._stop, ["timed_out"])
+        alarm.daemon = True
+        alarm.start()
+        outcome, cause = self._ask(job)
+        alarm.cancel()
+        is_wanted = child.is_wanted = threading.Event()
+        with self._lock:
+            outcome = self._stopped_as or outcome
+            if outcome == "done":
+                _idle.append(child)
             else:
-                self.result = unpack("refreshed", output, Refreshed)
-                replace(
-                    self.result.widened or job.model, roles=self.result.roles, codebook=self.result.candidate
-                ).check()
-        except subprocess.TimeoutExpired:
-            self._child.kill()
-            self._child.communicate()
-            outcome = "timed_out"
-            cause = f"it took over {timeout_seconds:g} s"
-        except (ValueError, OSError) as error:
-            outcome = "invalid"
-            cause = str(error)
-        if self._is_cancelled:
-            outcome = "cancelled"
-            log.info("refresh cancelled", pid=self._child.pid)
-        elif cause:
-            log.warning("refresh failed", outcome=outcome, cause=cause)
-        self.outcome = outcome
+                child.end()
+            if outcome == "cancelled":
+                log.info("refresh cancelled", pid=child.process.pid)
+            elif outcome != "done":
+                cause = f"it took over {timeout_seconds:g} s" if outcome == "timed_out" else cause
+                log.warning("refresh failed", outcome=outcome, cause=cause)
+            self.outcome = outcome
+        if outcome == "done" and not is_wanted.wait(KEPT_SECONDS):
+            with suppress(ValueError):  # it was taken at the last moment
+                _idle.remove(child)
+                child.end()
+
+    def _ask(self, job: Refresh) -> tuple[str, str]:
+        """The outcome, and the cause of a failure."""
+        child = self._child
+        try:
+            child.connection.send_bytes(pack("refresh", job))
+            self.result = unpack("refreshed", child.connection.recv_bytes(), Refreshed)
+            replace(self.result.widened or job.model, roles=self.result.roles, codebook=self.result.candidate).check()
+        except (EOFError, OSError):
+            errors = child.process.communicate()[1].decode(errors="replace")
+            return "crashed", f"status {child.process.returncode} {errors[-300:]}"
+        except ValueError as error:
+            return "invalid", str(error)
+        return "done", ""
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(pack("refreshed", refresh(unpack("refresh", sys.stdin.buffer.read(), Refresh))))
+    parent = Connection(sys.stdin.fileno())
+    with suppress(EOFError):
+        while True:
+            parent.send_bytes(pack("refreshed", refresh(unpack("refresh", parent.recv_bytes(), Refresh))))

@@ -33,7 +33,7 @@ from dialwatch_core.jit import inline, no_alloc, wide
 _DECIMALS = {"start": 3, "duration": 3, "cost": 6}  # the fields that may be floats, and the decimals that they keep
 _DECIMALS_BY_COLUMN = np.array([_DECIMALS.get(name, 0) for name in CALL_FIELDS])
 _NUMBER_BYTES = 24  # the most that a number takes as text
-_MOST_DIGITS = 18
+_MOST_DIGITS = 18  # of a float that are read
 _LARGEST_FLOAT = 9e12
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # each is exact
 _NO_COLUMN = -1  # of a key that holds an object
@@ -168,7 +168,7 @@ def _write_utf_8(out: np.ndarray, to: int, code: int) -> int:
 def _copy_number(data: np.ndarray, first: int, decimals: int, out: np.ndarray, to: int) -> int:
     """A whole number as it stands, and a float with that many decimals. UNREAD for anything else."""
     stop = past_digits(data, first)
-    if stop == UNREAD or stop - first > _MOST_DIGITS:
+    if stop == UNREAD or stop - first > _NUMBER_BYTES:
         return UNREAD
     if byte_at(data, stop) != ord(".") and byte_at(data, stop) | 32 != ord("e"):
         for at in range(first, stop):
@@ -190,6 +190,8 @@ def _copy_number(data: np.ndarray, first: int, decimals: int, out: np.ndarray, t
 @inline
 def _read_float(data: np.ndarray, first: int, point: int) -> tuple[float, float]:
     """Its value, or UNREAD; and how far from that the nearest float may be. Its whole part ends at `point`."""
+    if point - first > _MOST_DIGITS:
+        return UNREAD, 0.0
     digits = whole_number(data, first, point)
     exponent = 0
     at = point
