@@ -2,8 +2,7 @@
 
 The worker first clears a backlog, which warms it up and shows its capacity at this commit interval. Calls
 then arrive at a steady rate. Among them, at random moments, are probes: new subscribers whose one long
-call opens an alert. The rivals alert on its length. For dialwatch its number is on a list, so that the alert does not
-depend on what the model learns meanwhile.
+call opens an alert.
 
 The calls are dated from tomorrow on. dialwatch would take older ones for a backlog, which waits for new models.
 """
@@ -25,7 +24,6 @@ from tools.broker import Broker
 LIGHT_CALLS_PER_SECOND = 1000
 PROBES_PER_SECOND = 100
 PROBE_CALL_SECONDS = 12 * 3600
-PROBE_PEER = 447700900123
 FIRST_PROBE_LINE = 90_000_000
 SETTLE_SECONDS = 2.0  # calls flow this long before the first probe, and after the last
 PATIENCE_SECONDS = 20.0  # for the last alerts
@@ -64,7 +62,8 @@ def _probe(
     for place, line in zip(np.unique((moments * rate).astype(int)).tolist(), lines, strict=False):
         replaced = json.loads(calls[place][1])  # the probe ends when it did, so event time runs on evenly
         start = replaced["start"] + replaced["duration"] - PROBE_CALL_SECONDS
-        calls[place] = load.message(line, start, PROBE_CALL_SECONDS, PROBE_PEER, True, line)
+        start -= start % 60 == 0  # one that ends on the stroke of a minute has other counts, and may raise no alert
+        calls[place] = load.message(line, start, PROBE_CALL_SECONDS, line + 1, True, line)
         due[load.number(line)] = place / rate
 
     waits_ms = []

@@ -47,7 +47,6 @@ def _settings(run: Run, scores: bool = False) -> dict[str, Any]:
         "topics": names | {name: f"{run.group}.{name}" for name in ("labels", "dead_letters", "range_alerts")},
         "http": "127.0.0.1:0",
         "model": str(model_file()),
-        "ceilings": {"prefixes": [load.number(latency.PROBE_PEER)]},
         "limits": {"max_ahead_seconds": 365 * load.DAY_SECONDS},  # for the latency runs
         "commit_interval": f"{run.commit_ms}ms",
         "snapshot_interval": "15s",  # by default, a run would end before the first

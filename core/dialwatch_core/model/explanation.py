@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -144,13 +145,17 @@ def _share(model: Model, histogram: Histogram, cell: int, counts: list[int], typ
 
 def _counted(model: Model, count: int, words: str) -> str:
     """Such as "1 call to new numbers in the last 14 days", from a channel's words, which are plural and terse."""
-    if count == 1:
+    return f"{count:,} {_in_plain_words(words, count == 1, model.shape.window_minutes)}"
+
+
+@lru_cache(maxsize=1024)
+def _in_plain_words(words: str, is_one: bool, window_minutes: int) -> str:
+    if is_one:
         words = re.sub(r"\b(call|pause|minute)s\b", r"\1", words, count=1)
     words = words.replace("last 24 h", "last 24 hours")
     words = words.replace("in the window before", "on record before")
-    words = words.replace("the window", f"the last {_length(model.shape.window_minutes)}")
-    words = words.replace("in the latest calls", "among its latest calls")
-    return f"{count:,} {words}"
+    words = words.replace("the window", f"the last {_length(window_minutes)}")
+    return words.replace("in the latest calls", "among its latest calls")
 
 
 def _length(minutes: int) -> str:

@@ -42,8 +42,10 @@ class Pulser:
         """Put a pulse in the outbox, if one is due. `waiting` counts the unanswered labels and commands."""
         if time.monotonic() < self._due:
             return
-        self._due = time.monotonic() + PULSE_SECONDS
         engine = self._engine
+        # The first pause sets the partitions apart, so that no commit waits for the assessments of them all.
+        share = 1 if self._beats else 1 - self._outbox.partition / engine.incidents.partitions
+        self._due = time.monotonic() + share * PULSE_SECONDS
         busy_ms = {name: line.now_ms for name, line in engine.in_progress.table.lines.items()}
         changed = self._standings.update(engine.model, busy_ms, ASSESSED_AT_ONCE)
         whole = self._beats % WHOLE_EVERY == 0

@@ -112,7 +112,11 @@ class _Writer:
         self.is_abandoned = False
         self._cluster = cluster
         self._stopping = stopping
-        tuned = {"transaction.timeout.ms": TIMEOUT_MS, "queue.buffering.max.kbytes": QUEUE_KBYTES}
+        tuned = {
+            "transaction.timeout.ms": TIMEOUT_MS,
+            "queue.buffering.max.kbytes": QUEUE_KBYTES,
+            "retry.backoff.ms": 10,  # Kafka refuses a transaction until it has closed the last one
+        }
         config = {key: cluster.settings.kafka.get(key, value) for key, value in tuned.items()}
         self._producer = cluster.producer(**config, **{"transactional.id": name})
         self._timeout_seconds = int(config["transaction.timeout.ms"]) / 1000
