@@ -14,10 +14,11 @@ build/lowest/installed: .venv/installed
 	$(PYTHON) -m tools.install --lowest
 	touch $@
 
-# The two halves of the kernels can be compiled side by side.
-.venv/compiled: .venv/compiled-scoring .venv/compiled-learning
+.venv/compiled: .venv/installed $(SOURCES)
+	$(BIN)/python -m dialwatch.warmup
 	touch $@
 
+# One half of the kernels.
 .venv/compiled-%: .venv/installed $(SOURCES)
 	$(BIN)/python -m dialwatch.warmup $*
 	touch $@

@@ -1,8 +1,13 @@
 """A compiled kernel belongs to one build."""
 
 import os
+import runpy
 import subprocess
 import sys
+
+import numba
+
+from dialwatch_core.kernel_cache import awaits_storing
 
 CALLER = """
 from callee import double
@@ -45,3 +50,12 @@ def test_with_no_writable_folder_kernels_run_and_one_warning_names_the_setting(t
     ran = run_build(tmp_path, 2, 10, XDG_CACHE_HOME=str(in_the_way), NUMBA_CACHE_DIR="")
     assert ran.stdout == "12 0\n"
     assert ran.stderr.count("set NUMBA_CACHE_DIR") == 1
+
+
+def test_a_kernel_awaits_storing_until_it_is_compiled(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text("from dialwatch_core.jit import kernel\n@kernel\ndef double(x): return 2 * x")
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    double = runpy.run_path(str(tmp_path / "doubling.py"), run_name="runpy")["double"]
+    assert awaits_storing(double)
+    assert double(2) == 4
+    assert not awaits_storing(double)

@@ -10,7 +10,7 @@ import pytest
 from dialwatch.daemon import inboxes, outbox, partition, tallies
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.errors import UserError
-from dialwatch.kafka import group_checks, intake, models
+from dialwatch.kafka import group_checks, models
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.identity import UNKNOWN
 from dialwatch.kafka.reader import Reader
@@ -293,9 +293,8 @@ def test_check_notices_a_second_group_on_the_alert_topic(world, group, hours_ago
 def test_a_record_that_meets_no_fate_shows_until_a_rebuild(world, monkeypatch):
     take = partition.Partition.take
 
-    def take_only_the_last(self, arrival):
-        batch = arrival.batch._replace(messages=arrival.batch.messages[-1:], offsets=arrival.batch.offsets[-1:])
-        take(self, intake.Arrival(batch, intake.decode(self.context.decoder, batch.messages, keyed=False)))
+    def take_only_the_last(self, batch):
+        take(self, batch._replace(messages=batch.messages[-1:], offsets=batch.offsets[-1:]))
 
     stop(world, run_through(world, range(10)))
     send_calls(world, range(10, 30))

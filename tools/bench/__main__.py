@@ -7,11 +7,12 @@ import platform
 import signal
 import sys
 import tempfile
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tools.bench import gate, gibbs, limits, offline, page
+from tools.bench import gate, gibbs, limits, offline, page, scaling
 from tools.bench.contenders import BUILD, CONTENDERS
 from tools.bench.load import Load
 from tools.bench.race import ENTRIES, Race, fastest, ratios
@@ -31,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--calls", type=int, default=Load.calls, help="calls in the topic")
     add("--subscribers", type=int, default=Load.subscribers, help="lines that make them")
     add("--seed", type=int, default=Load.seed, help="of the simulated calls")
-    add("--rounds", type=int, default=3, help="throughput runs of each contender")
+    add("--rounds", type=int, default=1, help="throughput runs of each contender")
     add("--cutoff", type=float, help="seconds from a run's first commit to its end, if not the contender's own")
     add("--only", nargs="+", choices=ENTRIES, default=list(CONTENDERS), help="run these and nothing else")
     add("--latency-seconds", type=float, default=8, help="at each load; 0 skips latency")
@@ -50,12 +51,13 @@ def main() -> None:
     if reason := missing():
         sys.exit(reason)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    began = time.monotonic()
     load = Load(args.calls, args.subscribers, seed=args.seed)
     machine = {"cores": os.cpu_count(), "system": platform.platform(), "python": platform.python_version()}
     report: dict[str, Any] = {"load": asdict(load), "commit_ms": args.commit_ms, "machine": machine}
 
     def save(figures: dict[str, Any]) -> None:
-        report.update(figures)
+        report.update(figures, minutes=(time.monotonic() - began) / 60)
         args.output.write_text(json.dumps(report, indent=2) + "\n")
 
     BUILD.mkdir(parents=True, exist_ok=True)
@@ -79,6 +81,9 @@ def main() -> None:
             save({"label_latency": limits.label_latency(broker), "soak": limits.soak(broker)})
             crowds = {n: limits.crowd(broker, n) for n in (CROWD // 10, CROWD)}
             save({"bytes_per_subscriber": crowds[CROWD]["resident_bytes"] / CROWD, "subscribers": crowds})
+            save({"bytes_per_retained_call": crowds[CROWD]["bytes_a_further_call"]})
+            few, many = (crowd["cpu_seconds_per_million"] for crowd in crowds.values())
+            save({"tenfold_subscribers": many / few})
         if "gate" in args.parts:
             print("The gate", flush=True)
             save({"gate": gate.measure(broker, Path(folder))})
@@ -90,7 +95,8 @@ def main() -> None:
         sweeps = gibbs.measure()
         save({"gibbs_vs_numpy": sweeps.pop("gibbs_vs_numpy"), "gibbs": sweeps})
         save({"microseconds_a_call": offline.awkward_traffic(), "help_seconds": offline.help_seconds()})
-        save({"replay": offline.replay(load, 2 * load.calls)})
+        save({f"tenfold_{name}": ratio for name, ratio in scaling.measure().items()})
+        save({"replay": offline.replay(load, load.calls)})
         save({"switch_formats": offline.switch_formats()})
     headlines = {name: value for name, value in report.items() if not isinstance(value, dict)}
     print(f"{json.dumps(headlines)}\nWrote {args.output}")

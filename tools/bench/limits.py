@@ -91,11 +91,13 @@ def crowd(broker: Broker, subscribers: int) -> dict[str, float]:
         worker, start_seconds = site.start()
         first = site.reach(worker, 0.4)
         cpu_before = worker.metric("process_cpu_seconds_total")
+        resident_before = resident(worker)
         last = site.reach(worker, 1)
         cpu_after = worker.metric("process_cpu_seconds_total")
         until(lambda: worker.metric("dialwatch_subscribers") == subscribers, "every subscriber to be held")
         figures = {"resident_bytes": resident(worker), "start_seconds": start_seconds}
         figures["cpu_seconds_per_million"] = (cpu_after - cpu_before) / (last - first) * 1e6
+        figures["bytes_a_further_call"] = (figures["resident_bytes"] - resident_before) / (last - first)
         worker.stop()
 
         worker, _ = site.start(snapshot_interval="1s")

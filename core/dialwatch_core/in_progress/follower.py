@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -36,6 +37,13 @@ def _mark_dear_events(pricing: Pricing, rows: np.ndarray, names: np.ndarray, wor
             out[i] = price(pricing, row["peer"], country, row["start_ms"], 0, -1.0, work[MOST_DEAR])
 
 
+def _are_followed(values: np.ndarray, is_dear: np.ndarray, up: Counter[int]) -> np.ndarray:
+    """Whether each id or peer is that of a call that is up, or of a dear event here. More calls up cost no more."""
+    listed = values.tolist()
+    followed = {*values[is_dear].tolist(), *filter(up.__contains__, listed)}
+    return np.fromiter(map(followed.__contains__, listed), bool, len(listed))
+
+
 class Follower:
     def __init__(self, incidents: IncidentTracker) -> None:
         self.incidents = incidents
@@ -51,12 +59,9 @@ class Follower:
         rows = calls.rows
         is_dear = np.zeros(len(rows), bool)
         _mark_dear_events(self.meter.assessor(model).pricing, rows, calls.names, self.meter.work.dear, is_dear)
-        up = [call for line in self.table.lines.values() for call in line.calls]
-        idents = np.r_[rows["ident"][is_dear], np.array([call.ident for call in up], np.uint32)]
-        peers = np.r_[rows["peer"][is_dear], np.array([call.peer for call in up], np.uint64)]
         is_bare_answer = (rows["event"] == ANSWER) & (rows["peer"] == 0)
-        by_id = np.isin(rows["ident"], idents) & ((rows["event"] == END) | is_bare_answer)
-        by_number = (rows["ident"] == 0) & np.isin(rows["peer"], peers)
+        by_id = _are_followed(rows["ident"], is_dear, self.table.idents) & ((rows["event"] == END) | is_bare_answer)
+        by_number = (rows["ident"] == 0) & _are_followed(rows["peer"], is_dear, self.table.peers)
         return np.flatnonzero(is_dear | by_id | by_number)
 
     def begin(self, model: Model, event: Calls, heard_ms: int) -> None:

@@ -58,6 +58,8 @@ class Table:
     def __init__(self, windows: Windows) -> None:
         self.windows = windows
         self.lines: dict[str, BusyLine] = {}
+        self.idents: Counter[int] = Counter()  # of the calls that are up, as is the next
+        self.peers: Counter[int] = Counter()
         self._due: list[tuple[int, str]] = []  # a heap, in which entries that were put off are left behind
 
         # The driver takes these two, and clears them.
@@ -71,6 +73,8 @@ class Table:
         for line in lines:
             self.lines[line.subscriber] = line
             self.check_at(line, line.due_ms)
+            for call in line.calls:
+                self._index(call, 1)
 
     # Events
 
@@ -84,6 +88,7 @@ class Table:
             if call is None:
                 return None
             line.calls.append(call)
+            self._index(call, 1)
         elif row["event"] != ANSWER or call.answered_ms:
             return None
         if row["event"] == ANSWER:
@@ -111,6 +116,7 @@ class Table:
 
     def remove(self, line: BusyLine, call: CallUp, fate: str) -> None:
         line.calls.remove(call)
+        self._index(call, -1)
         self.tally[fate] += 1
         if not line.calls:
             del self.lines[line.subscriber]
@@ -118,11 +124,18 @@ class Table:
 
     def forget(self, key: int) -> None:
         for subscriber in [name for name in self.lines if subscriber_key(name) == key]:
-            del self.lines[subscriber]
+            for call in self.lines.pop(subscriber).calls:
+                self._index(call, -1)
             self.changed[key] = None
 
     def note_change(self, line: BusyLine) -> None:
         self.changed[subscriber_key(line.subscriber)] = line if line.calls else None
+
+    def _index(self, call: CallUp, change: int) -> None:
+        for counts, value in ((self.idents, call.ident), (self.peers, call.peer)):
+            counts[value] += change
+            if not counts[value]:
+                del counts[value]
 
     def _counted_from_ms(self, line: BusyLine, answered_ms: int) -> int:
         """Records that overtook an answer may have overtaken its end too, so they show nothing of its length."""

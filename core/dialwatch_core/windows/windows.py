@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, Texts, hash_bytes, mix
+from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, hash_bytes, mix
 from dialwatch_core.jit import inline, kernel, no_alloc, wide
 from dialwatch_core.windows import packing
 from dialwatch_core.windows.channels import ALL_CELLS, KEPT, MINUTES, SPAN_CELLS, ends_of, start_of
@@ -186,9 +186,13 @@ def _draw_lots(store: Store, since_ms: int, salt: int) -> tuple[np.ndarray, np.n
     return slots[:n], lots[:n]
 
 
+def _name_of(subscriber: str) -> np.ndarray:
+    return np.frombuffer(bytearray(subscriber, "utf-8"), np.uint8)
+
+
 def subscriber_key(subscriber: str) -> int:
     """The hash by which a subscriber is known where its number is not kept."""
-    name = Texts.of([subscriber]).data
+    name = _name_of(subscriber)
     return int(hash_bytes(name, 0, len(name)))
 
 
@@ -276,12 +280,12 @@ class Windows:
         self.clock[WATERMARK] = max(self.watermark_ms, at_ms)
 
     def slot(self, subscriber: str) -> int | None:
-        slot = find_name(self.store, Texts.of([subscriber]).data)
+        slot = find_name(self.store, _name_of(subscriber))
         return None if slot == NONE else int(slot)
 
     def admit(self, subscriber: str) -> int:
         """The subscriber's slot, made if need be. A flagged line keeps its slot."""
-        name = Texts.of([subscriber]).data
+        name = _name_of(subscriber)
         while (slot := self.slot(subscriber)) is None:
             if admit(self.store, np.uint64(subscriber_key(subscriber)), name, 0, len(name)) == NONE:
                 self.store = self.store.grown()

@@ -43,11 +43,13 @@ def backtest(
     from dialwatch.offline.backtest import page, results, trial
     from dialwatch.offline.replay import Replay, known_at
     from dialwatch.records.outputs import replacing
+    from dialwatch.warmup import compile_side_by_side
 
     beside = report.with_suffix(".json") if report else None
     refuse_overwriting([calls, labels, settings.model, settings.rates, config], [report, beside, dead_letters])
     tariff = settings.tariff()
     with reading(settings, calls, labels, until, dead_letters) as given:
+        compile_side_by_side()
         verdicts = [v for v in given.labels if until is None or known_at(v, given.until) <= given.until]
         frozen = settings.frozen or bool(settings.model and not labels)
         run = Replay(given.model, settings.policy, settings.training, frozen, tariff)

@@ -47,6 +47,7 @@ def replay(
     from dialwatch.records import outputs
     from dialwatch.records.times import format_time
     from dialwatch.storage import envelope
+    from dialwatch.warmup import compile_side_by_side
 
     refuse_overwriting(
         [calls, labels, config, settings.rates], [save_model, scores, alerts, range_alerts, dead_letters]
@@ -55,6 +56,7 @@ def replay(
     tariff = settings.tariff()
     worst: list[dict[str, Any]] = []
     with reading(settings, calls, labels, until, dead_letters) as given, ExitStack() as stack:
+        compile_side_by_side()
         frozen = settings.frozen or bool(settings.model and not labels)
         run = Replay(given.model, settings.policy, settings.training, frozen, tariff)
         alert_file = stack.enter_context(outputs.replacing(alerts)) if alerts else None

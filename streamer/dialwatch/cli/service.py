@@ -26,9 +26,11 @@ def run(
     """Run a worker. Start more with the same settings, and they share the partitions."""
     settings = o.settings_of(locals())
     stop = o.stop_on_signals()
+    from dialwatch.daemon.heap import share_heaps
     from dialwatch.daemon.service import log_as_json, serve
     from dialwatch.kafka.cluster import Cluster
 
+    share_heaps()  # before any client starts its threads
     Cluster(settings).partition_counts()  # before librdkafka's notes are shown, so that a failure is one line
     log_as_json()
     serve(settings, stop, rebuild)

@@ -4,9 +4,9 @@
 the worker has a `partition` with an engine of its own, made by `restore` from the `state` topic and `snapshots`.
 `takeovers` runs those restores, and `orphans` closes the incidents that a rebuild finds nobody holding.
 
-A call is fetched and decoded by `reading`. The `worker` gives it to its `partition`, which feeds the engine. Alerts and
-changed state wait in the partition's `outbox` until `commit` writes them, with the offsets, in one transaction.
-`scores` makes the records of the scores topic.
+A call goes from `worker` to `partition`, which decodes it and feeds the engine. Alerts and changed state wait in the
+partition's `outbox` until `commit` writes them, with the offsets, in one transaction. `scores` makes the
+records of the scores topic.
 
 A label is read by `inboxes`. The `partition` that holds its subscriber turns it into an example, and reports that on
 the learner's topic. `learning`, which lives with partition 0, takes the step and publishes a model, and `tallies`

@@ -24,7 +24,7 @@ from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.transactions import Transactions
 from dialwatch.kafka.cluster import PartitionId
 from dialwatch.kafka.commits import Commit
-from dialwatch.kafka.intake import Arrival
+from dialwatch.kafka.reader import Batch
 from dialwatch.storage.schema import RecordCounts
 
 ABORTS_TO_START_OVER = 300
@@ -43,7 +43,7 @@ class Owner(Protocol):
     def is_waiting(self) -> bool:
         """Whether it wants no records for now."""
 
-    def take(self, arrival: Arrival) -> None:
+    def take(self, batch: Batch) -> None:
         """Deal with a batch of records, in order. It may stop early, and `position` shows how far it came."""
 
     def reach(self, offset: int, at_end: bool) -> None:

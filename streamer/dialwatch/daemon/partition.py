@@ -26,6 +26,7 @@ from dialwatch.errors import UserError
 from dialwatch.kafka import intake
 from dialwatch.kafka.cluster import offset_of, partition_of
 from dialwatch.kafka.commits import Commit
+from dialwatch.kafka.reader import Batch
 from dialwatch.records import outputs
 from dialwatch.records.messages import Decoded, Reject
 from dialwatch.storage.blocks import Release
@@ -120,15 +121,14 @@ class Partition:
         if clock_ms := self.ticker.trusted_ms(int(time.time() * SECOND)):
             self.engine.tick(clock_ms)
 
-    def take(self, arrival: intake.Arrival) -> None:
-        """Feed a batch of calls to the engine. Its alerts are collected by `prepare`.
+    def take(self, batch: Batch) -> None:
+        """Decode a batch of calls and feed the engine. Its alerts are collected by `prepare`.
 
         If the pacer stops the engine, `position` shows how far it came.
         """
         context = self.context
-        messages = arrival.batch.messages
-        decoded = arrival.decoded
-        assert decoded is not None
+        messages = batch.messages
+        decoded = intake.decode(context.decoder, messages, context.partitions > 1)
         self._watch_keys(decoded)
         now_ms = int(time.time() * SECOND)
         scored = self.engine.feed(decoded.calls, self._after_sweep, now_ms)
@@ -144,7 +144,7 @@ class Partition:
             self.counts.add(fate, count)
         context.metrics.count_scored(scored)
         if topic := context.cluster.topics.scores:
-            offsets = arrival.batch.offsets[decoded.index]
+            offsets = batch.offsets[decoded.index]
             self.outbox.records += score_records(topic, self.number, decoded.calls, scored, offsets)
         self.ledger.offset = offset_of(messages[-1]) + 1
         self.ticker.heard(now_ms, messages[-1].timestamp()[1])

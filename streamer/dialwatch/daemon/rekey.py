@@ -27,6 +27,7 @@ from dialwatch.daemon.state import State, last_commit
 from dialwatch.kafka import intake
 from dialwatch.kafka.cluster import PartitionId, offset_of
 from dialwatch.kafka.commits import Commit
+from dialwatch.kafka.reader import Batch
 from dialwatch.kafka.registry import SchemaPending
 from dialwatch.records.faults import Fault
 from dialwatch.records.messages import Reject
@@ -76,8 +77,8 @@ class Forwarder:
     def is_waiting(self) -> bool:
         return self.awaited is not None or self._is_ahead()
 
-    def take(self, arrival: intake.Arrival) -> None:
-        messages = arrival.batch.messages
+    def take(self, batch: Batch) -> None:
+        messages = batch.messages
         self._is_reading_at = 0.0
         unwrapped = self._unwrap(messages)
         rejected = unwrapped.rejected

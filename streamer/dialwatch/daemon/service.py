@@ -75,7 +75,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
         gc.collect()
         gc.freeze()  # or each full collection would walk numba's many objects
         gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector
-        sys.setswitchinterval(0.0003)  # after each kernel, and each step of a commit, a thread may wait this long
+        sys.setswitchinterval(0.0005)  # while the learner or a commit works, each step may wait this long for its turn
         try:
             keep_working(context, name, first, rates, health, counts, stop)
         finally:

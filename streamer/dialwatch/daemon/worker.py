@@ -1,6 +1,6 @@
 """One member of the group. Each turn of its loop:
 
-1. hears from the group, takes a batch of calls and gives it to the partitions' owners: see `reading`;
+1. hears from the group, takes a batch of calls and gives it to the partitions' owners;
 2. starts on partitions whose restore has ended;
 3. follows the models and the suspect ranges, hands out sightings, labels and commands, and gives the learner work;
 4. when the interval is up or an alert waits, commits every owner's outbox and offset in one transaction: see `commit`.
@@ -34,20 +34,27 @@ from dialwatch.daemon.outbox import are_full
 from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.probes import Health
 from dialwatch.daemon.rates import RateFollower
-from dialwatch.daemon.reading import CallReader
 from dialwatch.daemon.rekey import Forwarder
 from dialwatch.daemon.sightings import SightingReader
 from dialwatch.daemon.takeovers import Fresh, Kept, Takeovers
 from dialwatch.kafka import members, models, topics
 from dialwatch.kafka.cluster import PartitionId, sift
-from dialwatch.kafka.intake import Arrival
+from dialwatch.kafka.reader import Batch
 from dialwatch.settings import spans
 from dialwatch.storage.envelope import Damaged
 from dialwatch_core.model.model import Model
 
+BATCH = 8000  # at most: reached only in a backlog
 BACKLOG = 100_000
 TURN_SECONDS = 0.02
 MEASURE_SECONDS = 0.5
+TRIM_SECONDS = 10
+
+_FETCHING = {
+    "queued.min.messages": 4 * BATCH,
+    "fetch.min.bytes": 64 << 10,  # or each produced batch would cost a fetch
+    "fetch.wait.max.ms": 15,
+}
 
 log = structlog.get_logger()
 
@@ -83,7 +90,7 @@ class Worker:
         self._unaccounted: dict[PartitionId, int] = {}
         self._joined = False
         self._behind = False
-        self._take_at = 0.0  # when the next batch is due, on the monotonic clock
+        self._trim_at = 0.0  # when freed memory is next given back, on the monotonic clock
 
     @property
     def partitions(self) -> list[Partition]:
@@ -100,7 +107,7 @@ class Worker:
             stack.enter_context(closing(self.forwarding))
             self.committer = Committer(context, self.name, self.stop)
             self.models = stack.enter_context(closing(self._follow_models()))
-            self.calls = stack.enter_context(closing(CallReader(context)))
+            self.calls = stack.enter_context(closing(context.reader(BATCH, _FETCHING)))
             self.labels = stack.enter_context(closing(InboxReader(context, cluster.topics.labels, self.forwarding)))
             self.commands = stack.enter_context(closing(InboxReader(context, cluster.control, self.forwarding)))
             if context.watches_ranges:
@@ -118,7 +125,8 @@ class Worker:
 
     def _loop(self) -> None:
         interval = spans.seconds(self.cluster.settings.commit_interval)
-        commit_at = 0.0  # each of these is when that job is next due, on the monotonic clock
+        take_at = 0.0  # each of these is when that job is next due, on the monotonic clock
+        commit_at = 0.0
         chores_at = 0.0
         measure_at = 0.0
         while not self.stop.is_set():
@@ -126,7 +134,10 @@ class Worker:
             if self.committer.aborts:
                 time.sleep(max(commit_at - time.monotonic(), 0))
             elif not self._is_full():
-                self._take_calls(max(min(self._take_at, commit_at) - time.monotonic(), 0))
+                batches = self._read(max(min(take_at, commit_at) - time.monotonic(), 0))
+                take_at = time.monotonic() + TURN_SECONDS  # the work counts towards it, so a busy worker never waits
+                self._take(batches)
+                del batches
             now = self.health.beat = time.monotonic()
             if now >= chores_at:
                 chores_at = now + TURN_SECONDS / 2
@@ -152,20 +163,18 @@ class Worker:
     def _is_full(self) -> bool:
         return are_full(owner.outbox for owner in self.owners.values())
 
-    def _take_calls(self, wait_seconds: float) -> None:
-        arrivals = self.calls.read(self.owners, wait_seconds)
-        self._take_at = time.monotonic() + TURN_SECONDS  # the work counts towards it, so a busy worker never waits
-        with self.calls.reading_ahead(self.owners, arrivals):
-            self._take(arrivals)
+    def _read(self, wait_seconds: float) -> list[Batch]:
+        places = {source: owner.position for source, owner in self.owners.items()}
+        waiting = [source for source, owner in self.owners.items() if owner.is_waiting()]
+        return self.calls.poll(places, wait_seconds, waiting)
 
-    def _take(self, arrivals: list[Arrival]) -> None:
+    def _take(self, batches: list[Batch]) -> None:
         """What an owner does not take now, the reader gives again. Records are counted here, apart from their fates."""
-        for arrival in arrivals:
-            batch = arrival.batch
+        for batch in batches:
             owner = self.owners[batch.source]
             if batch.messages and not self._is_full():
                 with self.metrics.batch_seconds.time():
-                    owner.take(arrival)
+                    owner.take(batch)
             taken = int(batch.offsets.searchsorted(owner.position))
             if taken == len(batch.messages):
                 owner.reach(batch.stop, batch.at_end)
@@ -303,7 +312,8 @@ class Worker:
             partition.pulser.behind = lags[partition.number]
         was_behind = self._behind
         self._behind = bool(self.takeovers) or sum(lags.values()) > BACKLOG or self._is_full()
-        if was_behind and not self._behind:
+        if (was_behind and not self._behind) or time.monotonic() >= self._trim_at:
+            self._trim_at = time.monotonic() + TRIM_SECONDS
             give_back_memory()
         gauges = read_gauges(self.partitions, lags, self.model, self.learning, self.sightings)
         self.metrics.gauges = gauges | {"unaccounted_records": self._check_counts()}

@@ -5,12 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import compress, pairwise
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 from confluent_kafka import Message
 
-from dialwatch.kafka.reader import Batch
 from dialwatch.records.messages import CallDecoder, Decoded, Reject
 from dialwatch_core.calls import Calls, Texts
 from dialwatch_core.jit import no_alloc
@@ -19,11 +17,6 @@ from dialwatch_core.numbers.spelling import normalise_subscribers
 
 MISKEYED = "miskeyed"
 _ADVICE = "the key is not the subscriber, so its calls could be split over partitions: set rekey = true"
-
-
-class Arrival(NamedTuple):
-    batch: Batch
-    decoded: Decoded | None  # unless it is empty, or is yet to be re-keyed
 
 
 def timestamps_of(messages: list[Message]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Plain JSON calls into columns of text, with no Python object for a record or a value.
 
-A kernel finds each message's values with `json_syntax`, and copies them to their columns. It does not hold the
-interpreter's lock, so other calls are scored meanwhile. A message that it cannot read gets empty cells, which sends it
+A kernel finds each message's values with `json_syntax`, and copies them to their columns. That is much
+faster than having msgspec make the objects. A message that the kernel cannot read gets empty cells, which sends it
 to `rules`, where msgspec decodes it.
 """
 
