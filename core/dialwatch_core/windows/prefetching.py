@@ -8,9 +8,8 @@ import numpy as np
 from dialwatch_core.jit import inline, prefetch, wide
 from dialwatch_core.windows.channels import SPAN_CELLS
 from dialwatch_core.windows.peers import NEARBY, index_place
-from dialwatch_core.windows.store import LINE, NONE, PLACE_BYTES, ROWS_USED, Store, bucket_of
+from dialwatch_core.windows.store import LINE_BYTES, NONE, PLACE_BYTES, ROWS_USED, Store, bucket_of
 
-_LINE_BYTES = LINE.itemsize
 _COUNTS_BYTES = 8 * SPAN_CELLS
 _MOST_FETCHED_CALLS = 32
 
@@ -25,8 +24,8 @@ def _likely_slot(store: Store, key: np.uint64, chained: bool) -> int:
 
 @inline
 def _fetch_line(store: Store, slot: int) -> None:
-    prefetch(store.lines, slot * _LINE_BYTES)
-    prefetch(store.lines, (slot + 1) * _LINE_BYTES - 1)
+    prefetch(store.lines, slot * LINE_BYTES)
+    prefetch(store.lines, (slot + 1) * LINE_BYTES - 1)
 
 
 @inline

@@ -16,7 +16,7 @@ import numpy as np
 
 from dialwatch_core import lateness
 from dialwatch_core.calls import DAY, HOUR, MINUTE, hash_bytes
-from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.jit import inline, no_alloc, prefetch, wide
 from dialwatch_core.numbers.kinds import own_country
 from dialwatch_core.windows.channels import KEPT, SPAN_CELLS, WINDOW
 from dialwatch_core.windows.shape import DAY_MINUTES
@@ -53,6 +53,8 @@ LINE = np.dtype(
     ],
     align=True,
 )
+
+LINE_BYTES = LINE.itemsize
 
 GAP = np.dtype([("slot", "i8"), ("at", "i8"), ("size", "i8")])  # see `gaps`
 MOST_GAPS = 64
@@ -207,8 +209,11 @@ def capacity_for(size: int) -> int:
 
 @inline
 def _rounded(room: int) -> int:
-    """Extents come in 16 sizes to each doubling, so that one that is given up soon fits another line."""
-    step = 1
+    """Extents come in 16 sizes to each doubling, so that one that is given up soon fits another line.
+
+    They are of even sizes, so that a packed line needs a larger one only every five calls or so.
+    """
+    step = 2
     while 32 * step < room < _HOLE_SIZES:
         step *= 2
     return (room + step - 1) & -step
@@ -247,7 +252,8 @@ def _rehash(store: Store) -> None:
 def _compact(old: np.ndarray, store: Store, by_place: np.ndarray) -> None:
     """Extents only move down, so `old` may be the store's own arena."""
     used = 0
-    for slot in by_place:
+    for i, slot in enumerate(by_place):
+        prefetch(store.lines, by_place[min(i + 8, len(by_place) - 1)] * LINE_BYTES)
         line = store.lines[slot]
         if line["capacity"]:
             before = name_room(line["name_size"])
