@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 import pytest
+import structlog
 
 from dialwatch import simulator
 from dialwatch.cli import main
@@ -147,3 +148,9 @@ def cli(monkeypatch, capsys, tmp_path):
         return ran
 
     return run
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _logs_apart_from_output():
+    """A worker in a thread would otherwise print into the output of a command that a test is reading."""
+    structlog.configure(logger_factory=structlog.stdlib.LoggerFactory())

@@ -477,7 +477,7 @@ def test_live_calls_do_not_wait_for_another_partitions_backlog(make_world):
 @pytest.mark.parametrize("fault", ["hang", "fatal", "time_out", "abort", "no_leader"])
 def test_a_brokers_trouble_costs_no_restore(world, fault):
     run_through(world, range(10))
-    world.kafka.chances[fault] = 0.3 if fault == "no_leader" else 0.15
+    world.kafka.chances[fault] = 0.5 if fault == "no_leader" else 0.15
     for number in range(10, 40):
         send_calls(world, [number])
         send_labels(world, [number] if number % 10 == 0 else [])
