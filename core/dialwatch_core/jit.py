@@ -20,6 +20,7 @@ wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 def _compiler(**options: Any) -> Decorator:
     options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options.setdefault("forceinline", False)  # or it would be taken over from the first caller
 
     def compile_later(function: Callable[..., Any]) -> Callable[..., Any]:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]

@@ -37,12 +37,41 @@ class Kernel(CPUDispatcher):
 
 class _KernelCompiler(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.flags.forceinline = False
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
 
 
 class _KernelLibrary(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """Only a part that asks for it is inlined. One vast function would take far longer to optimise.
+
+        Nor is a kernel inlined into its wrapper for Python, which writes words that `references` says never change.
+        """
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
+    def finalize(self) -> None:
+        self._linking_libraries = self._to_link()
+        super().finalize()
+
+    def _to_link(self) -> list[Any]:
+        """Every part that it reaches, once. Callers come first, since LLVM leaves out what nothing has called yet."""
+        callees_first: dict[Any, None] = {}
+
+        def visit(library: Any) -> None:
+            if library not in callees_first:
+                for callee in library.callees if isinstance(library, _PartLibrary) else ():
+                    visit(callee)
+                callees_first[library] = None
+
+        for library in self._linking_libraries:
+            visit(library)
+        return list(reversed(callees_first))
+
     def _optimize_functions(self, module: Any) -> None:
         """Only the whole is optimised."""
         module.data_layout = self._codegen._data_layout
@@ -77,12 +106,10 @@ class _PartCompiler(Compiler):
 
 
 class _PartLibrary(_KernelLibrary):
-    def add_ir_module(self, module: Any) -> None:
-        """Only a part that asks for it is inlined. One vast function would take far longer to optimise."""
-        for function in module.functions:
-            if not function.is_declaration and "alwaysinline" not in function.attributes:
-                function.attributes.add("noinline")
-        super().add_ir_module(module)
+    def _to_link(self) -> list[Any]:
+        """Nothing: the kernel links in what its parts call."""
+        self.callees = self._linking_libraries
+        return []
 
     def _optimize_final_module(self) -> None:
         """The caller does, once all its parts are linked in."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from dialwatch_core.intruders.traits import N_TRAITS, Described
 from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.references import by_reference
 
 # The columns of Chains.moves: the chance that the intruder makes the day's first dear call, one that follows the
 # owner's, and one that follows their own.
@@ -24,6 +25,7 @@ FIRST, ENTER, STAY = range(3)
 _MOST_LOG_RATIO = 60.0
 
 
+@by_reference
 class Chains(NamedTuple):
     """The prototypes as arrays, with a row for each."""
 

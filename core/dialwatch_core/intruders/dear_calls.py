@@ -18,6 +18,7 @@ from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import classify
 from dialwatch_core.numbers.plan import EMERGENCY, PREMIUM, NumberPlan
 from dialwatch_core.numbers.prices import Prices, cost_of, rate_of
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import HOME, NOWHERE, end_of, start_of
 from dialwatch_core.windows.peers import first_from
 from dialwatch_core.windows.store import KEEP_MINUTES, Store
@@ -76,6 +77,7 @@ FOUND = np.dtype(
 )
 
 
+@by_reference
 class Pricing(NamedTuple):
     plan: NumberPlan
     prices: Prices

@@ -27,6 +27,7 @@ from dialwatch_core.intruders.traits import (
     normalised,
 )
 from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import start_of
 from dialwatch_core.windows.store import Store
 
@@ -38,6 +39,7 @@ HEAD_START_DAYS = 1.0  # a line with no past is taken to have had this long with
 SHIPPED_LINES = 30.0  # the weight of the shipped shares, against the lines of a sample
 
 
+@by_reference
 class Usual(NamedTuple):
     """The network's honest dear calls, in the form that the kernel reads."""
 

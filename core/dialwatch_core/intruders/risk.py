@@ -16,6 +16,7 @@ from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
 from dialwatch_core.intruders.traits import N_CELLS, Described
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.numbers.destinations import DESTINATIONS
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.store import Store
 
 # An intruder's first calls are short tests, which cost little but show what is to come. So for the purpose of raising
@@ -59,6 +60,7 @@ def is_alarming(risk: np.void, limits: Limits) -> bool:
     return risk["at_stake"] >= limits.at_stake or breaks_a_ceiling(risk, limits)
 
 
+@by_reference
 class Workspace(NamedTuple):
     """Arrays that `assess` fills, since kernels allocate nothing. They are left with its last line."""
 
@@ -91,6 +93,7 @@ class Workspace(NamedTuple):
         )
 
 
+@by_reference
 class Assessor(NamedTuple):
     pricing: Pricing
     usual: Usual

@@ -9,8 +9,10 @@ import numpy as np
 
 from dialwatch_core.calls import OPAQUE, Texts, pack_peers
 from dialwatch_core.jit import no_alloc, wide
+from dialwatch_core.references import by_reference
 
 
+@by_reference
 class Suspects(NamedTuple):
     prefixes: np.ndarray  # packed like peers, ascending
     until_ms: np.ndarray

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialwatch_core.references import by_reference
+
 
 class Trait(NamedTuple):
     name: str
@@ -117,6 +119,7 @@ TRAIT_OF_CELL = np.repeat(np.arange(N_TRAITS), np.diff(FIRST_CELL))
 REPEAT_WEIGHTS = np.array([trait.repeat_weight for trait in TRAITS])
 
 
+@by_reference
 class Described(NamedTuple):
     """Some dear calls in order of end, as the prototypes see them. Each array has a row for each call."""
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from dialwatch_core.jit import kernel, no_alloc
 from dialwatch_core.model.profiles import Layout
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import ALL_CELLS, Histogram
 from dialwatch_core.windows.shape import DAY_MINUTES, Shape
 
@@ -55,6 +56,7 @@ _OF_CHANGE = (
 )
 
 
+@by_reference
 class Binning(NamedTuple):
     parts: np.ndarray  # (attribute, cell)
     wholes: np.ndarray

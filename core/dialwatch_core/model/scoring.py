@@ -8,6 +8,7 @@ from dialwatch_core.jit import inline, kernel, no_alloc, reordered
 from dialwatch_core.model.attributes import MISSING, Binning, level_of
 from dialwatch_core.model.profiles import fill_profile
 from dialwatch_core.power.infer import infer_row
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import WINDOW, calls_in
 
 DOUBT_OF_NO_CALLS = 0.3
@@ -24,6 +25,7 @@ JUDGEMENT = np.dtype(
 )
 
 
+@by_reference
 class Scorer(NamedTuple):
     histograms: np.ndarray
     table: np.ndarray  # the population, the normal prototypes, the fraud ones, and padding to a multiple of 4
@@ -36,6 +38,7 @@ class Scorer(NamedTuple):
     distances: np.ndarray
 
 
+@by_reference
 class RoleScorer(NamedTuple):
     binning: Binning
     alpha: np.ndarray  # empty without roles

@@ -12,6 +12,7 @@ from dialwatch_core.calls import Texts, pack_peers
 from dialwatch_core.numbers.destinations import DESTINATIONS, OWN_COUNTRY, SATELLITE_CODES, UNKNOWN_COUNTRY
 from dialwatch_core.numbers.dialling import emergency_numbers, reading_tables, usual_lengths
 from dialwatch_core.numbers.world import IS_MOBILE, IS_PREFIX, IS_PREMIUM, world
+from dialwatch_core.references import by_reference
 
 # The kinds of number.
 INTERNAL = 0  # an extension, a short code, or no number at all
@@ -30,6 +31,7 @@ MEANING = np.dtype([("destination", "<i2"), ("home_code", "<i2"), ("kind", "u1")
 _NO_CODE = -1
 
 
+@by_reference
 class NumberPlan(NamedTuple):
     moves: np.ndarray  # the world's automaton
     labels: np.ndarray

@@ -18,6 +18,7 @@ from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL, OWN_CO
 from dialwatch_core.numbers.kinds import POWERS, Number
 from dialwatch_core.numbers.plan import EMERGENCY, INTERNAL, PREMIUM
 from dialwatch_core.numbers.relative import HOME_RATE, PREMIUM_RATE, rates_abroad
+from dialwatch_core.references import by_reference
 
 ALWAYS_MS = -(2**62)
 NO_ROW = -1
@@ -40,6 +41,7 @@ _INDEX_STEP = 10 ** (MAX_DIGITS - _INDEXED_DIGITS)
 _SHORTEST_BARE_E164 = 11
 
 
+@by_reference
 class Prices(NamedTuple):
     rows: np.ndarray  # RATE, by start, length and effective time
     starts: np.ndarray  # where each row's range of padded numbers begins

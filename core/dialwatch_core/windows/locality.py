@@ -13,6 +13,7 @@ from dialwatch_core.calls import HOUR, OPAQUE, SECOND, Texts, pack_peers
 from dialwatch_core.jit import inline, wide
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.prefixes import home_leads, spellings_of_prefix
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import FIRST_LIST, FOREIGN, HOME, NOWHERE
 from dialwatch_core.windows.shape import Shape
 
@@ -20,6 +21,7 @@ _FIRST_LEAD = 20_000  # +0000, packed like a peer
 _ANY_LENGTH = 2**63 - 1
 
 
+@by_reference
 class Locality(NamedTuple):
     prefixes: np.ndarray  # packed like peers, ascending
     classes: np.ndarray

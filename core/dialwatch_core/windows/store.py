@@ -18,6 +18,7 @@ from dialwatch_core import lateness
 from dialwatch_core.calls import DAY, HOUR, MINUTE, hash_bytes
 from dialwatch_core.jit import inline, no_alloc, prefetch, wide
 from dialwatch_core.numbers.kinds import own_country
+from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import KEPT, SPAN_CELLS, WINDOW
 from dialwatch_core.windows.shape import DAY_MINUTES
 
@@ -77,6 +78,7 @@ _HOLES = 20
 _HOLE_SIZES = 4096  # a smaller extent that is given up joins the list at totals[_HOLES + its size], for reuse
 
 
+@by_reference
 class Store(NamedTuple):
     buckets: np.ndarray
     lines: np.ndarray
