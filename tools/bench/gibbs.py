@@ -24,6 +24,7 @@ ROLES = 21
 WARM_UP_SWEEPS = 30
 ROUNDS = 7
 SWEEPS_A_ROUND = 5
+PAUSE_SECONDS = 0.3  # after a matrix product, OpenBLAS's idle threads keep a core busy for a moment
 
 
 class NumpyChain(Chain):
@@ -77,6 +78,7 @@ def simulated_table(rng: np.random.Generator) -> Floats:
 
 
 def milliseconds_a_sweep(chain: Chain, sweeps: int) -> float:
+    time.sleep(PAUSE_SECONDS)
     began = time.perf_counter()
     for _ in range(sweeps):
         chain.sweep()

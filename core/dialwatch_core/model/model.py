@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dialwatch_core.alignment import aligned_zeros
 from dialwatch_core.intruders.chain import Chains
 from dialwatch_core.intruders.owner import Network, Usual
 from dialwatch_core.intruders.prototypes import (
@@ -49,13 +50,6 @@ class Population:
 
 def _population_row(layout: Layout, log_theta: np.ndarray) -> np.ndarray:
     return distance_table(layout, log_theta[None], np.full((1, len(layout.histograms)), 1 / len(layout.histograms)))
-
-
-def _aligned(rows: int, width: int) -> np.ndarray:
-    """Zeros that begin on a cache line, so that no vector load straddles two."""
-    spare = np.zeros(rows * width + 16, np.float32)
-    first = -spare.ctypes.data % 64 // spare.itemsize
-    return spare[first : first + rows * width].reshape(rows, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +97,7 @@ class Model:
         if self.codebook and self.codebook.complete:
             table = np.r_[table, self.codebook.table(self.layout)[self.prototype_of_row[1:]]]
             first_fraud = 1 + int((~self.codebook.fraud).sum())
-        padded = _aligned(len(table) + -len(table) % 4, self.layout.width)
+        padded = aligned_zeros((len(table) + -len(table) % 4, self.layout.width), np.float32)
         padded[: len(table)] = table
         return Scorer(
             histograms=self.layout.table,
@@ -113,7 +107,7 @@ class Model:
             quiet=np.isin(self.prototype_of_row, self.codebook.quiet if self.codebook else ()),
             codebook_share=float(self.codebook.share) if self.codebook else 0.0,
             rare_distance=self.population.rare_distance,
-            profile=_aligned(1, self.layout.width)[0],
+            profile=aligned_zeros((self.layout.width,), np.float32),
             distances=np.zeros(len(padded)),
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from dialwatch_core.alignment import aligned_copy, aligned_zeros
 from dialwatch_core.power.parameters import Memory, Parameters, Priors, draw_alpha, draw_theta, draw_weights, log_odds
 from dialwatch_core.power.rows import Flags, Tally, sweep_rows
 from dialwatch_core.power.table import MISSING, Floats, Table, Theta
@@ -85,8 +86,8 @@ class RowChunk:
     def __init__(self, rows: tuple[int, int], theta: Theta) -> None:
         k, _, d = theta.levels.shape
         self.rows = rows
-        self.tally = Tally(np.empty(theta.levels.shape), np.empty((2, *theta.mean.shape)), np.empty((k, d)))
-        self.scratch = np.empty((k, d)), np.empty((3, d))
+        self.tally = Tally(np.empty(theta.levels.shape), np.empty((2, *theta.mean.shape)), aligned_zeros((k, d)))
+        self.scratch = aligned_zeros((k, d)), aligned_zeros((3, d))
 
 
 class Chain:
@@ -143,6 +144,8 @@ class Chain:
     def draw_rows(self) -> tuple[Tally, float]:
         """Returns a tally, valid until the next call, and the sum over rows of log p(x | c)."""
         alpha, weights, theta = self.parameters
+        weights = aligned_copy(weights)
+        theta = theta._replace(levels=aligned_copy(theta.levels))
         odds = log_odds(alpha)
         key = int(self.rng.integers(2**62))
 

@@ -15,6 +15,7 @@ LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LEAST_LOG_DENSITY = -500.0  # relative to the best role; keeps num above zero
 ROUNDING = 1e-13  # bounds the relative error of a sum over roles
+LEAST_DEN = 1e-300  # when a role is subtracted, the allowance for rounding can take den below zero
 MANTISSAS_A_PRODUCT = 1000  # each is below 2, and a float64 holds 2**1023
 
 
@@ -80,7 +81,7 @@ def log_likelihood(sums: Floats, f: Floats, weights: Floats, role: int, joins: f
     """sum_j log(num[j] / den[j]), with `role` added to the sums if `joins` is 1, and as they are if it is 0.
 
     With -1 the role is subtracted, and the result is an upper bound that allows for rounding.
-    Multiplying mantissas and adding exponents cannot underflow, and needs one logarithm in place of d.
+    Multiplying mantissas and adding exponents cannot underflow, and needs one division and one logarithm in place of d.
     """
     d = sums.shape[1]
     total = 0.0
@@ -88,15 +89,18 @@ def log_likelihood(sums: Floats, f: Floats, weights: Floats, role: int, joins: f
     more = 1 + slack
     less = 1 - slack
     for first in range(0, d, MANTISSAS_A_PRODUCT):
-        product = 1.0
+        nums = 1.0
+        dens = 1.0
         exponents = 0
         for offset in range(min(MANTISSAS_A_PRODUCT, d - first)):
             j = np.uint64(first + offset)  # unsigned, or the check for a negative index prevents SIMD
             weight = joins * weights[role, j]
             num = sums[0, j] * more + weight * f[role, j]
             den = sums[1, j] * less + weight
-            mantissa, exponent = split(num / den)
-            product *= mantissa
-            exponents += exponent
-        total += math.log(product) + exponents * LOG_2
+            num_mantissa, num_exponent = split(num)
+            den_mantissa, den_exponent = split(den if den > LEAST_DEN else LEAST_DEN)
+            nums *= num_mantissa
+            dens *= den_mantissa
+            exponents += num_exponent - den_exponent
+        total += math.log(nums / dens) + exponents * LOG_2
     return total
