@@ -1,18 +1,25 @@
 """Compiling or loading the kernels before they are needed. `python -m dialwatch.warmup` fills numba's cache."""
 
+import argparse
 import gc
 import json
 import logging
+import os
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import numba
 import numpy as np
 
+from dialwatch.blocks.gate import Gate
 from dialwatch.kafka import intake
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
+from dialwatch.settings import settings_from
 from dialwatch_core import compiling
 from dialwatch_core.calls import ANSWER, Calls, Texts
 from dialwatch_core.dossier import Query, dossier_of
@@ -35,32 +42,51 @@ from dialwatch_core.windows.windows import Windows, subscriber_key
 _CELLS = np.arange(2 * ALL_CELLS, dtype=np.int32).reshape(2, -1)
 
 
-def compile_side_by_side() -> None:
+def compile_side_by_side(stop: threading.Event | None = None) -> None:
     """On a first start with two cores or more, have a process compile each half of the kernels.
 
     Whatever they fail to compile is compiled when it is first used.
     """
     if numba.config.NUMBA_NUM_THREADS < 2 or not needs_compiling():  # type: ignore[attr-defined]
         return
-    command = [sys.executable, "-P", "-m", "dialwatch.warmup"]
-    with ExitStack() as stack:
-        children = []
-        for half, output in (("scoring", subprocess.PIPE), ("learning", subprocess.DEVNULL)):
-            child = subprocess.Popen([*command, half], stdout=output, stderr=subprocess.DEVNULL, text=True)
-            children.append(stack.enter_context(child))
-            stack.callback(child.kill)
-        for progress in children[0].stdout or ():
-            compiling.log.info(progress.strip())
-        for child in children:
-            child.wait()
+    stop = stop or threading.Event()
+    with _compiler("scoring", subprocess.PIPE) as scoring, _compiler("learning", subprocess.DEVNULL) as learning:
+        threading.Thread(target=_pass_on_progress, args=(scoring,), daemon=True).start()
+        while scoring.poll() is None or learning.poll() is None:
+            if stop.wait(0.1):
+                return
 
 
-def warm_worker(rule: str = "margin") -> None:
-    compile_side_by_side()
-    warm_counting()
-    warm_reading()
-    warm_scoring()
-    warm_learning(rule)
+@contextmanager
+def _compiler(half: str, progress: int) -> Iterator[subprocess.Popen[str]]:
+    """It ends when its standard input closes, which it does even if this process is killed."""
+    command = [sys.executable, "-P", "-m", "dialwatch.warmup", half, "--as-child"]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=progress, stderr=subprocess.DEVNULL, text=True)
+    try:
+        yield child
+    finally:
+        assert child.stdin
+        child.stdin.close()
+        child.wait()
+
+
+def _pass_on_progress(child: subprocess.Popen[str]) -> None:
+    assert child.stdout
+    with child.stdout:
+        for line in child.stdout:
+            compiling.log.info(line.strip())
+
+
+def _end_with_the_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def warm_worker(rule: str = "margin", stop: threading.Event | None = None) -> None:
+    compile_side_by_side(stop)
+    for warm in (warm_counting, warm_reading, warm_scoring, partial(warm_learning, rule)):
+        if not (stop and stop.is_set()):
+            warm()
 
 
 def _some_calls() -> Calls:
@@ -108,14 +134,31 @@ def warm_roles() -> None:
     Roles.fit(Attributes.of(Shape()).levels(_CELLS), None, 0)
 
 
-# They take about as long as each other.
-HALVES = {"scoring": (warm_scoring,), "learning": (warm_counting, warm_reading, warm_learning, warm_roles)}
+def warm_gate() -> None:
+    Gate(settings_from({})).warm()
 
-if __name__ == "__main__":
+
+# Counting and scoring share most of their code, so one process compiles both.
+HALVES = {"scoring": (warm_scoring, warm_counting), "learning": (warm_reading, warm_learning, warm_roles, warm_gate)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m dialwatch.warmup", description=__doc__)
+    parser.add_argument("halves", nargs="*", help=f"{' or '.join(HALVES)}; by default both, side by side")
+    parser.add_argument("--as-child", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
     gc.disable()  # the compiler makes millions of objects, and this process ends soon
     logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
-    if not sys.argv[1:]:
+    if args.as_child:
+        threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    if not args.halves:
         compile_side_by_side()
-    for name in sys.argv[1:] or HALVES:
+    for name in args.halves or HALVES:
         for warm in HALVES[name]:
             warm()
+    if args.as_child:
+        os._exit(0)  # freeing those objects would take a second or two
+
+
+if __name__ == "__main__":
+    main()

@@ -111,6 +111,19 @@ def test_a_child_does_the_next_refresh_if_that_comes_soon_and_else_ends(monkeypa
     until(lambda: first._child.process.returncode is not None, "the child to end")
 
 
+def test_a_kept_child_that_has_died_is_replaced_and_a_talkative_one_is_not_held_up(monkeypatch):
+    monkeypatch.setattr(refresher, "KEPT_SECONDS", 1)
+    monkeypatch.setattr(refresher, "NICER_BY", 0)
+    monkeypatch.setenv("PYTHONVERBOSE", "1")  # which fills a pipe many times over
+    learner = Learner(Model.blank(Shape()), Training())
+    learner.progress.withdrawn = 1
+    for _ in range(2):
+        started = Refresher(learner.plan_refresh(), 60)
+        assert until(lambda started=started: started.outcome, "the refresh") == "done"
+        started._child.process.kill()
+        started._child.process.wait()
+
+
 def test_a_refresh_that_is_cancelled_is_logged_so():
     learner = Learner(Model.blank(Shape()), Training())
     learner.progress.withdrawn = 1

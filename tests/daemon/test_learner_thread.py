@@ -83,3 +83,17 @@ def test_calls_are_scored_while_the_learner_works(monkeypatch):
         assert len(world.broker.read("scores")) == 2
         assert live_model(world).labels == 0
         assert world.until(lambda: live_model(world).labels == 1, 30)
+
+
+def test_a_worker_whose_learner_is_stuck_is_not_alive(monkeypatch):
+    monkeypatch.setattr("dialwatch.daemon.probes.STUCK_SECONDS", 10)
+    with simulated(1, Metrics(), partitions=1) as world:
+        slow_the_learner(world, monkeypatch, lambda: 20)
+        send_call(world, 0)
+        send_label(world, 0)
+        worker = world.start()
+        world.scheduler.sleep(8)
+        assert worker.health.alive
+        world.scheduler.sleep(8)
+        assert not worker.health.alive
+        assert world.until(lambda: worker.health.alive, 10)

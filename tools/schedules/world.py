@@ -60,6 +60,7 @@ class Worker(NamedTuple):
     process: Process
     stop: Flag
     ended: Future[None]
+    health: Health
 
 
 class World:
@@ -103,8 +104,9 @@ class World:
         self.create_topics()
         process = Process(f"w{len(self.workers)}")
         stop = Flag(self.scheduler)
-        ended = self.scheduler.start("main", partial(self._serve, process, stop, rebuild), process)
-        self.workers.append(Worker(process, stop, ended))
+        health = Health(self.scheduler.monotonic())
+        ended = self.scheduler.start("main", partial(self._serve, process, stop, health, rebuild), process)
+        self.workers.append(Worker(process, stop, ended, health))
         self.note(f"start {process.name}")
         return self.workers[-1]
 
@@ -127,7 +129,7 @@ class World:
             self.scheduler.sleep(0.5)
         return True
 
-    def _serve(self, process: Process, stop: Any, rebuild: bool) -> None:
+    def _serve(self, process: Process, stop: Any, health: Health, rebuild: bool) -> None:
         """What `service.serve` does, less the port, the warming up and the creation of topics."""
         cluster = Cluster(self.settings)
         shape = self._first.shape
@@ -135,7 +137,6 @@ class World:
         watch = TopicWatch(cluster, service.topics_in_use(cluster, shape, self.watches_ranges))
         partitions = counts[cluster.keyed_calls]
         context = Context(cluster, self.metrics, watch, self._decoder, shape, partitions, rebuild, self.watches_ranges)
-        health = Health(self.scheduler.monotonic())
         rates = RateFollower(cluster, self.metrics, counts)
         self.scheduler.start("watch", partial(service.watch_kafka, context, counts, health, stop))
         try:

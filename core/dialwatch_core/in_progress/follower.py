@@ -38,7 +38,10 @@ def _mark_dear_events(pricing: Pricing, rows: np.ndarray, names: np.ndarray, wor
 
 
 def _are_followed(values: np.ndarray, is_dear: np.ndarray, up: Counter[int]) -> np.ndarray:
-    """Whether each id or peer is that of a call that is up, or of a dear event here. More calls up cost no more."""
+    """Whether each id or peer is that of a call that is up, or of a dear event here.
+
+    `up` is only looked into, so the time does not grow with the number of calls that are up.
+    """
     listed = values.tolist()
     followed = {*values[is_dear].tolist(), *filter(up.__contains__, listed)}
     return np.fromiter(map(followed.__contains__, listed), bool, len(listed))

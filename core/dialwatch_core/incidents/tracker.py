@@ -320,7 +320,7 @@ class IncidentTracker:
     def _end_if_calm(self, model: Model, slot: int, level: float) -> None:
         """An incident that money opened ends with the money. The counts may remember its calls for a whole window."""
         incident = self.live[slot]
-        if self._is_alarmed(slot) or not (incident.is_about_money or level < self.policy.close_threshold):
+        if not (incident.is_about_money or level < self.policy.close_threshold) or self._is_alarmed(slot):
             return
         if incident.state == "open":
             incident.calmed_ms = self.windows.now_ms(slot)

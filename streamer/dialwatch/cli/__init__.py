@@ -21,7 +21,7 @@ from dialwatch.cli import (
     train,
     verdicts,
 )
-from dialwatch.cli.screen import plain, show_compiling
+from dialwatch.cli.screen import err, plain, show_compiling
 from dialwatch.errors import UserError
 
 app = typer.Typer(
@@ -52,7 +52,8 @@ app.add_typer(owner.model, name="model", rich_help_panel="Owners")
 def main() -> None:
     from confluent_kafka import KafkaException
 
-    show_compiling()
+    if err.is_terminal:  # elsewhere, only a service's log and a demo tell of it
+        show_compiling()
     try:
         return app(prog_name="dialwatch")
     except UserError as error:

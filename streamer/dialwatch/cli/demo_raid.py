@@ -28,7 +28,8 @@ PATIENCE_SECONDS = 20  # for the block, after the last call
 
 def stop_a_raid(cluster: Cluster, line: str) -> None:
     """Play a switch that asks the gate before each call, and cuts the line's calls at the first refusal."""
-    screen.say(f"\nAn intruder on {line} dials {CALLS} two-hour calls to Somalia, one every {GAP_MS // SECOND} s.")
+    screen.say("")
+    screen.say(f"An intruder on {line} dials {CALLS} two-hour calls to Somalia, one every {GAP_MS // SECOND} s.")
     peers = [f"+2526123450{number:02}" for number in range(CALLS)]
     answers_ms = now_ms() - (CALLS - np.arange(CALLS)) * GAP_MS
     gate = Gate(cluster.settings)

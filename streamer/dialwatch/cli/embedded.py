@@ -46,6 +46,7 @@ class Daemon:
 def embedded_daemon(settings: dict[str, Any], stop: threading.Event) -> Iterator[Daemon]:
     """It runs until `stop` is set, which the end of the block does."""
     log_as_json(logging.ERROR)
+    screen.show_compiling()
     screen.say("Starting the daemon on an embedded cluster. A first run also compiles its kernels.")
     host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     broker = next(iter(host.list_topics(timeout=10).brokers.values()))

@@ -27,12 +27,10 @@ def progress() -> Progress:
 
 
 def show_compiling() -> None:
-    """On a terminal. Elsewhere, only a service's log tells of it."""
-    if err.is_terminal:
-        log = logging.getLogger("dialwatch.compiling")
-        log.addHandler(RichHandler(console=err, show_time=False, show_level=False, show_path=False))
-        log.setLevel(logging.INFO)
-        log.propagate = False
+    log = logging.getLogger("dialwatch.compiling")
+    log.handlers = [RichHandler(console=err, show_time=False, show_level=False, show_path=False)]
+    log.setLevel(logging.INFO)
+    log.propagate = False
 
 
 def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]], console: Console = out) -> None:

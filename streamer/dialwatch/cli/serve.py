@@ -60,12 +60,14 @@ def _serve_a_file(settings: "Settings", calls: list[Path], labels: Path) -> None
     from dialwatch.offline.review import Review
     from dialwatch.records.times import now_ms
     from dialwatch.serve import listening, over_a_file
+    from dialwatch.warmup import compile_side_by_side
 
     refuse_overwriting([calls, settings.rates], [labels])
     verdicts = LabelsFile(labels, settings.dialect)
     with listening.bound(settings.serve.address) as listener:
         screen.say("Reading and scoring the calls. A first run also compiles its kernels.", screen.err)
         with reading(settings, calls, labels if verdicts.has_rows else None, None) as given:
+            compile_side_by_side()
             review = Review(settings, given.model, given.batches, given.until, verdicts)
         counts = queue_of(review.table.all(), Filter(), now_ms()).counts
         del counts["all"]

@@ -24,6 +24,8 @@ CHORES_SECONDS = 0.1  # with no report, it looks this often whether a survey or 
 
 
 class LearnerThread:
+    """Starts a thread for each job."""
+
     def __init__(self, context: Context, outbox: Outbox, restored: RestoredLearner, blocks: list[Made]) -> None:
         """`outbox` is partition 0's."""
         own = Outbox(context.cluster, context.metrics, outbox.partition)
@@ -34,7 +36,13 @@ class LearnerThread:
         self._reports = context.reader(REPORTS_AT_ONCE)
         self._job: Future[list[Record]] | None = None
         self._handed_over: list[Record] = []
-        self._chores_at = 0.0  # on the monotonic clock
+        self._chores_at = 0.0  # on the monotonic clock, as is the next
+        self._job_began = 0.0
+
+    @property
+    def beat(self) -> float:
+        """When it was last known not to be stuck, on the monotonic clock."""
+        return self._job_began if self._job and not self._job.done() else time.monotonic()
 
     def close(self) -> None:
         """A job that is under way runs to its end, and its output is dropped."""
@@ -53,7 +61,8 @@ class LearnerThread:
         may_hand_over = not self._handed_over  # so a burst of verdicts publishes one model in each transaction
         has_work = any(batch.messages for batch in batches) or (may_hand_over and self._learning.has_changed)
         if has_work or time.monotonic() >= self._chores_at:
-            self._chores_at = time.monotonic() + CHORES_SECONDS
+            self._job_began = time.monotonic()
+            self._chores_at = self._job_began + CHORES_SECONDS
             self._job = background.start("learn", partial(self._work, batches, may_hand_over))
 
     def prepare(self) -> None:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
@@ -28,7 +29,6 @@ log = structlog.get_logger()
 
 class _Child:
     def __init__(self) -> None:
-        self.is_wanted = threading.Event()  # for another refresh
         self.connection, theirs = Pipe()
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         command = [sys.executable, "-P", "-m", __spec__.name]
@@ -40,22 +40,45 @@ class _Child:
                 stderr=subprocess.PIPE,
                 env=os.environ | threads,
             )
+        self._last_errors: deque[bytes] = deque(maxlen=10)  # read as they come, or a full pipe would stop the child
+        self._listener = threading.Thread(target=self._last_errors.extend, args=(self.process.stderr,), daemon=True)
+        self._listener.start()
         # Set from here, so that the child's imports also yield to scoring.
         os.setpriority(os.PRIO_PROCESS, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICER_BY)
+
+    def last_words(self) -> str:
+        """Its status and the end of its standard error, once it has crashed."""
+        self._listener.join()
+        errors = b"".join(self._last_errors).decode(errors="replace")
+        return f"status {self.process.wait()} {errors[-300:]}"
 
     def end(self) -> None:
         with self.connection, self.process:
             self.process.kill()
+            self._listener.join()
 
 
-_idle: list[_Child] = []  # whoever takes one out of this list has it to itself
+_idle: dict[_Child, threading.Timer] = {}  # each with its timer. Whoever takes a child out has it to itself.
+
+
+def _keep_for_a_while(child: _Child) -> None:
+    def end_if_idle() -> None:
+        if _idle.pop(child, None):
+            child.end()
+
+    timer = threading.Timer(KEPT_SECONDS, end_if_idle)
+    timer.daemon = True
+    _idle[child] = timer
+    timer.start()
 
 
 def _idle_or_new_child() -> _Child:
-    with suppress(IndexError):
-        child = _idle.pop()
-        child.is_wanted.set()
-        return child
+    with suppress(KeyError):
+        child, timer = _idle.popitem()
+        timer.cancel()
+        if child.process.poll() is None:
+            return child
+        child.end()
     return _Child()
 
 
@@ -86,11 +109,10 @@ class Refresher:
         alarm.start()
         outcome, cause = self._ask(job)
         alarm.cancel()
-        is_wanted = child.is_wanted = threading.Event()
         with self._lock:
             outcome = self._stopped_as or outcome
             if outcome == "done":
-                _idle.append(child)
+                _keep_for_a_while(child)
             else:
                 child.end()
             if outcome == "cancelled":
@@ -99,10 +121,6 @@ class Refresher:
                 cause = f"it took over {timeout_seconds:g} s" if outcome == "timed_out" else cause
                 log.warning("refresh failed", outcome=outcome, cause=cause)
             self.outcome = outcome
-        if outcome == "done" and not is_wanted.wait(KEPT_SECONDS):
-            with suppress(ValueError):  # it was taken at the last moment
-                _idle.remove(child)
-                child.end()
 
     def _ask(self, job: Refresh) -> tuple[str, str]:
         """The outcome, and the cause of a failure."""
@@ -112,8 +130,7 @@ class Refresher:
             self.result = unpack("refreshed", child.connection.recv_bytes(), Refreshed)
             replace(self.result.widened or job.model, roles=self.result.roles, codebook=self.result.candidate).check()
         except (EOFError, OSError):
-            errors = child.process.communicate()[1].decode(errors="replace")
-            return "crashed", f"status {child.process.returncode} {errors[-300:]}"
+            return "crashed", child.last_words()
         except ValueError as error:
             return "invalid", str(error)
         return "done", ""

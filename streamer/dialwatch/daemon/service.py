@@ -71,7 +71,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
         rates = RateFollower(cluster, metrics, counts)
         threading.Thread(target=watch_kafka, args=(context, counts, health, stop), daemon=True).start()
         threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
-        warm_worker(settings.rule)  # before joining the group, or compiling would hold up its partitions
+        warm_worker(settings.rule, stop)  # before joining the group, or compiling would hold up its partitions
         gc.collect()
         gc.freeze()  # or each full collection would walk numba's many objects
         gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector

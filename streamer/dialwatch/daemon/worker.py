@@ -138,7 +138,8 @@ class Worker:
                 take_at = time.monotonic() + TURN_SECONDS  # the work counts towards it, so a busy worker never waits
                 self._take(batches)
                 del batches
-            now = self.health.beat = time.monotonic()
+            now = time.monotonic()
+            self.health.beat = self.learning.beat if self.learning else now
             if now >= chores_at:
                 chores_at = now + TURN_SECONDS / 2
                 self._start_restored()

@@ -19,6 +19,7 @@ from dialwatch.records.bulk.json_syntax import (
     UNESCAPED,
     UNWANTED,
     Keys,
+    begins_an_exponent,
     byte_at,
     code_point,
     find_values,
@@ -71,7 +72,7 @@ class JsonColumns:
 
 
 def _not_utf_8(column: Texts) -> list[int]:
-    """The rows whose cells are not."""
+    """The rows of a column whose bytes are not valid UTF-8."""
     beyond_ascii = np.flatnonzero(column.data >= 128)
     rows = []
     for row in np.unique(column.offsets.searchsorted(beyond_ascii, "right") - 1).tolist():
@@ -118,7 +119,7 @@ def _copy_values(
     for key in range(len(found)):
         at = found[key]
         column = columns[key]
-        if at == UNREAD or byte_at(data, at) == ord("n"):
+        if at == UNREAD or byte_at(data, at) == ord("n"):  # absent, or null
             continue
         if column == _NO_COLUMN:
             if byte_at(data, at) != OPEN_OBJECT:
@@ -170,7 +171,7 @@ def _copy_number(data: np.ndarray, first: int, decimals: int, out: np.ndarray, t
     stop = past_digits(data, first)
     if stop == UNREAD or stop - first > _NUMBER_BYTES:
         return UNREAD
-    if byte_at(data, stop) != ord(".") and byte_at(data, stop) | 32 != ord("e"):
+    if byte_at(data, stop) != ord(".") and not begins_an_exponent(data, stop):
         for at in range(first, stop):
             out[np.uint64(to + at - first)] = byte_at(data, at)
         return to + stop - first
@@ -201,7 +202,7 @@ def _read_float(data: np.ndarray, first: int, point: int) -> tuple[float, float]
             if digits < 10 ** (_MOST_DIGITS - 1):
                 digits = 10 * digits + byte_at(data, place) - ord("0")
                 exponent -= 1
-    if byte_at(data, at) | 32 == ord("e"):
+    if begins_an_exponent(data, at):
         sign = -1 if byte_at(data, at + 1) == ord("-") else 1
         at += 1 + (byte_at(data, at + 1) < ord("0"))
         stop = past_digits(data, at)

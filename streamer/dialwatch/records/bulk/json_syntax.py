@@ -169,10 +169,15 @@ def _past_number(data: np.ndarray, at: int) -> int:
     at = at + 1 if byte_at(data, at) == ord("0") else past_digits(data, at)
     if at != UNREAD and byte_at(data, at) == ord("."):
         at = past_digits(data, at + 1)
-    if at != UNREAD and byte_at(data, at) | 32 == ord("e"):
+    if at != UNREAD and begins_an_exponent(data, at):
         has_sign = byte_at(data, at + 1) == ord("+") or byte_at(data, at + 1) == ord("-")
         at = past_digits(data, at + 1 + has_sign)
     return at
+
+
+@inline
+def begins_an_exponent(data: np.ndarray, at: int) -> bool:
+    return byte_at(data, at) == ord("e") or byte_at(data, at) == ord("E")
 
 
 @inline
