@@ -18,7 +18,7 @@ from tools.bench.load import Load
 from tools.bench.race import ENTRIES, Race, fastest, ratios
 from tools.broker import Broker, missing
 
-PARTS = ("race", "events", "limits", "gate", "page", "offline")
+PARTS = ("limits", "race", "events", "gate", "page", "offline")
 CROWD = 1_000_000
 BROKER_JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseParallelGC")
 BROKER_SETTINGS = {"group.consumer.session.timeout.ms": 45_000, "log.segment.delete.delay.ms": 0}
@@ -66,6 +66,14 @@ def main() -> None:
         tempfile.TemporaryDirectory(dir=BUILD) as folder,
         Broker(Path(folder), settings=BROKER_SETTINGS, jvm=BROKER_JVM) as broker,
     ):
+        if "limits" in args.parts:  # first, so that no contender races on a broker whose JVM is cold
+            print("Label latency, a soak, and a million subscribers", flush=True)
+            save({"label_latency": limits.label_latency(broker), "soak": limits.soak(broker)})
+            crowds = {n: limits.crowd(broker, n) for n in (CROWD // 10, CROWD)}
+            save({"bytes_per_subscriber": crowds[CROWD]["resident_bytes"] / CROWD, "subscribers": crowds})
+            save({"bytes_per_retained_call": crowds[CROWD]["bytes_a_further_call"]})
+            few, many = (crowd["cpu_seconds_per_million"] for crowd in crowds.values())
+            save({"tenfold_subscribers": many / few})
         race = Race(broker, load, args.commit_ms, args.cutoff)
         if "race" in args.parts:
             speeds = race.throughput(args.only, args.rounds)
@@ -76,14 +84,6 @@ def main() -> None:
             names = ["dialwatch", fastest(report.get("throughput", {}), "kafka_streams") or "kafka_streams"]
             speeds = race.with_events([name for name in names if name in args.only])
             save({"with_events_vs_kafka_streams": ratios(speeds)["vs_kafka_streams"], "with_events": speeds})
-        if "limits" in args.parts:
-            print("Label latency, a soak, and a million subscribers", flush=True)
-            save({"label_latency": limits.label_latency(broker), "soak": limits.soak(broker)})
-            crowds = {n: limits.crowd(broker, n) for n in (CROWD // 10, CROWD)}
-            save({"bytes_per_subscriber": crowds[CROWD]["resident_bytes"] / CROWD, "subscribers": crowds})
-            save({"bytes_per_retained_call": crowds[CROWD]["bytes_a_further_call"]})
-            few, many = (crowd["cpu_seconds_per_million"] for crowd in crowds.values())
-            save({"tenfold_subscribers": many / few})
         if "gate" in args.parts:
             print("The gate", flush=True)
             save({"gate": gate.measure(broker, Path(folder))})

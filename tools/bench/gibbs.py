@@ -23,7 +23,7 @@ COLUMNS = 1000
 ROLES = 21
 WARM_UP_SWEEPS = 30
 ROUNDS = 7
-SWEEPS_A_ROUND = 5
+SWEEPS_A_ROUND = 20  # compiled ones, which take about as long as one in NumPy
 PAUSE_SECONDS = 0.3  # after a matrix product, OpenBLAS's idle threads keep a core busy for a moment
 
 

@@ -1,16 +1,18 @@
 """What needs no broker: awkward traffic in the engine, large files in `replay`, and `--help`."""
 
-import os
+import io
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from dialwatch.cli import app
 from dialwatch.storage import envelope
 from dialwatch_core.calls import DAY, HOUR, OUT, SECOND, Calls, Texts
 from dialwatch_core.engine import Engine
@@ -111,10 +113,13 @@ def switch_formats(calls: int = 200_000) -> dict[str, dict[str, float]]:
 
 
 def _cpu_seconds(*words: object) -> float:
-    before = os.times()
-    _run(*words)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+    """In this process, since the time to start another varies by more than these calls take."""
+    before = time.process_time()
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        status = app([str(word) for word in words], standalone_mode=False)
+    if status:
+        raise RuntimeError(f"dialwatch {words[0]} ended with status {status}")
+    return time.process_time() - before
 
 
 def help_seconds() -> float:
