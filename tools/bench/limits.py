@@ -41,6 +41,9 @@ class Group:
         stack.callback(topics.delete, broker.bootstrap, name)
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
+    def send(self, messages: Iterator[load.Message]) -> None:
+        self.calls = load.append(self.settings["brokers"], self.settings["topics"]["calls"], messages)
+
     def start(self, **settings: Any) -> tuple[Process, float]:
         """A worker, and the seconds until it was ready."""
         began = time.monotonic()
@@ -87,8 +90,10 @@ def _even_calls(subscribers: int) -> Iterator[load.Message]:
 def crowd(broker: Broker, subscribers: int) -> dict[str, float]:
     """Memory is the whole worker's. The restore is of a fresh snapshot, into one worker."""
     settings = ours.priced() | {"model": str(ours.model_file()), "budget": subscribers // 1000}
-    with group(broker, _even_calls(subscribers), **settings) as site:
+    calls = _even_calls(subscribers)
+    with group(broker, islice(calls, CALLS_EACH * subscribers // 3), **settings) as site:
         worker, start_seconds = site.start()
+        site.send(calls)  # while the worker takes the first calls, which are not timed
         first = site.reach(worker, 0.4)
         cpu_before = worker.metric("process_cpu_seconds_total")
         resident_before = resident(worker)

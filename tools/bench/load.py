@@ -198,8 +198,13 @@ def producer(bootstrap: str, linger_ms: int) -> Producer:
 def preload(bootstrap: str, topic: str, messages: Iterable[Message]) -> int:
     """Create the topic and fill it; return the number of calls."""
     topics.create(bootstrap, topic)
+    return append(bootstrap, topic, messages)
+
+
+def append(bootstrap: str, topic: str, messages: Iterable[Message]) -> int:
+    """Return the number of calls that the topic then holds."""
     client = producer(bootstrap, linger_ms=20)
-    sent = 0
+    sent = topics.size(bootstrap, topic)
     for key, value in messages:
         client.produce(topic, value, key)
         sent += 1
