@@ -54,24 +54,6 @@ class _KernelLibrary(JITCodeLibrary):
                 function.attributes.add("noinline")
         super().add_ir_module(module)
 
-    def finalize(self) -> None:
-        self._linking_libraries = self._to_link()
-        super().finalize()
-
-    def _to_link(self) -> list[Any]:
-        """Every part that it reaches, once. Callers come first, since LLVM leaves out what nothing has called yet."""
-        callees_first: dict[Any, None] = {}
-
-        def visit(library: Any) -> None:
-            if library not in callees_first:
-                for callee in library.callees if isinstance(library, _PartLibrary) else ():
-                    visit(callee)
-                callees_first[library] = None
-
-        for library in self._linking_libraries:
-            visit(library)
-        return list(reversed(callees_first))
-
     def _optimize_functions(self, module: Any) -> None:
         """Only the whole is optimised."""
         module.data_layout = self._codegen._data_layout
@@ -106,11 +88,6 @@ class _PartCompiler(Compiler):
 
 
 class _PartLibrary(_KernelLibrary):
-    def _to_link(self) -> list[Any]:
-        """Nothing: the kernel links in what its parts call."""
-        self.callees = self._linking_libraries
-        return []
-
     def _optimize_final_module(self) -> None:
         """The caller does, once all its parts are linked in."""
 

@@ -42,7 +42,7 @@ class Group:
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
     def send(self, messages: Iterator[load.Message]) -> None:
-        self.calls = load.append(self.settings["brokers"], self.settings["topics"]["calls"], messages)
+        self.calls = load.append(self.settings["brokers"], self.settings["topics"]["calls"], messages, self.calls)
 
     def start(self, **settings: Any) -> tuple[Process, float]:
         """A worker, and the seconds until it was ready."""

@@ -201,10 +201,9 @@ def preload(bootstrap: str, topic: str, messages: Iterable[Message]) -> int:
     return append(bootstrap, topic, messages)
 
 
-def append(bootstrap: str, topic: str, messages: Iterable[Message]) -> int:
-    """Return the number of calls that the topic then holds."""
+def append(bootstrap: str, topic: str, messages: Iterable[Message], sent: int = 0) -> int:
+    """To a topic that holds `sent` calls. Return the number that it then holds."""
     client = producer(bootstrap, linger_ms=20)
-    sent = topics.size(bootstrap, topic)
     for key, value in messages:
         client.produce(topic, value, key)
         sent += 1
