@@ -37,7 +37,7 @@ class Kernel(CPUDispatcher):
 
 class _KernelCompiler(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.flags.forceinline = False
+        self.state.flags.forceinline = False  # only its part may be inlined: see `add_ir_module`
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)

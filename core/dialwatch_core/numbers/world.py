@@ -20,7 +20,6 @@ import phonenumbers
 from dialwatch_core.calls import pack_peers
 from dialwatch_core.numbers.automaton import DEAD, Automaton
 from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL
-from dialwatch_core.references import by_reference
 
 # The two states from which to walk: one matches whole valid numbers, and one the prefixes that tell a destination.
 VALID_NUMBERS = 1
@@ -41,7 +40,6 @@ _TYPES = {
 }
 
 
-@by_reference
 class World(NamedTuple):
     moves: np.ndarray  # [state, digit] is the next state
     labels: np.ndarray  # by state; 0 where nothing matches

@@ -36,8 +36,7 @@ class LearnerThread:
         self._reports = context.reader(REPORTS_AT_ONCE)
         self._job: Future[list[Record]] | None = None
         self._handed_over: list[Record] = []
-        self._chores_at = 0.0  # on the monotonic clock, as is the next
-        self._job_began = 0.0
+        self._job_began = -CHORES_SECONDS  # on the monotonic clock; so the first step starts a job
 
     @property
     def beat(self) -> float:
@@ -60,9 +59,8 @@ class LearnerThread:
         batches = self._reports.poll({self._source: self._learning.ledger.offset})
         may_hand_over = not self._handed_over  # so a burst of verdicts publishes one model in each transaction
         has_work = any(batch.messages for batch in batches) or (may_hand_over and self._learning.has_changed)
-        if has_work or time.monotonic() >= self._chores_at:
+        if has_work or time.monotonic() >= self._job_began + CHORES_SECONDS:
             self._job_began = time.monotonic()
-            self._chores_at = self._job_began + CHORES_SECONDS
             self._job = background.start("learn", partial(self._work, batches, may_hand_over))
 
     def prepare(self) -> None:
