@@ -1,5 +1,6 @@
 """A backlog waits for the learner."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ import pytest
 from dialwatch.daemon import backlog, gathering, learning
 from dialwatch.daemon.backlog import Pacer
 from dialwatch.daemon.gathering import Gatherer
+from dialwatch.kafka import control
 from dialwatch.kafka.models import Published
 from dialwatch.offline.replay import Replay
 from dialwatch.settings import settings_from
@@ -42,7 +44,10 @@ class ThreadRefresher:
 
 
 def start_with_a_slow_partition(site, monkeypatch):
-    """Partition 1 stands at its first sweep until partition 0 has waited for a model, far beyond GATHER_SECONDS."""
+    """Partition 1 stands at its first sweep until partition 0 has waited for a model, far beyond GATHER_SECONDS.
+
+    On a busy machine that can outlast the longest hold and the longest wait, which have their own tests below.
+    """
     must_stop = Pacer.must_stop
     is_waiting = Pacer.is_waiting
     released = threading.Event()
@@ -51,6 +56,8 @@ def start_with_a_slow_partition(site, monkeypatch):
         return pacer._partition == 1 and not released.is_set()
 
     monkeypatch.setattr(gathering, "GATHER_SECONDS", 0.1)
+    monkeypatch.setattr(gathering, "MOST_HOLD_SECONDS", math.inf)
+    monkeypatch.setattr(backlog, "MOST_WAIT_SECONDS", math.inf)
     monkeypatch.setattr(Pacer, "must_stop", lambda pacer, at_ms: stands(pacer) or must_stop(pacer, at_ms))
     monkeypatch.setattr(Pacer, "is_waiting", lambda pacer: stands(pacer) or is_waiting(pacer))
     site.start()
@@ -104,6 +111,50 @@ def test_a_month_sent_at_once_raises_about_the_alerts_of_a_replay(site, monkeypa
     assert len(found.keys() & expected.keys()) >= 0.6 * len(expected)
     scored = [(score["partition"], score["offset"]) for score in site.values("scores")]
     assert len(set(scored)) == len(scored) == replay.calls["counted"]  # no wait skips or repeats a call
+
+
+def hold_refreshes(monkeypatch, is_held):
+    """Returns the jobs that have been held so far, and the event that lets them end."""
+    held = []
+    released = threading.Event()
+
+    class HeldRefresher(ThreadRefresher):
+        def work(self, job):
+            if is_held(job):
+                held.append(job)
+                released.wait(60)
+            super().work(job)
+
+    monkeypatch.setattr(learning, "Refresher", HeldRefresher)
+    return held, released
+
+
+def test_windows_that_fill_during_a_refresh_get_another_without_a_pause(site, monkeypatch):
+    full_minutes = 4 * 1440
+    held, released = hold_refreshes(monkeypatch, lambda job: job.model.roles and job.model.roles.hold_at(full_minutes))
+    site.settings |= {"window": "4d", "refresh_every": "1d", "refresh_pause": "1h"}
+    site.send_calls(simulate(120, 7, seed=3, fraud_share=0.2).records())
+    site.start()
+    site.drain()
+    until(lambda: site.model().population.filled_minutes == full_minutes, "a survey of full windows")
+    assert held[0].model.population.filled_minutes < full_minutes
+    released.set()
+    until(lambda: site.model().roles.filled_minutes == full_minutes, "roles of full windows", 30)
+
+
+def test_a_refresh_that_is_asked_for_during_another_follows_without_a_pause(site, calls, monkeypatch):
+    held, released = hold_refreshes(monkeypatch, lambda job: True)
+    site.settings |= {"partitions": 1, "refresh_pause": "1h"}
+    site.send_calls(calls)
+    running = site.start()
+    site.drain()
+    control.ask(site.cluster, "refresh")
+    until(lambda: held, "the first refresh")
+    version = site.model().version
+    control.ask(site.cluster, "refresh")
+    until(lambda: site.model().version > version, "the second command's survey")
+    released.set()
+    running.reach("refreshes_total", 2, outcome="done")
 
 
 def asking(at_ms, filled_minutes=2000):

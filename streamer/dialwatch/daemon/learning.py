@@ -126,7 +126,8 @@ class Learning:
         refreshes_unasked = context.cluster.settings.policy.refresh_minutes != 0
         self._refresh_wanted = bool(learner.progress.withdrawn or (lacks_roles and refreshes_unasked))
         self._not_before = 0.0
-        self._forced = False
+        self._survey_is_commanded = False  # a `refresh` command brings on a survey, and then a refresh
+        self._refresh_is_commanded = False
         self._answered_ms = 0  # the time of the latest sample that a backlog need no longer wait for: see `backlog`
         self._published_answer_ms = 0
 
@@ -244,7 +245,7 @@ class Learning:
             self.cancel_refresh()
             self._refresh_wanted |= learner.progress.withdrawn > 0
         elif command.action == "refresh":
-            self._forced = True
+            self._survey_is_commanded = True
             reply.error = "the model is frozen" if learner.progress.frozen else None
         elif command.action in ("import", "rollback"):
             reply.error = self._import(command)
@@ -270,19 +271,22 @@ class Learning:
 
     def _survey(self) -> None:
         """Measure the population once every partition has sent a new sample, or the others are late."""
-        if self._gatherer.take_round(on_command=self._forced):
+        if self._gatherer.take_round(on_command=self._survey_is_commanded):
             self.learner.survey()
             self._cause = "sample"
             self.has_changed = True
-            self._refresh_wanted |= self._forced or self.context.cluster.settings.policy.refresh_minutes != 0
-            roles = self.learner.model.roles
-            if (
-                self._forced
-                or self._roles_are_stale()
-                or (roles and roles.filled_minutes < self.learner.filled_minutes)
-            ):
-                self._not_before = 0.0  # skip refresh_pause: while windows fill, roles are soon out of date
-                self._forced = False
+            self._refresh_is_commanded |= self._survey_is_commanded
+            self._survey_is_commanded = False
+            refreshes_unasked = self.context.cluster.settings.policy.refresh_minutes != 0
+            self._refresh_wanted |= self._refresh_is_commanded or refreshes_unasked
+            self._waive_pause()
+
+    def _waive_pause(self) -> None:
+        """`refresh_pause` does not hold back a command, nor roles for windows that have filled further."""
+        roles = self.learner.model.roles
+        have_filled_further = roles is not None and roles.filled_minutes < self.learner.filled_minutes
+        if self._refresh_is_commanded or have_filled_further or self._roles_are_stale():
+            self._not_before = 0.0
 
     def _roles_are_stale(self) -> bool:
         """Whether new roles are needed for novelty to raise alerts until the next sample."""
@@ -314,6 +318,7 @@ class Learning:
             if self._refresh_wanted and now >= self._not_before and (job := self.learner.plan_refresh()):
                 self._refresher = Refresher(job, spans.seconds(settings.refresh_timeout))
                 self._refresh_wanted = False
+                self._refresh_is_commanded = False
         elif child.outcome is not None:
             metrics.refreshes.labels(child.outcome).inc()
             metrics.refresh_seconds.set(now - child.began)
@@ -327,8 +332,7 @@ class Learning:
             self.learner.finish_refresh(child.result)
             metrics.candidates.labels(child.result.gate).inc()
             log.info("refreshed", candidate=child.result.gate, version=self.learner.model.version)
-            if self._roles_are_stale():  # a backlog has run on while this refresh worked
-                self._not_before = 0.0
+            self._waive_pause()  # for what came while this refresh worked
             self._cause = "refresh"
             self.has_changed = True
 
