@@ -11,7 +11,8 @@ import pytest
 from dialwatch.daemon import backlog, gathering, learning
 from dialwatch.daemon.backlog import Pacer
 from dialwatch.daemon.gathering import Gatherer
-from dialwatch.kafka import control
+from dialwatch.daemon.learning import Learning
+from dialwatch.kafka import control, models
 from dialwatch.kafka.models import Published
 from dialwatch.offline.replay import Replay
 from dialwatch.settings import settings_from
@@ -67,12 +68,15 @@ def start_with_a_slow_partition(site, monkeypatch):
 
 
 def make_repeatable(monkeypatch):
-    """Two things may fall either way, and move the alerts that lie at the threshold.
+    """Three things may fall either way, and move the alerts that lie at the threshold.
 
-    One is whether the first hours get a survey. The other is how long full windows run on an old model.
+    One is whether the first hours get a survey. Another is how long full windows run on an old model. The third is
+    how many days go by during a refresh that nothing waits for, which decides the sample for the next. Here none do,
+    as with live calls.
     """
     sent = Pacer.sent
     take_round = Gatherer.take_round
+    release_backlogs = Learning._release_backlogs
 
     def once_settled(gatherer, on_command):
         return bool(gatherer._reached) and take_round(gatherer, on_command)
@@ -81,6 +85,14 @@ def make_repeatable(monkeypatch):
         sent(pacer, sample)
         pacer._filling = True
 
+    def between_refreshes(self):
+        model = self.learner.model
+        roles_will_last = model.roles is not None and model.roles.hold_at(model.shape.window_minutes)
+        refresh_is_due = self._refresh_wanted and time.monotonic() >= self._not_before
+        if not (roles_will_last and (self._refresher or refresh_is_due)):
+            release_backlogs(self)
+
+    monkeypatch.setattr(Learning, "_release_backlogs", between_refreshes)
     monkeypatch.setattr(Pacer, "sent", as_if_filling)
     monkeypatch.setattr(Gatherer, "take_round", once_settled)
 
@@ -127,6 +139,22 @@ def hold_refreshes(monkeypatch, is_held):
 
     monkeypatch.setattr(learning, "Refresher", HeldRefresher)
     return held, released
+
+
+def test_a_backlog_is_not_answered_until_there_are_roles(site, monkeypatch):
+    held, released = hold_refreshes(monkeypatch, lambda job: job.model.population.settled and not job.model.roles)
+    site.settings |= {"window": "4d", "refresh_every": "1d", "refresh_pause": "1h"}
+    site.send_calls(simulate(120, 7, seed=3, fraud_share=0.2).records())
+    make_repeatable(monkeypatch)
+    site.start()
+    until(lambda: held, "the first refresh")
+    until(lambda: site.model().population.settled, "the survey that brought it on")
+    assert models.find(site.cluster).answered_ms == 0
+    released.set()
+    site.drain()
+    answers = [published for published in models.history(site.cluster) if published.answered_ms]
+    assert answers
+    assert all(published.model.roles for published in answers)
 
 
 def test_windows_that_fill_during_a_refresh_get_another_without_a_pause(site, monkeypatch):
