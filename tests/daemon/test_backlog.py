@@ -88,8 +88,7 @@ def make_repeatable(monkeypatch):
     def between_refreshes(self):
         model = self.learner.model
         roles_will_last = model.roles is not None and model.roles.hold_at(model.shape.window_minutes)
-        refresh_is_due = self._refresh_wanted and time.monotonic() >= self._not_before
-        if not (roles_will_last and (self._refresher or refresh_is_due)):
+        if not (roles_will_last and self._is_refreshing()):
             release_backlogs(self)
 
     monkeypatch.setattr(Learning, "_release_backlogs", between_refreshes)

@@ -123,8 +123,8 @@ class Learning:
         self._gatherer = Gatherer(context.partitions, sample_minutes, ledger.idle)
         self._refresher: Refresher | None = None
         lacks_roles = learner.samples and not learner.model.roles
-        refreshes_unasked = context.cluster.settings.policy.refresh_minutes != 0
-        self._refresh_wanted = bool(learner.progress.withdrawn or (lacks_roles and refreshes_unasked))
+        self._refreshes_unasked = context.cluster.settings.policy.refresh_minutes != 0
+        self._refresh_wanted = bool(learner.progress.withdrawn or (lacks_roles and self._refreshes_unasked))
         self._not_before = 0.0
         self._survey_is_commanded = False  # a `refresh` command brings on a survey, and then a refresh
         self._refresh_is_commanded = False
@@ -277,8 +277,7 @@ class Learning:
             self.has_changed = True
             self._refresh_is_commanded |= self._survey_is_commanded
             self._survey_is_commanded = False
-            refreshes_unasked = self.context.cluster.settings.policy.refresh_minutes != 0
-            self._refresh_wanted |= self._refresh_is_commanded or refreshes_unasked
+            self._refresh_wanted |= self._refresh_is_commanded or self._refreshes_unasked
             self._waive_pause()
 
     def _waive_pause(self) -> None:
@@ -292,20 +291,23 @@ class Learning:
         """Whether new roles are needed for novelty to raise alerts until the next sample."""
         model = self.learner.model
         policy = self.context.cluster.settings.policy
-        if policy.refresh_minutes == 0 or not model.population.settled:
+        if not self._refreshes_unasked or not model.population.settled:
             return False
         if model.roles is None:
             return sum(len(sample.keys) for sample in self.learner.samples.values()) >= LEAST_ROWS
         filled_minutes = min(self.learner.filled_minutes + policy.sample_every(model.shape), model.shape.window_minutes)
         return not model.roles.hold_at(filled_minutes)
 
+    def _is_refreshing(self) -> bool:
+        """Whether a refresh is running, or due to start."""
+        return self._refresher is not None or (self._refresh_wanted and time.monotonic() >= self._not_before)
+
     def _release_backlogs(self) -> None:
         """Mark the surveyed sample as answered, so that partitions that wait for a model go on: see `backlog`.
 
         If the roles are stale, that is put off until the refresh has ended.
         """
-        refreshing = self._refresher is not None or (self._refresh_wanted and time.monotonic() >= self._not_before)
-        if self._answered_ms < self._gatherer.surveyed_ms and not (refreshing and self._roles_are_stale()):
+        if self._answered_ms < self._gatherer.surveyed_ms and not (self._is_refreshing() and self._roles_are_stale()):
             self._answered_ms = self._gatherer.surveyed_ms
             self.has_changed = True
 
