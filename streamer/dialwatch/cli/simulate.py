@@ -21,6 +21,9 @@ def simulate(
         str | None, Option(help="Toll fraud, with prices and accounts: development, business, diaspora or cautious.")
     ] = None,
     deck: Annotated[Path | None, Option("--rates", help="With --scenario: write its rate deck here.")] = None,
+    hard: Annotated[
+        bool, Option("--hard", help="With --scenario: add repeat raids, trunks, heavy callers and slow frauds.")
+    ] = False,
     subscribers: int = 2000,
     days: float = 28,
     fraud_share: Annotated[float, Option(help="Of the subscribers.")] = FRAUD_SHARE,
@@ -42,6 +45,8 @@ def simulate(
         raise UserError("say where the traffic goes: --calls FILE and --labels FILE, or --kafka")
     if deck and scenario is None:
         raise UserError("only a scenario has a rate deck: add --scenario development")
+    if hard and scenario is None:
+        raise UserError("--hard applies only to a scenario: add --scenario development")
     if scenario is not None and (fraud_share != FRAUD_SHARE or wrong_labels):
         raise UserError("--fraud-share and --wrong-labels do not apply to a scenario")
     refuse_overwriting([config], [calls, labels, deck])
@@ -57,7 +62,7 @@ def simulate(
             advice = ""
         else:
             traffic = simulator.simulate_toll_fraud(
-                subscribers, days, variant=scenario, seed=settings.seed, start=start
+                subscribers, days, variant=scenario, seed=settings.seed, start=start, hard=hard
             )
             frauds = len(traffic.frauds)
             advice = f" Read them with --region {traffic.region} --timezone {traffic.timezone}."

@@ -122,6 +122,7 @@ class Home:
     mobile: Destination
     premium: Destination
     voting: Destination
+    costly: tuple[Destination, ...]  # at modest prices, of which the holder of the number still gets a share
 
 
 BRITAIN = Home(
@@ -132,6 +133,10 @@ BRITAIN = Home(
     Destination("United Kingdom mobile", "44", "785", 7, 0.04),
     Destination("United Kingdom premium rate", "44", "909", 7, 1.5),
     Destination("United Kingdom voting", "44", "901", 7, 0.6),
+    (
+        Destination("United Kingdom personal numbers", "44", "701", 7, 0.35),
+        Destination("United Kingdom service numbers", "44", "871", 7, 0.15),
+    ),
 )
 AMERICA = Home(
     "US",
@@ -141,6 +146,11 @@ AMERICA = Home(
     Destination("United States mobile", "1", "773", 7, 0.01),
     Destination("United States premium rate", "1", "9007", 6, 2.5),
     Destination("United States voting", "1", "9002", 6, 1.0),
+    (
+        Destination("United States rural Iowa", "1", "712432", 4, 0.07),
+        Destination("United States rural South Dakota", "1", "605475", 4, 0.12),
+        Destination("United States rural Minnesota", "1", "218339", 4, 0.18),
+    ),
 )
 GERMANY = Home(
     "DE",
@@ -150,6 +160,10 @@ GERMANY = Home(
     Destination("Germany mobile", "49", "171", 7, 0.06),
     Destination("Germany premium rate", "49", "9005", 6, 2.0),
     Destination("Germany voting", "49", "1377", 6, 1.0),
+    (
+        Destination("Germany shared cost", "49", "1805", 6, 0.2),
+        Destination("Germany personal numbers", "49", "700", 8, 0.42),
+    ),
 )
 AUSTRALIA = Home(
     "AU",
@@ -159,6 +173,10 @@ AUSTRALIA = Home(
     Destination("Australia mobile", "61", "41", 7, 0.1),
     Destination("Australia premium rate", "61", "1900", 6, 2.2),
     Destination("Australia voting", "61", "1902", 6, 0.55),
+    (
+        Destination("Australia shared cost", "61", "1300", 6, 0.16),
+        Destination("Australia satellite", "61", "147", 6, 0.45),
+    ),
 )
 
 Deck = dict[str, tuple[float, str]]  # prefix -> rate a minute and name
@@ -174,7 +192,7 @@ def make_deck(rng: np.random.Generator, home: Home, markup: float, zones: tuple[
         deck[destination.prefix] = (round(rate, 4), destination.name)
         deck.setdefault(destination.code, deck[destination.prefix])
     deck[home.fixed.code] = (home.fixed.rate, home.fixed.name)
-    for destination in (home.fixed, home.mobile, home.premium, home.voting):
+    for destination in (home.fixed, home.mobile, home.premium, home.voting, *home.costly):
         deck[destination.prefix] = (destination.rate, destination.name)
     return dict(sorted(deck.items()))
 

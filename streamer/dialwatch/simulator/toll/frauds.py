@@ -30,6 +30,7 @@ class Attack:
 
     def rent(self, destinations: list[Destination], ranges: int | None = None) -> np.ndarray:
         """Numbers in a few blocks, which are shared out among the destinations."""
+        self.destinations = destinations
         blocks = []
         for index in range(ranges or self.network.count(self.style.ranges)):
             destination = destinations[index % len(destinations)]
@@ -42,10 +43,12 @@ class Attack:
             blocks.append(number // size * size + self.rng.integers(size, size=self.network.count(self.style.numbers)))
         return np.concatenate(blocks)
 
-    def victim(self, *roles: str) -> int:
+    def victim(self, *roles: str, untouched: bool = False) -> int:
         """A line in use from the start. On a line that calls abroad, the fraud uses its countries if they pay."""
         network = self.network
         lines = [line for line in network.lines(*roles).tolist() if network.joined_s[line] == network.begin_s]
+        if untouched:
+            lines = network.least_attacked(np.array(lines)).tolist()
         with_habits = [line for line in lines if line in network.countries]
         if not (with_habits and network.chance(self.style.camouflaged)):
             return int(self.rng.choice(lines))
@@ -185,6 +188,29 @@ def office_hours(attack: Attack) -> None:
     count = round(days * network.amount((10, 50)))
     talks = network.talks(network.amount((150, 600)), 0.7, count, attack.unanswered)
     attack.call(line, network.times(OFFICE, first_s, first_s + days * DAY_S, count), talks)
+
+
+def first_raid(attack: Attack) -> None:
+    """The hole is never closed, so the raider comes back 3 to 10 days after leaving. That is a story of its own."""
+    network = attack.network
+    is_pbx = network.chance(0.5)
+    line = attack.victim(*(PBX_ROLES if is_pbx else ("household", "extension")), untouched=True)
+    rhythm = AFTER_HOURS if is_pbx else ALL_HOURS
+
+    def raid(by: Attack, first_s: float) -> float:
+        trunks = network.count(by.style.trunks) if is_pbx else 1
+        starts, talks = by.redial(line, first_s, network.amount(by.style.raid_hours), trunks)
+        return float((starts + talks).max())
+
+    first_s = network.onset(rhythm, within=0.55)
+    attack.maybe_test(line, first_s)
+    ended_s = raid(attack, first_s)
+    again = Attack(network, "repeat_raid")
+    if network.chance(attack.style.same_numbers):
+        again.numbers = attack.numbers
+    elif network.chance(0.5):
+        again.numbers = again.rent(attack.destinations)
+    raid(again, network.times(rhythm, ended_s + 3 * DAY_S, ended_s + 10 * DAY_S, 1)[0])
 
 
 FRAUDS: tuple[Callable[[Attack], None], ...] = (

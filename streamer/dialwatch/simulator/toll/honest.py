@@ -70,14 +70,14 @@ def add_everyday_calls(network: Network) -> None:
         network.add(EVERYDAY, calls["line"], calls["start"], calls["talk"], peers, calls["direction"])
     _add_foreign_habits(network)
     for line in network.some(households, 0.01 * len(households)):
-        _follow(network, "premium_regular", PREMIUM_REGULAR, line, [network.home.premium])
+        follow(network, "premium_regular", PREMIUM_REGULAR, line, [network.home.premium])
     _add_stray_calls(network)
 
 
 def _add_foreign_habits(network: Network) -> None:
     def settle(kind: str, habit: Habit, line: int, countries: list[Destination]) -> None:
         network.countries[int(line)] = countries
-        _follow(network, kind, habit, line, countries)
+        follow(network, kind, habit, line, countries)
 
     households = network.lines("household")
     for line in network.some(households, network.variant.families * len(households)):
@@ -104,7 +104,7 @@ def _family_country(network: Network) -> Destination:
     return network.country(0.4 * (1 - dear), 0.6 * (1 - dear), dear)
 
 
-def _follow(
+def follow(
     network: Network,
     kind: str,
     habit: Habit,
@@ -136,36 +136,36 @@ def _add_stray_calls(network: Network) -> None:
         network.add(EVERYDAY, line, starts, talks, destination.random_numbers(network.rng, 1))
 
 
-def _household(network: Network) -> int:
+def household(network: Network) -> int:
     return int(network.rng.choice(network.lines("household")))
 
 
 def new_family(network: Network) -> None:
     """A household begins to call a country that it never called before."""
     habit = _family_habit(network)
-    _follow(network, "new_family", habit, _household(network), [_family_country(network)], network.onset(EVENING))
+    follow(network, "new_family", habit, household(network), [_family_country(network)], network.onset(EVENING))
 
 
 def new_line(network: Network) -> None:
     """A new customer calls relatives in a dear country from the first day."""
-    line = _household(network)
+    line = household(network)
     network.joined_s[line] = network.onset(WAKING)
-    _follow(network, "new_line", replace(FAMILY, calls_a_day=(1, 4)), line, [network.country(0, 1, 2)])
+    follow(network, "new_line", replace(FAMILY, calls_a_day=(1, 4)), line, [network.country(0, 1, 2)])
 
 
 def holiday(network: Network) -> None:
     """Somebody at home rings a traveller for a week or two."""
     habit = replace(FAMILY, calls_a_day=(0.7, 3), talk_s=(120, 500), circle=(1, 2))
     country = network.country(5, 3, 2)
-    _follow(network, "holiday", habit, _household(network), [country], network.onset(WAKING), network.amount((4, 14)))
+    follow(network, "holiday", habit, household(network), [country], network.onset(WAKING), network.amount((4, 14)))
 
 
 def family_crisis(network: Network) -> None:
     """An illness or a death abroad brings a day or two of long calls at any hour."""
-    line = _household(network)
+    line = household(network)
     countries = network.countries.get(line) or [_family_country(network)]
     habit = replace(FAR_FAMILY, calls_a_day=(6, 18), circle=(3, 10))
-    _follow(network, "family_crisis", habit, line, countries, network.onset(WAKING), network.amount((1, 3)))
+    follow(network, "family_crisis", habit, line, countries, network.onset(WAKING), network.amount((1, 3)))
 
 
 def campaign_abroad(network: Network) -> None:
@@ -173,7 +173,7 @@ def campaign_abroad(network: Network) -> None:
     line = network.rng.choice(network.lines("switchboard", "exporter", "call_centre"))
     habit = replace(CALL_CENTRE, calls_a_day=(15, 80), trunks=(1, 5), rhythm=OFFICE)
     country = network.country(5, 4, 1)
-    _follow(network, "campaign_abroad", habit, line, [country], network.onset(OFFICE), network.amount((1, 6)))
+    follow(network, "campaign_abroad", habit, line, [country], network.onset(OFFICE), network.amount((1, 6)))
 
 
 def meeting_abroad(network: Network) -> None:

@@ -37,6 +37,7 @@ class Network:
         self.account = self._accounts()
         self.joined_s = np.full(lines, begin_s)  # when each line came into use
         self.countries: dict[int, list[Destination]] = {}  # of the lines that often call abroad
+        self.allowed_s: dict[int, int] = {}  # from when the operator allows these lines' habits
         self.stories: list[Story] = []
         self.calls = [np.empty(0, PLACED)]
 
@@ -79,11 +80,20 @@ class Network:
         foreign = [destination for destination in group if destination.code != self.home.fixed.code]
         return foreign[int(len(foreign) * self.rng.random() ** 1.6)]
 
-    def onset(self, rhythm: Rhythm) -> float:
-        """A time for a story to begin, in the rhythm's busy hours, and clear of the first and last days."""
+    def onset(self, rhythm: Rhythm, after: float = 0.04, within: float = 0.88) -> float:
+        """A time for a story to begin, in the rhythm's busy hours. The bounds are shares of the traffic's length."""
         span_s = self.end_s - self.begin_s
-        first = self.begin_s + 0.04 * span_s
-        return float(self.times(rhythm, first, first + 0.88 * span_s, 1)[0])
+        first = self.begin_s + after * span_s
+        return float(self.times(rhythm, first, first + within * span_s, 1)[0])
+
+    def least_attacked(self, lines: np.ndarray) -> np.ndarray:
+        """Those of the lines that have paid for the fewest frauds, among those in use from the start."""
+        frauds = np.zeros(len(self.roles), int)
+        for calls in self.calls:
+            if len(calls) and (story := calls["story"][0]) != EVERYDAY and self.stories[story].fraud:
+                frauds[calls["line"][calls["direction"] == OUT]] += 1
+        lines = lines[self.joined_s[lines] == self.begin_s]
+        return lines[frauds[lines] == frauds[lines].min()]
 
     def times(self, rhythm: Rhythm, first_s: float, last_s: float, count: int) -> np.ndarray:
         return np.sort(rhythm.between(self.rng, np.full(count, first_s), np.full(count, last_s)))
@@ -121,7 +131,7 @@ def _roles(variant: Variant, lines: int) -> np.ndarray:
         "call_shop": round(lines * variant.call_shops),
     }
     counts["household"] = lines - sum(counts.values())
-    return np.repeat(list(counts), list(counts.values()))
+    return np.repeat(np.array(list(counts), object), list(counts.values()))
 
 
 def in_turn(start_s: np.ndarray, talk_s: np.ndarray, pause_s: float = 20) -> np.ndarray:

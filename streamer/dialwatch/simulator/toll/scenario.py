@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,8 +12,9 @@ import numpy as np
 from dialwatch.errors import UserError
 from dialwatch.simulator.rhythms import HOUR_S
 from dialwatch.simulator.simulation import MONDAY, MOST_SUBSCRIBER_DAYS, require
+from dialwatch.simulator.toll import heavy, slow
 from dialwatch.simulator.toll.destinations import Deck, look_up, make_deck
-from dialwatch.simulator.toll.frauds import FRAUDS, Attack
+from dialwatch.simulator.toll.frauds import FRAUDS, Attack, first_raid
 from dialwatch.simulator.toll.honest import EVENTS, add_everyday_calls
 from dialwatch.simulator.toll.network import EVERYDAY, Network, Story
 from dialwatch.simulator.toll.variants import VARIANTS
@@ -24,6 +26,8 @@ USUAL_LINE_DAYS = 1500 * 28
 FRAUDS_OF_EACH_KIND = 3  # in that many line-days
 MOST_LINES = 100_000
 LINES_LABELLED = 3  # of one story
+# Each fraud of hard traffic, and how often it happens in USUAL_LINE_DAYS.
+HARD_FRAUDS = {first_raid: 3, **heavy.FRAUDS, **slow.FRAUDS}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +41,7 @@ class TollTraffic(Traffic):
     rate: np.ndarray  # of each call's peer, a minute
     story: np.ndarray  # of each call: an index into `stories`, or -1
     stories: list[Story]  # the frauds and the honest look-alikes
+    allowed: dict[str, int]  # the lines whose habits the operator allows, and from when
 
     @property
     def cost(self) -> np.ndarray:
@@ -73,11 +78,18 @@ class TollTraffic(Traffic):
 
 
 def simulate_toll_fraud(
-    subscribers: int = 1500, days: float = 28, *, variant: str = "development", seed: int = 0, start: int = MONDAY
+    subscribers: int = 1500,
+    days: float = 28,
+    *,
+    variant: str = "development",
+    seed: int = 0,
+    start: int = MONDAY,
+    hard: bool = False,
 ) -> TollTraffic:
     """Simulate one of the operators in VARIANTS. The same settings give the same traffic.
 
-    The numbers of frauds and of honest events grow with subscribers times days.
+    The numbers of frauds and of honest events grow with subscribers times days. `hard` adds repeat raids, heavy
+    callers and raids on them, and slow frauds with their look-alikes. It leaves the other calls as they were.
     """
     if variant not in VARIANTS:
         raise UserError(f"unknown scenario {variant!r}; choose from {', '.join(VARIANTS)}")
@@ -86,7 +98,8 @@ def simulate_toll_fraud(
     require("subscribers times days", subscribers * days, 0, MOST_SUBSCRIBER_DAYS)
     require("seed", seed, 0)
     operator = VARIANTS[variant]
-    rng = np.random.default_rng([seed, list(VARIANTS).index(variant)])
+    seeds = [seed, list(VARIANTS).index(variant)]
+    rng = np.random.default_rng(seeds)
     offset_s = operator.home.utc_offset_hours * HOUR_S
     network = Network(rng, operator, subscribers, -(-start // SECOND) + offset_s, days)
     size = subscribers * days / USUAL_LINE_DAYS
@@ -99,21 +112,41 @@ def simulate_toll_fraud(
         expected = size * FRAUDS_OF_EACH_KIND * operator.frauds.get(fraud.__name__, 1)
         for _ in range(max(1, _round_by_chance(rng, expected))):
             fraud(Attack(network, fraud.__name__))
-    return _with_labels(rng, _traffic_of(network, offset_s))
+    if hard:
+        _add_hard_traffic(network, seeds, size)
+    deck = make_deck(rng, operator.home, operator.markup, operator.zones)
+    return _with_labels(rng, _traffic_of(network, deck, offset_s))
+
+
+def _add_hard_traffic(network: Network, seeds: list[int], size: float) -> None:
+    """Each kind draws from a random stream of its own, so that a new kind does not reshuffle the others."""
+
+    def use_stream(name: str) -> np.random.Generator:
+        network.rng = np.random.default_rng([*seeds, zlib.crc32(name.encode())])
+        return network.rng
+
+    for add in (heavy.add_trunks, heavy.add_allowed_lines, slow.add_service_calls):
+        use_stream(add.__name__)
+        add(network)
+    for event, usual in (heavy.EVENTS | slow.EVENTS).items():
+        for _ in range(_round_by_chance(use_stream(event.__name__), size * usual)):
+            event(network)
+    for fraud, usual in HARD_FRAUDS.items():
+        for _ in range(max(1, _round_by_chance(use_stream(fraud.__name__), size * usual))):
+            fraud(Attack(network, fraud.__name__))
 
 
 def _round_by_chance(rng: np.random.Generator, expected: float) -> int:
     return int(expected + rng.random())
 
 
-def _traffic_of(network: Network, offset_s: int) -> TollTraffic:
+def _traffic_of(network: Network, deck: Deck, offset_s: int) -> TollTraffic:
     """The calls that fall within their line's time of use, in order of end."""
     operator = network.variant
     calls = np.concatenate(network.calls)
     calls = calls[calls["start"] >= network.joined_s[calls["line"]]]
     calls = calls[calls["start"] + calls["talk"] <= network.end_s]
     calls = calls[np.argsort(calls["start"] + calls["talk"], kind="stable")]
-    deck = make_deck(network.rng, operator.home, operator.markup, operator.zones)
     numbers, which = np.unique(calls["peer"], return_inverse=True)
     digits = [str(number) for number in numbers.tolist()]
     names = [f"+{number}" for number in operator.home.fixed.numbers(np.arange(len(network.roles))).tolist()]
@@ -135,6 +168,7 @@ def _traffic_of(network: Network, offset_s: int) -> TollTraffic:
         rate=np.array([look_up(deck, number)[0] for number in digits])[which],
         story=calls["story"].copy(),
         stories=network.stories,
+        allowed={names[line]: (since_s - offset_s) * SECOND for line, since_s in network.allowed_s.items()},
     )
 
 

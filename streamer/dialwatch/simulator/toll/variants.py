@@ -24,6 +24,13 @@ class Style:
     unallocated: float = 0.3  # share of blocks outside the country's ordinary numbers
     tested: float = 0.5  # share of raids that follow test calls
     camouflaged: float = 0.25  # share of frauds on a line that calls abroad anyway
+    same_numbers: float = 0.4  # share of repeat raids on the first's numbers; half the rest keep its destination
+    slow_days: Between = (7, 21)
+    slow_talk_s: Between = (300, 1500)  # the median call of a low and slow fraud
+    resold_a_day: Between = (4, 20)  # calls
+    resold_countries: Between = (1, 5)
+    pumped_a_day: Between = (3, 20)  # calls
+    pumped_talk_s: Between = (600, 3000)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,11 @@ class Variant:
     exporters: float = 0.008
     call_centres: float = 0.003
     call_shops: float = 0.0
+    # Shares of the lines that become heavy callers in hard traffic.
+    trunks: float = 0.001
+    allowed: float = 0.003
+    trunk_calls_a_day: Between = (800, 2500)
+    trunk_mix: tuple[float, float, float] = (2, 4, 4)  # weights of cheap, middling and dear countries
     families: float = 0.08  # share of households with relatives abroad
     dear_families: float = 0.35  # share of those whose country is dear
     accounts: bool = True  # whether calls name their account
@@ -76,11 +88,22 @@ VARIANTS = {
             range_digits=(3, 4),
             numbers=(5, 60),
             tested=0.8,
+            same_numbers=0.15,
+            slow_days=(7, 14),
+            slow_talk_s=(200, 900),
+            resold_a_day=(10, 40),
+            resold_countries=(3, 10),
+            pumped_a_day=(8, 40),
+            pumped_talk_s=(1200, 5400),
         ),
         extensions=0.65,
         switchboards=0.08,
         exporters=0.02,
         call_centres=0.008,
+        trunks=0.0017,
+        allowed=0.004,
+        trunk_calls_a_day=(1500, 4000),
+        trunk_mix=(5, 3, 2),
         markup=0.5,
         frauds={"account_attack": 2, "hijacked_forward": 1.5, "wangiri": 0.4, "home_premium": 0.4},
         events={"meeting_abroad": 2, "campaign_abroad": 2, "television_vote": 0.5},
@@ -99,12 +122,20 @@ VARIANTS = {
             unallocated=0.1,
             tested=0.2,
             camouflaged=0.6,
+            same_numbers=0.7,
+            slow_talk_s=(600, 2400),
+            resold_a_day=(5, 25),
+            resold_countries=(1, 2),
+            pumped_a_day=(4, 30),
+            pumped_talk_s=(300, 1500),
         ),
         extensions=0.06,
         switchboards=0.015,
         exporters=0.002,
         call_centres=0.001,
         call_shops=0.003,
+        trunk_calls_a_day=(600, 1800),
+        trunk_mix=(1, 3, 6),
         families=0.3,
         dear_families=0.5,
         accounts=False,
@@ -131,7 +162,16 @@ VARIANTS = {
             unallocated=0.0,
             tested=0.3,
             camouflaged=0.4,
+            same_numbers=0.25,
+            slow_days=(14, 21),
+            slow_talk_s=(200, 800),
+            resold_a_day=(3, 10),
+            resold_countries=(1, 3),
+            pumped_a_day=(3, 10),
+            pumped_talk_s=(400, 1500),
         ),
+        trunk_calls_a_day=(700, 1500),
+        trunk_mix=(3, 4, 3),
         families=0.14,
         zones=(0.05, 0.3, 0.8, 1.8, 8.0),
         frauds={"trickle": 2, "office_hours": 2, "ring": 1.5},
