@@ -17,6 +17,7 @@ from dialwatch.errors import UserError
 from dialwatch.simulator.kinds import FRAUDS
 from dialwatch.simulator.toll import VARIANTS as OPERATORS
 from tools.broker.java import BUILD
+from tools.compare import attacks
 from tools.compare.money import Figures, online, with_no_labels
 from tools.compare.ranking import rank
 from tools.compare.reddit import reddit
@@ -38,6 +39,7 @@ MONEY_EXPERIMENTS: dict[str, Callable[..., Figures]] = {
     "money": with_no_labels,
     "live": partial(with_no_labels, live=True),
     "online": online,
+    "attacks": attacks.attacks,
 }
 DECKS = {"with": [True], "without": [False], "both": [True, False]}
 
@@ -48,9 +50,11 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5), help="tune on 100 and up, never on 0 to 4")
     parser.add_argument(
-        "--variants", nargs="+", choices=OPERATORS, default=list(OPERATORS), help="for money, live and online"
+        "--variants", nargs="+", choices=OPERATORS, default=list(OPERATORS), help="for money, live, online, attacks"
     )
     parser.add_argument("--deck", choices=DECKS, default="both", help="whether dialwatch gets the rate deck")
+    parser.add_argument("--lines", type=int, default=attacks.LINES, help="for attacks")
+    parser.add_argument("--days", type=int, default=attacks.DAYS, help="for attacks")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--output", type=Path, default=BUILD / "compare.json")
     return parser.parse_args()
@@ -58,8 +62,9 @@ def _arguments() -> argparse.Namespace:
 
 def _results(pool: Executor, name: str, args: argparse.Namespace) -> Iterator[Figures]:
     if name in MONEY_EXPERIMENTS:
+        size = {"lines": args.lines, "days": args.days} if name == "attacks" else {}
         for variant in args.variants:
-            yield MONEY_EXPERIMENTS[name](pool, variant, args.seeds, DECKS[args.deck])
+            yield MONEY_EXPERIMENTS[name](pool, variant, args.seeds, DECKS[args.deck], **size)
         return
     runs = [pool.submit(experiment, seed) for experiment in EXPERIMENTS[name] for seed in args.seeds]
     for run in runs:

@@ -36,7 +36,7 @@ LAST_VERDICT_DAY = 38  # so that some weeks are left to measure in
 MEDIAN_VERDICT_HOURS = 6
 
 
-def _new_replay(traffic: Month, with_deck: bool, on_open: Callable[[dict[str, Any]], object]) -> Replay:
+def new_replay(traffic: Month, with_deck: bool, on_open: Callable[[dict[str, Any]], object]) -> Replay:
     """Default settings, but for the operator's region, time zone and deck."""
 
     def on_alert(alert: dict[str, Any]) -> None:
@@ -54,7 +54,7 @@ def _new_replay(traffic: Month, with_deck: bool, on_open: Callable[[dict[str, An
 def alerts_with_no_labels(traffic: Month, with_deck: bool, live: bool = False) -> Alerts:
     alerts: Alerts = []
     batches = with_answers([traffic.calls], DAY) if live else [traffic.calls]
-    _new_replay(traffic, with_deck, alerts.append).run(batches, traffic.frauds.ledger.until_ms)
+    new_replay(traffic, with_deck, alerts.append).run(batches, traffic.frauds.ledger.until_ms)
     return alerts
 
 
@@ -64,9 +64,7 @@ class Run:
     false_alerts: Counter[str]  # by what raised them, by the look-alike behind them, and by when they came
 
 
-def _run_with_no_labels(variant: str, with_deck: bool, live: bool, seed: int) -> Run:
-    traffic = month(variant, seed, LINES, DAYS)
-    alerts = alerts_with_no_labels(traffic, with_deck, live)
+def false_alert_counts(traffic: Month, alerts: Alerts) -> Counter[str]:
     counts: Counter[str] = Counter()
     for alert in alerts:
         if not traffic.frauds.covered_by(alert):
@@ -74,6 +72,13 @@ def _run_with_no_labels(variant: str, with_deck: bool, live: bool, seed: int) ->
             counts["on " + (traffic.lookalikes.kinds[stories[-1]] if stories else "other lines")] += 1
             counts["by " + ("range" if "range" in alert else alert["cause"])] += 1
             counts["in the first week"] += alert["at"] < traffic.frauds.ledger.began_ms + 7 * DAY
+    return counts
+
+
+def _run_with_no_labels(variant: str, with_deck: bool, live: bool, seed: int) -> Run:
+    traffic = month(variant, seed, LINES, DAYS)
+    alerts = alerts_with_no_labels(traffic, with_deck, live)
+    counts = false_alert_counts(traffic, alerts)
     return Run((seen_live(traffic.frauds) if live else traffic.frauds).judge(alerts), counts)
 
 
@@ -153,7 +158,7 @@ def alerts_with_verdicts(traffic: Month, with_deck: bool, seed: int) -> tuple[Al
             heapq.heappush(waiting, (alert["at"] + rng.lognormal(0, 1) * MEDIAN_VERDICT_HOURS * HOUR, len(alerts)))
         alerts.append(alert)
 
-    replay = _new_replay(traffic, with_deck, on_open)
+    replay = new_replay(traffic, with_deck, on_open)
     ends = traffic.calls.ends
     done = 0
     for now_ms in range(ledger.began_ms, ledger.began_ms + LAST_VERDICT_DAY * DAY, HOUR):

@@ -68,6 +68,7 @@ class Month:
     deck: Path
     frauds: Frauds
     lookalikes: Frauds  # the honest stories, so that a false alert can be put down to one
+    allowed: dict[str, int]  # the lines whose habits the operator allows, and from when
 
 
 def ledger_of(traffic: TollTraffic, variant: str, days: int) -> tuple[Ledger, np.ndarray]:
@@ -98,14 +99,14 @@ def marked(ledger: Ledger, story_of_entry: np.ndarray, stories: list[Story], fra
 
 
 @_on_disk
-def month(variant: str, seed: int, lines: int, days: int) -> Month:
-    traffic = simulate_toll_fraud(lines, days, variant=variant, seed=seed)
+def month(variant: str, seed: int, lines: int, days: int, hard: bool = False) -> Month:
+    traffic = simulate_toll_fraud(lines, days, variant=variant, seed=seed, hard=hard)
     deck = _path("deck", variant, seed, lines, f"{days}.csv")
     simulator.write_rates(traffic, deck)
     ledger, story_of_entry = ledger_of(traffic, variant, days)
     frauds = marked(ledger, story_of_entry, traffic.stories, fraud=True)
     lookalikes = marked(ledger, story_of_entry, traffic.stories, fraud=False)
-    return Month(traffic.calls(), traffic.region, traffic.timezone, deck, frauds, lookalikes)
+    return Month(traffic.calls(), traffic.region, traffic.timezone, deck, frauds, lookalikes, traffic.allowed)
 
 
 def seen_live(frauds: Frauds) -> Frauds:

@@ -1,0 +1,174 @@
+"""Whether each attack of the hard traffic is alerted early, makes one case, and is told in true figures.
+
+An attack's cases are those with an alert that covers it. So an attack that is split has several, and two attacks that
+share a case both have wrong totals. A hijacked forward's incoming legs are not among its calls; a wangiri's rings are.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dialwatch.offline.backtest.money import Frauds
+from dialwatch_core.attacks.totals import Totals
+from dialwatch_core.calls import DAY, NEVER_MS
+from tools.broker.java import BUILD
+from tools.compare.money import Alerts, Figures, false_alert_counts, new_replay
+from tools.compare.months import Month, month
+
+LINES = 3000
+DAYS = 28
+TOLERANCE = 0.03
+DETAILS = BUILD / "attacks"
+ATTACK = np.dtype(
+    [
+        ("kind", "O"),
+        ("line", "O"),  # of its first call
+        ("first_ms", "i8"),
+        ("calls", "i8"),
+        ("cost", "f8"),
+        ("alerted", "?"),
+        ("calls_before_alert", "i8"),  # that had ended by then
+        ("lost", "f8"),
+        ("cases", "i8"),
+        ("told_calls", "i8"),  # by its cases together
+        ("told_cost", "f8"),
+    ]
+)
+
+
+class Told(NamedTuple):
+    """What one case says."""
+
+    alerts: frozenset[str]
+    calls: int
+    cost: float
+
+
+@dataclass(frozen=True)
+class Run:
+    attacks: np.ndarray  # ATTACK
+    false_alerts: Alerts
+    counts: Counter[str]  # of the false alerts, by cause, look-alike and time
+    false_cases: int
+    line_days: float
+
+
+def _connected(parts: Iterable[Totals]) -> list[Told]:
+    cases: list[Told] = []
+    for part in parts:
+        same = [case for case in cases if not case.alerts.isdisjoint(part.incidents)]
+        cases = [case for case in cases if case not in same]
+        cases.append(
+            Told(
+                frozenset(part.incidents).union(*(case.alerts for case in same)),
+                part.total.calls + sum(case.calls for case in same),
+                part.total.cost + sum(case.cost for case in same),
+            )
+        )
+    return cases
+
+
+def detect(traffic: Month, with_deck: bool) -> tuple[Alerts, list[Told]]:
+    """With no labels. The operator allows the habits of the lines that the traffic lists."""
+    alerts: Alerts = []
+    totals: dict[str, Totals] = {}
+    until_ms = traffic.frauds.ledger.until_ms
+    replay: Any = new_replay(traffic, with_deck, alerts.append)
+    replay.on_totals = lambda changed: totals.update({changed.id: changed})
+    entries = [(at, partial(replay.engine.allow, line, until_ms + DAY, True)) for line, at in traffic.allowed.items()]
+    replay.run([traffic.calls], until_ms, entries)
+    return alerts, _connected(totals.values())
+
+
+def _attacks_of(frauds: Frauds, alerts: Alerts) -> np.ndarray:
+    """All but what the cases say."""
+    outcome = frauds.judge(alerts).frauds
+    attacks = np.zeros(len(outcome), ATTACK)
+    for column in ("kind", "cost", "lost"):
+        attacks[column] = outcome[column]
+    _, first, attacks["calls"] = np.unique(frauds.fraud_of_call, return_index=True, return_counts=True)
+    attacks["line"] = [frauds.ledger.lines[line] for line in frauds.calls["line"][first]]
+    attacks["first_ms"] = frauds.calls["start_ms"][first]
+    attacks["alerted"] = outcome["alerted_ms"] != NEVER_MS
+    before = frauds.calls["end_ms"] <= outcome["alerted_ms"][frauds.fraud_of_call]
+    attacks["calls_before_alert"] = np.bincount(frauds.fraud_of_call[before], minlength=len(attacks))
+    return attacks
+
+
+def judge(traffic: Month, alerts: Alerts, cases: Iterable[Told]) -> Run:
+    frauds = traffic.frauds
+    attacks = _attacks_of(frauds, alerts)
+    covered = {alert["id"]: frauds.covered_by(alert) for alert in alerts}
+    false_cases = 0
+    for case in cases:
+        rows = sorted({row for alert in case.alerts for row in covered.get(alert, [])})
+        false_cases += not rows
+        attacks["cases"][rows] += 1
+        attacks["told_calls"][rows] += case.calls
+        attacks["told_cost"][rows] += case.cost
+    false_alerts = [alert for alert in alerts if not covered[alert["id"]]]
+    line_days = len(frauds.ledger.lines) * frauds.ledger.days
+    return Run(attacks, false_alerts, false_alert_counts(traffic, false_alerts), false_cases, line_days)
+
+
+def _run(variant: str, with_deck: bool, lines: int, days: int, seed: int) -> Run:
+    """Also lists each attack and each false alert in a file, to look into."""
+    traffic = month(variant, seed, lines, days, True)
+    run = judge(traffic, *detect(traffic, with_deck))
+    rows = [dict(zip(ATTACK.names or (), attack, strict=True)) for attack in run.attacks.tolist()]
+    shown = ("subscriber", "account", "range", "at", "cause", "summary")
+    rows += [{"false": alert["id"]} | {key: alert[key] for key in shown if key in alert} for alert in run.false_alerts]
+    DETAILS.mkdir(parents=True, exist_ok=True)
+    path = DETAILS / f"{variant}-{seed}{'' if with_deck else '-no-deck'}.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return run
+
+
+def _measures(attacks: np.ndarray, with_deck: bool) -> dict[str, float]:
+    """Those of cases are over the attacks that were alerted. With no deck, a case's cost is not in money."""
+    measures = {
+        "attacks": len(attacks),
+        "alerted": attacks["alerted"].mean(),
+        "lost": attacks["lost"].sum() / max(attacks["cost"].sum(), 1e-9),
+        "median calls before the alert": np.median(attacks["calls_before_alert"]),
+    }
+    alerted = attacks[attacks["alerted"]]
+    if alerted["cases"].any():
+        measures["cases an attack"] = alerted["cases"].mean()
+        for column in ("calls", "cost") if with_deck else ("calls",):
+            errors = np.abs(alerted[f"told_{column}"] - alerted[column])
+            measures[f"{column} within {TOLERANCE:.0%}"] = np.mean(errors <= TOLERANCE * alerted[column])
+            measures[f"{column}, pooled error"] = errors.sum() / max(alerted[column].sum(), 1e-9)
+    return measures
+
+
+def figures_of(setting: str, runs: Sequence[Run], with_deck: bool) -> Figures:
+    """Pooled over the runs. Rates of false alerts are for LINES lines."""
+    attacks = np.concatenate([run.attacks for run in runs])
+    days = sum(run.line_days for run in runs) / LINES
+    figures: Figures = {setting: {name: [value] for name, value in _measures(attacks, with_deck).items()}}
+    figures[setting]["false alerts a day"] = [sum(len(run.false_alerts) for run in runs) / days]
+    figures[setting]["false cases a day"] = [sum(run.false_cases for run in runs) / days]
+    for kind in sorted(set(attacks["kind"])):
+        for name, value in _measures(attacks[attacks["kind"] == kind], with_deck).items():
+            figures.setdefault(f"{setting}, by kind: {name}", {})[kind] = [value]
+    counts = sum((run.counts for run in runs), Counter[str]())
+    figures[f"{setting}, false alerts a day"] = {key: [counts[key] / days] for key in sorted(counts)}
+    return figures
+
+
+def attacks(
+    pool: Executor, variant: str, seeds: Iterable[int], decks: Iterable[bool], lines: int = LINES, days: int = DAYS
+) -> Figures:
+    figures: Figures = {}
+    for with_deck in decks:
+        runs = list(pool.map(partial(_run, variant, with_deck, lines, days), seeds))
+        setting = f"attacks, {variant}, {'with the deck' if with_deck else 'with no deck'}"
+        figures |= figures_of(setting, runs, with_deck)
+    return figures
