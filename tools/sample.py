@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+from dialwatch_core.incidents.standings import Standing
 
 from dialwatch.blocks import manual
 from dialwatch.blocks.topic import read_table
@@ -28,7 +29,6 @@ from dialwatch.storage import envelope
 from dialwatch.storage.cases import Action, Judged
 from dialwatch.storage.schema import Answer, Report
 from dialwatch_core.calls import HOUR, MINUTE
-from dialwatch_core.incidents.standings import Standing
 from dialwatch_core.windows.windows import subscriber_key
 from tools.broker import Broker
 from tools.chaos import checker

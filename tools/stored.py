@@ -24,6 +24,8 @@ from dialwatch.storage.schema import (
     Report,
     Tally,
 )
+from dialwatch_core.attacks.attack import Attack
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.in_progress.table import BusyLine
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.learning.examples import Example
@@ -43,7 +45,7 @@ KINDS: dict[str, Any] = {
     **FIRST_KINDS,
     **{"allowed_habits": dict[str, int], "publication": Publication, "checksum": str, "checkpoint": Checkpoint},
     **{"watch": WatchLedger, "range": Range, "destination": Destination, "account": Account},
-    **{"sightings": Message, "suspect": Suspect},
+    **{"sightings": Message, "suspect": Suspect, "attack": Attack, "totals": Totals},
     **{"busy": BusyLine, "block": Block, "lift": Lift, "made": Made},
     **{"pulse": Pulse, "receipt": Receipt, "tally": Tally, "forwarder": ForwarderLedger},
     **{**RECORD_TYPES, "actions": list[Action]},

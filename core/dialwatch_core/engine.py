@@ -8,21 +8,29 @@ comes out is a pure function of the records, however they are batched.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dialwatch_core.calls import DAY, END, MINUTE, Calls, mix, peer_text
+from dialwatch_core.attacks.attack import LIKELY, Attack, Involvement
+from dialwatch_core.attacks.attribution import Attribution
+from dialwatch_core.attacks.register import Register
+from dialwatch_core.attacks.totals import Kind
+from dialwatch_core.calls import DAY, END, IN, MINUTE, Calls, mix, peer_text
 from dialwatch_core.in_progress.follower import Follower
-from dialwatch_core.incidents.alerts import explanation_fields
-from dialwatch_core.incidents.incident import Incident, incident_id
+from dialwatch_core.incidents.alerts import Moment, explanation_fields
+from dialwatch_core.incidents.allow_list import AllowList
+from dialwatch_core.incidents.incident import Alert, Incident, Standing, incident_id
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.policy import Policy, sweep_minutes
-from dialwatch_core.incidents.tracker import IncidentTracker, Moment
+from dialwatch_core.incidents.story import WORTH_TELLING
+from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.intruders.risk import Assessor, Limits
-from dialwatch_core.intruders.screening import note_call
+from dialwatch_core.intruders.screening import MONEY, SLOW, note_call
 from dialwatch_core.intruders.survey import survey
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.jit import inline, no_alloc
@@ -42,6 +50,8 @@ from dialwatch_core.model.scoring import (
     plain_level,
 )
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.output import Figures, Output, Snapshot
+from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, LAST_DAY, MINUTES, WINDOW, calls_in
 from dialwatch_core.windows.counting import COUNTED, NO_ROOM, OUTCOMES, read_cells
 from dialwatch_core.windows.gaps import close_gaps
@@ -77,11 +87,10 @@ SCORED = np.dtype(
 )
 EVENT = len(OUTCOMES)  # the outcome of a row that is a start or an answer, and no finished call
 
-# Why the kernel hands back to Python. The last two can come together.
-PAUSED = 0  # the batch is finished, a sweep is due, or the watermark has gone back
+# Why the kernel hands back to Python. HIGH_SCORE can come together with MONEY and SLOW, which `screening` has.
+PAUSED = 0  # the batch is finished, a sweep is due, the watermark has gone back, or many calls were attacks'
 STORE_FULL = 1
 HIGH_SCORE = 2  # the last call's subscriber may look wrong
-MONEY = 4  # its money has reached a limit
 
 
 class Triggers(NamedTuple):
@@ -161,12 +170,10 @@ def _score_calls(
             for j in range(4):
                 out[i]["counts"][j] = cells[MINUTES + j]
 
-            stop = PAUSED  # that is, no flag: go on to the next call, unless one is set below
-            if note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i]):
-                stop = MONEY
+            stop = note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i])  # 0 is to go on
             is_judged = True
             if out[i]["late_ms"] > store.totals[LATE_MS]:
-                is_judged = _judge_late_call(store, slot, scratch, scorer, stop == MONEY, cells, judgement)
+                is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
             level = plain_level(scorer, roles, judgement, triggers.novel_beyond)
             if is_judged and store.watch[slot] == CALM:
                 if may_be_novel(judgement, triggers.novel_beyond) and _turn_for_roles(keys[i], rows[i], cells):
@@ -177,7 +184,8 @@ def _score_calls(
                 stop |= HIGH_SCORE
             if stop != PAUSED:
                 return i + 1, stop, slot
-        if not watermark_ms <= clock[WATERMARK] < triggers.next_sweep_ms:
+        is_full = assessor.work.owned_count[0] == len(assessor.work.owned)
+        if is_full or not watermark_ms <= clock[WATERMARK] < triggers.next_sweep_ms:
             return i + 1, PAUSED, NONE
     return len(rows), PAUSED, NONE
 
@@ -188,10 +196,10 @@ def needs_compiling() -> bool:
 
 
 class Engine:
-    """Counts and scores one partition's calls. `feed` is the way in, and `example` serves a verdict.
+    """Counts and scores one partition's calls. `feed` is the way in, and `drain` the way out.
 
-    The callbacks come in the middle of a batch. `on_sample` may replace `model`.
-    `on_sightings` gets the foreign and dear calls, with their rows of SCORED, before the sweep that follows them.
+    With its windows, a `snapshot` is all that it needs to go on after a `restore`, and each drain has what changed.
+    `on_sample` is called in the middle of a batch, and may replace `model`.
     """
 
     def __init__(
@@ -204,40 +212,113 @@ class Engine:
         partitions: int = 1,
         tariff: Tariff | None = None,
     ) -> None:
-        self.model = model
         self.policy = policy
+        self.partition = partition
+        self.partitions = partitions
         self.on_sample = on_sample
         self.windows = Windows(model.shape, policy.horizon(model.shape)) if windows is None else windows
-        self.on_sightings: Callable[[Calls, np.ndarray], object] | None = None
-        self.meter = RiskMeter(self.windows, policy, tariff or Tariff.built_in(model.shape.region))
-        self.incidents = IncidentTracker(self.meter, policy, partition, partitions)
-        self.in_progress = Follower(self.incidents)
+        self._on_sightings: Callable[[Calls, np.ndarray], object] | None = None
+        self._meter = RiskMeter(self.windows, policy, tariff or Tariff.built_in(model.shape.region))
+        self._attacks = Register(self._meter.pricer)
+        self._attribution = Attribution(self._attacks)
+        self._incidents = IncidentTracker(self._meter, self._attribution, model, partition, partitions)
+        self._in_progress = Follower(self._incidents, self._attacks)
         self._sweep_ms = sweep_minutes(model.shape) * MINUTE
         self._sample_ms = policy.sample_every(model.shape) * MINUTE
         self._cells = np.zeros(ALL_CELLS, np.int32)
         self._judged = np.zeros(1, JUDGEMENT)
         self._scratch = scratch_store(model.shape.window_minutes)
 
+    # What it works under
+
+    @property
+    def model(self) -> Model:
+        return self._incidents.model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self._incidents.model = model
+
     @property
     def tariff(self) -> Tariff:
-        return self.meter.tariff
+        return self._meter.pricer.tariff
 
     @tariff.setter
     def tariff(self, tariff: Tariff) -> None:
-        self.meter.use(tariff)
+        self._meter.use(tariff)
 
     @property
     def suspects(self) -> Suspects:
-        return self.meter.suspects
+        return self._meter.pricer.suspects
 
     @suspects.setter
     def suspects(self, suspects: Suspects) -> None:
-        self.meter.suspects = suspects
+        self._meter.pricer.suspects = suspects
+
+    def send_sightings(
+        self, of_finished: Callable[[Calls, np.ndarray], object], of_call_up: Callable[[Sighting], object]
+    ) -> None:
+        """`of_finished` gets the foreign and dear calls, with their rows of SCORED, before the sweep that follows."""
+        self._on_sightings = of_finished
+        self._in_progress.on_sighting = of_call_up
+
+    # Output and state
+
+    @property
+    def has_urgent_output(self) -> bool:
+        """Whether an alert, or a crossing that may block a line, waits to be drained."""
+        return bool(self._incidents.alerts or self._incidents.crossings)
+
+    def drain(self) -> Output:
+        incidents = self._incidents
+        table = self._in_progress.table
+        attacks, erased = self._attacks.drain()
+        output = Output(
+            incidents.alerts,
+            incidents.crossings,
+            incidents.changed,
+            attacks,
+            erased,
+            table.changed,
+            incidents.tally,
+            table.tally,
+        )
+        incidents.alerts, incidents.crossings, incidents.changed, incidents.tally = [], [], {}, Counter()
+        table.changed, table.tally = {}, Counter()
+        return output
+
+    def snapshot(self) -> Snapshot:
+        """It holds the engine's own objects, and no copies."""
+        incidents = self._incidents
+        held = [incident for incident in incidents.live.values() if incident.state == "held"]
+        return Snapshot(
+            incidents.state,
+            [*incidents.alerted.values(), *held],
+            list(self._attacks),
+            incidents.allowed,
+            list(self._in_progress.table.lines.values()),
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._incidents.state = snapshot.alerting
+        self._incidents.allowed = snapshot.allowed
+        self._incidents.restore(snapshot.incidents)
+        self._attacks.restore(snapshot.attacks)
+        self._in_progress.table.restore(snapshot.busy_lines)
+
+    def adopt(self, other: Engine) -> None:
+        """Take over what another engine has found in the same calls, to show them and to learn from them."""
+        self._incidents.alerted |= other._incidents.alerted
+        self._incidents.state.has_own_costs = other._incidents.state.has_own_costs
+        self._attacks.restore(deepcopy(list(other._attacks)))
+        self.suspects = other.suspects
+
+    # Calls
 
     def feed(
         self, calls: Calls, after_sweep: Callable[[], bool | None] = lambda: None, heard_ms: int | None = None
     ) -> np.ndarray:
-        """Count and score each call. Returns a row of SCORED for each; alerts gather in `incidents.alerts`.
+        """Count and score each call. Returns a row of SCORED for each; alerts gather until `drain`.
 
         If `after_sweep` returns True, the remaining calls are not taken, and have no rows.
 
@@ -245,7 +326,7 @@ class Engine:
         come in order and on time, so that each shows how long the calls in progress have lasted.
         """
         self.windows.pack_idle()
-        if self.in_progress.table.lines or calls.rows["event"].any():
+        if self._in_progress.table.lines or calls.rows["event"].any():
             return self._feed_with_events(calls, after_sweep, heard_ms)
         scored = np.zeros(len(calls), SCORED)
         stopped_at = self._feed_finished(calls, scored, after_sweep)
@@ -253,7 +334,7 @@ class Engine:
 
     def tick(self, clock_ms: int) -> None:
         """Let calls in progress go on, up to a time on the driver's clock. It must have fed every record up to then."""
-        self.in_progress.tick(self.model, clock_ms)
+        self._in_progress.tick(clock_ms)
 
     def _feed_with_events(
         self, calls: Calls, after_sweep: Callable[[], bool | None], heard_ms: int | None
@@ -287,9 +368,9 @@ class Engine:
         A pause is for a check that is due at the time given, or else for the row itself.
         """
         times_ms = calls.ends
-        for row in [*self.in_progress.rows_that_matter(self.model, calls).tolist(), len(calls)]:
+        for row in [*self._in_progress.rows_that_matter(calls).tolist(), len(calls)]:
             while checks_follow_rows:
-                due_ms = self.in_progress.table.next_due_ms()
+                due_ms = self._in_progress.table.next_due_ms()
                 first_later_row = int(times_ms.searchsorted(due_ms, "right"))
                 if first_later_row > row or first_later_row == len(calls):
                     break
@@ -299,9 +380,9 @@ class Engine:
     def _follow_row(self, row: Calls, heard_ms: int | None, scored: np.ndarray) -> None:
         """Begin a call in progress, or end one. An end is about to be scored, in `scored`."""
         if row.rows[0]["event"] != END:
-            self.in_progress.begin(self.model, row, heard_ms or int(row.ends[0]))
+            self._in_progress.begin(row, heard_ms or int(row.ends[0]))
             return
-        call = self.in_progress.table.end(row.subscribers()[0], row.rows[0])
+        call = self._in_progress.end(row)
         if call and call.sighting:
             scored["sighted_as"] = call.ident
             scored["cost_before"] = call.sighting.cost
@@ -326,7 +407,7 @@ class Engine:
                 self._tell_sightings(calls[told:done], scored[told:done])
                 told = done
             if now_ms < before_ms:
-                self.incidents.state.go_back(now_ms)
+                self._incidents.state.go_back(now_ms)
             elif now_ms >= next_sweep_ms:
                 self._sweep(before_ms)
                 if after_sweep():
@@ -334,8 +415,10 @@ class Engine:
         return None
 
     def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
-        if self.on_sightings and len(dear := scored["dear"].nonzero()[0]):
-            self.on_sightings(calls[dear], scored.take(dear))
+        if len(dear := scored["dear"].nonzero()[0]):
+            self._incidents.state.has_own_costs |= bool((calls.rows["cost"][dear] >= 0).any())
+            if self._on_sightings:
+                self._on_sightings(calls[dear], scored.take(dear))
 
     def _follow_up(self, stopped_by: int, slot: int, call: Calls, scored: np.void) -> None:
         """Hand the call that stopped the kernel to the tracker, with the counts and the assessment that it left."""
@@ -343,21 +426,23 @@ class Engine:
         late_end_ms = int(call.ends[0]) if scored["late_ms"] > self.windows.late_ms else 0
         moment = Moment(slot, self._cells, at_ms, call.accounts()[0] or None, late_end_ms)
         if stopped_by & MONEY:
-            assessment = Assessment.left_in(self.meter.work)
-            if self.meter.calls_so_far(slot, at_ms):  # which the kernel does not see
-                assessment = self.meter.assess(self.model, slot, int(assessment.risk["as_of_ms"]))
-            self.incidents.follow_money(self.model, moment, assessment)
+            assessment = Assessment.left_in(self._meter.work)
+            if self._meter.pricer.calls_so_far(slot, at_ms):  # which the kernel does not see
+                assessment = self._meter.assess(self.model, slot, assessment.as_of_ms)
+            self._incidents.follow_money(moment, assessment)
+        if stopped_by & SLOW:
+            self._incidents.follow_slow(moment)
         if stopped_by & HIGH_SCORE:
-            self.incidents.follow_score(self.model, moment)
+            self._incidents.follow_score(moment)
 
     def _score(self, calls: Calls, keys: np.ndarray, scored: np.ndarray, next_sweep_ms: int) -> tuple[int, int, int]:
         """One run of the kernel, under the model and the thresholds as they are now."""
         triggers = Triggers(
-            entry_threshold=float(self.incidents.entry_threshold),
-            release_threshold=float(self.incidents.release_threshold(next_sweep_ms)),
-            novel_beyond=self.model.novel_beyond(self.incidents.state.filled_minutes),
+            entry_threshold=float(self._incidents.entry_threshold),
+            release_threshold=float(self._incidents.release_threshold(next_sweep_ms)),
+            novel_beyond=self.model.novel_beyond(self._incidents.state.filled_minutes),
             next_sweep_ms=next_sweep_ms,
-            money=self.meter.limits,
+            money=self._meter.limits,
         )
         taken, stopped_by, slot = _score_calls(
             self.windows.store,
@@ -366,7 +451,7 @@ class Engine:
             self.windows.clock,
             self.model.scorer,
             self.model.role_scorer,
-            self.meter.assessor(self.model),
+            self._meter.assessor(self.model),
             triggers,
             calls.rows,
             keys,
@@ -376,17 +461,21 @@ class Engine:
             self._judged,
         )
         close_gaps(self.windows.store)
+        work = self._meter.work
+        if owned := int(work.owned_count[0]):
+            work.owned_count[0] = 0
+            self._attacks.add(work.owned[:owned])
         scored["model"][:taken] = self.model.version
         scored["codebook"][:taken] = self.model.basis == "codebook"
         return taken, stopped_by, slot
 
     def _sweep(self, before_ms: int) -> None:
         """The work that is due by event time. However far the watermark has jumped, it is done once."""
-        state = self.incidents.state
+        state = self._incidents.state
         now_ms = self.windows.watermark_ms
         state.began_ms = state.began_ms or now_ms
         state.filled_minutes = min((now_ms - state.began_ms) // MINUTE, self.model.shape.window_minutes)
-        self.incidents.sweep(self.model)
+        self._incidents.sweep()
         self.windows.free_silent()
         just_settled = self.settled and not state.settled
         state.settled = self.settled
@@ -398,7 +487,7 @@ class Engine:
         if now_ms // self._sample_ms > before_ms // self._sample_ms > 0:
             return True
         # Whole sweeps are counted, because `before_ms` may be any moment since the last one.
-        first_sweep = self.incidents.state.began_ms // self._sweep_ms
+        first_sweep = self._incidents.state.began_ms // self._sweep_ms
         sweeps_before = max(before_ms // self._sweep_ms - first_sweep, 0)
         sweeps_now = now_ms // self._sweep_ms - first_sweep
         doubled = sweeps_now.bit_length() > sweeps_before.bit_length()
@@ -406,10 +495,10 @@ class Engine:
 
     def move_to(self, at_ms: int) -> None:
         """Say that time has come to `at_ms`. Only a driver that has every call up to then may."""
-        while (due_ms := self.in_progress.table.next_due_ms()) <= at_ms:
+        while (due_ms := self._in_progress.table.next_due_ms()) <= at_ms:
             self.tick(due_ms)
         self.windows.move_clock(at_ms)
-        self.incidents.sweep(self.model)
+        self._incidents.sweep()
 
     def sample(self, whole_window: bool = False) -> Sample:
         """Subscribers with a call since about the last sample, or in the whole window."""
@@ -417,23 +506,25 @@ class Engine:
         reach_ms = self.model.shape.window_minutes * MINUTE
         if not whole_window:
             reach_ms = min(reach_ms, max(DAY, self._sample_ms))
-        most = math.ceil(SAMPLE_ROWS / self.incidents.partitions)
+        most = math.ceil(SAMPLE_ROWS / self.partitions)
         slots, _ = self.windows.active(now_ms - reach_ms, salt=-now_ms, most=most)
         return Sample(
-            partition=self.incidents.partition,
+            partition=self.partition,
             keys=self.windows.store.lines["key"][slots],
             cells=self.windows.cells(slots),
             at_ms=now_ms,
             settled=self.settled,
-            filled_minutes=self.incidents.state.filled_minutes,
-            network=survey(self.windows.opened(slots), slots, self.meter.assessor(self.model), now_ms),
+            filled_minutes=self._incidents.state.filled_minutes,
+            network=survey(self.windows.opened(slots), slots, self._meter.assessor(self.model), now_ms),
         )
 
     @property
     def settled(self) -> bool:
         """Whether the windows have had a day, or their whole length, to fill."""
         filling_ms = min(DAY, self.model.shape.window_minutes * MINUTE)
-        return 0 < self.incidents.state.began_ms <= self.windows.watermark_ms - filling_ms
+        return 0 < self._incidents.state.began_ms <= self.windows.watermark_ms - filling_ms
+
+    # Verdicts, and what else people say
 
     def example(self, label: Label, known_ms: int) -> Example | None:
         """The counts and calls that a verdict describes, if this partition has them.
@@ -471,19 +562,74 @@ class Engine:
             example.evidence = incident.evidence
             example.alerted_for_money = incident.is_about_money or incident.cause == "account"
         elif slot is not None:
-            example.evidence = self.meter.evidence(self.meter.assess(self.model, slot, example.counted_ms))
+            example.evidence = self._meter.evidence(self._meter.assess(self.model, slot, example.counted_ms))
         return example
 
-    def intruder_numbers(self, subscriber: str, moment_ms: int) -> list[str]:
-        """The international numbers that an intruder called in the day before a moment, and the day after it."""
-        if (slot := self.windows.slot(subscriber)) is None:
+    def take_verdict(self, label: Label, moment_ms: int) -> list[str]:
+        """Judge the line's attack at that moment. Returns the international numbers that its intruder called.
+
+        A fraud that no alert found has no attack yet. One is made of the calls that an intruder would have made.
+        """
+        if (slot := self.windows.slot(label.subscriber)) is None:
             return []
-        peers = set()
+        attacks = self._attacks_judged(slot, label, moment_ms)
+        if label.fraud and not attacks:
+            attacks = self._attack_at(slot, moment_ms)
+        self._attribution.judge(attacks, None if label.withdrawn else label.fraud)
+        calls = self._meter.pricer.costly_calls(slot)
+        own = np.isin(self._attacks.ranks_of(calls), [attack.rank for attack in attacks]) & ~calls["incoming"]
+        numbers = map(peer_text, np.unique(calls["peer"][own]).tolist())
+        return sorted(number for number in numbers if number and number.startswith("+"))
+
+    def _attacks_judged(self, slot: int, label: Label, moment_ms: int) -> list[Attack]:
+        attacks = self._attacks.of_line(slot)
+        if incident := self._incident_judged(label):
+            if named := [attack for attack in attacks if incident.id in attack.totals.incidents]:
+                return named
+            if not label.fraud:  # to call a score normal says nothing of an attack
+                return []
+        then = [
+            one for one in attacks if one.totals.first_ms - DAY * label.fraud <= moment_ms < one.totals.last_ms + DAY
+        ]
+        return then[-1:]
+
+    def _attack_at(self, slot: int, moment_ms: int) -> list[Attack]:
+        attack = None
         for as_of_ms in (moment_ms, min(moment_ms + DAY - MINUTE, self.windows.now_ms(slot))):
-            assessment = self.meter.assess(self.model, slot, as_of_ms)
-            if as_of_ms == moment_ms or assessment.risk["probability"] > 0.5:
-                peers.update(assessment.calls["peer"][assessment.blamed].tolist())
-        return sorted(number for number in map(peer_text, peers) if number and number.startswith("+"))
+            assessment = self._meter.assess(self.model, slot, as_of_ms)
+            if assessment.risk["probability"] > (WORTH_TELLING if as_of_ms == moment_ms else LIKELY):
+                attack = attack or self._attribution.begin(slot, "", moment_ms)
+                self._attribution.blame(slot, attack, assessment.calls[assessment.blamed], as_of_ms, 1.0)
+        return [attack] if attack else []
+
+    def judge(self, attacks: Iterable[str], fraud: bool | None) -> None:
+        """By their ids, of which those of other partitions are passed over. None takes a verdict back."""
+        self._attribution.judge(filter(None, map(self._attacks.get, attacks)), fraud)
+
+    def give_back(self, kind: Kind, name: str) -> None:
+        """An account or a prefix has been called honest, and so have the calls that only its incidents are about."""
+
+        def is_named(of_kind: Kind, other: str) -> bool:
+            return of_kind == kind and (other == name or (kind == "range" and other.startswith(name)))
+
+        attacks = [one for one in self._attacks if one.totals.incidents and not one.verdict]
+        self._attribution.judge(
+            [one for one in attacks if all(is_named(*of) for of in one.totals.incidents.values())], False
+        )
+
+    def allow(self, name: str, until_ms: int, habits_only: bool = True) -> None:
+        """Put a line or an account on the allow-list until then. 0 takes it off."""
+        self._incidents.allow(name, until_ms, habits_only)
+        if until_ms:
+            self.give_back("account", name)
+
+    def involve(self, word: Involvement) -> None:
+        self._attribution.involve(word)
+
+    def pass_on(self, alert: Alert) -> None:
+        """Raise an alert on an account whose worst line is here."""
+        busy = self._in_progress.table.lines.get(alert["subscriber"])
+        self._incidents.pass_on(alert, len(busy.calls) if busy else 0)
 
     def _incident_judged(self, label: Label) -> Incident | None:
         """The alert that a verdict names, by its id or by its exact time."""
@@ -491,29 +637,80 @@ class Engine:
         if label.at:
             ids += [incident_id(label.subscriber, label.at), incident_id(label.subscriber, label.at, "audit")]
         for candidate in ids:
-            incident = self.incidents.alerted.get(candidate)
+            incident = self._incidents.alerted.get(candidate)
             if incident and incident.subscriber == label.subscriber and incident.cells is not None:
                 return incident
         return None
+
+    def forget(self, key: int) -> bool:
+        """Erase a subscriber, and say whether it had a window here."""
+        self._incidents.forget(key)
+        self._attacks.forget(key)
+        self._in_progress.table.forget(key)
+        before = len(self.windows)
+        self.windows.forget(key)
+        return len(self.windows) < before
+
+    # Questions
+
+    @property
+    def allowed(self) -> AllowList:
+        return self._incidents.allowed
+
+    @property
+    def is_money(self) -> bool:
+        """Whether amounts are, or else they are relative units."""
+        return self.tariff.is_money or self._incidents.state.has_own_costs
+
+    def has_raised(self, alert: str | None) -> bool:
+        return alert in self._incidents.alerted
+
+    def held(self) -> list[Standing]:
+        return self._incidents.held()
+
+    def figures(self) -> Figures:
+        live = self._incidents.live.values()
+        at_risk = {state: [one.at_risk for one in live if one.state == state] for state in ("open", "held")}
+        return Figures(at_risk, len(self._in_progress.table), self._incidents.threshold)
 
     def explain(self, subscriber: str) -> dict[str, Any] | None:
         if (slot := self.windows.slot(subscriber)) is None:
             return None
         cells, at_ms = self.windows.current(subscriber)
-        if busy := self.in_progress.table.lines.get(subscriber):
+        if busy := self._in_progress.table.lines.get(subscriber):
             at_ms = max(at_ms, busy.now_ms)
-        incident = self.incidents.live.get(slot)
+        incident = self._incidents.live.get(slot)
+        assessment = self._meter.assess(self.model, slot, at_ms)
+        recent = [one for one in self._attacks.of_line(slot) if one.totals.up or one.totals.last_ms > at_ms - DAY]
+        story = self._incidents.story(
+            slot, assessment, next((one for one in recent[::-1] if one.verdict != "normal"), None)
+        )
         return {
             "subscriber": subscriber,
             "at": at_ms,
             "incident": incident and {"id": incident.id, "state": incident.state},
-            **explanation_fields(self.meter, self.model, slot, cells, at_ms),
+            **explanation_fields(story, self.model, self.windows, Moment(slot, cells, at_ms)),
         }
 
-    def forget(self, key: int) -> bool:
-        """Erase a subscriber, and say whether it had a window here."""
-        self.incidents.forget(self.model, key)
-        self.in_progress.table.forget(key)
-        before = len(self.windows)
-        self.windows.forget(key)
-        return len(self.windows) < before
+    def costly_calls(self, slot: int, as_of_ms: int) -> tuple[np.ndarray, list[Attack | None]]:
+        """Rows of DEAR, and each one's attack. A posterior is that of the 24 hours up to then, or else its attack's."""
+        calls = self._meter.pricer.costly_calls(slot)
+        by_rank = {attack.rank: attack for attack in self._attacks.of_line(slot)}
+        attacks = [by_rank.get(rank) for rank in self._attacks.ranks_of(calls).tolist()]
+        assessed = self._meter.assess(self.model, slot, as_of_ms).calls
+        chances = dict(zip(assessed[["peer", "start_ms"]].tolist(), assessed["posterior"].tolist(), strict=True))
+        calls["posterior"] = [
+            max(chances.get(call, 0.0), attack.totals.probability if attack and attack.verdict != "normal" else 0.0)
+            for call, attack in zip(calls[["peer", "start_ms"]].tolist(), attacks, strict=True)
+        ]
+        return calls, attacks
+
+    def owners(self, subscriber: str) -> tuple[Calls, list[str]]:
+        """A line's retained calls, and the id of the attack that owns each, or else empty text."""
+        slot = self.windows.admit(subscriber)
+        calls = self.windows.calls_of(slot)
+        costly, attacks = self.costly_calls(slot, self.windows.now_ms(slot))
+        rows = costly[["peer", "start_ms", "end_ms", "incoming"]].tolist()
+        ids = {row: attack.id for row, attack in zip(rows, attacks, strict=True) if attack}
+        columns = (calls.rows["peer"], calls.rows["start_ms"], calls.ends, calls.rows["direction"] == IN)
+        return calls, [ids.get(row, "") for row in zip(*(column.tolist() for column in columns), strict=True)]

@@ -1,28 +1,29 @@
 """A call partition's dealings with the rest of the network, which `ranges` watches.
 
-A `Link` turns the engine's sightings and verdicts into messages for the watches, and raises the account alerts that
-come back. The daemon carries the messages through Kafka. A `LocalNetwork` hands them straight to one watch.
+A `Link` turns the engine's sightings and verdicts into messages for the watches, and gives the engine what comes
+back: account alerts, and word of the lines that an incident involves.
+The daemon carries the messages through Kafka. A `LocalNetwork` hands them straight to one watch.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
-from dialwatch_core.calls import HOUR, SECOND, Calls
+from dialwatch_core.calls import HOUR, Calls
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.alerts import Alert, closing_fields
-from dialwatch_core.incidents.incident import Incident
-from dialwatch_core.incidents.standings import Standing
+from dialwatch_core.incidents.incident import Alert
+from dialwatch_core.intruders.dear_calls import CHEAP
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.examples import Example
-from dialwatch_core.model.explanation import explain
+from dialwatch_core.numbers.prefixes import SHORTEST_NUMBER, destination_of
 from dialwatch_core.ranges.accounts import AccountCeilings
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing, partition_of
-from dialwatch_core.ranges.sightings import CHEAP_RATE, SHORTEST_NUMBER, Sighting, destination_of, sightings_of
-from dialwatch_core.ranges.watch import ERASED, Watch
+from dialwatch_core.ranges.sightings import Sighting, sightings_of
+from dialwatch_core.ranges.watch import Watch
 
 MOST_NUMBERS = 1000  # of one verdict
 
@@ -32,13 +33,12 @@ class Link:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.partition = engine.incidents.partition
-        self.partitions = engine.incidents.partitions
+        self.partition = engine.partition
+        self.partitions = engine.partitions
         self.watch = Watch(engine.tariff, self._ceilings(), self.partition, self.partitions)
         self.outgoing = Outgoing(self.partition)
         self._told_ms = 0  # the watermark that the watches last got, or IDLE
-        engine.on_sightings = self._send_sightings
-        engine.in_progress.on_sighting = self._send_call_in_progress
+        engine.send_sightings(self._send_sightings, self._send_call_in_progress)
 
     # From the engine
 
@@ -58,22 +58,21 @@ class Link:
 
     def _send_sighting(self, call: Sighting) -> None:
         """The allow-list covers a line or a whole account. An entry for habits lets calls to new destinations by."""
-        allowed = self.engine.incidents.allowed
-        habits = self.engine.incidents.allowed_habits
-        if allowed and max(allowed.get(call.line, 0), allowed.get(call.account, 0)) > call.known_ms:
-            return
-        is_habit = habits and not call.new_destination and not call.incoming
-        if is_habit and max(habits.get(call.line, 0), habits.get(call.account, 0)) > call.known_ms:
-            return
-        if call.number and (call.incoming or call.rate >= CHEAP_RATE):
+        allowed = self.engine.allowed
+        if allowed.everything or allowed.habits:
+            is_habit = not call.new_destination and not call.incoming
+            covers = allowed.has if is_habit else allowed.allows_everything
+            if covers(call.line, call.known_ms) or covers(call.account, call.known_ms):
+                return
+        if call.number and (call.incoming or call.rate >= CHEAP):
             self.outgoing.to(partition_of(destination_of(call.number), self.partitions)).of_ranges.append(call)
         if call.account and not call.incoming:
             self.outgoing.to(partition_of(call.account, self.partitions)).of_accounts.append(call)
 
-    def send_verdict(self, subscriber: str, example: Example) -> None:
+    def send_verdict(self, example: Example, numbers: list[str]) -> None:
+        """`numbers` are those that the line's intruder called."""
         notice = Notice("normal", self._now_ms, key=example.key, at_ms=example.moment_ms)
         if example.fraud:
-            numbers = self.engine.intruder_numbers(subscriber, min(example.moment_ms, example.counted_ms))
             notice.kind = "fraud"
             notice.numbers = [number for number in numbers if len(number) > SHORTEST_NUMBER][:MOST_NUMBERS]
             if not notice.numbers:
@@ -116,31 +115,30 @@ class Link:
     # From the other partitions, and from itself
 
     def receive(self, message: Message) -> bool:
-        """Returns whether it has made the watch send any account alert."""
+        """Returns whether it has had an effect outside the watch, on the engine or in a message."""
         watch = self.watch
         if watch.tariff is not self.engine.tariff:
             watch.tariff = self.engine.tariff
             watch.ceilings = self._ceilings()
         watch.take(message)
+        for word in message.involvements:
+            self.engine.involve(word)
+        if message.account_alert:
+            self.engine.pass_on(cast(Alert, message.account_alert))
+        for target, word in watch.involvements:
+            self.outgoing.to(target).involvements.append(word)
         for target, alert in watch.account_alerts:
-            self.outgoing.to(target).account_alert = alert
-        sent_any = bool(watch.account_alerts)
+            self.outgoing.to(target).account_alert = dict(alert)
+        has_effect = bool(watch.involvements or watch.account_alerts or message.involvements or message.account_alert)
+        watch.involvements.clear()
         watch.account_alerts.clear()
-        if message.account_alert and message.account_alert["state"] == "open":
-            self._open(message.account_alert)
-        elif message.account_alert:
-            self._close(message.account_alert)
-        return sent_any
+        return has_effect
 
-    def standings(self) -> list[Standing]:
-        """Of the watch's open incidents."""
-        return [
-            Standing(incident.id, "account" if kind == "account" else "range", name, incident.at_ms, incident.spent)
-            for kind, memory in self.watch.memories.items()
-            for name, subject in memory.marked.items()
-            for incident in subject.incidents
-            if incident.is_open
-        ]
+    def drain(self) -> tuple[list[Alert], dict[str, int]]:
+        """The watch's new alerts on ranges; and the prefixes whose suspicion has changed, with until when or 0."""
+        drained = self.watch.range_alerts, self.watch.suspects
+        self.watch.range_alerts, self.watch.suspects = [], {}
+        return drained
 
     def _ceilings(self) -> AccountCeilings:
         ceilings = self.engine.policy.ceilings.in_money(self.engine.tariff.prices.scale)
@@ -152,42 +150,6 @@ class Link:
             line_day=ceilings.line_day or math.inf,
             line_parallel=ceilings.line_parallel or math.inf,
         )
-
-    def _open(self, alert: Alert) -> None:
-        """An account's incident is kept with its worst line, as of the alert, so that a verdict can name it."""
-        engine = self.engine
-        if alert["id"] in engine.incidents.alerted:  # a watch that was rebuilt has found it again
-            return
-        line = alert["subscriber"]
-        cells = engine.windows.cells_at(line, alert["at"])
-        incident = Incident(alert["id"], line, "open", alert["at"], cells, cause="account", account=alert["account"])
-        incident.at_risk = alert["at_risk"]
-        calls_ms = alert["at"] - alert.get("late", 0) * SECOND
-        if (slot := engine.windows.slot(line)) is not None:
-            incident.evidence = engine.meter.evidence(engine.meter.assess(engine.model, slot, calls_ms))
-        engine.incidents.alerted[incident.id] = incident
-        of_the_line = explain(engine.model, cells, engine.windows.store.calls[:0])
-        busy = engine.in_progress.table.lines.get(line)
-        self._emit(incident, alert, {**of_the_line, "intruder": None, "in_progress": len(busy.calls) if busy else 0})
-
-    def _close(self, alert: Alert) -> None:
-        engine = self.engine
-        incident = engine.incidents.alerted.get(alert["id"])
-        if incident is None or incident.state != "open":  # an erasure has closed it
-            return
-        incident.state = "closed"
-        why = alert["reasons"][0]["text"]
-        cells = engine.windows.cells_at(incident.subscriber, alert["at"])
-        self._emit(incident, alert, closing_fields(engine.model, cells, alert["at_risk"], why))
-        if why == ERASED:  # the erasure overtook the alert that opened it
-            del engine.incidents.alerted[incident.id]
-            engine.incidents.changed[incident.id] = None
-
-    def _emit(self, incident: Incident, alert: Alert, of_the_line: Alert) -> None:
-        incidents = self.engine.incidents
-        incidents.alerts.append(alert | {name: value for name, value in of_the_line.items() if name not in alert})
-        incidents.changed[incident.id] = incident
-        incidents.tally[incident.state] += 1
 
 
 class LocalNetwork:
@@ -206,12 +168,11 @@ class LocalNetwork:
         while messages := link.outgoing.take():
             for _, message in messages:
                 link.receive(message)
-        for alert in watch.range_alerts:
+        alerts, suspects = link.drain()
+        for alert in alerts:
             self._on_range_alert(alert)
-        watch.range_alerts.clear()
         for memory in watch.memories.values():
             memory.changed.clear()
-        if watch.suspects:
-            self.suspects = {name: until_ms for name, until_ms in (self.suspects | watch.suspects).items() if until_ms}
+        if suspects:
+            self.suspects = {name: until_ms for name, until_ms in (self.suspects | suspects).items() if until_ms}
             link.engine.suspects = Suspects.of(self.suspects)
-            watch.suspects.clear()

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from dialwatch_core.incidents.standings import Standing
 from msgspec.structs import replace
 
 from dialwatch.cases.case import case_id
@@ -15,7 +16,6 @@ from dialwatch.kafka.replies import Pulses
 from dialwatch.storage.cases import Action, Judged, Opening, Sequel
 from dialwatch.storage.schema import Pulse
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.incidents.standings import Standing
 from dialwatch_core.learning.labels import Label
 
 T = 1_700_000_000_000

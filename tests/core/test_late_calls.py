@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
+from dialwatch_core.incidents.standings import Standings
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND, Calls, Texts
 from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.policy import Policy
-from dialwatch_core.incidents.standings import Standings
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.channels import ALL_CELLS

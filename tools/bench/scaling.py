@@ -59,7 +59,7 @@ class Side:
         peers = Texts.of([_dear_number(i, i) for i in range(calls_up)])
         answers = Calls.of(names, FIRST_MS, 0, peers, OUT, _idents(calls_up, "up"), event=ANSWER)
         self.engine.feed(answers, heard_ms=FIRST_MS)
-        if len(self.engine.in_progress.table) != calls_up:
+        if self.engine.figures().calls_in_progress != calls_up:
             raise RuntimeError("the calls in progress are not all followed")
 
     def feed(self, first: int) -> None:

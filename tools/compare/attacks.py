@@ -123,7 +123,7 @@ def _run(variant: str, with_deck: bool, lines: int, days: int, seed: int) -> Run
     run = judge(traffic, *detect(traffic, with_deck))
     rows = [dict(zip(ATTACK.names or (), attack, strict=True)) for attack in run.attacks.tolist()]
     shown = ("subscriber", "account", "range", "at", "cause", "summary")
-    rows += [{"false": alert["id"]} | {key: alert[key] for key in shown if key in alert} for alert in run.false_alerts]
+    rows += [{"false": alert["id"]} | {k: v for k, v in alert.items() if k in shown} for alert in run.false_alerts]
     DETAILS.mkdir(parents=True, exist_ok=True)
     path = DETAILS / f"{variant}-{seed}{'' if with_deck else '-no-deck'}.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -7,7 +7,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from dialwatch.offline.live import with_answers
 from dialwatch.offline.replay import Replay
 from dialwatch.records.decks import read_deck
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
+from dialwatch_core.incidents.incident import Alert
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
@@ -26,7 +26,7 @@ from dialwatch_core.windows.shape import Shape
 from tools.compare.months import DAYS, LINES, Month, month, rule_outcomes, seen_live, tuned_rules
 
 Figures = dict[str, dict[str, list[float]]]  # setting -> measure -> values
-Alerts = list[dict[str, Any]]
+Alerts = list[Alert]
 
 CURVE_FALSE_A_DAY = (0.1, 0.25, 0.5, 1, 2, 4)
 ONLINE_LINES = 2000
@@ -36,10 +36,10 @@ LAST_VERDICT_DAY = 38  # so that some weeks are left to measure in
 MEDIAN_VERDICT_HOURS = 6
 
 
-def new_replay(traffic: Month, with_deck: bool, on_open: Callable[[dict[str, Any]], object]) -> Replay:
+def new_replay(traffic: Month, with_deck: bool, on_open: Callable[[Alert], object]) -> Replay:
     """Default settings, but for the operator's region, time zone and deck."""
 
-    def on_alert(alert: dict[str, Any]) -> None:
+    def on_alert(alert: Alert) -> None:
         if alert["state"] == "open" and not alert.get("audit"):
             on_open(alert)
 
@@ -153,7 +153,7 @@ def alerts_with_verdicts(traffic: Month, with_deck: bool, seed: int) -> tuple[Al
     waiting: list[tuple[float, int]] = []  # a heap of when a verdict is due, and the index of its alert
     verdicts_ms: list[int] = []
 
-    def on_open(alert: dict[str, Any]) -> None:
+    def on_open(alert: Alert) -> None:
         if "range" not in alert:
             heapq.heappush(waiting, (alert["at"] + rng.lognormal(0, 1) * MEDIAN_VERDICT_HOURS * HOUR, len(alerts)))
         alerts.append(alert)

@@ -7,15 +7,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dialwatch_core.attacks.register import Register
 from dialwatch_core.calls import ANSWER, END, IN, MINUTE, SECOND, Calls
 from dialwatch_core.in_progress.table import BusyLine, CallUp, Table
-from dialwatch_core.incidents.tracker import IncidentTracker, Moment
+from dialwatch_core.incidents.alerts import Moment
+from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.intruders.dear_calls import MOST_DEAR, Pricing, price
+from dialwatch_core.intruders.dear_calls import CHEAP, MOST_DEAR, Pricing, price
 from dialwatch_core.jit import no_alloc, wide
-from dialwatch_core.model.model import Model
 from dialwatch_core.numbers.kinds import own_country
-from dialwatch_core.ranges.sightings import CHEAP_RATE, Sighting, e164
+from dialwatch_core.numbers.prefixes import e164
+from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.windows.windows import subscriber_key
 
 SHORTEST_PAUSE_MS = 30 * SECOND
@@ -48,48 +50,57 @@ def _are_followed(values: np.ndarray, is_dear: np.ndarray, up: Counter[int]) -> 
 
 
 class Follower:
-    def __init__(self, incidents: IncidentTracker) -> None:
+    def __init__(self, incidents: IncidentTracker, attacks: Register) -> None:
+        self._attacks = attacks
         self.incidents = incidents
         self.meter = incidents.meter
         self.windows = incidents.windows
         self.table = Table(self.windows)
         self.on_sighting: Callable[[Sighting], object] = lambda sighting: None
         self._longest_ms = incidents.policy.in_progress_minutes * MINUTE
-        self.meter.calls_so_far = self.table.calls_so_far
+        self.meter.pricer.calls_so_far = self.table.calls_so_far
 
-    def rows_that_matter(self, model: Model, calls: Calls) -> np.ndarray:
+    def rows_that_matter(self, calls: Calls) -> np.ndarray:
         """The indexes of the events of dear calls, and of the records that may answer or end such a call."""
         rows = calls.rows
         is_dear = np.zeros(len(rows), bool)
-        _mark_dear_events(self.meter.assessor(model).pricing, rows, calls.names, self.meter.work.dear, is_dear)
+        _mark_dear_events(self.meter.pricer.pricing, rows, calls.names, self.meter.work.dear, is_dear)
         is_bare_answer = (rows["event"] == ANSWER) & (rows["peer"] == 0)
         by_id = _are_followed(rows["ident"], is_dear, self.table.idents) & ((rows["event"] == END) | is_bare_answer)
         by_number = (rows["ident"] == 0) & _are_followed(rows["peer"], is_dear, self.table.peers)
         return np.flatnonzero(is_dear | by_id | by_number)
 
-    def begin(self, model: Model, event: Calls, heard_ms: int) -> None:
+    def begin(self, event: Calls, heard_ms: int) -> None:
         """Take one START or ANSWER, which was heard at that time on the driver's clock."""
         if line := self.table.begin(event.subscribers()[0], event.accounts()[0], event.rows[0], heard_ms):
-            self._check(model, line)
+            self._check(line)
 
-    def tick(self, model: Model, clock_ms: int) -> None:
+    def end(self, finished: Calls) -> CallUp | None:
+        """Take out the call in progress, if any, that one finished call is."""
+        subscriber = finished.subscribers()[0]
+        if call := self.table.end(subscriber, finished.rows[0]):
+            self._attacks.note_calls_up(self.windows.admit(subscriber), call.start_ms)
+        return call
+
+    def tick(self, clock_ms: int) -> None:
         """Check the lines that are due. The driver vouches that it has handed over every record up to then."""
         while line := self.table.take_due(clock_ms):
             is_history = -line.lead_ms > self._longest_ms  # its calls ended long before they were heard of
             line.now_ms = max(line.now_ms, clock_ms + line.lead_ms + is_history * self._longest_ms)
-            self._check(model, line)
+            self._check(line)
 
-    def _check(self, model: Model, line: BusyLine) -> None:
+    def _check(self, line: BusyLine) -> None:
         slot = self.windows.admit(line.subscriber)
         line.now_ms = max(line.now_ms, int(self.windows.store.lines[slot]["latest_ms"]))
+        self._attacks.note_calls_up(slot, line.calls[0].start_ms)
         self._drop_overdue(line)
         if not line.calls:
             return
-        assessment = self.meter.assess(model, slot, line.now_ms)
+        assessment = self.meter.assess(self.incidents.model, slot, line.now_ms)
         up = assessment.calls[assessment.calls["up"] > 0]
         if self.meter.cause_of(assessment):
             moment = Moment(slot, self.windows.cells([slot])[0], line.now_ms, line.calls[-1].account or None)
-            self.incidents.follow_money(model, moment, assessment)
+            self.incidents.follow_money(moment, assessment)
         for row in up:
             self._report(line, line.calls[row["up"] - 1], row)
         self.table.check_at(line, line.now_ms - line.lead_ms + self._until_next_check_ms(line, assessment, up))
@@ -113,9 +124,9 @@ class Follower:
     def _report(self, line: BusyLine, call: CallUp, row: np.void) -> None:
         """Tell the ranges of a call when it is answered, after a minute, and whenever its length has doubled."""
         last = call.sighting
-        rate = float(row["rate"]) / self.meter.tariff.prices.scale
+        rate = float(row["rate"]) / self.meter.pricer.scale
         is_due = last is None or line.now_ms - last.end_ms >= max(last.duration_ms, MINUTE)
-        if not (call.answered_ms and is_due and (rate >= CHEAP_RATE or call.account)):
+        if not (call.answered_ms and is_due and (rate >= CHEAP or call.account)):
             return
         call.sighting = Sighting(
             end_ms=line.now_ms,
@@ -134,6 +145,7 @@ class Follower:
             new_destination=bool(row["new_destination"]),
             ident=call.ident,
             cost_before=last.cost if last else 0.0,
+            peer=call.peer,
         )
         self.table.note_change(line)
         self.on_sighting(call.sighting)

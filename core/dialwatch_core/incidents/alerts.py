@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from dialwatch_core.incidents.incident import MONEY_CAUSES
-from dialwatch_core.incidents.meter import RiskMeter
+from dialwatch_core.incidents.incident import MONEY_CAUSES, Alert, Incident
 from dialwatch_core.incidents.story import Story
-from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.model.explanation import SHOWN_CALLS, explain, summarise
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.channels import MINUTES
-
-Alert = dict[str, Any]
+from dialwatch_core.windows.windows import Windows
 
 CAUSES = (*MONEY_CAUSES, "account", "codebook", "novelty")  # of an incident that is not an audit
 
@@ -24,61 +21,58 @@ _SUMMARIES = {
     "novelty": "Unusual calling",
     "codebook": "Calling like earlier fraud",
 }
+_NO_DEAR_CALLS = "No dear calls in the last 24 hours"
 
 
-def opening_fields(
-    meter: RiskMeter,
-    model: Model,
-    slot: int,
-    cells: np.ndarray,
-    assessment: Assessment,
-    cause: str,
-    late_end_ms: int,
-) -> Alert:
-    """`late_end_ms` is the end of the call that the cells stand at if it came late, or else 0."""
-    calls = meter.windows.latest_calls(slot, SHOWN_CALLS, late_end_ms or None)
-    fields = explain(model, cells, calls, cause == "novelty")
-    story = Story(meter, model, assessment, slot) if len(assessment.calls) else None
+class Moment(NamedTuple):
+    """A line just after a call, or at a sweep."""
+
+    slot: int
+    cells: np.ndarray
+    at_ms: int
+    account: str | None = None
+    late_end_ms: int = 0  # if the call came late, its end: `cells` are as of then
+
+    @property
+    def as_of_ms(self) -> int:
+        return self.late_end_ms or self.at_ms
+
+
+def opening_fields(story: Story, model: Model, windows: Windows, moment: Moment, incident: Incident) -> Alert:
+    cause = incident.cause
+    calls = windows.latest_calls(moment.slot, SHOWN_CALLS, moment.late_end_ms or None)
+    fields = cast(Alert, explain(model, moment.cells, calls, cause == "novelty"))
     if story and cause in MONEY_CAUSES:
         summary = story.summary()
-        fields["reasons"] = [{"channel": "money", "text": summary}, *story.ceiling_reasons(), *story.intruder_reasons()]
+        others = story.slow_reasons() if incident.is_slow else story.ceiling_reasons() + story.intruder_reasons()
+        fields["reasons"] = [{"channel": "money", "text": summary}, *others]
     else:
-        summary = _SUMMARIES[cause]
+        summary = _SUMMARIES.get(cause, _NO_DEAR_CALLS)
         if fields["reasons"] and cause != "audit":
             summary += f": {fields['reasons'][0]['text']}"
         if cause in _FIRST_REASONS:
             fields["reasons"].insert(0, {"channel": cause, "text": _FIRST_REASONS[cause]})
-    if late_end_ms:  # an alert's counts are always those at its own time
-        fields["counts"] = meter.windows.cells([slot])[0, MINUTES : MINUTES + 4].reshape(2, 2).tolist()
-    return {"cause": cause, "summary": summary, **_money_fields(assessment, story), **fields}
+    if moment.late_end_ms:  # an alert's counts are always those at its own time
+        fields["counts"] = windows.cells([moment.slot])[0, MINUTES : MINUTES + 4].reshape(2, 2).tolist()
+    return {"cause": cause, "summary": summary, **_money_fields(story, incident.at_risk, incident.is_slow), **fields}
 
 
-def closing_fields(model: Model, cells: np.ndarray, at_risk: float, why: str) -> Alert:
-    return {
-        "summary": f"Closed, because {why}",
-        "at_risk": round(at_risk, 4),
-        **summarise(model, cells, model.judge(cells[None])[0]),
-        "reasons": [{"channel": "incident", "text": why}],
-    }
+def closing_fields(model: Model, cells: np.ndarray, at_risk: float) -> Alert:
+    return {"at_risk": round(at_risk, 4), **cast(Alert, summarise(model, cells, model.judge(cells[None])[0]))}
 
 
-def explanation_fields(meter: RiskMeter, model: Model, slot: int, cells: np.ndarray, at_ms: int) -> Alert:
+def explanation_fields(story: Story, model: Model, windows: Windows, moment: Moment) -> Alert:
     """Of any line, with or without an incident. The reasons from counts and those from dear calls stand apart."""
-    assessment = meter.assess(model, slot, at_ms)
-    story = Story(meter, model, assessment, slot) if len(assessment.calls) else None
-    fields = _money_fields(assessment, story)
-    if story:
-        fields["intruder"]["reasons"] = story.ceiling_reasons() + story.intruder_reasons()
-    return {
-        "summary": story.summary() if story else "No dear calls in the last 24 hours",
-        **fields,
-        **explain(model, cells, meter.windows.latest_calls(slot, SHOWN_CALLS), model.basis == "novelty"),
-    }
+    fields = _money_fields(story, story.assessment.at_risk)
+    if intruder := fields["intruder"]:
+        intruder["reasons"] = story.ceiling_reasons() + story.intruder_reasons()
+    of_counts = explain(model, moment.cells, windows.latest_calls(moment.slot, SHOWN_CALLS), model.basis == "novelty")
+    return {"summary": story.summary() if story else _NO_DEAR_CALLS, **fields, **cast(Alert, of_counts)}
 
 
-def _money_fields(assessment: Assessment, story: Story | None) -> Alert:
+def _money_fields(story: Story, at_risk: float, is_slow: bool = False) -> Alert:
     return {
-        "at_risk": round(assessment.at_risk, 4),
-        "intruder": story.intruder() if story else None,
-        "in_progress": len(assessment.up),
+        "at_risk": round(at_risk, 4),
+        "intruder": story.intruder(is_slow) if story else None,
+        "in_progress": len(story.assessment.up),
     }

@@ -1,45 +1,111 @@
-"""What is stored of an incident, and of a partition's alerting."""
+"""An incident on a line, an account or a range, its alerts, and the state of a partition's alerting."""
 
 from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
-from dialwatch_core.calls import DAY
+from dialwatch_core.attacks.totals import Kind
+from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.incidents.budget import Budget
 from dialwatch_core.intruders.assessment import Evidence
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 
 MONEY_CAUSES = ("intruder", "ceiling")
+QUIET_MS = DAY  # with no sign for this long, an incident closes
+
+
+class Reason(TypedDict):
+    channel: str
+    text: str
+    span: NotRequired[str]
+    observed: NotRequired[float]
+    normal: NotRequired[float]
+    weight: NotRequired[float]
+
+
+class Alert(TypedDict, total=False):
+    """docs/alerts.md and docs/ranges.md say which kinds of alert have which fields. Times are in milliseconds."""
+
+    id: str
+    subscriber: str
+    range: str
+    state: str
+    at: int
+    audit: bool
+    account: str | None
+    cause: str
+    follows: str | None
+    late: int
+    summary: str
+    at_risk: float
+    reasons: list[Reason]
+    in_progress: int
+    intruder: dict[str, Any] | None
+    lines: list[str]
+    line_count: int
+    numbers: list[str]
+    calls: list[dict[str, Any]]
+    score: float
+    basis: str
+    novelty: float | None
+    model: int
+    counts: list[list[int]]
+    probability: float | None
+    prototype: dict[str, Any] | None
+    roles: list[dict[str, Any]]
 
 
 @dataclass
 class Incident:
     id: str
-    subscriber: str
+    subscriber: str  # its line, or an account's worst; empty for a range
     state: Literal["held", "open", "closed"]
     at_ms: int  # when it was first held, or when it opened
     cells: np.ndarray | None = None  # as they were at the alert
     audit: bool = False
     channels: tuple[str, ...] = CHANNEL_NAMES  # that `cells` has counts for
     evidence: Evidence | None = None  # the dear calls, as they were at the alert
-    cause: str = ""  # as in its alert; empty until it opens
+    cause: str = ""  # as in its alert, or the sign on an account. It is empty while only a score is held.
     account: str | None = None
     at_risk: float = 0.0  # at the alert, or the latest while it is held
-    day_cost: float = 0.0  # of all its dear calls in the 24 hours up to the alert
-    alarmed_ms: int = 0  # when its money last reached a limit, or 0
+    alarmed_ms: int = 0  # of its last sign of money, or 0
     calmed_ms: int = 0  # when a sweep closed it, or 0
     crossed_ms: int = 0  # when the driver was last told that its money is over the limit for blocking, or 0
     late_end_ms: int = 0  # if a late call began it, that call's end: `cells` and `evidence` are as of then
     assessed_ms: int = 0  # the time of the calls that last reached a limit, or 0
     rests_its_line: bool = False  # it accounts for its line's high score, which is ignored until the next sweep
+    attack: str = ""  # the id of the one whose calls a line's incident is about
+    is_slow: bool = False  # the slow sum began it
+    kind: Kind = "line"
+    name: str = ""  # of its account or range
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "open"
+
+    @property
+    def closes_ms(self) -> int:
+        """The first full hour after a quiet day."""
+        return (max(self.alarmed_ms, self.at_ms) + QUIET_MS) // HOUR * HOUR + HOUR
 
     @property
     def is_about_money(self) -> bool:
         return self.cause in MONEY_CAUSES
+
+
+@dataclass
+class Standing:
+    """An incident that is held, and so has raised no alert."""
+
+    id: str
+    name: str  # of its line
+    at_ms: int
+    at_risk: float
+    held_by: Literal["budget", "allow_list"]
 
 
 @dataclass
@@ -62,6 +128,7 @@ class TrackerState:
     settled: bool = False  # a sample of filled windows has been taken
     day: int = 0  # of the last audits
     floor: float = 0.0  # where too many incidents are held, the level that a new one needs
+    has_own_costs: bool = False  # a dear call has come with the switch's cost, so amounts are money
 
     def go_back(self, now_ms: int) -> None:
         """The watermark was wrong, and has gone back. The windows begin to fill anew."""

@@ -1,13 +1,12 @@
-"""An incident's whole life: one spell in which a subscriber looks wrong, and the alerts that open and close it.
+"""The incidents on a partition's lines: spells in which a line looks wrong. `lifecycle` opens and closes them.
 
     a call lifts the score, ──► held ──(within budget, or serious; not allow-listed)──► open ──(a sweep)──► closed
-    or the money at risk         └──(a sweep finds it calm)──► dropped unseen            └──(much worse)──► closed,
-                                                                                            and a new one opens
+    or the money at risk         └──(a sweep finds it calm)──► dropped unseen
 
-The engine calls `follow_money` and `follow_score` after a call that may have made its subscriber look wrong, and
-`sweep` at regular intervals of event time. Most incidents open at once, and are never held. A closed incident is
-remembered for its counts, which a late verdict will need. An audit is an incident that is opened at random, and closed
-a day later.
+The engine calls `follow_money`, `follow_slow` and `follow_score` after a call that may have made its line look wrong,
+and `sweep` at regular intervals of event time. Most incidents open at once, and are never held. An incident about money
+is about one attack's calls: `signs` says which, and whether they are news. A closed incident is remembered for its
+counts, which a late verdict will need. An audit is an incident that is opened at random, and closed a day later.
 
 A late call is judged as of its own end. Its line may look calm by now, so for a day its incident is judged by the
 counts of that moment.
@@ -16,18 +15,24 @@ counts of that moment.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any, Literal, NamedTuple
+from typing import cast
 
 import numpy as np
 
-from dialwatch_core import lateness
-from dialwatch_core.calls import DAY, MINUTE
-from dialwatch_core.incidents.alerts import Alert, closing_fields, opening_fields
+from dialwatch_core.attacks.attack import Attack, day_cost
+from dialwatch_core.attacks.attribution import Attribution
+from dialwatch_core.calls import DAY, MINUTE, SECOND
+from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
+from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.budget import share_of
-from dialwatch_core.incidents.incident import Crossing, Incident, TrackerState, incident_id
+from dialwatch_core.incidents.incident import QUIET_MS, Alert, Crossing, Incident, Standing, TrackerState, incident_id
+from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.signs import Sign, Signs, is_active, sign_of, slow_sign
+from dialwatch_core.incidents.story import Story
 from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.model.explanation import explain
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.scoring import JUDGEMENT, levels_of
 from dialwatch_core.windows.store import CALM, HELD, SILENCED
@@ -39,21 +44,7 @@ AUDIT_AT_MOST_ONE_IN = 200
 MOST_HELD = 1000  # each sweep scores every held incident, so their number is bounded
 FLOOR_SINKS = 0.005  # at each sweep
 CROSSING_AGAIN_MS = 5 * MINUTE  # a block may have been refused by its cap, or have run out
-MUCH_WORSE = 10  # times the money at the alert
-
-
-class Moment(NamedTuple):
-    """A line just after a call, or at a sweep."""
-
-    slot: int
-    cells: np.ndarray
-    at_ms: int
-    account: str | None = None
-    late_end_ms: int = 0  # if the call came late, its end: `cells` are as of then
-
-    @property
-    def as_of_ms(self) -> int:
-        return self.late_end_ms or self.at_ms
+QUIET = "its dear calls have reached no limit for 24 hours"
 
 
 def _note_lateness(held: Incident, moment: Moment) -> None:
@@ -64,23 +55,27 @@ def _note_lateness(held: Incident, moment: Moment) -> None:
 class IncidentTracker:
     """A level is what the thresholds apply to: the score, or the novelty of behaviour that no verdict covers."""
 
-    def __init__(self, meter: RiskMeter, policy: Policy, partition: int, partitions: int) -> None:
+    def __init__(
+        self, meter: RiskMeter, attribution: Attribution, model: Model, partition: int, partitions: int
+    ) -> None:
         self.meter = meter
         self.windows: Windows = meter.windows
-        self.policy = policy
+        self.policy: Policy = meter.policy
+        self.model = model
         self.partition = partition
         self.partitions = partitions
         self.state = TrackerState()
+        self.allowed = AllowList()
         self.live: dict[int, Incident] = {}  # held or open, by the subscriber's slot
         self.alerted: dict[str, Incident] = {}  # open or closed, by id
         self._calmed: defaultdict[str, list[Incident]] = defaultdict(list)  # closed by a sweep, by subscriber
         self._resting: dict[str, Incident] = {}  # those that rest their lines, by subscriber
+        self._attribution = attribution
+        self._attacks = attribution.register
+        self._signs = Signs(meter, attribution)
+        self._lifecycle = Lifecycle(self._emit, self._closing_fields)
 
-        # The allow-list: subscriber -> until when, in milliseconds. An entry allows everything, or only habits.
-        self.allowed: dict[str, int] = {}
-        self.allowed_habits: dict[str, int] = {}
-
-        # The driver takes these four, and clears them.
+        # The engine drains these four.
         self.crossings: list[Crossing] = []
         self.alerts: list[Alert] = []
         self.changed: dict[str, Incident | None] = {}  # by id; None for one that is gone
@@ -117,58 +112,84 @@ class IncidentTracker:
 
     # What moves an incident on
 
-    def follow_money(self, model: Model, moment: Moment, assessment: Assessment) -> None:
-        """After a dear call that took its line to a limit: open an incident, hold one, or escalate the open one."""
-        subscriber = self.windows.store.name(moment.slot)
-        if subscriber in self.allowed_habits:
-            assessment = self._assess(model, moment.slot, int(assessment.risk["as_of_ms"]))
-        cause = self.meter.cause_of(assessment)
-        if cause is None:  # the allow-list covers it
-            return
-        incident = self.live.get(moment.slot)
-        serious = self.meter.is_serious(assessment)
-        may_open = not self._allows_all(subscriber, moment.at_ms) and (serious or self._budget_left(moment.at_ms) > 0)
-        if incident and incident.state == "open":
-            if may_open and self._is_much_worse(incident, assessment):
-                self._end(model, moment.slot, "it got much worse, and a new incident follows it")
-                self._open(model, moment, cause, assessment, follows=incident)
-        elif may_open:
-            self._open(model, moment, cause, assessment)
-        elif incident is None:
-            self._hold(moment)
+    def follow_money(self, moment: Moment, assessment: Assessment) -> None:
+        """After a dear call that took its line to a limit, or that may belong to an attack."""
+        self._end_if_quiet(moment)
+        if self.allowed.allows_habits(self.windows.store.name(moment.slot), assessment.as_of_ms):
+            assessment = self._assess(moment.slot, assessment.as_of_ms)
+        if sign := sign_of(self.meter, assessment):
+            self._follow_sign(moment, sign, assessment)
+        else:
+            self._signs.gather_strays(moment.slot, assessment)
 
-        incident = self.live[moment.slot]
-        incident.alarmed_ms = moment.at_ms
-        incident.assessed_ms = int(assessment.risk["as_of_ms"])
-        if incident.state == "held":
-            incident.at_risk = assessment.at_risk
-            _note_lateness(incident, moment)
-        elif may_open and assessment.at_risk >= (self.policy.block_over or np.inf):
-            self._note_crossing(incident, moment.as_of_ms, assessment.at_risk)
+    def follow_slow(self, moment: Moment) -> None:
+        """After a call that has lifted its line's slow sum. That sum knows no habits, so any entry silences it."""
+        self._end_if_quiet(moment)
+        if self.allowed.has(self.windows.store.name(moment.slot), moment.at_ms):
+            return
+        is_alarming, calls = self.meter.slow_calls(moment.slot)
+        moment = moment._replace(cells=self.windows.cells([moment.slot])[0], late_end_ms=0)
+        if is_alarming:
+            self._follow_sign(moment, slow_sign(self.meter, calls), self._assess(moment.slot, moment.at_ms))
+        else:
+            self._signs.gather(moment.slot, calls, moment.at_ms)
+
+    def _follow_sign(self, moment: Moment, sign: Sign, assessment: Assessment) -> None:
+        """Give its calls to an attack. If they are news, open an incident, hold one, or escalate the open one."""
+        slot = moment.slot
+        now_ms = assessment.as_of_ms
+        incident = self.live.get(slot)
+        under = incident if incident and incident.is_open and incident.is_about_money else None
+        attack = self._signs.attack_behind(slot, moment.account or "", sign, now_ms, under)
+        if attack and under and not under.attack:  # it was stored with none
+            self._adopt(under, attack, now_ms)
+        is_allowed = self.allowed.allows_everything(self.windows.store.name(slot), moment.at_ms)
+        may_open = not is_allowed and (sign.is_serious or self._budget_left(moment.at_ms) > 0)
+        if attack and self._signs.is_news(attack, sign, now_ms, under is not None):
+            if may_open:
+                self._open(moment, sign.cause, assessment, attack, sign.at_risk, sign.is_slow)
+            elif incident is None or incident.state == "held":
+                self._hold_attack(moment, sign, attack)
+        elif incident is None:
+            return
+
+        incident = self.live[slot]
+        if (
+            attack and not incident.attack and incident.is_open
+        ):  # the budget keeps an alert on its score from escalating
+            self._attribution.link(attack, incident.id, "line", incident.subscriber, incident.at_ms)
+        if attack is None or (is_active(attack, now_ms) and incident.attack in ("", attack.id)):
+            incident.alarmed_ms = moment.at_ms
+            incident.assessed_ms = now_ms
+        if attack and incident.is_open:
+            attack.was_at_a_ceiling |= sign.is_at_a_ceiling
+            self._attacks.note_change(attack)
+        if incident.is_open and may_open and sign.at_risk >= (self.policy.block_over or np.inf) and not sign.is_slow:
+            self._note_crossing(incident, moment.as_of_ms, sign.at_risk)
         self.changed[incident.id] = incident
 
-    def follow_score(self, model: Model, moment: Moment) -> None:
+    def follow_score(self, moment: Moment) -> None:
         """After a call that may have lifted its line's level: hold an incident, open one, or do nothing."""
         held = self.live.get(moment.slot)
         if held and held.state == "open":  # the same call has just opened it, for its money
             return
         needed = self.policy.open_threshold if held else self.entry_threshold
-        level = self._levels(model, moment.cells[None], [np.inf])[0]
+        level = self._levels(moment.cells[None], [np.inf])[0]
         if level < needed:
             return
         subscriber = self.windows.store.name(moment.slot)
         if held is None and (
-            self._is_a_known_oddity(model, subscriber, moment) or self._is_old_news(model, subscriber, moment, needed)
+            self._is_a_known_oddity(subscriber, moment) or self._is_old_news(subscriber, moment, needed)
         ):
             latest = max(self._calmed[subscriber], key=lambda incident: incident.calmed_ms)
             self._rest(moment.slot, latest)
             self.changed[latest.id] = latest
         elif self._may_open(subscriber, moment.at_ms, level):
-            self._open_for_score(model, moment)
+            self._open_for_score(moment)
         elif held is None:
             self._hold(moment)
 
-    def sweep(self, model: Model) -> None:
+    def sweep(self) -> None:
         """Close what has calmed down, and open the best of what is held."""
         for subscriber in list(self._resting):
             self._wake(subscriber)
@@ -178,53 +199,84 @@ class IncidentTracker:
             if self._is_judged_as_of_then(slot):
                 row[:] = self.live[slot].cells
         enough = [self.policy.close_threshold if self.live[slot].state == "open" else np.inf for slot in slots]
-        levels = dict(zip(slots, self._levels(model, rows, enough).tolist(), strict=True))
+        levels = dict(zip(slots, self._levels(rows, enough).tolist(), strict=True))
         for slot in slots:
-            self._end_if_calm(model, slot, levels[slot])
+            self._end_if_calm(slot, levels[slot])
         self.state.budget.sink(self.windows.watermark_ms, self._alerts_a_day)
-        self._release_held(model, levels)
+        self._release_held(levels)
         if self.windows.watermark_ms // DAY > self.state.day:
-            self._begin_day(model)
+            self._begin_day()
 
-    def allow(self, model: Model, subscriber: str, until_ms: int, habits_only: bool = False) -> None:
-        """Put a subscriber on the allow-list until then, and close its incident. 0 takes it off."""
-        self.allowed.pop(subscriber, None)
-        self.allowed_habits.pop(subscriber, None)
-        if until_ms:
-            (self.allowed_habits if habits_only else self.allowed)[subscriber] = until_ms
+    def allow(self, subscriber: str, until_ms: int, habits_only: bool) -> None:
+        """Put a subscriber on the allow-list until then, and close its incident. 0 takes it off.
+
+        What the incident was about is the owner's from then on. One that the list held opens once the list lets it.
+        """
+        self.allowed.put(subscriber, until_ms, habits_only)
         slot = self.windows.slot(subscriber)
-        if slot in self.live and (self.live[slot].state == "held" or until_ms > self.windows.now_ms(slot)):
-            self._end(model, slot, "the subscriber was put on the allow-list")
+        if slot not in self.live:
+            return
+        incident = self.live[slot]
+        now_ms = self.windows.now_ms(slot)
+        if until_ms <= now_ms:
+            if incident.state == "held" and not self._release_money(slot, whatever_the_budget=True):
+                self._end(slot, ALLOWED)
+        elif habits_only or incident.is_open or not incident.attack:
+            if (attack := self._attacks.get(incident.attack)) and not attack.verdict:
+                self._attribution.judge([attack], fraud=False)
+            self._end(slot, ALLOWED)
 
-    def forget(self, model: Model, key: int) -> None:
-        why = "the subscriber was erased"
+    def forget(self, key: int) -> None:
         for slot, incident in list(self.live.items()):
             if subscriber_key(incident.subscriber) == key:
-                self._end(model, slot, why)
+                self._end(slot, ERASED)
         for incident in list(self.alerted.values()):
             if subscriber_key(incident.subscriber) == key:
-                if incident.state == "open":
-                    self._close(model, incident, why)
+                self._close(incident, ERASED)
                 self._discard(incident)
-        for entries in (self.allowed, self.allowed_habits):
-            for name in [name for name in entries if subscriber_key(name) == key]:
-                del entries[name]
+        self.allowed.forget(key)
 
-    def held(self) -> list[dict[str, Any]]:
+    def held(self) -> list[Standing]:
         """The incidents that have raised no alert, and what holds each back."""
         return [
-            {
-                "subscriber": incident.subscriber,
-                "at": incident.at_ms,
-                "at_risk": round(incident.at_risk, 4),
-                "held_by": self.held_by(slot),
-            }
+            Standing(
+                incident.id,
+                incident.subscriber,
+                incident.at_ms,
+                round(incident.at_risk, 4),
+                "allow_list" if self.allowed.has(incident.subscriber, self.windows.now_ms(slot)) else "budget",
+            )
             for slot, incident in self.live.items()
             if incident.state == "held"
         ]
 
-    def held_by(self, slot: int) -> Literal["budget", "allow_list"]:
-        return "allow_list" if self._is_allowed(self.live[slot].subscriber, self.windows.now_ms(slot)) else "budget"
+    def story(self, slot: int, assessment: Assessment, attack: Attack | None) -> Story:
+        return Story(self.meter, self._attacks, self.model, slot, assessment, attack)
+
+    def pass_on(self, alert: Alert, in_progress: int) -> None:
+        """Raise an account's alert, which a watch has sent, with the fields of its worst line.
+
+        The incident is kept here too, as of the alert, so that a verdict can name it.
+        """
+        line = alert["subscriber"]
+        incident = self.alerted.get(alert["id"])
+        cells = self.windows.cells_at(line, alert["at"])
+        if alert["state"] == "open" and incident is None:  # or else a watch that was rebuilt has found it again
+            incident = Incident(
+                alert["id"], line, "open", alert["at"], cells, cause="account", account=alert["account"]
+            )
+            incident.at_risk = alert["at_risk"]
+            if (slot := self.windows.slot(line)) is not None:
+                calls_ms = alert["at"] - alert.get("late", 0) * SECOND
+                incident.evidence = self.meter.evidence(self.meter.assess(self.model, slot, calls_ms))
+            self.alerted[incident.id] = incident
+            of_the_line = cast(Alert, explain(self.model, cells, self.windows.store.calls[:0]))
+            self._emit(incident, {**alert, **of_the_line, "intruder": None, "in_progress": in_progress, **alert})
+        elif alert["state"] == "closed" and incident and incident.is_open:  # or else an erasure has closed it
+            incident.state = "closed"
+            self._emit(incident, {**alert, **closing_fields(self.model, cells, 0.0), **alert})
+            if alert["reasons"][0]["text"] == ERASED:  # the erasure overtook the alert that opened it
+                self._discard(incident)
 
     # The steps of its life
 
@@ -234,8 +286,26 @@ class IncidentTracker:
         incident = Incident(name, subscriber, "held", moment.at_ms, account=moment.account)
         _note_lateness(incident, moment)
         self.changed[incident.id] = incident
-        self.tally["allowed" if self._is_allowed(subscriber, moment.at_ms) else "held"] += 1
+        self.tally["allowed" if self.allowed.has(subscriber, moment.at_ms) else "held"] += 1
         self._attach(moment.slot, incident)
+
+    def _hold_attack(self, moment: Moment, sign: Sign, attack: Attack) -> None:
+        if moment.slot not in self.live:
+            self._hold(moment)
+        held = self.live[moment.slot]
+        held.cause = sign.cause
+        held.is_slow = sign.is_slow
+        held.attack = attack.id
+        held.at_risk = sign.at_risk
+        _note_lateness(held, moment)
+        self._attribution.link(attack, held.id, "line", held.subscriber)
+
+    def _adopt(self, incident: Incident, attack: Attack, now_ms: int) -> None:
+        """Make an open incident the one that tells of an attack."""
+        incident.attack = attack.id
+        self._attacks.settle(attack)
+        attack.alerted_cost = day_cost(attack.hours(now_ms), now_ms)
+        self._attribution.link(attack, incident.id, "line", incident.subscriber, incident.at_ms)
 
     def _rest(self, slot: int, earlier: Incident) -> None:
         """Ignore the line's score for now. The earlier incident carries the mark, so that it outlives a restart."""
@@ -254,37 +324,53 @@ class IncidentTracker:
             incident.crossed_ms = at_ms
             self.crossings.append(Crossing(incident.subscriber, at_ms, incident.id, at_risk))
 
-    def _release_held(self, model: Model, levels: dict[int, float]) -> None:
+    def _release_held(self, levels: dict[int, float]) -> None:
         """Open held incidents, by money and then by level, and drop those beyond the most that can be held."""
         held = [slot for slot, incident in self.live.items() if incident.state == "held"]
         held.sort(
             key=lambda slot: (not self._is_alarmed(slot), -self.live[slot].at_risk, -levels[slot], self.live[slot].id)
         )
         for slot in held[:MOST_HELD]:
-            subscriber = self.live[slot].subscriber
-            now_ms = self.windows.now_ms(slot)
-            if self._is_alarmed(slot) and self._budget_left(now_ms) > 0 and not self._allows_all(subscriber, now_ms):
-                assessment = self._assess_last_alarm(model, slot, self.live[slot])
-                if cause := self.meter.cause_of(assessment):
-                    self._open(model, self._now(slot), cause, assessment)
-                    continue
-            if self._may_open(subscriber, now_ms, levels[slot]):
-                self._open_for_score(model, self._now(slot))
+            if not self._release_money(slot) and self._may_open(
+                self.live[slot].subscriber, self.windows.now_ms(slot), levels[slot]
+            ):
+                self._open_for_score(self._now(slot))
         for slot in held[MOST_HELD:]:
-            self._end(model, slot, "too many are held")
+            self._end(slot, "too many are held")
         if len(held) > MOST_HELD:
             self.state.floor = levels[held[MOST_HELD]]
         else:
             self.state.floor = max(self.state.floor - FLOOR_SINKS, 0.0)
 
-    def _open_for_score(self, model: Model, moment: Moment) -> None:
-        cause = "codebook" if model.looks_like_fraud(moment.cells, self.policy.open_threshold) else "novelty"
-        self._open(model, moment, cause, self._assess(model, moment.slot, moment.as_of_ms))
+    def _release_money(self, slot: int, whatever_the_budget: bool = False) -> bool:
+        """Open a held incident if it is about money, and nothing holds it back any longer."""
+        held = self.live[slot]
+        now_ms = self.windows.now_ms(slot)
+        if not self._is_alarmed(slot) or self.allowed.allows_everything(held.subscriber, now_ms):
+            return False
+        if self._budget_left(now_ms) <= 0 and not whatever_the_budget and held.at_risk < self.meter.serious:
+            return False
+        assessment = self._assess(slot, held.assessed_ms or held.alarmed_ms)
+        cause = held.cause if held.is_slow else self.meter.cause_of(assessment)
+        if cause:
+            at_risk = held.at_risk if held.is_slow else assessment.at_risk
+            self._open(self._now(slot), cause, assessment, self._attacks.get(held.attack), at_risk, held.is_slow)
+        return bool(cause)
+
+    def _open_for_score(self, moment: Moment) -> None:
+        cause = "codebook" if self.model.looks_like_fraud(moment.cells, self.policy.open_threshold) else "novelty"
+        self._open(moment, cause, self._assess(moment.slot, moment.as_of_ms))
 
     def _open(
-        self, model: Model, moment: Moment, cause: str, assessment: Assessment, follows: Incident | None = None
+        self,
+        moment: Moment,
+        cause: str,
+        assessment: Assessment,
+        attack: Attack | None = None,
+        at_risk: float | None = None,
+        is_slow: bool = False,
     ) -> None:
-        """Make an open incident, in place of a held one if there is one, and write the alert that explains it."""
+        """Make an open incident, in place of any that the line has, and write the alert that explains it."""
         subscriber = self.windows.store.name(moment.slot)
         audit = cause == "audit"
         kind = "audit" if audit else ""
@@ -300,52 +386,62 @@ class IncidentTracker:
             evidence=self.meter.evidence(assessment),
             cause=cause,
             account=moment.account,
-            at_risk=assessment.at_risk,
-            day_cost=float(assessment.risk["day_cost"]),
+            at_risk=assessment.at_risk if at_risk is None else at_risk,
             late_end_ms=moment.late_end_ms,
+            is_slow=is_slow,
         )
-        if held := self.live.get(moment.slot):
-            incident.alarmed_ms = held.alarmed_ms
-            incident.assessed_ms = held.assessed_ms
-            self.changed[held.id] = None
+        earlier = self.live.get(moment.slot)
+        if earlier and earlier.state == "held":
+            incident.alarmed_ms = earlier.alarmed_ms
+            incident.assessed_ms = earlier.assessed_ms
+            self.changed[earlier.id] = None
+            if held_attack := self._attacks.get(earlier.attack):
+                self._attribution.link(held_attack, incident.id, "line", subscriber, incident.at_ms)
+            earlier = None
+        if attack:
+            self._adopt(incident, attack, assessment.as_of_ms)
         if not audit:
             self.state.budget.spend(moment.at_ms)
             self._attach(moment.slot, incident)
         self.alerted[incident.id] = incident
-        self.changed[incident.id] = incident
-        fields = opening_fields(self.meter, model, moment.slot, moment.cells, assessment, cause, moment.late_end_ms)
-        fields = lateness.marked(fields, moment.at_ms - moment.as_of_ms)
-        self._emit(incident, moment.at_ms, {**fields, "follows": follows.id if follows else None})
+        fields = opening_fields(self.story(moment.slot, assessment, attack), self.model, self.windows, moment, incident)
+        self._lifecycle.open(incident, fields, moment.at_ms - moment.as_of_ms, earlier)
 
-    def _end_if_calm(self, model: Model, slot: int, level: float) -> None:
+    def _end_if_quiet(self, moment: Moment) -> None:
+        """By the line's own time, since a partition with one line has no sweeps."""
+        incident = self.live.get(moment.slot)
+        if incident and incident.is_about_money and moment.at_ms >= incident.closes_ms:
+            self._end_if_calm(moment.slot, 0.0)
+
+    def _end_if_calm(self, slot: int, level: float) -> None:
         """An incident that money opened ends with the money. The counts may remember its calls for a whole window."""
         incident = self.live[slot]
         if not (incident.is_about_money or level < self.policy.close_threshold) or self._is_alarmed(slot):
             return
-        if incident.state == "open":
+        if incident.is_open:
             incident.calmed_ms = self.windows.now_ms(slot)
             self._calmed[incident.subscriber].append(incident)
-        quiet = "its dear calls have reached no limit for 24 hours"
-        self._end(model, slot, quiet if incident.is_about_money else "the score fell below the closing threshold")
+        self._end(slot, QUIET if incident.is_about_money else "the score fell below the closing threshold")
 
-    def _end(self, model: Model, slot: int, why: str) -> None:
+    def _end(self, slot: int, why: str) -> None:
         """Drop the line's incident if it is held, or close it if it is open."""
         incident = self.live.pop(slot)
         self.windows.store.watch[slot] = CALM
         if incident.state == "held":
             self.changed[incident.id] = None
-        else:
-            self._close(model, incident, why)
+        self._close(incident, why)
 
-    def _close(self, model: Model, incident: Incident, why: str) -> None:
-        """Its `at_risk` is that of the last day on which its money was alarming, if that is more than at the alert."""
-        incident.state = "closed"
-        self.changed[incident.id] = incident
-        cells, at_ms = self.windows.current(incident.subscriber)
-        at_risk = incident.at_risk
-        if incident.alarmed_ms and (slot := self.windows.slot(incident.subscriber)) is not None:
-            at_risk = max(at_risk, self._assess_last_alarm(model, slot, incident).at_risk)
-        self._emit(incident, max(at_ms, incident.at_ms), closing_fields(model, cells, at_risk, why))
+    def _close(self, incident: Incident, why: str) -> None:
+        slot = self.windows.slot(incident.subscriber)
+        self._lifecycle.close(incident, self.windows.watermark_ms if slot is None else self.windows.now_ms(slot), why)
+
+    def _closing_fields(self, incident: Incident) -> Alert:
+        """Its `at_risk` is that of all its attack's calls, if that is more than at the alert."""
+        attack = self._attacks.get(incident.attack)
+        if attack:
+            self._attacks.settle(attack)
+        at_risk = max(incident.at_risk, attack.totals.at_risk if attack else 0.0)
+        return closing_fields(self.model, self.windows.current(incident.subscriber)[0], at_risk)
 
     def _discard(self, incident: Incident) -> None:
         self._wake(incident.subscriber)
@@ -354,22 +450,21 @@ class IncidentTracker:
         if others := [other for other in self._calmed.pop(incident.subscriber, []) if other is not incident]:
             self._calmed[incident.subscriber] = others
 
-    def _begin_day(self, model: Model) -> None:
+    def _begin_day(self) -> None:
         """Once a day: expire the allow-list, close yesterday's audits, forget old incidents, and pick new audits."""
         now_ms = self.windows.watermark_ms
         self.state.day = now_ms // DAY
-        for entries in (self.allowed, self.allowed_habits):
-            for name in [name for name, until_ms in entries.items() if until_ms <= now_ms]:
-                del entries[name]
+        self.allowed.expire(now_ms)
+        self._attacks.expire(now_ms - REMEMBER_DAYS * DAY)
         for incident in sorted(self.alerted.values(), key=lambda incident: (incident.at_ms, incident.id)):
             too_old = incident.at_ms < now_ms - REMEMBER_DAYS * DAY
             if incident.audit and incident.state == "open":
-                self._close(model, incident, "the day of the audit is over")
+                self._close(incident, "the day of the audit is over")
             elif incident.state == "closed" and (too_old or len(self.alerted) > MOST_REMEMBERED):
                 self._discard(incident)
-        self._pick_audits(model)
+        self._pick_audits()
 
-    def _pick_audits(self, model: Model) -> None:
+    def _pick_audits(self) -> None:
         share = share_of(self.policy.audits, self.partition, self.partitions, self.state.day)
         if not share:
             return
@@ -380,30 +475,26 @@ class IncidentTracker:
         remainder = (77 * self.state.day + 123 * self.partition) % AUDIT_AT_MOST_ONE_IN
         for slot in slots[: (active + remainder) // AUDIT_AT_MOST_ONE_IN].tolist():
             moment = self._now(slot)
-            if slot not in self.live and not self._is_allowed(self.windows.store.name(slot), moment.at_ms):
-                self._open(model, moment, "audit", self._assess(model, slot, moment.at_ms))
+            if slot not in self.live and not self.allowed.has(self.windows.store.name(slot), moment.at_ms):
+                self._open(moment, "audit", self._assess(slot, moment.at_ms))
 
     # Questions about a line
 
-    def _is_much_worse(self, incident: Incident, assessment: Assessment) -> bool:
-        """A first sign of money on an incident that the counts opened, or serious money of a new order."""
-        if not incident.is_about_money:
-            return True
-        if not self.meter.is_serious(assessment):
-            return False
-        return assessment.risk["day_cost"] >= MUCH_WORSE * incident.day_cost
-
-    def _is_a_known_oddity(self, model: Model, subscriber: str, moment: Moment) -> bool:
+    def _is_a_known_oddity(self, subscriber: str, moment: Moment) -> bool:
         """Whether the line is only unusual, and in the way that it was at an earlier alert.
 
         A codebook closes such incidents as it learns. Had that alert been a fraud, the codebook would know it again.
         """
         earlier = [one.cells for one in self._calmed.get(subscriber, ()) if one.cause == "novelty"]
-        if not earlier or model.basis != "codebook" or model.looks_like_fraud(moment.cells, self.policy.open_threshold):
+        if (
+            not earlier
+            or self.model.basis != "codebook"
+            or self.model.looks_like_fraud(moment.cells, self.policy.open_threshold)
+        ):
             return False
-        return any(cells is not None and model.is_nearer_to(cells, moment.cells) for cells in earlier)
+        return any(cells is not None and self.model.is_nearer_to(cells, moment.cells) for cells in earlier)
 
-    def _is_old_news(self, model: Model, subscriber: str, moment: Moment, needed: float) -> bool:
+    def _is_old_news(self, subscriber: str, moment: Moment, needed: float) -> bool:
         """Whether the line's level rests on calls in its window that an earlier incident has dealt with."""
         oldest_ms = moment.as_of_ms - self.windows.shape.window_minutes * MINUTE
         earlier = [incident for incident in self._calmed.get(subscriber, ()) if incident.calmed_ms > oldest_ms]
@@ -414,7 +505,7 @@ class IncidentTracker:
         for incident in earlier:
             news &= (calls.ends < (incident.late_end_ms or incident.at_ms) - DAY) | (calls.ends > incident.calmed_ms)
         cells = self.windows.cells_from(subscriber, moment.as_of_ms, [calls[news]])
-        return self._levels(model, cells[None], [np.inf])[0] < needed
+        return self._levels(cells[None], [np.inf])[0] < needed
 
     def _is_alarmed(self, slot: int) -> bool:
         """Whether the line's money has reached a limit in the last 24 hours."""
@@ -429,15 +520,11 @@ class IncidentTracker:
 
     def _is_within_a_day(self, slot: int, at_ms: int) -> bool:
         """A time far ahead of the line's is from a wrong clock that has been mended since."""
-        return -self.windows.far_ms < self.windows.now_ms(slot) - at_ms < DAY
+        return -self.windows.far_ms < self.windows.now_ms(slot) - at_ms < QUIET_MS
 
-    def _assess_last_alarm(self, model: Model, slot: int, incident: Incident) -> Assessment:
-        return self._assess(model, slot, incident.assessed_ms or incident.alarmed_ms)
-
-    def _assess(self, model: Model, slot: int, as_of_ms: int) -> Assessment:
-        """Of a line whose habits are allowed, only the calls to new destinations count."""
-        until_ms = self.allowed_habits.get(self.windows.store.name(slot), -1)
-        return self.meter.assess(model, slot, as_of_ms, new_destinations_only=until_ms > as_of_ms)
+    def _assess(self, slot: int, as_of_ms: int) -> Assessment:
+        allows_habits = self.allowed.allows_habits(self.windows.store.name(slot), as_of_ms)
+        return self.meter.assess(self.model, slot, as_of_ms, allows_habits)
 
     def _now(self, slot: int) -> Moment:
         incident = self.live.get(slot)
@@ -446,17 +533,10 @@ class IncidentTracker:
             return Moment(slot, incident.cells, now_ms, incident.account, incident.late_end_ms)
         return Moment(slot, self.windows.cells([slot])[0], now_ms, incident.account if incident else None)
 
-    def _levels(self, model: Model, cells: np.ndarray, enough: list[float]) -> np.ndarray:
-        beyond = model.novel_beyond(self.state.filled_minutes)
+    def _levels(self, cells: np.ndarray, enough: list[float]) -> np.ndarray:
+        beyond = self.model.novel_beyond(self.state.filled_minutes)
         work = np.zeros(1, JUDGEMENT)
-        return levels_of(model.scorer, model.role_scorer, cells, beyond, np.array(enough, float), work)
-
-    def _allows_all(self, subscriber: str, at_ms: int) -> bool:
-        return self.allowed.get(subscriber, -1) > at_ms
-
-    def _is_allowed(self, subscriber: str, at_ms: int) -> bool:
-        """Whether either kind of entry holds. Both silence the line's score."""
-        return self._allows_all(subscriber, at_ms) or self.allowed_habits.get(subscriber, -1) > at_ms
+        return levels_of(self.model.scorer, self.model.role_scorer, cells, beyond, np.array(enough, float), work)
 
     # The budget, and the output
 
@@ -472,7 +552,7 @@ class IncidentTracker:
 
     def _may_open(self, subscriber: str, at_ms: int, level: float) -> bool:
         """An incident that clears the threshold raises it, even if the day's share is spent."""
-        if level < self.threshold or self._is_allowed(subscriber, at_ms):
+        if level < self.threshold or self.allowed.has(subscriber, at_ms):
             return False
         if self.policy.budget is not None:
             self.state.budget.rise(self.policy.open_threshold, self._alerts_a_day)
@@ -482,10 +562,10 @@ class IncidentTracker:
         """Make it the line's live incident, and tell the kernel what to watch the line for."""
         self._wake(incident.subscriber)
         self.live[slot] = incident
-        waits = incident.state == "held" and not self._is_allowed(incident.subscriber, incident.at_ms)
+        waits = incident.state == "held" and not self.allowed.has(incident.subscriber, incident.at_ms)
         self.windows.store.watch[slot] = HELD if waits else SILENCED
 
-    def _emit(self, incident: Incident, at_ms: int, details: dict[str, Any]) -> None:
-        head = {"id": incident.id, "subscriber": incident.subscriber, "state": incident.state, "at": at_ms}
-        self.alerts.append({**head, "audit": incident.audit, "account": incident.account, **details})
+    def _emit(self, incident: Incident, alert: Alert) -> None:
+        self.alerts.append(alert)
+        self.changed[incident.id] = incident
         self.tally[f"audit_{incident.state}" if incident.audit else incident.state] += 1

@@ -7,6 +7,9 @@ A hacked line carries both people's calls, so counts over all of them dilute the
 it, and `owner` works out how likely the owner was to make such a call, from the line's own past. Each of the
 `prototypes` is one kind of intruder, or one honest departure from habit. `chain` gives the likelihood of the calls
 under a prototype, and each call's posterior. `risk` puts these together as money at risk.
+`habits` says how much of each destination is usual, and `slow` keeps a longer memory than 24 hours. The calls that
+attacks have `claims` on are no part of the owner's past.
+
 `screening` decides after which calls that is done, and `assessment` hands the result to Python.
 `survey` measures the network's own dear calls.
 """

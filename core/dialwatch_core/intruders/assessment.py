@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.intruders.dear_calls import MOST_PAST
+from dialwatch_core.intruders.dear_calls import MOST_PAST, MOST_TODAY
 from dialwatch_core.intruders.risk import Assessor, Workspace, assess
 from dialwatch_core.intruders.traits import N_CELLS, N_TRAITS, TRAIT_NAMES, TRAIT_OF_CELL, Described
 from dialwatch_core.windows.store import Store
@@ -54,7 +54,7 @@ class Evidence:
         return Described(self.values, self.weights, self.owner, self.volume)
 
 
-def _copied(records: np.ndarray) -> np.ndarray:
+def copied(records: np.ndarray) -> np.ndarray:
     """As bytes, since NumPy would copy one field at a time."""
     return records.view(np.uint8).copy().view(records.dtype)
 
@@ -64,8 +64,6 @@ class Assessment:
     risk: np.void  # RISK
     calls: np.ndarray  # DEAR: those of the last 24 hours
     described: Described  # the same calls
-    past_calls: np.ndarray  # DEAR: a sample of those before
-    past_days: float  # that the sample covers
     known_days: float  # that the line's records cover, before the last 24 hours
     up: Sequence[CallSoFar] = ()
 
@@ -73,11 +71,9 @@ class Assessment:
     def left_in(cls, work: Workspace, up: Sequence[CallSoFar] = ()) -> Assessment:
         found = work.found[0]
         return cls(
-            risk=_copied(work.risk)[0],
-            calls=_copied(work.dear[MOST_PAST : found["stop"]]),
+            risk=copied(work.risk)[0],
+            calls=copied(work.dear[MOST_PAST : found["stop"]]),
             described=work.described.part(MOST_PAST, found["stop"]),
-            past_calls=_copied(work.dear[found["first_past"] : MOST_PAST]),
-            past_days=float(found["past_days"]),
             known_days=float(found["known_days"]),
             up=up,
         )
@@ -89,20 +85,29 @@ class Assessment:
         slot: int,
         assessor: Assessor,
         as_of_ms: int,
-        new_only: bool = False,
+        allows_habits: bool = False,
         up: Sequence[CallSoFar] = (),
     ) -> Assessment:
         """`up` holds at most MOST_UP calls in progress, in order of start."""
         work = assessor.work
         work.up[: len(up)] = list(up)
         work.found["up"] = len(up)
-        assess(store, slot, assessor, as_of_ms, new_only)
+        assess(store, slot, assessor, as_of_ms, allows_habits)
         work.found["up"] = 0  # kernels that assess other lines see only finished calls
         return cls.left_in(work, up)
 
     @property
     def at_risk(self) -> float:
         return float(self.risk["at_risk"])
+
+    @property
+    def as_of_ms(self) -> int:
+        return int(self.risk["as_of_ms"])
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the day may have had more dear calls than `calls`."""
+        return len(self.calls) >= MOST_TODAY
 
     @property
     def blamed(self) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Picking a line's dear calls out of its window: those of the last 24 hours, and a sample of its past.
 
 A call is dear if it goes abroad, to a premium-rate number, to a listed prefix, or to a home number at a high price.
-Prices are looked up here and never stored, so a new rate deck applies at once.
+It is *costly* if it is dear, or goes to a home number at a modest price. Only a costly call can be an attack's, and
+those that are stay out of the line's past. Prices are looked up here and never stored, so a new deck applies at once.
 
 The line's calls in progress follow the finished ones, as if each ended now.
 """
@@ -12,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.calls import DAY, IN, MINUTE, SECOND
+from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, NEVER_MS, SECOND
+from dialwatch_core.intruders.claims import Claims, find_claim, first_claim
 from dialwatch_core.intruders.suspects import Suspects, is_among
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import classify
@@ -21,9 +23,10 @@ from dialwatch_core.numbers.prices import Prices, cost_of, rate_of
 from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import HOME, NOWHERE, end_of, start_of
 from dialwatch_core.windows.peers import first_from
-from dialwatch_core.windows.store import KEEP_MINUTES, Store
+from dialwatch_core.windows.store import KEEP_MINUTES, NONE, Store
 
 DEAR_AT_HOME = 0.3  # a minute, in relative units: see Prices.scale
+CHEAP = 0.06  # likewise. Below it there is no revenue to share.
 MOST_TODAY = 400  # dear calls that are looked at: the latest of the last 24 hours, and the latest before them
 MOST_PAST = 200
 MOST_DEAR = MOST_TODAY + MOST_PAST
@@ -38,6 +41,7 @@ DEAR = np.dtype(
         ("cost", "f8"),
         ("posterior", "f8"),  # that an intruder made it
         ("position", "i8"),  # in the store's arena
+        ("claim", "i4"),  # the head of the attack that owns it, or NONE
         ("destination", "i2"),
         ("at_once", "i2"),  # dear calls that were up together, this one included
         ("up", "i2"),  # 0 for a finished call, and otherwise 1 more than its place among the rows of UP
@@ -48,6 +52,14 @@ DEAR = np.dtype(
         ("listed", "?"),
         ("new_number", "?"),  # the first call with this peer in the window
         ("new_destination", "?"),  # not called before the last 24 hours
+        ("dear", "?"),
+        ("costly", "?"),  # if not, nothing else is filled
+        ("incoming", "?"),
+        ("is_habit", "?"),  # these two are its attack's, if it has one
+        ("is_excused", "?"),
+        ("was_abused", "?"),  # an intruder has had its number
+        ("in_surge", "?"),
+        ("answered", "?"),  # filled only for a call that is up
     ],
     align=True,
 )
@@ -77,12 +89,29 @@ FOUND = np.dtype(
 )
 
 
+# What a line has spent on one destination. `collect` fills in the last 24 hours, and `habits` the past.
+HABIT = np.dtype(
+    [
+        ("day_cost", "f8"),
+        ("hour_cost", "f8"),
+        ("excused_cost", "f8"),  # in the 24 hours, on calls that an analyst has called the owner's
+        ("other_cost", "f8"),  # and on those beyond MOST_TODAY
+        ("today_ms", "i8"),  # the end of the first call in them
+        ("cost", "f8"),
+        ("first_ms", "i8"),  # since when the line knows it
+        ("days", "i4"),  # with a call there
+        ("last_day", "i4"),
+    ]
+)
+
+
 @by_reference
 class Pricing(NamedTuple):
     plan: NumberPlan
     prices: Prices
     listed: Suspects
     suspects: Suspects
+    claims: Claims
 
 
 @no_alloc
@@ -97,10 +126,14 @@ def price(
         by_the_second = cost * MINUTE / duration_ms
         rate = by_the_second if duration_ms >= 60 * SECOND else max(cost, min(rate, by_the_second))
     listed = len(pricing.listed.prefixes) > 0 and is_among(pricing.listed, peer, start_ms)
+    out["costly"] = False
     if number.kind == EMERGENCY or peer == 0:
         return False
-    if not (number.abroad or listed or number.kind == PREMIUM or rate >= DEAR_AT_HOME * pricing.prices.scale):
+    dear = number.abroad or listed or number.kind == PREMIUM or rate >= DEAR_AT_HOME * pricing.prices.scale
+    if not dear and rate < CHEAP * pricing.prices.scale:
         return False
+    out["dear"] = dear
+    out["costly"] = True
     out["peer"] = peer
     out["start_ms"] = start_ms
     out["end_ms"] = start_ms + duration_ms
@@ -111,7 +144,29 @@ def price(
     out["abroad"] = number.abroad
     out["listed"] = listed
     out["rated"] = cost >= 0
-    return True
+    return dear
+
+
+@inline
+def note_claim(claims: Claims, key: np.uint64, incoming: bool, call: np.void) -> None:
+    """Complete a costly call's row of DEAR with whose it is. An incoming call costs nothing."""
+    head = first_claim(claims, key)
+    call["was_abused"] = False
+    if head != NONE:
+        head, call["was_abused"] = find_claim(claims, head, call["peer"], call["end_ms"], call["dear"], incoming)
+    call["claim"] = head
+    call["is_habit"] = head != NONE and claims.rows[head]["is_habit"]
+    call["is_excused"] = head != NONE and claims.rows[head]["is_excused"]
+    call["incoming"] = incoming
+    call["in_surge"] = False
+    if incoming:
+        call["cost"] = 0.0
+
+
+@inline
+def is_the_owners(call: np.void) -> bool:
+    """Whether a call counts as the line's past."""
+    return call["claim"] == NONE or call["is_habit"]
 
 
 @inline
@@ -120,48 +175,117 @@ def price_kept(pricing: Pricing, store: Store, slot: int, i: int, at_home_too: b
     call = store.calls[i]
     if call["direction"] == IN or (not at_home_too and call["destination"] in (HOME, NOWHERE)):
         return False
+    return _price_either_way(pricing, store, slot, i, out)
+
+
+@no_alloc
+def _price_either_way(pricing: Pricing, store: Store, slot: int, i: int, out: np.void) -> bool:
+    call = store.calls[i]
     out["position"] = i
     out["up"] = 0
     out["hour"] = call["hour"]
     out["new_number"] = call["new"] != 0
     country = wide(store.lines[slot]["country"])
-    return price(
-        pricing, call["peer"], country, start_of(call), wide(call["duration_ms"]), np.float64(call["cost"]), out
-    )
+    own_cost = -1.0 if call["direction"] == IN else np.float64(call["cost"])
+    dear = price(pricing, call["peer"], country, start_of(call), wide(call["duration_ms"]), own_cost, out)
+    if out["costly"]:
+        note_claim(pricing.claims, store.lines[slot]["key"], call["direction"] == IN, out)
+    return dear
+
+
+@inline
+def oldest_kept(store: Store, slot: int) -> int:
+    """In the arena. Earlier calls are too old to count, and a restore would not bring them back."""
+    line = store.lines[slot]
+    stop = line["base"] + line["size"]
+    return first_from(store.calls, line["base"], stop, line["minute"] - store.totals[KEEP_MINUTES])
+
+
+@no_alloc
+def list_calls(store: Store, slot: int, pricing: Pricing, since_ms: int, out: np.ndarray) -> int:
+    """Fill `out` with the line's costly calls from about then on, as far as there is room. Returns how many."""
+    stop = store.lines[slot]["base"] + store.lines[slot]["size"]
+    count = 0
+    for i in range(first_from(store.calls, oldest_kept(store, slot), stop, since_ms // MINUTE - 1), stop):
+        if count < len(out):
+            _price_either_way(pricing, store, slot, i, out[count])
+            count += out[count]["costly"]
+    return count
+
+
+@no_alloc
+def price_up(pricing: Pricing, line: np.void, up: np.void, out: np.void) -> bool:
+    """Fill a row of DEAR from one of UP, and say whether it is dear."""
+    talk_ms = (up["end_ms"] - up["start_ms"]) * up["answered"]
+    if not price(pricing, up["peer"], wide(line["country"]), up["start_ms"], talk_ms, -1.0, out):
+        return False
+    out["end_ms"] = up["end_ms"]
+    out["answered"] = up["answered"]
+    out["hour"] = up["hour"]
+    out["new_number"] = up["new_number"]
+    note_claim(pricing.claims, line["key"], False, out)
+    return True
+
+
+@no_alloc
+def list_up(store: Store, slot: int, pricing: Pricing, up: np.ndarray, out: np.ndarray) -> int:
+    """Likewise, with its calls in progress."""
+    count = 0
+    for k in range(len(up)):
+        out[count]["up"] = k + 1
+        count += price_up(pricing, store.lines[slot], up[k], out[count])
+    return count
 
 
 @no_alloc
 def collect(
-    store: Store, slot: int, pricing: Pricing, as_of_ms: int, up: np.ndarray, dear: np.ndarray, found: np.void
+    store: Store,
+    slot: int,
+    pricing: Pricing,
+    as_of_ms: int,
+    up: np.ndarray,
+    dear: np.ndarray,
+    found: np.void,
+    habits: np.ndarray,
 ) -> None:
-    """Fill `dear` and `found` from the line's calls that had ended by a moment, and those in `up`."""
+    """Fill `dear` and `found`, and begin `habits`, from the calls that had ended by a moment, and those in `up`."""
     line = store.lines[slot]
     calls = store.calls
     stop = line["base"] + line["size"]
-    found["oldest"] = first_from(calls, line["base"], stop, line["minute"] - store.totals[KEEP_MINUTES])
+    found["oldest"] = oldest_kept(store, slot)
     found["today"] = first_from(calls, found["oldest"], stop, (as_of_ms - DAY) // MINUTE + 1)
     stop = first_from(calls, found["today"], stop, as_of_ms // MINUTE + 1)
     while stop > found["today"] and end_of(calls[stop - 1]) > as_of_ms:
         stop -= 1
     found["at_home"] = False
-    first = _collect_up(pricing, wide(line["country"]), stop, up, dear, found)
-    _collect_today(store, slot, pricing, as_of_ms, stop, first, dear, found)
+    for habit in habits:
+        habit["day_cost"] = habit["hour_cost"] = habit["excused_cost"] = habit["other_cost"] = habit["cost"] = 0.0
+        habit["first_ms"] = habit["today_ms"] = NEVER_MS
+        habit["days"] = habit["last_day"] = 0
+    first = _collect_up(pricing, line, stop, up, dear, found)
+    for i in range(first, MOST_DEAR):
+        _add_to_day(habits[dear[i]["destination"]], dear[i], as_of_ms)
+    _collect_today(store, slot, pricing, as_of_ms, stop, first, dear, found, habits)
     _collect_past(store, slot, pricing, as_of_ms, dear, found)
 
 
 @inline
-def _collect_up(pricing: Pricing, country: int, stop: int, up: np.ndarray, dear: np.ndarray, found: np.void) -> int:
+def _add_to_day(habit: np.void, call: np.void, as_of_ms: int) -> None:
+    habit["day_cost"] += call["cost"]
+    habit["hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - HOUR)
+    habit["excused_cost"] += call["cost"] * call["is_excused"]
+    habit["today_ms"] = min(habit["today_ms"], call["end_ms"])
+
+
+@inline
+def _collect_up(pricing: Pricing, line: np.void, stop: int, up: np.ndarray, dear: np.ndarray, found: np.void) -> int:
     """Put the calls in progress at the end of `dear`, and return where they begin."""
     first = MOST_DEAR
     for k in range(found["up"] - 1, -1, -1):
         call = dear[first - 1]
-        talk_ms = (up[k]["end_ms"] - up[k]["start_ms"]) * up[k]["answered"]
-        if price(pricing, up[k]["peer"], country, up[k]["start_ms"], talk_ms, -1.0, call):
-            call["end_ms"] = up[k]["end_ms"]
+        if price_up(pricing, line, up[k], call):
             call["position"] = stop
             call["up"] = k + 1
-            call["hour"] = up[k]["hour"]
-            call["new_number"] = up[k]["new_number"]
             found["at_home"] |= not call["abroad"]
             first -= 1
     return first
@@ -169,7 +293,15 @@ def _collect_up(pricing: Pricing, country: int, stop: int, up: np.ndarray, dear:
 
 @inline
 def _collect_today(
-    store: Store, slot: int, pricing: Pricing, as_of_ms: int, stop: int, first: int, dear: np.ndarray, found: np.void
+    store: Store,
+    slot: int,
+    pricing: Pricing,
+    as_of_ms: int,
+    stop: int,
+    first: int,
+    dear: np.ndarray,
+    found: np.void,
+    habits: np.ndarray,
 ) -> None:
     """The latest come first, so they are put at the end of `dear`, and then moved down to follow the past."""
     found["other_cost"] = 0.0
@@ -178,11 +310,13 @@ def _collect_today(
         call = dear[first - 1]
         if price_kept(pricing, store, slot, i, True, call):
             found["at_home"] |= store.calls[i]["destination"] in (HOME, NOWHERE)
+            _add_to_day(habits[call["destination"]], call, as_of_ms)
             if first > MOST_PAST:
                 first -= 1
             else:
+                habits[call["destination"]]["other_cost"] += call["cost"]
                 found["other_cost"] += call["cost"]
-                found["other_hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - 60 * MINUTE)
+                found["other_hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - HOUR)
     for k in range(MOST_DEAR - first):
         dear[MOST_PAST + k] = dear[first + k]
     found["stop"] = MOST_PAST + MOST_DEAR - first
@@ -194,7 +328,7 @@ def _collect_past(store: Store, slot: int, pricing: Pricing, as_of_ms: int, dear
     i = found["today"]
     while i > max(found["oldest"], found["today"] - MOST_SCANNED) and first > 0:
         i -= 1
-        if price_kept(pricing, store, slot, i, found["at_home"], dear[first - 1]):
+        if price_kept(pricing, store, slot, i, found["at_home"], dear[first - 1]) and is_the_owners(dear[first - 1]):
             first -= 1
     found["first_past"] = first
     found["past_days"] = 0.0

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, NEVER_MS, SECOND
-from dialwatch_core.intruders.dear_calls import MOST_PAST, Pricing, price_kept
+from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, SECOND
+from dialwatch_core.intruders.dear_calls import MOST_PAST, Pricing
+from dialwatch_core.intruders.habits import TALK_MS, acquaints
 from dialwatch_core.intruders.suspects import is_among
 from dialwatch_core.intruders.traits import (
     ACQUAINTANCE,
@@ -31,10 +32,8 @@ from dialwatch_core.windows.store import Store
 
 RECENT_MS = 4 * DAY
 NEIGHBOURS = np.uint64(1000)  # numbers that differ only in their last three digits
-OVERVIEW_CALLS = 2000  # of a long past, taken at even steps
 DESCRIBED_PAST = 80  # the past's earlier dear calls only tell which numbers the line knew, and how much it spent
 CONTACT_CALLS = 200  # how far back an incoming call from the same number is looked for
-TALK_MS = 20 * SECOND
 _PRICE_EDGES = np.array([0.06, 0.2, 0.45, 0.8, 1.6])  # in relative units
 _SPEND_EDGES = np.array([4.0, 12.0, 35.0])  # in relative units, beyond USUAL_DAYS of the line's mean spend
 USUAL_DAYS = 3.0
@@ -68,34 +67,23 @@ def day_cell(start_ms: int, local_hour: int) -> int:
     return FIRST_CELL[DAY_OF_WEEK] + ((day + 3) % 7 >= 5)  # day 0 was a Thursday
 
 
-@no_alloc
-def find_first_calls(
-    store: Store, slot: int, pricing: Pricing, dear: np.ndarray, found: np.void, first_call_ms: np.ndarray
-) -> None:
-    """For each destination, when the line first called it. The last row of `dear` is work space."""
-    for destination in range(len(first_call_ms)):
-        first_call_ms[destination] = NEVER_MS
-    if found["first_past"] == 0 or found["past_days"] < found["known_days"]:  # the sample is not the whole past
-        call = dear[len(dear) - 1]
-        for i in range(found["oldest"], found["today"], 1 + (found["today"] - found["oldest"]) // OVERVIEW_CALLS):
-            if price_kept(pricing, store, slot, i, found["at_home"], call):
-                first_call_ms[call["destination"]] = min(first_call_ms[call["destination"]], call["end_ms"])
-    for i in range(found["first_past"], found["stop"]):
-        first_call_ms[dear[i]["destination"]] = min(first_call_ms[dear[i]["destination"]], dear[i]["end_ms"])
-
-
 @inline
-def _acquaintance(dear: np.ndarray, first: int, i: int, first_call_ms: np.ndarray, before_ms: int) -> int:
+def _acquaintance(dear: np.ndarray, first: int, i: int, habits: np.ndarray, before_ms: int) -> int:
     """How well the line knew call i's number, from its calls up to `before_ms`."""
     call = dear[i]
+    knows_destination = habits[call["destination"]]["first_ms"] <= before_ms
+    is_first = True
     for j in range(first, i + 1):
         if dear[j]["peer"] == call["peer"]:
-            if not dear[j]["new_number"] and first == 0:  # the sample is full, and the number is older than it
+            # Where the sample is full, the number may be older than it.
+            if is_first and first == 0 and knows_destination and not (dear[j]["new_number"] or call["was_abused"]):
                 return KNOWN_NUMBER
-            if dear[j]["end_ms"] <= before_ms:
+            is_first = False
+            if dear[j]["end_ms"] > before_ms:
+                break
+            if knows_destination or acquaints(dear[j]):
                 return KNOWN_NUMBER if dear[j]["end_ms"] <= call["end_ms"] - RECENT_MS else RECENT_NUMBER
-            break
-    return KNOWN_DESTINATION if first_call_ms[call["destination"]] <= before_ms else NEW_DESTINATION
+    return KNOWN_DESTINATION if knows_destination else NEW_DESTINATION
 
 
 @inline
@@ -158,7 +146,7 @@ def _kind(call: np.void) -> int:
 
 @no_alloc
 def describe(
-    store: Store, pricing: Pricing, dear: np.ndarray, found: np.void, first_call_ms: np.ndarray, out: Described
+    store: Store, pricing: Pricing, dear: np.ndarray, found: np.void, habits: np.ndarray, out: Described
 ) -> None:
     """Fill the cells and the weights of each collected call."""
     first = found["first_past"]
@@ -179,7 +167,7 @@ def describe(
                 out.weights[i, trait] = 0
             continue
         before_ms = call["end_ms"] - DAY if i < MOST_PAST else dear[MOST_PAST]["end_ms"] - 1
-        acquaintance = _acquaintance(dear, first, i, first_call_ms, before_ms)
+        acquaintance = _acquaintance(dear, first, i, habits, before_ms)
         call["new_destination"] = acquaintance == NEW_DESTINATION
         call["at_once"] = _at_once(dear, first_that_day, i)
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import DAY, IN
+from dialwatch_core.intruders.claims import Claims, find_claim, first_claim
 from dialwatch_core.intruders.dear_calls import MOST_PAST
 from dialwatch_core.intruders.describing import day_cell, hour_cell
 from dialwatch_core.intruders.traits import (
@@ -28,8 +29,8 @@ from dialwatch_core.intruders.traits import (
 )
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.references import by_reference
-from dialwatch_core.windows.channels import start_of
-from dialwatch_core.windows.store import Store
+from dialwatch_core.windows.channels import HOME, end_of, start_of
+from dialwatch_core.windows.store import NONE, Store
 
 BACK_OFF_CALLS = 3.0  # the weight of the network's shares, against the line's own calls
 MOST_WEIGHT = 60.0  # of the line's own, so that no habit is ever taken for certain
@@ -73,13 +74,22 @@ class Network:
 
 
 @inline
-def _count_other_calls(store: Store, found: np.void, counts: np.ndarray) -> None:
-    """Begin the counts with the hours and days of all the line's past outgoing calls."""
+def _is_the_intruders(claims: Claims, first: int, call: np.void) -> bool:
+    if first == NONE:
+        return False
+    head = find_claim(claims, first, call["peer"], end_of(call), call["destination"] != HOME, False)[0]
+    return head != NONE and not claims.rows[head]["is_habit"]
+
+
+@inline
+def _count_other_calls(store: Store, slot: int, claims: Claims, found: np.void, counts: np.ndarray) -> None:
+    """Begin the counts with the hours and days of all the owner's past outgoing calls."""
     for cell in range(N_CELLS):
         counts[cell] = 0.0
     seen = 0
+    first = first_claim(claims, store.lines[slot]["key"])
     for i in range(found["oldest"], found["today"], 1 + (found["today"] - found["oldest"]) // OTHER_CALLS):
-        if store.calls[i]["direction"] != IN:
+        if store.calls[i]["direction"] != IN and not _is_the_intruders(claims, first, store.calls[i]):
             counts[hour_cell(store.calls[i]["hour"])] += 1
             counts[day_cell(start_of(store.calls[i]), store.calls[i]["hour"])] += 1
             seen += 1
@@ -89,10 +99,17 @@ def _count_other_calls(store: Store, found: np.void, counts: np.ndarray) -> None
 
 @no_alloc
 def expect_owner(
-    store: Store, usual: Usual, dear: np.ndarray, found: np.void, counts: np.ndarray, out: Described
+    store: Store,
+    slot: int,
+    claims: Claims,
+    usual: Usual,
+    dear: np.ndarray,
+    found: np.void,
+    counts: np.ndarray,
+    out: Described,
 ) -> None:
     """Fill `out.owner` and `out.volume` for today's calls. `counts` is work space."""
-    _count_other_calls(store, found, counts)
+    _count_other_calls(store, slot, claims, found, counts)
     days_with_calls = 0
     for i in range(found["first_past"], MOST_PAST):
         days_with_calls += i == found["first_past"] or dear[i]["end_ms"] // DAY != dear[i - 1]["end_ms"] // DAY

@@ -9,10 +9,23 @@ import numpy as np
 
 from dialwatch_core.calls import HOUR
 from dialwatch_core.intruders.chain import Chains, compete, forward_backward
-from dialwatch_core.intruders.dear_calls import DEAR, FOUND, MOST_DEAR, MOST_PAST, MOST_UP, UP, Pricing, collect
-from dialwatch_core.intruders.describing import describe, find_first_calls
+from dialwatch_core.intruders.dear_calls import (
+    CHEAP,
+    DEAR,
+    FOUND,
+    HABIT,
+    MOST_DEAR,
+    MOST_PAST,
+    MOST_UP,
+    UP,
+    Pricing,
+    collect,
+)
+from dialwatch_core.intruders.describing import describe
+from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new_on_a_trunk, is_within, surge_share
 from dialwatch_core.intruders.owner import Usual, expect_owner
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
+from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND
 from dialwatch_core.intruders.traits import N_CELLS, Described
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.numbers.destinations import DESTINATIONS
@@ -22,7 +35,7 @@ from dialwatch_core.windows.store import Store
 # An intruder's first calls are short tests, which cost little but show what is to come. So for the purpose of raising
 # an alert, every foreign call counts as at least this long. A short call to a dear number at home is usually a vote.
 LEAST_MINUTES_AT_STAKE = 10.0
-CHEAP = 0.06  # a minute, in relative units; calls below it do not count as parallel for a ceiling
+MOST_OWNED = 256  # calls that wait for Python to add them to their attacks
 
 RISK = np.dtype(
     [
@@ -69,12 +82,17 @@ class Workspace(NamedTuple):
     found: np.ndarray
     described: Described
     risk: np.ndarray
-    first_call_ms: np.ndarray
+    habits: np.ndarray
     counts: np.ndarray
     posteriors: np.ndarray  # (prototype, call)
     expected_moves: np.ndarray
     log_z: np.ndarray
     shares: np.ndarray
+    costly: np.ndarray  # these three are for `slow_sum`
+    numbers: np.ndarray
+    spend: np.ndarray
+    owned: np.ndarray  # DEAR: calls that have just been counted, and are an attack's
+    owned_count: np.ndarray
 
     @classmethod
     def empty(cls) -> Workspace:
@@ -84,12 +102,17 @@ class Workspace(NamedTuple):
             found=np.zeros(1, FOUND),
             described=Described.room_for(MOST_DEAR),
             risk=np.zeros(1, RISK),
-            first_call_ms=np.zeros(len(DESTINATIONS), np.int64),
+            habits=np.zeros(len(DESTINATIONS), HABIT),
             counts=np.zeros(N_CELLS),
             posteriors=np.zeros((MOST_PROTOTYPES, MOST_DEAR)),
             expected_moves=np.zeros((3, 2)),
             log_z=np.zeros(MOST_PROTOTYPES),
             shares=np.zeros(MOST_PROTOTYPES),
+            costly=np.zeros(MOST_COSTLY, DEAR),
+            numbers=np.zeros(NUMBER_ROOM, NUMBER),
+            spend=np.zeros(len(DESTINATIONS), SPEND),
+            owned=np.zeros(MOST_OWNED, DEAR),
+            owned_count=np.zeros(1, np.int64),
         )
 
 
@@ -102,16 +125,19 @@ class Assessor(NamedTuple):
 
 
 @no_alloc
-def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, new_destinations_only: bool) -> None:
-    """Fill the workspace from the line's calls that had ended by a moment, and any in `work.up`."""
+def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_habits: bool) -> None:
+    """Fill the workspace from the line's calls that had ended by a moment, and any in `work.up`.
+
+    With `allows_habits`, calls that keep to the line's habits are no risk and count towards no ceiling.
+    """
     work = assessor.work
     found = work.found[0]
-    collect(store, slot, assessor.pricing, as_of_ms, work.up, work.dear, found)
-    find_first_calls(store, slot, assessor.pricing, work.dear, found, work.first_call_ms)
-    describe(store, assessor.pricing, work.dear, found, work.first_call_ms, work.described)
-    expect_owner(store, assessor.usual, work.dear, found, work.counts, work.described)
+    collect(store, slot, assessor.pricing, as_of_ms, work.up, work.dear, found, work.habits)
+    find_habits(store, slot, assessor.pricing, work.dear, found, work.habits)
+    describe(store, assessor.pricing, work.dear, found, work.habits, work.described)
+    expect_owner(store, slot, assessor.pricing.claims, assessor.usual, work.dear, found, work.counts, work.described)
     _find_intruder(assessor.chains, work)
-    _add_up(work, assessor.pricing.prices.scale, as_of_ms, new_destinations_only)
+    _add_up(work, assessor.pricing.prices.scale, as_of_ms, allows_habits)
 
 
 @inline
@@ -138,23 +164,34 @@ def _find_intruder(chains: Chains, work: Workspace) -> None:
 
 
 @inline
-def _add_up(work: Workspace, scale: float, as_of_ms: int, new_destinations_only: bool) -> None:
+def _add_up(work: Workspace, scale: float, as_of_ms: int, allows_habits: bool) -> None:
     risk = work.risk[0]
     found = work.found[0]
     risk["as_of_ms"] = as_of_ms
     risk["at_risk"] = 0.0
     risk["at_stake"] = 0.0
-    risk["day_cost"] = 0.0 if new_destinations_only else found["other_cost"]
-    risk["hour_cost"] = 0.0 if new_destinations_only else found["other_hour_cost"]
+    risk["day_cost"] = 0.0 if allows_habits else found["other_cost"]
+    risk["hour_cost"] = 0.0 if allows_habits else found["other_hour_cost"]
     risk["at_once"] = 0
     risk["listed"] = 0
+    is_trunk = is_a_trunk(found)
+    if is_trunk:
+        risk["probability"] = 0.0
     for i in range(MOST_PAST, found["stop"]):
         call = work.dear[i]
         risk["listed"] += call["listed"]
-        if new_destinations_only and not call["new_destination"]:
+        habit = work.habits[call["destination"]]
+        if allows_habits and (call["is_excused"] or is_within(habit)):
             call["posterior"] = 0.0
             continue
-        risk["at_risk"] += call["posterior"] * call["cost"]
+        surge = surge_share(habit, found, call["end_ms"] > as_of_ms - HOUR, scale)
+        if is_trunk and not is_new_on_a_trunk(habit, found, as_of_ms, scale):
+            call["posterior"] = 0.0
+        call["in_surge"] = surge > 0
+        call["posterior"] = 0.0 if call["is_excused"] else max(call["posterior"], surge)
+        risk["probability"] = max(risk["probability"], call["posterior"])
+        stands_for = 1 + habit["other_cost"] / max(habit["day_cost"] - habit["other_cost"], 1e-9)  # calls not looked at
+        risk["at_risk"] += call["posterior"] * call["cost"] * stands_for
         least_cost = LEAST_MINUTES_AT_STAKE * call["rate"] if call["abroad"] else 0.0
         risk["at_stake"] += call["posterior"] * max(call["cost"], least_cost)
         risk["day_cost"] += call["cost"]
@@ -162,4 +199,3 @@ def _add_up(work: Workspace, scale: float, as_of_ms: int, new_destinations_only:
             risk["hour_cost"] += call["cost"]
             if call["rate"] >= CHEAP * scale:
                 risk["at_once"] = max(risk["at_once"], call["at_once"])
-    risk["at_risk"] += work.dear[MOST_PAST]["posterior"] * found["other_cost"]  # taken to be like the earliest seen

@@ -10,16 +10,34 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, mix
-from dialwatch_core.intruders.dear_calls import MOST_DEAR, MOST_PAST, price, price_kept
+from dialwatch_core.intruders.claims import LINGERS_MS, has_lingering_attack
+from dialwatch_core.intruders.dear_calls import (
+    CHEAP,
+    MOST_DEAR,
+    MOST_PAST,
+    is_the_owners,
+    note_claim,
+    price,
+    price_kept,
+)
 from dialwatch_core.intruders.describing import RECENT_MS
-from dialwatch_core.intruders.risk import CHEAP, Assessor, Limits, assess, is_alarming
+from dialwatch_core.intruders.risk import Assessor, Limits, assess, is_alarming
+from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.intruders.suspects import is_among
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.windows.channels import DESTINATION, FOREIGN, LAST_DAY, SPAN_CELLS, WINDOW, calls_in, end_of
 from dialwatch_core.windows.gaps import calls_between, close_gap
 from dialwatch_core.windows.peers import first_from
-from dialwatch_core.windows.store import JUST_COUNTED, KEEP_MINUTES, LATE_MS, Store
+from dialwatch_core.windows.store import JUST_COUNTED, KEEP_MINUTES, LATE_MS, NONE, Store
 
+# The signs that a call can give, as flags.
+MONEY = 4  # the line's money has reached a limit, or the call may belong to an attack that is going on
+SLOW = 8  # its slow sum has
+
+UNITS_A_TURN = 1.5  # in relative units, as are the next two
+STANDS_OUT = 5.0  # a call that costs this much is seldom passed over, even on a trunk
+STRAY_RATE = 0.2
+GOES_ON = 0.25  # of the slow sum that raises an alert, at which calls join an attack that is going on
 ROUTINE_ONE_IN = np.uint64(16)
 LOOK_BACK_CALLS = 3000  # for a sign that a number has long been called
 
@@ -31,50 +49,95 @@ CALLS_UNTHINNED = 4000
 @inline
 def note_call(
     store: Store, slot: int, assessor: Assessor, limits: Limits, row: np.void, cells: np.ndarray, out: np.void
-) -> bool:
-    """Fill the call's row of SCORED if it is foreign or dear. Returns whether its line's money is at a limit."""
+) -> int:
+    """Fill the call's row of SCORED if it is foreign or dear. Returns the signs, if any, that Python must follow."""
     if row["peer"] == 0:
-        return False
+        return 0
     priced = assessor.work.dear[MOST_DEAR]
     country = wide(store.lines[slot]["country"])
     own_cost = -1.0 if row["direction"] == IN else np.float64(row["cost"])
-    if not price(assessor.pricing, row["peer"], country, row["start_ms"], wide(row["duration_ms"]), own_cost, priced):
-        return False
-    return _note_dear_call(store, slot, assessor, limits, row, cells, out)
+    price(assessor.pricing, row["peer"], country, row["start_ms"], wide(row["duration_ms"]), own_cost, priced)
+    return _note_costly_call(store, slot, assessor, limits, row, cells, out) if priced["costly"] else 0
 
 
 @no_alloc
-def _note_dear_call(
+def _note_costly_call(
     store: Store, slot: int, assessor: Assessor, limits: Limits, row: np.void, cells: np.ndarray, out: np.void
-) -> bool:
+) -> int:
     work = assessor.work
+    pricing = assessor.pricing
     priced = work.dear[MOST_DEAR]
-    out["dear"] = True
-    out["abroad"] = priced["abroad"]
-    out["rate"] = priced["rate"]
-    out["new_number"] = _is_new_number(store, slot)
+    line = store.lines[slot]
+    note_claim(pricing.claims, line["key"], row["direction"] == IN, priced)
+    is_owned = priced["claim"] != NONE
+    if is_owned:
+        _add_to_attack(assessor, line, priced)
+    if priced["dear"]:
+        out["dear"] = True
+        out["abroad"] = priced["abroad"]
+        out["rate"] = priced["rate"]
+        out["cost"] = priced["cost"]
+        out["new_number"] = _is_new_number(store, slot) or (priced["was_abused"] and not is_owned)
     if row["direction"] == IN:
-        return False
-    out["cost"] = priced["cost"]
+        return 0
 
+    # A call's chance of a closer look is its cost, so that one comes for about every unit that the line spends.
+    lot = mix(row["peer"] ^ np.uint64(row["start_ms"]))
+    has_paid_its_turn = wide(lot >> np.uint64(48)) < 65536 * priced["cost"] / (UNITS_A_TURN * pricing.prices.scale)
+    is_attacked = has_lingering_attack(pricing.claims, line["key"], priced["end_ms"])
+    signs = 0
+    if priced["dear"] and _is_assessed(store, slot, assessor, limits, cells, lot, has_paid_its_turn):
+        signs = MONEY * is_alarming(work.risk[0], limits)
+        for i in range(MOST_PAST, work.found[0]["stop"]):
+            if work.dear[i]["peer"] == row["peer"]:
+                out["new_destination"] = work.dear[i]["new_destination"]
+                signs |= MONEY * (is_attacked and is_stray(work.dear[i], pricing.prices.scale))
+    if has_paid_its_turn and not is_owned and limits.at_stake < np.inf:
+        close_gap(store, slot)
+        total = slow_sum(store, slot, pricing, work.costly, work.numbers, work.spend)[0]
+        signs |= SLOW * (total >= TIMES_THE_THRESHOLD * limits.at_stake * (GOES_ON if is_attacked else 1.0))
+    return signs
+
+
+@inline
+def _add_to_attack(assessor: Assessor, line: np.void, call: np.void) -> None:
+    """Only the line's latest call prolongs the attack. Another could bring calls into it that were never added."""
+    work = assessor.work
+    work.owned[work.owned_count[0]] = call
+    work.owned_count[0] += 1
+    head = assessor.pricing.claims.rows[call["claim"]]
+    if head["lingers"] and call["end_ms"] >= line["latest_ms"]:
+        head["until_ms"] = max(head["until_ms"], call["end_ms"] + LINGERS_MS)
+
+
+@no_alloc
+def is_stray(call: np.void, scale: float) -> bool:
+    """Whether an assessed call that no attack owns would fit one that is going on."""
+    is_odd = call["new_destination"] and call["rate"] >= STRAY_RATE * scale
+    return call["claim"] == NONE and (is_odd or call["posterior"] >= 0.5)
+
+
+@inline
+def _is_assessed(
+    store: Store, slot: int, assessor: Assessor, limits: Limits, cells: np.ndarray, lot: np.uint64, has_paid: bool
+) -> bool:
+    """Assess the line if the dear call that has just been priced calls for it."""
+    priced = assessor.work.dear[MOST_DEAR]
     end_ms = priced["end_ms"]
     latest_ms = store.lines[slot]["latest_ms"]
     as_of_ms = end_ms if latest_ms - end_ms > store.totals[LATE_MS] else latest_ms
-    lot = mix(row["peer"] ^ np.uint64(row["start_ms"]))
-    if not priced["listed"] and lot % np.uint64(_one_in(store, slot, cells, end_ms)) != 0:
+    one_in = _one_in(store, slot, cells, end_ms)
+    stands_out = priced["cost"] >= STANDS_OUT * assessor.pricing.prices.scale and is_the_owners(priced)
+    if not priced["listed"] and lot % np.uint64(1 + one_in // 64 if stands_out else one_in) != 0:
         return False
     close_gap(store, slot)
     if not priced["listed"]:
-        its_turn = (lot >> np.uint64(32)) % ROUTINE_ONE_IN == 0 or as_of_ms < latest_ms
+        its_turn = has_paid or (lot >> np.uint64(32)) % ROUTINE_ONE_IN == 0 or as_of_ms < latest_ms
         may_wait = not its_turn and _is_routine(store, slot, assessor, limits, priced)
         if may_wait and not _may_be_at_a_ceiling(store, slot, assessor, limits, not priced["abroad"]):
             return False
-
     assess(store, slot, assessor, as_of_ms, False)
-    for i in range(MOST_PAST, work.found[0]["stop"]):
-        if work.dear[i]["peer"] == row["peer"]:
-            out["new_destination"] = work.dear[i]["new_destination"]
-    return is_alarming(work.risk[0], limits)
+    return True
 
 
 @inline
@@ -101,7 +164,7 @@ def _one_in(store: Store, slot: int, cells: np.ndarray, end_ms: int) -> int:
 
 @inline
 def _is_routine(store: Store, slot: int, assessor: Assessor, limits: Limits, call: np.void) -> bool:
-    if is_among(assessor.pricing.suspects, call["peer"], call["end_ms"]):
+    if call["was_abused"] or is_among(assessor.pricing.suspects, call["peer"], call["end_ms"]):
         return False
     if call["rate"] < CHEAP * assessor.pricing.prices.scale and call["cost"] < limits.at_stake / 2:
         return True

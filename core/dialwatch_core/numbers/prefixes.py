@@ -8,10 +8,18 @@ from functools import cache
 import numpy as np
 from phonenumbers import PhoneMetadata, country_code_for_region
 
+from dialwatch_core.calls import OPAQUE
 from dialwatch_core.numbers.automaton import DEAD
+from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL
 from dialwatch_core.numbers.kinds import classify_peer
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.world import VALID_NUMBERS
+
+SHORTEST_NUMBER = 7  # digits of E.164
+SHORTEST_BARE_NUMBER = 11
+
+_CALLING_CODES = {f"+{destination.calling_code}" for destination in DESTINATIONS[FIRST_REAL:]}
+_SHARED_CODES = {"+1": 3, "+7": 1}  # and how many more digits tell their countries apart
 
 
 def normalise_prefix(region: str, prefix: str) -> str:
@@ -60,3 +68,47 @@ def home_leads(region: str) -> np.ndarray:
             state = plan.moves[state, int(digit)]
         leads[lead] = not classify_peer(plan, int(f"2{lead}0000")).abroad if state == DEAD else leads_home[state]
     return leads
+
+
+def e164(peer: int, opaque: int = int(OPAQUE)) -> str:
+    """Long digits with no `+` count too, since wholesale switches write numbers so."""
+    packed = str(peer)
+    digits = packed[1:]
+    shortest = SHORTEST_NUMBER if packed[0] == "2" else SHORTEST_BARE_NUMBER
+    if peer >= opaque or len(digits) < shortest or digits[0] == "0":
+        return ""
+    return "+" + digits
+
+
+def range_of(number: str) -> str:
+    """The number less its last four digits, or three where a small country's numbers have ten or fewer."""
+    return number[:-4] if len(number) > 11 else number[:-3]
+
+
+def destination_of(number: str) -> str:
+    """The calling code, as a prefix. Under +1 it includes the area code, so Jamaica is +1876."""
+    return _destination_of(number[:5])
+
+
+def is_destination_or_within(prefix: str) -> bool:
+    """Whether a prefix begins with a real calling code, and so tells one destination from the others."""
+    code = next((prefix[:size] for size in (2, 3, 4) if prefix[:size] in _CALLING_CODES), None)
+    return code is not None and len(prefix) >= len(code) + _SHARED_CODES.get(code, 0)
+
+
+@cache
+def _destination_of(start: str) -> str:
+    code = next((start[:size] for size in (2, 3) if start[:size] in _CALLING_CODES), start[:4])
+    return start[: len(code) + _SHARED_CODES.get(code, 0)]
+
+
+def packed_ranges(peers: np.ndarray) -> np.ndarray:
+    """`range_of`, for packed peers. A short code or a name is a range by itself."""
+    divisors = np.where(peers >= 10**11, 10_000, 1000).astype(np.uint64)
+    return np.where((peers < 10**SHORTEST_NUMBER) | (peers >= OPAQUE), peers, peers // divisors)
+
+
+def packed_destination(peer: int) -> int:
+    """`destination_of`, for a packed peer. It is 0 for one with no international form."""
+    number = e164(peer)
+    return int(str(peer)[: len(destination_of(number))]) if number else 0

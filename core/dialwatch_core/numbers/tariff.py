@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -22,6 +22,7 @@ class Tariff:
     plan: NumberPlan
     prices: Prices
     names: Sequence[str]  # the deck's names for its destinations
+    _names_by_code: dict[int, str] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, region: str | None, rows: np.ndarray, names: Sequence[str]) -> Tariff:
@@ -54,11 +55,31 @@ class Tariff:
         name = destination_name(number.destination)
         return f"{name} premium rate" if number.kind == PREMIUM and "premium" not in name else name
 
+    def names_of(self, peers: np.ndarray, country: int = 0) -> list[str]:
+        """As `name_of` would give them, with one slow look-up for each name."""
+        codes = np.empty(len(peers), np.int64)
+        _name_codes(self.plan, self.prices, np.array(peers), country, codes)
+        known = self._names_by_code
+        for code, peer in dict(zip(codes.tolist(), peers.tolist(), strict=True)).items():
+            if code not in known:
+                known[code] = self.name_of(peer, country)
+        return [known[code] for code in codes.tolist()]
+
     def costs(self, calls: Calls) -> np.ndarray:
         """What each call would cost if the subscriber had made it. A call's own cost wins."""
         costs = np.empty(len(calls))
         _cost_rows(self.plan, self.prices, calls.rows, calls.names, costs)
         return costs
+
+
+@no_alloc
+def _name_codes(plan: NumberPlan, prices: Prices, peers: np.ndarray, country: int, out: np.ndarray) -> None:
+    """Peers with one code have one name: the same name in the deck, destination and kind."""
+    for i in range(len(peers)):
+        number = classify(plan, peers[i], country)
+        row = row_of(prices, number, NEVER_MS)
+        name = 0 if row == NO_ROW else prices.rows[row]["name"] + 1
+        out[i] = (name * 65536 + number.destination) * 16 + number.kind
 
 
 @no_alloc

@@ -13,7 +13,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.ranges.sightings import CHEAP_RATE, Sighting, destination_of
+from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.numbers.prefixes import destination_of
+from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.ranges.subjects import (
     PAST_DAYS,
     Daily,
@@ -23,7 +25,6 @@ from dialwatch_core.ranges.subjects import (
     busy_day,
     cost_of,
     drop_before,
-    past_days,
     spend_by_line,
     sum_of,
 )
@@ -65,7 +66,7 @@ class Account(Subject):
         add_to(self.spend_by_slot, call.end_ms // SLOT_MS, call.added_cost)
         add_to(self.spend, call.end_ms // DAY, call.added_cost)
         finding = None
-        if call.rate >= CHEAP_RATE:
+        if call.rate >= CHEAP:
             destination = destination_of(call.number)
             self.first_calls[destination] = min(self.first_calls.get(destination, call.end_ms), call.end_ms)
             if call.new_destination:
@@ -76,12 +77,12 @@ class Account(Subject):
     def _attack(self, call: Sighting, began_ms: int, scale: float) -> Finding | None:
         if sum_of(self.new_spend, call.end_ms // DAY + 1, 3) < ATTACK_SPEND * scale:
             return None
-        usual = busy_day(self.new_spend, past_days(call.end_ms, began_ms))
+        usual = busy_day(self.new_spend, self.past_days(call.end_ms, began_ms))
         factor = FIRST_DAYS_FACTOR if call.end_ms < began_ms + FIRST_DAYS * DAY else 1
         least_spend = max(factor * ATTACK_SPEND * scale, TIMES_USUAL * usual)
         for end_ms in self.span_ends(call, ATTACK_MS):
             recent = self.calls_between(end_ms - ATTACK_MS, end_ms)
-            calls = [other for other in recent if other.new_destination and other.rate >= CHEAP_RATE]
+            calls = [other for other in recent if other.new_destination and other.rate >= CHEAP]
             if cost_of(calls) < least_spend:
                 continue
             by_destination: dict[str, list[Sighting]] = {}

@@ -23,7 +23,6 @@ from dialwatch_core.ranges.subjects import (
     busy_day,
     cost_of,
     drop_before,
-    past_days,
     spend_by_line,
     sum_of,
 )
@@ -63,7 +62,7 @@ class Destination(Subject):
         add_to(self.spend_by_hour, call.end_ms // HOUR, call.added_cost)
         add_to(self.spend, day, call.added_cost)
         nearby = sum_of(self.spend, day + 1, 3)
-        if nearby < JUMP_SPEND * scale or not (days := past_days(call.end_ms, began_ms)):
+        if nearby < JUMP_SPEND * scale or not (days := self.past_days(call.end_ms, began_ms)):
             return None
         usual = busy_day(self.usual_spend, days)
         if nearby < TIMES_USUAL * usual:
@@ -88,7 +87,7 @@ class Destination(Subject):
         self.keep(call)
         add_to(self.rung, day, 1)
         rings = sum_of(self.rung, day, 2)
-        if rings < WANGIRI_LINES or not (days := past_days(call.end_ms, began_ms)):
+        if rings < WANGIRI_LINES or not (days := self.past_days(call.end_ms, began_ms)):
             return None
         if rings < max(
             2 * TIMES_USUAL * busy_day(self.usual_rung, days), RINGS_FOR_EACH_TALK * sum_of(self.talks, day, 2)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from dialwatch_core.attacks.attack import Involvement
 from dialwatch_core.ranges.sightings import Sighting
 
 MOST_SIGHTINGS = 500  # in one message, so that it fits Kafka's limit whatever the names' lengths
@@ -43,6 +44,7 @@ class Message:
     source: int  # the partition that sent it
     of_ranges: list[Sighting] = field(default_factory=list)
     of_accounts: list[Sighting] = field(default_factory=list)
+    involvements: list[Involvement] = field(default_factory=list)  # for the partition of their lines
     notice: Notice | None = None
     account_alert: dict[str, Any] | None = None  # for the partition of its worst line, to complete and raise
     watermark_ms: int | None = None  # how far the source has come, or IDLE if it waits for calls
@@ -76,4 +78,4 @@ class Outgoing:
 def _is_full(message: Message) -> bool:
     if message.notice or message.account_alert or message.watermark_ms is not None:
         return True
-    return len(message.of_ranges) + len(message.of_accounts) >= MOST_SIGHTINGS
+    return len(message.of_ranges) + len(message.of_accounts) + len(message.involvements) >= MOST_SIGHTINGS

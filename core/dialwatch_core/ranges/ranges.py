@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from dialwatch_core.calls import DAY, MINUTE, SECOND
-from dialwatch_core.ranges.sightings import CHEAP_RATE, Sighting
+from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.ranges.subjects import (
     PAST_DAYS,
     Daily,
@@ -23,7 +24,6 @@ from dialwatch_core.ranges.subjects import (
     add_to,
     cost_of,
     drop_before,
-    past_days,
     sum_of,
 )
 
@@ -60,7 +60,7 @@ class Range(Subject):
 
     @property
     def is_marked(self) -> bool:
-        return bool(self.incidents or self.normal_until_ms or self.verdicts or self.signs_until_ms)
+        return bool(self.spells or self.normal_until_ms or self.verdicts or self.signs_until_ms)
 
     @property
     def suspect_until_ms(self) -> int:
@@ -90,10 +90,10 @@ class Range(Subject):
         if call.duration_ms > SHORT_CALL_MS:
             return None
         add_to(self.rung, call.end_ms // DAY, 1)
-        least = WANGIRI_LINES if call.rate >= CHEAP_RATE else CHEAP_WANGIRI_LINES
+        least = WANGIRI_LINES if call.rate >= CHEAP else CHEAP_WANGIRI_LINES
         if len(self.calls) < least:
             return None
-        usual = _daily_mean(self.rung, past_days(call.end_ms, began_ms))
+        usual = _daily_mean(self.rung, self.past_days(call.end_ms, began_ms))
         for end_ms in self.span_ends(call, DAY):
             calls = self.calls_between(end_ms - DAY, end_ms)
             rings = [other for other in calls if other.incoming and other.duration_ms <= SHORT_CALL_MS]
@@ -108,11 +108,11 @@ class Range(Subject):
         add_to(self.newcomers, day, 1)
         add_to(crowding.arrivals, day, 1)
         # A range that is under attack, or always busy, says nothing of the others.
-        if company and not self.incidents and self._usual_newcomers(call.end_ms, began_ms) < 1:
+        if company and not self.spells and self._usual_newcomers(call.end_ms, began_ms) < 1:
             add_to(crowding.company, day, company)
 
     def _usual_newcomers(self, at_ms: int, began_ms: int) -> float:
-        return _daily_mean(self.newcomers, past_days(at_ms, began_ms)) * RING_MS / DAY
+        return _daily_mean(self.newcomers, self.past_days(at_ms, began_ms)) * RING_MS / DAY
 
     def _is_ring(self, calls: list[Sighting], crowding: Crowding, began_ms: int) -> bool:
         at_ms = calls[-1].end_ms
@@ -166,7 +166,7 @@ def _customers(calls: list[Sighting]) -> float:
     return round(total, 6)
 
 
-def _daily_mean(daily: Daily, days: range) -> float:
+def _daily_mean(daily: Daily, days: list[int]) -> float:
     """The first two are forgiven, since they may be the slow start of the same fraud."""
     total = sum(count for day, count in daily.items() if day in days)
     return max(total - 2, 0) / max(len(days), 1)

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.calls import IN, OPAQUE, Calls
-from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL
-
-CHEAP_RATE = 0.06  # in relative units a minute. Below it there is no revenue to share.
-SHORTEST_NUMBER = 7  # digits of E.164
-SHORTEST_BARE_NUMBER = 11
-
-_CALLING_CODES = {f"+{destination.calling_code}" for destination in DESTINATIONS[FIRST_REAL:]}
-_SHARED_CODES = {"+1": 3, "+7": 1}  # and how many more digits tell their countries apart
+from dialwatch_core.calls import IN, Calls
+from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.numbers.prefixes import e164
 
 
 class Sighting(NamedTuple):
@@ -38,6 +31,8 @@ class Sighting(NamedTuple):
     # A call in progress is sighted several times. Each sighting replaces the last that has its line and its ident.
     ident: int = 0
     cost_before: float = 0.0  # in that last one
+    peer: int = 0  # the number as the line's window has it
+    rated: bool = False  # by the switch
 
     @property
     def added_cost(self) -> float:
@@ -56,7 +51,7 @@ def sightings_of(calls: Calls, scored: np.ndarray, partition: int, scale: float)
     rows = calls.rows
     incoming = rows["direction"] == IN
     rates = scored["rate"] / scale
-    wanted = np.where(incoming, scored["new_number"], (rates >= CHEAP_RATE) | (rows["account_size"] > 0))
+    wanted = np.where(incoming, scored["new_number"], (rates >= CHEAP) | (rows["account_size"] > 0))
     if not wanted.any():
         return []
     calls = calls[wanted]
@@ -78,37 +73,7 @@ def sightings_of(calls: Calls, scored: np.ndarray, partition: int, scale: float)
         scored["new_destination"].tolist(),
         scored["sighted_as"].tolist(),
         scored["cost_before"].tolist(),
+        calls.rows["peer"].tolist(),
+        (calls.rows["cost"] >= 0).tolist(),
     )
     return list(map(Sighting._make, zip(*columns, strict=True)))
-
-
-def e164(peer: int, opaque: int = int(OPAQUE)) -> str:
-    """Long digits with no `+` count too, since wholesale switches write numbers so."""
-    packed = str(peer)
-    digits = packed[1:]
-    shortest = SHORTEST_NUMBER if packed[0] == "2" else SHORTEST_BARE_NUMBER
-    if peer >= opaque or len(digits) < shortest or digits[0] == "0":
-        return ""
-    return "+" + digits
-
-
-def range_of(number: str) -> str:
-    """The number less its last four digits, or three where a small country's numbers have ten or fewer."""
-    return number[:-4] if len(number) > 11 else number[:-3]
-
-
-def destination_of(number: str) -> str:
-    """The calling code, as a prefix. Under +1 it includes the area code, so Jamaica is +1876."""
-    return _destination_of(number[:5])
-
-
-def is_destination_or_within(prefix: str) -> bool:
-    """Whether a prefix begins with a real calling code, and so tells one destination from the others."""
-    code = next((prefix[:size] for size in (2, 3, 4) if prefix[:size] in _CALLING_CODES), None)
-    return code is not None and len(prefix) >= len(code) + _SHARED_CODES.get(code, 0)
-
-
-@cache
-def _destination_of(start: str) -> str:
-    code = next((start[:size] for size in (2, 3) if start[:size] in _CALLING_CODES), start[:4])
-    return start[: len(code) + _SHARED_CODES.get(code, 0)]

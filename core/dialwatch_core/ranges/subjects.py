@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
-from dialwatch_core.calls import DAY, HOUR
+from dialwatch_core.attacks.attack import Hours
+from dialwatch_core.calls import DAY
+from dialwatch_core.incidents.incident import QUIET_MS, Incident
 from dialwatch_core.ranges.sightings import Sighting
 
 PAST_DAYS = 28
-QUIET_MS = DAY  # with no sign for this long, an incident closes
 MOST_CALLS = 300  # that one subject keeps
 MOST_INCIDENTS = 20  # likewise
 MOST_PERIODS = 10_000  # in one of its counts, even if no clock moves to trim them
@@ -41,25 +42,22 @@ class Finding(NamedTuple):
 
 
 @dataclass(slots=True)
-class Incident:
-    """One spell of signs. It is remembered once closed, so that a late sighting cannot open it again."""
+class Spell:
+    """An incident, with what the watch notes of it. It is kept once closed, or a late sighting would open it again."""
 
-    id: str
-    cause: str
-    at_ms: int  # when it opened
-    since_ms: int  # the first call behind it
-    first_ms: int  # its first and last sign
-    last_ms: int
-    at_risk: float  # when it opened
-    spent: float  # in all, so far
-    is_open: bool = True
-    line: str = ""  # an account's worst line, with its key and partition
-    key: int = 0
+    incident: Incident
+    since_ms: int  # the end of the first call behind it
+    first_ms: int  # its first sign
+    hours: Hours = field(default_factory=dict)  # what it has cost
+    key: int = 0  # of an account's worst line, as is the partition
     partition: int = 0
+    # These are dropped when it closes.
+    destinations: list[str] = field(default_factory=list)  # of an attack on an account
+    lines: dict[int, list[int]] = field(default_factory=dict)  # by key: the ranges that each has been told of
 
     @property
-    def closes_ms(self) -> int:
-        return (max(self.last_ms, self.at_ms) + QUIET_MS) // HOUR * HOUR + HOUR
+    def spent(self) -> float:
+        return sum(self.hours.values())
 
 
 @dataclass(slots=True)
@@ -69,14 +67,15 @@ class Subject:
     name: str
     last_ms: int = 0  # of the latest sighting or verdict
     calls: list[Sighting] = field(default_factory=list)  # the latest that could be evidence, by their ends
-    incidents: list[Incident] = field(default_factory=list)
+    spells: list[Spell] = field(default_factory=list)
     normal_until_ms: int = 0  # an analyst has called it honest
     opened: int = 0  # incidents so far
+    attacked_days: list[int] = field(default_factory=list)  # which are no part of what is usual
 
     @property
     def is_marked(self) -> bool:
         """Whether it holds something that must outlast a flood of other subjects."""
-        return bool(self.incidents or self.normal_until_ms)
+        return bool(self.spells or self.normal_until_ms)
 
     def keep(self, call: Sighting) -> None:
         if call.ident:
@@ -103,23 +102,34 @@ class Subject:
             later = [*later[: MOST_SPANS - 2], later[-1]]
         return [call.end_ms, *map(_end_of, later)]
 
-    def incident_at(self, at_ms: int) -> Incident | None:
-        for incident in reversed(self.incidents):
-            if incident.first_ms - QUIET_MS <= at_ms <= incident.last_ms + QUIET_MS:
-                return incident
+    def may_lack_calls(self, finding: Finding) -> bool:
+        """Whether there may have been more behind a sign than it has kept."""
+        return len(self.calls) >= MOST_CALLS and self.calls[0].end_ms > finding.at_ms - self.KEPT_MS
+
+    def past_days(self, at_ms: int, began_ms: int) -> list[int]:
+        """The days that were watched, up to the day before yesterday, since an attack may have begun yesterday."""
+        today = at_ms // DAY
+        days = range(max(began_ms // DAY, today - PAST_DAYS), today - 1)
+        return [day for day in days if day not in self.attacked_days] or list(days)
+
+    def spell_at(self, at_ms: int) -> Spell | None:
+        for spell in reversed(self.spells):
+            if spell.first_ms - QUIET_MS <= at_ms <= spell.incident.alarmed_ms + QUIET_MS:
+                return spell
         return None
 
-    def remember(self, incident: Incident) -> None:
+    def remember(self, spell: Spell) -> None:
         self.opened += 1
-        self.incidents.append(incident)
-        if len(self.incidents) > MOST_INCIDENTS and (closed := [i for i in self.incidents if not i.is_open]):
-            self.incidents.remove(closed[0])
+        self.spells.append(spell)
+        if len(self.spells) > MOST_INCIDENTS and (closed := [one for one in self.spells if not one.incident.is_open]):
+            self.spells.remove(closed[0])
 
     def trim(self, now_ms: int) -> None:
         """Drop what no sign can need, once every partition has come to `now_ms`."""
-        needed_ms = min([now_ms - self.KEPT_MS, *(i.since_ms - 1 for i in self.incidents if i.is_open)])
+        needed_ms = min([now_ms - self.KEPT_MS, *(one.since_ms - 1 for one in self.spells if one.incident.is_open)])
         del self.calls[: bisect_right(self.calls, needed_ms, key=_end_of)]
-        self.incidents = [i for i in self.incidents if i.is_open or i.last_ms > now_ms - 7 * DAY]
+        self.spells = [one for one in self.spells if one.incident.is_open or one.incident.alarmed_ms > now_ms - 7 * DAY]
+        self.attacked_days = [day for day in self.attacked_days if day >= now_ms // DAY - PAST_DAYS]
         if self.normal_until_ms <= now_ms:
             self.normal_until_ms = 0
 
@@ -143,13 +153,7 @@ def drop_before(first: int, *all_counts: dict[int, float]) -> None:
             del counts[period]
 
 
-def past_days(at_ms: int, began_ms: int) -> range:
-    """The days that were watched, up to the day before yesterday, since an attack may have begun yesterday."""
-    today = at_ms // DAY
-    return range(max(began_ms // DAY, today - PAST_DAYS), today - 1)
-
-
-def busy_day(daily: Daily, days: range) -> float:
+def busy_day(daily: Daily, days: list[int]) -> float:
     """What nine in ten of the days stayed within, so that one earlier attack does not raise it."""
     amounts = sorted((amount for day, amount in daily.items() if day in days), reverse=True)
     skipped = len(days) // 10

@@ -1,37 +1,44 @@
-"""One partition's share of the ranges, destinations and accounts, and the life of their incidents.
+"""One partition's share of the ranges, destinations and accounts, and their incidents, which a `Lifecycle` runs.
 
-    a sign ──► open ──(a day with no sign; a `normal` verdict; the allow-list; an erasure)──► closed
-
-A sign within a day of an incident's others belongs to that incident, whichever came first.
+A sign within a day of an incident's others belongs to that incident, whichever came first. The watch owns no call. It
+tells each line's partition that the line is involved, and there the calls are claimed and summed.
 """
 
 from __future__ import annotations
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from dialwatch_core import lateness
+from dialwatch_core.attacks.attack import Involvement
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
+from dialwatch_core.incidents.incident import Alert, Incident
+from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle, is_much_worse
+from dialwatch_core.incidents.meter import SERIOUS
+from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, OUTGOING
+from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.numbers.prefixes import destination_of, range_of
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges import alerts
 from dialwatch_core.ranges.accounts import Account, AccountCeilings
-from dialwatch_core.ranges.alerts import Alert
 from dialwatch_core.ranges.destinations import Destination
 from dialwatch_core.ranges.memory import Memory
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, partition_of
-from dialwatch_core.ranges.ranges import Range
-from dialwatch_core.ranges.sightings import CHEAP_RATE, Sighting, destination_of, range_of
-from dialwatch_core.ranges.subjects import Finding, Incident, Subject, spend_by_line
+from dialwatch_core.ranges.ranges import SHORT_CALL_MS, Range
+from dialwatch_core.ranges.sightings import Sighting
+from dialwatch_core.ranges.subjects import Finding, Spell, Subject, add_to, spend_by_line
 
 SUSPECT_DAYS_AFTER_A_SIGN = 7
 VERDICT_MS = 30 * DAY  # how long a verdict on a range holds, either way
 MOST_VERDICTS = 50  # on one range
 MOST_BEHIND_MS = 30 * DAY  # a partition that is further behind the foremost is not waited for
 LEAP_IS_DOUBTED_MS = 7 * DAY  # for which a partition that has leapt that far ahead of the others must go on there
-MUCH_WORSE = 5  # times the money at the alert
-ERASED = "the subscriber was erased"
+MOST_LINES_TOLD = 20_000  # of one incident, so that its subject fits one message
+MOST_RANGES_TOLD = 4
+CEILINGS = ("hour", "day", "parallel")  # the signs on an account that say nothing of who called
 
 _ON_A_RANGE = "range"  # the name of a verdict that is on the range itself
 
@@ -57,10 +64,17 @@ class Clock:
         return False
 
 
-def _is_much_worse(incident: Incident, finding: Finding) -> bool:
-    """An account that is always over a ceiling has one long incident, which must not hide a raid."""
-    is_old = incident.is_open and finding.at_ms > incident.at_ms + DAY
-    return is_old and finding.at_risk > MUCH_WORSE * incident.at_risk
+def _fits(subject: Subject, spell: Spell, call: Sighting) -> bool:
+    """Whether a call that is no part of a sign belongs to the incident all the same."""
+    cause = spell.incident.cause
+    if isinstance(subject, Account):
+        is_like = call.new_destination or call.key in spell.lines
+        return cause in CEILINGS or (is_like and destination_of(call.number) in spell.destinations)
+    if call.incoming:
+        return cause == "wangiri" and (isinstance(subject, Range) or call.duration_ms <= SHORT_CALL_MS)
+    if isinstance(subject, Range):
+        return call.new_number or call.key in spell.lines
+    return cause == "destination" and call.new_number and call.new_destination
 
 
 class Watch:
@@ -74,7 +88,8 @@ class Watch:
         self.destinations = Memory(Destination, self._give_up)
         self.accounts = Memory(Account, self._give_up)
 
-        # The driver takes these three, and clears them.
+        # Its link drains these four.
+        self.involvements: list[tuple[int, Involvement]] = []  # each with the partition of its line
         self.range_alerts: list[Alert] = []
         self.account_alerts: list[tuple[int, Alert]] = []  # each with the partition of its worst line
         self.suspects: dict[str, int] = {}  # the ranges whose suspicion has changed: until when, or 0
@@ -115,13 +130,14 @@ class Watch:
             self.ranges.put(numbers)
 
         finding = None
-        if call.rate >= CHEAP_RATE and (call.new_number or call.new_destination):
+        if call.rate >= CHEAP and (call.new_number or call.new_destination):
             destination.add_to_past(call)
             if call.incoming and not dealt_with:
                 finding = destination.add_incoming(call, began_ms)
             elif not dealt_with:
                 finding = destination.add_call(call, began_ms, scale)
-        self._follow(destination, call, finding)
+        if finding or not dealt_with:
+            self._follow(destination, call, finding)
         self.destinations.put(destination)
 
     def _see_account(self, call: Sighting) -> None:
@@ -138,63 +154,123 @@ class Watch:
             subject.last_ms = call.end_ms
         if subject.normal_until_ms > call.end_ms:
             return True
-        incident = subject.incident_at(finding.at_ms if finding else call.end_ms) if subject.incidents else None
-        if incident:
-            incident.spent += call.added_cost
+        spell = subject.spell_at(finding.at_ms if finding else call.end_ms) if subject.spells else None
+        if spell and (_fits(subject, spell, call) or (finding and call in finding.calls)):
+            add_to(spell.hours, call.end_ms // HOUR * HOUR, call.added_cost)
+            self._involve(subject, spell, [call])
         if finding is None:
-            return incident is not None
-
-        at_ms = max(finding.at_ms, call.known_ms)
-        if incident is None:
-            self._open(subject, finding, at_ms)
-        elif isinstance(subject, Account) and _is_much_worse(incident, finding):
-            self._close(subject, incident, at_ms, "it got much worse, and a new incident follows it")
-            self._open(subject, finding, at_ms, follows=incident.id)
+            return spell is not None
+        if spell is None or self._is_much_worse(spell, finding):
+            self._open(subject, finding, max(finding.at_ms, call.known_ms), spell)
         else:
-            incident.first_ms = min(incident.first_ms, finding.at_ms)
-            incident.last_ms = max(incident.last_ms, finding.at_ms)
+            spell.first_ms = min(spell.first_ms, finding.at_ms)
+            spell.incident.alarmed_ms = max(spell.incident.alarmed_ms, finding.at_ms)
+            self._note_sign(subject, spell, finding)
         return True
+
+    def _is_much_worse(self, spell: Spell, finding: Finding) -> bool:
+        """A young incident's growth shows in its case. One that has lasted must hide no attack, and no surge."""
+        incident = spell.incident
+        if not incident.is_open or finding.at_ms <= incident.at_ms + DAY:
+            return False
+        if finding.cause == "attack" and incident.cause != "attack":
+            return True
+        return is_much_worse(spell.hours, incident.at_risk, finding.at_ms, SERIOUS * self.tariff.prices.scale)
 
     # Incidents
 
-    def _open(self, subject: Subject, finding: Finding, at_ms: int, follows: str | None = None) -> None:
+    def _open(self, subject: Subject, finding: Finding, at_ms: int, follows: Spell | None = None) -> None:
         text = f"{type(subject).__name__}:{at_ms}:{subject.opened}:{subject.name}"
-        incident = Incident(
-            id=hashlib.blake2b(text.encode(), digest_size=10).hexdigest(),
-            cause=finding.cause,
-            at_ms=at_ms,
-            since_ms=min(call.end_ms for call in finding.calls),
-            first_ms=finding.at_ms,
-            last_ms=finding.at_ms,
-            at_risk=finding.at_risk,
-            spent=finding.at_risk,
+        name = hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+        incident = Incident(name, "", "open", at_ms, channels=(), cause=finding.cause, kind="range", name=subject.name)
+        incident.at_risk = finding.at_risk
+        incident.alarmed_ms = finding.at_ms
+        spell = Spell(incident, min(call.end_ms for call in finding.calls), finding.at_ms)
+        for call in finding.calls:
+            add_to(spell.hours, call.end_ms // HOUR * HOUR, call.cost)
+        add_to(spell.hours, spell.since_ms // HOUR * HOUR, finding.at_risk - spell.spent)  # calls that were not kept
+        subject.remember(spell)
+        if isinstance(subject, Account):
+            incident.kind = "account"
+            incident.account = subject.name
+            incident.subscriber = next(iter(spend_by_line(finding.calls)))
+            spell.key, spell.partition = next(
+                (c.key, c.partition) for c in finding.calls if c.line == incident.subscriber
+            )
+            fields = alerts.account_opened(subject, incident.subscriber, finding, self.tariff)
+        else:
+            fields = alerts.range_opened(subject, finding, self.tariff)
+        self._note_sign(subject, spell, finding)
+        self._involve(
+            subject,
+            spell,
+            [call for call in subject.calls_between(spell.since_ms - DAY, NEVER_MS) if _fits(subject, spell, call)],
         )
-        subject.remember(incident)
         late_ms = at_ms - finding.at_ms if at_ms - finding.at_ms > lateness.LATE_MS else 0
-        if isinstance(subject, Account):
-            incident.line = next(iter(spend_by_line(finding.calls)))
-            worst = next(call for call in finding.calls if call.line == incident.line)
-            incident.key = worst.key
-            incident.partition = worst.partition
-            alert = lateness.marked(alerts.account_opened(subject, incident, finding, self.tariff), late_ms)
-            self.account_alerts.append((incident.partition, alert | {"follows": follows}))
-        else:
-            alert = alerts.range_opened(subject, incident, finding, self.tariff)
-            self.range_alerts.append(lateness.marked(alert, late_ms))
+        self._lifecycle_of(subject).open(incident, fields, late_ms, follows.incident if follows else None)
 
-    def _close(self, subject: Subject, incident: Incident, at_ms: int, why: str) -> None:
-        if not incident.is_open:
+    def _note_sign(self, subject: Subject, spell: Spell, finding: Finding) -> None:
+        """What an account does under a ceiling is no attack on it, and nor is what goes on for days."""
+        if finding.cause in CEILINGS and spell.incident.cause not in CEILINGS:
             return
-        incident.is_open = False
-        at_ms = max(at_ms, incident.at_ms)
-        if isinstance(subject, Account):
-            self.account_alerts.append((incident.partition, alerts.account_closed(subject, incident, at_ms, why)))
-        else:
-            self.range_alerts.append(alerts.range_closed(subject, incident, at_ms, why))
+        if finding.cause == "attack":
+            spell.destinations = sorted({*spell.destinations, *(destination_of(call.number) for call in finding.calls)})
+        if finding.cause not in CEILINGS and finding.at_ms < spell.first_ms + 2 * DAY:
+            subject.attacked_days = sorted({*subject.attacked_days, *(call.end_ms // DAY for call in finding.calls)})
+        self._involve(subject, spell, finding.calls, is_attack=finding.cause == "attack")
+
+    def _involve(self, subject: Subject, spell: Spell, calls: list[Sighting], is_attack: bool = False) -> None:
+        """Each line is told once of each range. Past the most that are remembered, lines are told at every call."""
+        incident = spell.incident
+        scope = BOTH_WAYS if incident.cause == "wangiri" else OUTGOING
+        if incident.cause in CEILINGS and not is_attack:
+            scope = DEAR_ONLY
+        for call in calls:
+            peer = call.peer or int("2" + call.number[1:])
+            told = 0 if scope == DEAR_ONLY else zlib.crc32(range_of(call.number).encode())
+            if told in spell.lines.get(call.key, ()) or not incident.is_open:
+                continue
+            if (
+                len(spell.lines) < MOST_LINES_TOLD
+                and len(ranges := spell.lines.setdefault(call.key, [])) < MOST_RANGES_TOLD
+            ):
+                ranges.append(told)
+            since_ms = min(call.end_ms, spell.since_ms) if scope == DEAR_ONLY else call.end_ms - DAY
+            word = Involvement(
+                incident.id,
+                incident.kind,
+                incident.name,
+                incident.at_ms,
+                call.line,
+                call.account,
+                scope,
+                peer,
+                since_ms,
+                call.end_ms,
+            )
+            self.involvements.append((call.partition, word))
+
+    def _close(self, subject: Subject, spell: Spell, at_ms: int, why: str) -> None:
+        self._lifecycle_of(subject).close(spell.incident, at_ms, why)
+
+    def _lifecycle_of(self, subject: Subject) -> Lifecycle:
+        def spell_of(incident: Incident) -> Spell:
+            return next(spell for spell in subject.spells if spell.incident is incident)
+
+        def emit(incident: Incident, alert: Alert) -> None:
+            spell = spell_of(incident)
+            if incident.kind == "account":
+                self.account_alerts.append((spell.partition, alert))
+            else:
+                self.range_alerts.append(alert)
+            if not incident.is_open:
+                spell.lines = {}
+
+        return Lifecycle(emit, lambda incident: alerts.closed(subject, spell_of(incident)))
 
     def _give_up(self, subject: Subject) -> None:
-        for incident in subject.incidents:
-            self._close(subject, incident, self.clock.swept_ms, "there are too many newer incidents to follow")
+        for spell in subject.spells:
+            self._close(subject, spell, self.clock.swept_ms, "there are too many newer incidents to follow")
         if isinstance(subject, Range) and subject.suspect_until_ms:
             self.suspects[subject.name] = 0
 
@@ -244,7 +320,7 @@ class Watch:
             for call in other.calls_between(now_ms - Range.KEPT_MS, NEVER_MS)
             if not call.incoming and call.key != notice.key and call.number.startswith(numbers.name)
         ]
-        already_named = any(incident.is_open for incident in numbers.incidents)
+        already_named = any(spell.incident.is_open for spell in numbers.spells)
         if calls and not already_named:
             calls.sort()
             at_ms = max(now_ms, calls[-1].end_ms)
@@ -261,9 +337,9 @@ class Watch:
             before_ms = numbers.suspect_until_ms
             numbers.verdicts = kept
             self._note_suspicion(numbers, before_ms)
-            for incident in [i for i in numbers.incidents if i.cause == "verdict" and not kept]:
-                self._close(numbers, incident, notice.known_ms, why)
-                numbers.incidents.remove(incident)  # so that it does not hide a later sign
+            for spell in [one for one in numbers.spells if one.incident.cause == "verdict" and not kept]:
+                self._close(numbers, spell, notice.known_ms, why)
+                numbers.spells.remove(spell)  # so that it does not hide a later sign
             self.ranges.put(numbers)
 
     def _clear(self, notice: Notice) -> None:
@@ -273,8 +349,9 @@ class Watch:
         for subject in self._cleared_by(notice.name):
             subject.normal_until_ms = max(notice.known_ms, subject.last_ms) + VERDICT_MS
             subject.last_ms = max(subject.last_ms, notice.known_ms)
-            for incident in subject.incidents:
-                self._close(subject, incident, notice.known_ms, "it was judged normal")
+            subject.attacked_days = []
+            for spell in subject.spells:
+                self._close(subject, spell, notice.known_ms, "it was judged normal")
             if isinstance(subject, Range):
                 before_ms = subject.suspect_until_ms
                 subject.verdicts = {}
@@ -303,22 +380,24 @@ class Watch:
 
     def _allow(self, notice: Notice) -> None:
         for account in list(self.accounts.marked.values()):
-            for incident in [i for i in account.incidents if notice.name in (account.name, i.line) and i.is_open]:
-                self._close(account, incident, notice.known_ms, "the subscriber was put on the allow-list")
-                account.incidents.remove(incident)  # the account's other lines are still watched
+            named = [one for one in account.spells if notice.name in (account.name, one.incident.subscriber)]
+            for spell in [one for one in named if one.incident.is_open]:
+                self._close(account, spell, notice.known_ms, ALLOWED)
+                account.spells.remove(spell)  # the account's other lines are still watched
                 account.discount(notice.name)
                 self.accounts.put(account)
 
     def _forget(self, notice: Notice) -> None:
         for memory, subject in self._all_subjects():
             calls = [call for call in subject.calls if call.key != notice.key]
-            own = [incident for incident in subject.incidents if incident.key == notice.key]
-            if len(calls) < len(subject.calls) or own:
+            own = [spell for spell in subject.spells if spell.key == notice.key]
+            told = [spell.lines.pop(notice.key) for spell in subject.spells if notice.key in spell.lines]
+            if len(calls) < len(subject.calls) or own or told:
                 subject.calls = calls
-                for incident in own:
-                    self._close(subject, incident, notice.known_ms, ERASED)
-                    subject.incidents.remove(incident)
-                if isinstance(subject, Account) and not calls and not subject.incidents:
+                for spell in own:
+                    self._close(subject, spell, notice.known_ms, ERASED)
+                    subject.spells.remove(spell)
+                if isinstance(subject, Account) and not calls and not subject.spells:
                     memory.drop(subject)  # it may be the subscriber's alone, and even bear its name
                 else:
                     memory.put(subject)
@@ -352,9 +431,9 @@ class Watch:
         for memory in self.memories.values():
             for name in sorted(memory.marked):
                 subject = memory.marked[name]
-                quiet = [i for i in subject.incidents if i.is_open and i.closes_ms <= now_ms]
-                for incident in quiet:
-                    self._close(subject, incident, incident.closes_ms, "there has been no sign of it for 24 hours")
+                quiet = [one for one in subject.spells if one.incident.is_open and one.incident.closes_ms <= now_ms]
+                for spell in quiet:
+                    self._close(subject, spell, spell.incident.closes_ms, "there has been no sign of it for 24 hours")
                 if new_day and isinstance(subject, Range):
                     before_ms = subject.suspect_until_ms
                     subject.trim(now_ms)

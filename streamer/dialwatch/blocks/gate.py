@@ -12,8 +12,9 @@ from dialwatch.records.times import now_ms
 from dialwatch.settings import Settings
 from dialwatch.storage.blocks import Block
 from dialwatch_core.calls import MAX_DIGITS, Texts, pack_peers, peer_text
-from dialwatch_core.incidents.meter import listed_ranges
+from dialwatch_core.intruders.claims import Claims
 from dialwatch_core.intruders.dear_calls import DEAR, Pricing, price
+from dialwatch_core.intruders.pricer import listed_ranges
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.numbers.emergency import may_be_emergency
 from dialwatch_core.numbers.kinds import own_country
@@ -44,7 +45,7 @@ class Gate:
     def use(self, tariff: Tariff) -> None:
         """Take up other prices, which decide what is dear."""
         prices = tariff.scaled(self._price_scale).prices
-        self._pricing = Pricing(tariff.plan, prices, self._listed, Suspects.of({}))
+        self._pricing = Pricing(tariff.plan, prices, self._listed, Suspects.of({}), Claims.empty())
 
     def warm(self) -> None:
         """Load the kernels, so that no call waits for that."""

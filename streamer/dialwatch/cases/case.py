@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from dialwatch.storage.cases import Action, Judged, Kind, Opening, Sequel
 from dialwatch_core.calls import DAY
-from dialwatch_core.incidents.standings import Standing
+from dialwatch_core.incidents.incident import Standing
 
 WORSE = 2.0  # times the money that was at risk when somebody decided
 VERDICTS = ("fraud", "normal")
@@ -196,14 +196,13 @@ def _incidents(case: str, records: Mapping[str, Any]) -> tuple[Incident, ...]:
     for record in records.values():
         if isinstance(record, Opening):
             closing = records.get(f"closing/{case}/{record.id}")
-            standing = None if closing else records.get(f"standing/{case}/{record.id}")
-            told = [news for news in (standing, records.get(f"worst/{case}/{record.id}"), record) if news]
+            told = [news for news in (records.get(f"worst/{case}/{record.id}"), record) if news]
             worst = max(told, key=lambda news: news.at_risk)
             summary = record.summary if record.cause in _CAUSES_BY_SCORE else worst.summary or record.summary
             at_risk = max(worst.at_risk, closing.at_risk if closing else 0)
             if at_risk > 1.2 * (worst if summary == worst.summary else record).at_risk + 1:
                 summary += f"; since then it has come to {at_risk:,.2f}"
-            incidents.append(Incident(record, at_risk, summary, closing, standing.in_progress if standing else 0))
+            incidents.append(Incident(record, at_risk, summary, closing, 0))
         elif isinstance(record, Standing) and record.held_by:
             summary = record.summary or "Unusual calling"
             opening = Opening(record.id, "line", record.name, record.at_ms, 0, "held", summary, 0, line=record.name)

@@ -12,7 +12,7 @@ from dialwatch.records.times import parse_time
 from dialwatch.storage.cases import Action, Judged, Kind, Opening, Sequel
 from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.learning.labels import Label
-from dialwatch_core.ranges.sightings import range_of
+from dialwatch_core.numbers.prefixes import range_of
 
 _DETAILS = ("reasons", "roles", "intruder", "calls", "numbers")
 

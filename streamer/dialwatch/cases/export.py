@@ -21,8 +21,7 @@ CASE_COLUMNS = ("kind", "name", "state", "at_risk", "at", "cause", "summary", "o
 
 def query_for(case: Case) -> Query:
     """About the worst of its present incidents."""
-    spells = [(one.happened_ms, one.closing.at_ms if one.closing else None) for one in case.incidents[-20:]]
-    return Query(case.current.worst.happened_ms if case.current else None, spells)
+    return Query(case.current.worst.happened_ms if case.current else None)
 
 
 def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> Iterator[Call]:

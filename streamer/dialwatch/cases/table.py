@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from dialwatch.cases.case import Case, case_id, case_of
 from dialwatch.storage.cases import Action, Erased, Opening, Position, Record, Sequel
 from dialwatch_core.calls import DAY
-from dialwatch_core.incidents.standings import Standing
+from dialwatch_core.incidents.incident import Standing
 
 KEPT_MS = 400 * DAY  # a closed case, after its last action; and the mark of an erasure
 GROWTH_TO_STORE = 1.1  # times the money that is stored for an incident
@@ -100,12 +100,11 @@ class CaseTable:
                 told = dict.fromkeys(known)
                 known.clear()
             for standing in standings:
-                case = case_id(standing.kind, standing.name)
+                case = case_id("line", standing.name)
                 if at_ms > self._erased.get(case, 0):
                     key = f"standing/{case}/{standing.id}"
                     told[key] = standing
                     known.add(key)
-                    self._note_growth(case, standing)
             for key, news in told.items():
                 self._put(key, news)
             self._rebuild({key.split("/")[1] for key in told})
@@ -164,16 +163,6 @@ class CaseTable:
                 self._cases.pop(name, None)
             if not self._records.get(name):
                 self._records.pop(name, None)
-
-    def _note_growth(self, case: str, standing: Standing) -> None:
-        """A standing covers only the last 24 hours, and is not stored. So the most that it showed is."""
-        records = self._records.get(case, {})
-        key = f"worst/{case}/{standing.id}"
-        stored = records.get(key) or records.get(f"opening/{case}/{standing.id}")
-        if stored and standing.at_risk > GROWTH_TO_STORE * stored.at_risk:
-            self._owed[key] = records[key] = Sequel(standing.at_risk, standing.summary)
-
-    # Erasure. The mark stays, since the alert topic still has the subscriber's alerts, and they could be copied again.
 
     def _erase(self, case: str, at_ms: int) -> set[str]:
         self._erased[case] = at_ms

@@ -10,8 +10,7 @@ MOST_DIGITS = 15
 
 def prefix_of(text: str, region: str | None) -> str:
     """A range as an analyst may type it, in E.164."""
-    from dialwatch_core.numbers.prefixes import spellings_of_prefix
-    from dialwatch_core.ranges.sightings import is_destination_or_within
+    from dialwatch_core.numbers.prefixes import is_destination_or_within, spellings_of_prefix
 
     prefix = "".join(character for character in text if character not in " .-()")
     digits = prefix.removeprefix("+")

@@ -1,5 +1,6 @@
 """`dialwatch replay`."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from operator import itemgetter
 from pathlib import Path
@@ -54,14 +55,14 @@ def replay(
     )
     refuse_overwriting([settings.model], [scores, alerts, range_alerts, dead_letters])
     tariff = settings.tariff()
-    worst: list[dict[str, Any]] = []
+    worst: list[Mapping[str, Any]] = []
     with reading(settings, calls, labels, until, dead_letters) as given, ExitStack() as stack:
         compile_side_by_side()
         frozen = settings.frozen or bool(settings.model and not labels)
         run = Replay(given.model, settings.policy, settings.training, frozen, tariff)
         alert_file = stack.enter_context(outputs.replacing(alerts)) if alerts else None
 
-        def on_alert(alert: dict[str, Any]) -> None:
+        def on_alert(alert: Mapping[str, Any]) -> None:
             if alert_file:
                 alert_file.write(outputs.encode(alert) + b"\n")
             _keep_if_among_the_worst(worst, alert)
@@ -89,7 +90,7 @@ def replay(
         screen.say(f"Labels: {screen.tally(outcomes | later)}.", to)
     if refused := len(run.learner.refusals):
         screen.say(f"Codebooks that would have flagged far more lines, and were narrowed: {refused}.", to)
-    screen.say(f"Alerts: {screen.tally(run.engine.incidents.tally)}.", to)
+    screen.say(f"Alerts: {screen.tally(run.alerts)}.", to)
     if run.range_alerts:
         screen.say(f"Range alerts: {screen.tally(run.range_alerts)}.", to)
     if worst:
@@ -103,7 +104,7 @@ def replay(
     screen.table(title, ("subscriber", "score", "what stands out"), ranked, to)
 
 
-def _keep_if_among_the_worst(worst: list[dict[str, Any]], alert: dict[str, Any]) -> None:
+def _keep_if_among_the_worst(worst: list[Mapping[str, Any]], alert: Mapping[str, Any]) -> None:
     """`worst` holds the TOP lines by money at risk, each with its worst alert."""
     if alert["state"] != "open" or alert["cause"] not in ("intruder", "ceiling", "account"):
         return

@@ -38,6 +38,7 @@ class Context:
     rebuild: bool = False  # whether the operator has accepted that state may be lost
     watches_ranges: bool = False  # whether the topics for ranges and accounts can be used
     schemas: Schemas | None = None
+    writes_totals: bool = True  # whether the topic for them can be used
 
     @property
     def fingerprint(self) -> dict[str, str]:

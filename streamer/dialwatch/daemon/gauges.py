@@ -18,24 +18,20 @@ def read_gauges(
     learning: LearnerThread | None,
     sightings: SightingReader | None,
 ) -> Gauges:
-    incidents = {"open": 0, "held": 0}
-    money = {"open": 0.0, "held": 0.0}
-    for partition in partitions:
-        for incident in partition.engine.incidents.live.values():
-            incidents[incident.state] += 1
-            money[incident.state] += incident.at_risk
+    figures = {partition.number: partition.engine.figures() for partition in partitions}
+    at_risk = {state: [each for one in figures.values() for each in one.at_risk[state]] for state in ("open", "held")}
     intruders = [prototype.fraud for prototype in model.intruders]
     frauds = model.codebook.fraud.tolist() if model.codebook else []
     gauges: Gauges = {
         "lag_calls": lags,
-        "calls_in_progress": {p.number: len(p.engine.in_progress.table) for p in partitions},
+        "calls_in_progress": {number: one.calls_in_progress for number, one in figures.items()},
         "subscribers": {p.number: len(p.engine.windows) for p in partitions},
         "watermark_timestamp_seconds": {p.number: p.engine.windows.watermark_ms / 1000 for p in partitions},
         "last_call_timestamp_seconds": {p.number: p.last_call for p in partitions},
         "labels_waiting": {p.number: p.labels.waiting for p in partitions},
-        "alert_threshold": {p.number: p.engine.incidents.threshold for p in partitions},
-        "incidents": incidents,
-        "money_at_risk": money,
+        "alert_threshold": {number: one.threshold for number, one in figures.items()},
+        "incidents": {state: len(amounts) for state, amounts in at_risk.items()},
+        "money_at_risk": {state: sum(amounts) for state, amounts in at_risk.items()},
         "model_intruders": {"fraud": intruders.count(True), "normal": intruders.count(False)},
         "model_prototypes": {"fraud": frauds.count(True), "normal": frauds.count(False)},
     }

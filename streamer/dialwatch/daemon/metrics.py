@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter as Tally
 from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
@@ -18,7 +17,8 @@ from dialwatch.records.faults import REASONS
 from dialwatch.records.notes import SENTENCES
 from dialwatch_core.engine import EVENT
 from dialwatch_core.in_progress.table import FATES
-from dialwatch_core.incidents.alerts import CAUSES, Alert
+from dialwatch_core.incidents.alerts import CAUSES
+from dialwatch_core.output import Output
 from dialwatch_core.ranges.alerts import CAUSES as RANGE_CAUSES
 from dialwatch_core.windows.counting import COUNTED, OUTCOMES
 
@@ -123,13 +123,13 @@ class Metrics:
         self._scores += np.bincount(buckets, minlength=SCORE_BUCKETS)
         self._score_sum += float(scores.sum())
 
-    def count_incidents(self, tally: Tally[str]) -> None:
-        for name, count in tally.items():
+    def count_output(self, output: Output) -> None:
+        for fate, count in output.followed.items():
+            self.followed.labels(fate).inc(count)
+        for name, count in output.transitions.items():
             by = {"held": "budget", "allowed": "allow_list"}.get(name)
             (self.held.labels(by) if by else self.alerts.labels(name)).inc(count)
-
-    def count_causes(self, alerts: list[Alert]) -> None:
-        for alert in alerts:
+        for alert in output.alerts:
             if alert["state"] == "open" and not alert["audit"]:
                 self.opened.labels(alert["cause"]).inc()
                 self.alerted_money.labels(alert["cause"]).inc(alert["at_risk"])

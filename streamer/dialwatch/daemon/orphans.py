@@ -28,7 +28,7 @@ WHY = "its state was lost, and the group was rebuilt"
 # The fields of an opening record that a closing one has too.
 _KEPT = (
     *("id", "subscriber", "range", "audit", "account", "cause", "at_risk"),
-    *("counts", "score", "basis", "model", "lines", "numbers"),
+    *("counts", "score", "basis", "model", "lines", "line_count", "numbers"),
 )
 
 log = structlog.get_logger()
@@ -63,7 +63,7 @@ def _held_incidents(context: Context, cancel: threading.Event) -> set[str]:
         state = State(context, partition, cancel)
         held.update(incident.id for incident in state.all("incident", Incident))
         for kind, into in SUBJECT_KINDS.items():
-            held.update(incident.id for subject in state.all(kind, into) for incident in subject.incidents)
+            held.update(spell.incident.id for subject in state.all(kind, into) for spell in subject.spells)
     return held
 
 

@@ -14,7 +14,7 @@ from confluent_kafka import Message
 from dialwatch.daemon.backlog import Pacer
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.inboxes import Inbox, Item, waits_for_calls
-from dialwatch.daemon.outbox import Outbox, alert_record, are_full
+from dialwatch.daemon.outbox import Outbox, Record, alert_record, are_full
 from dialwatch.daemon.pulse import Pulser
 from dialwatch.daemon.restore import Restored
 from dialwatch.daemon.scores import score_records
@@ -29,12 +29,15 @@ from dialwatch.kafka.commits import Commit
 from dialwatch.kafka.reader import Batch
 from dialwatch.records import outputs
 from dialwatch.records.messages import Decoded, Reject
+from dialwatch.records.times import format_time
 from dialwatch.storage.blocks import Release
 from dialwatch.storage.envelope import pack
+from dialwatch.storage.ranges import pack_without_arrays
 from dialwatch.storage.schema import Answer, Command, Erasure, Receipt, Reply, Report
 from dialwatch_core.calls import MINUTE, SECOND
 from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.engine import Engine
+from dialwatch_core.incidents.incident import Standing
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.refresh import Sample
 from dialwatch_core.model.model import Model
@@ -53,6 +56,10 @@ MISKEYED_AT_FIRST = 5
 FATES = (*OUTCOMES, "event")  # by the engine's number for the outcome
 
 
+def _held_record(held: Standing) -> dict[str, object]:
+    return {"subscriber": held.name, "at": format_time(held.at_ms), "at_risk": held.at_risk, "held_by": held.held_by}
+
+
 class Partition:
     def __init__(self, context: Context, number: int, restored: Restored, model: Model) -> None:
         self.context = context
@@ -69,14 +76,9 @@ class Partition:
             number,
             context.partitions,
         )
-        incidents = self.engine.incidents
-        incidents.state = self.ledger.alerting
-        incidents.allowed = restored.allowed
-        incidents.allowed_habits = restored.allowed_habits
-        incidents.restore(restored.incidents)
-        self.engine.in_progress.table.restore(restored.busy_lines)
-        if context.rebuild:
-            incidents.changed.update((incident.id, incident) for incident in restored.incidents)
+        self.engine.restore(restored.engine)
+        for incident in restored.engine.incidents if context.rebuild else ():
+            self.outbox.keep("incident", incident, incident.id)
         for kind, name in restored.state.stale:
             self.outbox.keep(kind, None, name)
         self.snapshotter = Snapshotter(restored.windows, self.ledger, self.outbox)
@@ -85,9 +87,10 @@ class Partition:
         self.commands = Inbox(number, self.ledger.commands, restored.command_ends)
         self.pacer = Pacer(context.shape, number)
         self.ticker = Ticker(self.ledger.feed)
-        self.pulser = Pulser(self.engine, self.outbox, self.ledger, self.watching.link if self.watching else None)
+        self.pulser = Pulser(self.engine, self.outbox, self.ledger)
         self.last_call = time.time()
         self._is_at_end = False
+        self._is_urgent = False  # the outbox has an alert that no transaction has taken
         self._written = b""
         self._no_labels_at_ms = restored.windows.watermark_ms  # the event time at which none last waited
 
@@ -101,8 +104,8 @@ class Partition:
     @property
     def has_urgent_output(self) -> bool:
         """Whether an alert, or a crossing that may block a line, waits for the next commit."""
-        incidents = self.engine.incidents
-        return bool(incidents.alerts or incidents.crossings or (self.watching and self.watching.watch.range_alerts))
+        has_range_alerts = bool(self.watching and self.watching.watch.range_alerts)
+        return self._is_urgent or self.engine.has_urgent_output or has_range_alerts
 
     def is_waiting(self) -> bool:
         """For a model, or for the labels and commands that were there when it was restored."""
@@ -154,7 +157,6 @@ class Partition:
 
     def answer(self) -> None:
         """Deal with the labels and commands whose time has come."""
-        self._report_crossings()  # before anything that would lift their blocks
         self._answer_labels()
         for item in self.commands.take(self._is_due):
             is_old = offset_of(item.message) < self.ledger.old_commands.get(partition_of(item.message)[1], 0)
@@ -167,27 +169,11 @@ class Partition:
 
     def prepare(self) -> None:
         """Put in the outbox all that the coming transaction must hold."""
-        incidents = self.engine.incidents
         outbox = self.outbox
-        self._report_crossings()
         if self.watching:
             self.watching.prepare(time.time() - self.last_call if self._is_at_end else 0)
-        cluster = self.context.cluster
-        for alert in incidents.alerts:
-            outbox.records.append(
-                alert_record(cluster, cluster.topics.alerts, alert["subscriber"], outputs.encode(alert))
-            )
-        for name, incident in incidents.changed.items():
-            outbox.keep("incident", incident, name)
-        self.context.metrics.count_incidents(incidents.tally)
-        self.context.metrics.count_causes(incidents.alerts)
-        in_progress = self.engine.in_progress.table
-        for key, line in in_progress.changed.items():
-            outbox.keep("busy", line, key)
-        for fate, count in in_progress.tally.items():
-            self.context.metrics.followed.labels(fate).inc(count)
-        for taken in (incidents.alerts, incidents.changed, incidents.tally, in_progress.changed, in_progress.tally):
-            taken.clear()
+        self._drain()
+        self._is_urgent = False
         self.pulser.beat(self.labels.waiting + self.commands.waiting)
         if (ledger := pack("ledger", self.ledger)) != self._written:
             outbox.keep("ledger", self.ledger)
@@ -212,8 +198,9 @@ class Partition:
             label = item.content
             if isinstance(label, Label):
                 example = self.engine.example(label, message.timestamp()[1])
+                numbers = self.engine.take_verdict(label, example.moment_ms) if example else []
                 if example and self.watching:
-                    self.watching.link.send_verdict(label.subscriber, example)
+                    self.watching.link.send_verdict(example, numbers)
                 if not label.fraud and not label.withdrawn:
                     self._release(label.subscriber, "verdict", example.moment_ms if example else label.at)
                 origin = (partition_of(message)[1], offset_of(message))
@@ -229,15 +216,31 @@ class Partition:
             self._no_labels_at_ms = self.engine.windows.watermark_ms
         return len(items)
 
-    def _report_crossings(self) -> None:
-        crossings = self.engine.incidents.crossings
-        for first in range(0, len(crossings), CROSSINGS_AT_ONCE):
-            self.outbox.report(Report(crossings=crossings[first : first + CROSSINGS_AT_ONCE]))
-        crossings.clear()
+    def _drain(self) -> None:
+        """Put the engine's output in the outbox."""
+        cluster = self.context.cluster
+        outbox = self.outbox
+        output = self.engine.drain()
+        for alert in output.alerts:
+            outbox.records.append(
+                alert_record(cluster, cluster.topics.alerts, alert["subscriber"], outputs.encode(alert))
+            )
+        for first in range(0, len(output.crossings), CROSSINGS_AT_ONCE):
+            outbox.report(Report(crossings=output.crossings[first : first + CROSSINGS_AT_ONCE]))
+        for kind, value, name in output.changes():
+            outbox.keep(kind, value, name)
+        if self.context.writes_totals:
+            outbox.records += [
+                Record(cluster.totals, one.id, pack_without_arrays("totals", one), 0) for one in output.totals
+            ]
+            outbox.records += [Record(cluster.totals, name, None, 0) for name in output.erased]
+        self.context.metrics.count_output(output)
+        self._is_urgent |= bool(output.alerts or output.crossings)
 
     def _release(self, subscriber: str, cause: Literal["verdict", "allowed"], at_ms: int | None = None) -> None:
         """Have the line's automatic block lifted, if the line is this partition's."""
         if self.engine.windows.slot(subscriber) is not None:
+            self._drain()  # the crossings go first
             self.outbox.report(Report(releases=[Release(subscriber_key(subscriber), cause, at_ms)]))
 
     def _report_sample(self, sample: Sample, command: Command | None = None) -> None:
@@ -256,7 +259,7 @@ class Partition:
             return True
         if not isinstance(content, Label):
             return False
-        return content.alert in self.engine.incidents.alerted or (content.at is not None and self._outruns(content.at))
+        return self.engine.has_raised(content.alert) or (content.at is not None and self._outruns(content.at))
 
     def _outruns(self, moment_ms: int) -> bool:
         """Whether event time races on, well past a moment, so that its calls can be taken to have come.
@@ -273,24 +276,25 @@ class Partition:
     def _obey(self, command: Command) -> None:
         engine = self.engine
         reply = Reply(command.id, self.number)
-        incidents = engine.incidents
         if command.action == "explain":
             found = engine.explain(command.subscriber)
             reply.json = outputs.encode(found) if found else reply.json
         elif command.action == "dossier":
             reply.json = msgspec.json.encode(dossier_of(engine, command.subscriber, command.query or Query()))
         elif command.action == "allowed":
-            reply.json = msgspec.json.encode(incidents.allowed)
+            reply.json = msgspec.json.encode(engine.allowed.everything)
         elif command.action == "allowed_habits":
-            reply.json = msgspec.json.encode(incidents.allowed_habits)
+            reply.json = msgspec.json.encode(engine.allowed.habits)
         elif command.action == "held":
-            reply.json = msgspec.json.encode([outputs.with_times(incident) for incident in incidents.held()])
+            reply.json = msgspec.json.encode([_held_record(standing) for standing in engine.held()])
+        elif command.action == "judge":
+            engine.judge(command.attacks, command.fraud)
         elif command.action == "allow":
-            entries = incidents.allowed_habits if command.habits_only else incidents.allowed
+            entries = engine.allowed.habits if command.habits_only else engine.allowed.everything
             if command.until_ms and len(msgspec.json.encode(entries)) > MOST_ALLOWED_BYTES:
                 reply.error = f"the allow-list is full, at {len(entries)} entries"
             else:
-                incidents.allow(engine.model, command.subscriber, command.until_ms, command.habits_only)
+                engine.allow(command.subscriber, command.until_ms, command.habits_only)
                 self._keep_allow_list()
                 reply.json = msgspec.json.encode(self._knows(command.subscriber))
                 if command.until_ms:
@@ -298,6 +302,8 @@ class Partition:
                 if command.until_ms and (link := self._link_if(engine.windows.slot(command.subscriber) is not None)):
                     link.send_allowed(command.subscriber)
         elif command.action in ("range_fraud", "range_normal", "range_withdrawn"):
+            if command.action == "range_normal":
+                engine.give_back("range", command.subscriber)
             if not self.watching:
                 reply.error = "ranges are not watched: the workers' log says why"
             elif self.number == 0 and command.action == "range_withdrawn":
@@ -306,6 +312,7 @@ class Partition:
                 self.watching.link.send_range_verdict(command.subscriber, command.action == "range_fraud")
         elif command.action == "forget":
             held = engine.forget(command.key)
+            self._drain()  # so that no crossing follows the erasure
             reply.json = msgspec.json.encode(held)
             self.outbox.keep("erasure", Erasure(command.key, self.position), f"{command.key}/{self.position}")
             self._keep_allow_list()
@@ -329,8 +336,8 @@ class Partition:
         return self.watching.link if self.watching and (holds_the_line or self.number == 0) else None
 
     def _keep_allow_list(self) -> None:
-        self.outbox.keep("allowed", self.engine.incidents.allowed)
-        self.outbox.keep("allowed_habits", self.engine.incidents.allowed_habits)
+        self.outbox.keep("allowed", self.engine.allowed.everything)
+        self.outbox.keep("allowed_habits", self.engine.allowed.habits)
 
     def _watch_keys(self, decoded: Decoded) -> None:
         """A stray key is a bad record. A feed of them is a wrong setting, and nothing of it is committed."""

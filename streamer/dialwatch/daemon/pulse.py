@@ -1,6 +1,6 @@
-"""A partition's pulse: a record every few seconds that says that it is being scored, and how its incidents stand.
+"""A partition's pulse: a record every few seconds that says that it is being scored, and which incidents are held.
 
-The review page ranks its queue by them. When they stop, the page and `dialwatch check` know that no worker runs.
+When they stop, the review page and `dialwatch check` know that no worker runs.
 """
 
 from __future__ import annotations
@@ -13,20 +13,18 @@ from dialwatch.daemon.outbox import Outbox
 from dialwatch.records.times import now_ms
 from dialwatch.storage.schema import PULSE_SECONDS, Ledger, Pulse
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.standings import Standings
-from dialwatch_core.network import Link
+from dialwatch_core.incidents.incident import Standing
+from dialwatch_core.incidents.tracker import MOST_HELD
 
-WHOLE_EVERY = 15  # pulses; the others hold only the incidents that have changed
-ASSESSED_AT_ONCE = 40
+WHOLE_EVERY = 15  # pulses; the others list the held incidents only if those have changed
 
 
 class Pulser:
-    def __init__(self, engine: Engine, outbox: Outbox, ledger: Ledger, link: Link | None = None) -> None:
+    def __init__(self, engine: Engine, outbox: Outbox, ledger: Ledger) -> None:
         self.behind = 0  # call records that are yet to be read; the worker measures it
         self._engine = engine
         self._outbox = outbox
-        self._standings = Standings(engine.incidents)
-        self._link = link
+        self._held: list[Standing] = []
         self._heard_ms = ledger.feed.heard_ms
         self._newest_ms = max(engine.windows.watermark_ms, 0)
         self._beats = 0
@@ -43,22 +41,20 @@ class Pulser:
         if time.monotonic() < self._due:
             return
         engine = self._engine
-        # The first pause sets the partitions apart, so that no commit waits for the assessments of them all.
-        share = 1 if self._beats else 1 - self._outbox.partition / engine.incidents.partitions
-        self._due = time.monotonic() + share * PULSE_SECONDS
-        busy_ms = {name: line.now_ms for name, line in engine.in_progress.table.lines.items()}
-        changed = self._standings.update(engine.model, busy_ms, ASSESSED_AT_ONCE)
-        whole = self._beats % WHOLE_EVERY == 0
+        self._due = time.monotonic() + PULSE_SECONDS
+        held = sorted(engine.held(), key=lambda standing: -standing.at_risk)[:MOST_HELD]
+        whole = self._beats % WHOLE_EVERY == 0 or held != self._held
+        self._held = held
         self._beats += 1
         pulse = Pulse(
             partition=self._outbox.partition,
-            partitions=engine.incidents.partitions,
+            partitions=engine.partitions,
             heard_ms=self._heard_ms,
             newest_ms=max(self._newest_ms, engine.windows.watermark_ms),
             behind=self.behind,
             waiting=waiting,
-            is_money=engine.tariff.is_money,
+            is_money=engine.is_money,
             whole=whole,
-            standings=self._standings.all(self._link.standings() if self._link else ()) if whole else changed,
+            standings=held if whole else [],
         )
         self._outbox.announce("pulse", pulse)

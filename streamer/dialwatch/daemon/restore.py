@@ -25,8 +25,11 @@ from dialwatch.settings.fingerprint import changes_since
 from dialwatch.storage.blocks import Made
 from dialwatch.storage.envelope import Damaged
 from dialwatch.storage.schema import Erasure, Ledger, RecordCounts
+from dialwatch_core.attacks.attack import Attack
 from dialwatch_core.in_progress.table import BusyLine
+from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.incident import Incident
+from dialwatch_core.output import Snapshot
 from dialwatch_core.windows.watermark import is_clock
 from dialwatch_core.windows.windows import Windows
 
@@ -39,10 +42,7 @@ class Restored:
     state: State
     ledger: Ledger
     windows: Windows
-    incidents: list[Incident]
-    allowed: dict[str, int]
-    allowed_habits: dict[str, int]
-    busy_lines: list[BusyLine]
+    engine: Snapshot
     blocks: list[Made]  # partition 0 has them
     watch: SavedWatch | None
     label_ends: dict[int, int]  # by partition of the label topic
@@ -103,15 +103,13 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
 
     # 6. In a rebuild, close the incidents that nobody holds any more.
     closing_alerts = close_orphans(context, windows.watermark_ms, cancel) if context.rebuild and partition == 0 else []
+    allowed = AllowList(*(state.one(kind, dict[str, int]) or {} for kind in ("allowed", "allowed_habits")))
     return Restored(
         mark=committed.mark if committed else "",
         state=state,
         ledger=ledger,
         windows=windows,
-        incidents=incidents,
-        allowed=state.one("allowed", dict[str, int]) or {},
-        allowed_habits=state.one("allowed_habits", dict[str, int]) or {},
-        busy_lines=state.all("busy", BusyLine),
+        engine=Snapshot(ledger.alerting, incidents, state.all("attack", Attack), allowed, state.all("busy", BusyLine)),
         blocks=state.all("made", Made),
         watch=watch,
         label_ends=label_ends,

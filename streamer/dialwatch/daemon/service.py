@@ -62,9 +62,12 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
     grants.require_for_worker(cluster)  # again, since Kafka can tell only of topics that exist
     watches_ranges = _can_watch_ranges(cluster, shape, counts)
     metrics.ranges_watched.set(watches_ranges)
-    topic_watch = TopicWatch(cluster, topics_in_use(cluster, shape, watches_ranges))
+    writes_totals = _can_write_totals(cluster, shape, counts)
+    topic_watch = TopicWatch(cluster, topics_in_use(cluster, shape, watches_ranges, writes_totals))
     partitions = counts[cluster.keyed_calls]
-    context = Context(cluster, metrics, topic_watch, decoder, shape, partitions, rebuild, watches_ranges, schemas)
+    context = Context(
+        cluster, metrics, topic_watch, decoder, shape, partitions, rebuild, watches_ranges, schemas, writes_totals
+    )
     name = f"{settings.group}-{uuid.uuid4()}"
     with serving(settings.http, metrics, health) as port:
         log.info("starting", group=settings.group, port=port, partitions=context.partitions)
@@ -83,11 +86,13 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
     log.info("stopped")
 
 
-def topics_in_use(cluster: Cluster, shape: Shape, watches_ranges: bool) -> list[str]:
+def topics_in_use(cluster: Cluster, shape: Shape, watches_ranges: bool, writes_totals: bool = True) -> list[str]:
     """Those that a running worker cannot do without."""
     names = list(topics.needs(cluster, shape, {}))
     if watches_ranges:
         names += [cluster.sightings, cluster.suspects, cluster.range_alerts]
+    if writes_totals:
+        names.append(cluster.totals)
     if cluster.settings.actions.block_over is not None:
         names.append(cluster.blocks)
     return names
@@ -125,6 +130,18 @@ def _can_watch_ranges(cluster: Cluster, shape: Shape, counts: dict[str, int]) ->
         raise
     except UserError as error:
         log.warning("ranges and accounts are not watched: mend the cause, and restart", cause=str(error))
+        return False
+    return True
+
+
+def _can_write_totals(cluster: Cluster, shape: Shape, counts: dict[str, int]) -> bool:
+    try:
+        counts.update(topics.ensure(cluster, shape, only=cluster.totals))
+        cluster.require(write=[cluster.totals])
+    except Unreachable:
+        raise
+    except UserError as error:
+        log.warning("cases get no totals: mend the cause, and restart", cause=str(error))
         return False
     return True
 

@@ -83,9 +83,9 @@ class Watching:
             self.outbox.dead_letter("sighting", "malformed", str(error), source, offset_of(record), record.value())
             self._save_at = 0.0
             return
-        raised_account_alerts = self.link.receive(message)
+        has_effect = self.link.receive(message)
         self.metrics.sightings.inc(len(message.of_ranges) + len(message.of_accounts))
-        if raised_account_alerts or message.account_alert or message.notice:
+        if has_effect or message.notice:
             self._save_at = 0.0
 
     def prepare(self, seconds_since_a_call: float) -> None:
@@ -98,16 +98,15 @@ class Watching:
 
         unsaved = sum(len(memory.changed) for memory in watch.memories.values())
         is_due = self._save_at is not None and time.monotonic() >= self._save_at
-        if is_due or watch.range_alerts or watch.suspects or unsaved > MOST_UNSAVED:
+        alerts, suspects = self.link.drain()
+        if is_due or alerts or suspects or unsaved > MOST_UNSAVED:
             self._save()
-        for alert in watch.range_alerts:
+        for alert in alerts:
             records.append(alert_record(self.cluster, self.cluster.range_alerts, alert["range"], outputs.encode(alert)))
             self.metrics.range_alerts.labels(alert["cause"], alert["state"]).inc()
-        for prefix, until_ms in watch.suspects.items():
+        for prefix, until_ms in suspects.items():
             value = pack("suspect", Suspect(until_ms)) if until_ms else None
             records.append(Record(self.cluster.suspects, prefix, value, 0))
-        watch.range_alerts.clear()
-        watch.suspects.clear()
 
     def _save(self) -> None:
         outbox = self.outbox

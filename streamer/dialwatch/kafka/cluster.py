@@ -108,6 +108,7 @@ class Cluster:
         self.rates = f"{settings.group}.rates"
         self.sightings = f"{settings.group}.sightings"
         self.suspects = f"{settings.group}.suspects"
+        self.totals = f"{settings.group}.totals"
         self.blocks = f"{settings.group}.blocks"
         self.cases = f"{settings.group}.cases"
         self.range_alerts = self.topics.range_alerts or f"{self.topics.alerts}.ranges"

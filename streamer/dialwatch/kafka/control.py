@@ -20,7 +20,7 @@ from dialwatch.storage.schema import LEARNER, Command, Reply
 
 ANSWER_SECONDS = 45  # enough for a dead worker's partitions to find another
 _OF_PARTITIONS = (
-    *("explain", "dossier", "allow", "allowed", "allowed_habits", "held"),
+    *("explain", "dossier", "allow", "allowed", "allowed_habits", "held", "judge"),
     *("range_fraud", "range_normal", "range_withdrawn"),
 )
 

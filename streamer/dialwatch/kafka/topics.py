@@ -58,6 +58,7 @@ def optional_needs(cluster: Cluster, existing: dict[str, int]) -> dict[str, Need
         cluster.rates: Need(1, _COMPACTED),
         cluster.sightings: Need(call_partitions, {"retention.ms": str(7 * _DAY_MS), "segment.ms": str(_DAY_MS)}),
         cluster.suspects: Need(1, _COMPACTED),
+        cluster.totals: Need(1, _COMPACTED | {"cleanup.policy": "compact,delete", "retention.ms": str(90 * _DAY_MS)}),
         cluster.blocks: Need(1, _COMPACTED),
         cluster.cases: Need(1, _COMPACTED),
         cluster.range_alerts: Need(1, {"retention.ms": str(90 * _DAY_MS)}),

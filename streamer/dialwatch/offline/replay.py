@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import MINUTE, NEVER_MS, Calls
 from dialwatch_core.engine import EVENT, Engine
-from dialwatch_core.incidents.alerts import Alert
+from dialwatch_core.incidents.incident import Alert
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.labels import Label
@@ -50,6 +51,8 @@ class Replay:
         self.refreshes = policy.refresh_minutes != 0
         self.on_alert: Callable[[Alert], object] = lambda alert: None
         self.on_range_alert: Callable[[Alert], object] = lambda alert: None
+        self.on_totals: Callable[[Totals], object] = lambda totals: None
+        self.alerts: Counter[str] = Counter()  # incidents, by the states that they have come to
         self.network = LocalNetwork(self.engine, self._pass_range_alert)
         self.range_alerts: Counter[str] = Counter()
         self.calls: Counter[str] = Counter()
@@ -122,7 +125,7 @@ class Replay:
         self.learner.settle()
         self.engine.model = self.model
         if example:
-            self.network.link.send_verdict(label.subscriber, example)
+            self.network.link.send_verdict(example, self.engine.take_verdict(label, example.moment_ms))
             self.network.exchange()
         return outcome
 
@@ -164,13 +167,12 @@ class Replay:
         self._pass_alerts()
 
     def _pass_alerts(self) -> None:
-        incidents = self.engine.incidents
-        for alert in incidents.alerts:
+        output = self.engine.drain()
+        self.alerts += output.transitions
+        for alert in output.alerts:
             self.on_alert(alert)
-        incidents.alerts.clear()
-        incidents.changed.clear()
-        incidents.crossings.clear()
-        self.engine.in_progress.table.changed.clear()
+        for totals in output.totals:
+            self.on_totals(totals)
 
     def _pass_range_alert(self, alert: Alert) -> None:
         self.range_alerts[alert["state"]] += 1

@@ -29,11 +29,10 @@ from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch.storage.schema import Receipt
-from dialwatch_core.calls import HOUR, MINUTE, Calls
+from dialwatch_core.calls import MINUTE, Calls
 from dialwatch_core.dossier import Dossier, Query, dossier_of
 from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.alerts import Alert
-from dialwatch_core.incidents.standings import Standings
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.refresh import refresh
 from dialwatch_core.model.model import Model
@@ -79,25 +78,17 @@ class Review:
 
     def _run(self, batches: Batches, first_ms: int) -> None:
         replay = self._replay
-        standings = Standings(replay.engine.incidents)
 
         def copy(alert: Alert) -> None:
-            if incident := replay.engine.incidents.alerted.get(alert["id"]):
-                self._archive.incidents.alerted[incident.id] = incident
             change = copy_alert(self.table, outputs.with_times(alert), now_ms())
             self.table.apply([change] if change else [])
 
-        def look() -> None:
-            self.table.stand(0, standings.update(replay.model, {}), False, now_ms())
-
         replay.on_alert = copy
         replay.on_range_alert = copy
-        step_ms = max((self._until_ms - first_ms) // MOST_LOOKS, HOUR)
-        replay.run(batches(), self._until_ms, [(at_ms, look) for at_ms in range(first_ms, self._until_ms, step_ms)])
+        replay.run(batches(), self._until_ms)
         replay.refresh_now()
-        look()
-        self.table.stand(0, standings.all(replay.network.link.standings()), True, now_ms())
-        self._archive.suspects = replay.engine.suspects
+        self.table.stand(0, replay.engine.held(), True, now_ms())
+        self._archive.adopt(replay.engine)
 
     def _take_up_earlier_work(self) -> None:
         """Where the labels file and the kept actions disagree, the labels file has been edited, and is right."""

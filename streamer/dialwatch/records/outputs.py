@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,22 +13,22 @@ import msgspec
 from dialwatch.records.times import format_time
 
 
-def with_times(record: dict[str, Any]) -> dict[str, Any]:
+def with_times(record: Mapping[str, Any]) -> dict[str, Any]:
     """A record from the engine, with its milliseconds in ISO 8601."""
-    record = {**record, "at": format_time(record["at"])}
+    timed = {**record, "at": format_time(record["at"])}
     if "calls" in record:
-        record["calls"] = _with_starts(record["calls"])
+        timed["calls"] = _with_starts(record["calls"])
     if intruder := record.get("intruder"):
         since = format_time(intruder["since"])
-        record["intruder"] = {**intruder, "since": since, "calls": _with_starts(intruder["calls"])}
-    return record
+        timed["intruder"] = {**intruder, "since": since, "calls": _with_starts(intruder["calls"])}
+    return timed
 
 
 def _with_starts(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{**call, "start": format_time(call["start"])} for call in calls]
 
 
-def encode(record: dict[str, Any]) -> bytes:
+def encode(record: Mapping[str, Any]) -> bytes:
     return msgspec.json.encode(with_times(record))
 
 

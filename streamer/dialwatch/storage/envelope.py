@@ -22,7 +22,7 @@ from dialwatch.storage.migrations import migrate
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.channels import ALL_CELLS
 
-VERSION = 2
+VERSION = 3
 MOST_MODEL_BYTES = 900_000  # so that a model fits one Kafka message
 _MOST_FILE_BYTES = 16 << 20  # enough to tell that a larger model is from a newer release
 _MAGIC = b"DWCH"

@@ -152,5 +152,38 @@ _MEND_1 = {
     "calls": _calls_1,
 }
 
+# From format 2 to 3. Incidents on ranges and accounts take the form of those on lines, with what they have
+# cost spread evenly over their hours. An open incident on a line gets its attack with its next sign.
+
+_HOUR_MS_2 = 3_600_000
+
+
+def _from_format_2(kind: str, data: memoryview) -> bytes:
+    if kind not in ("range", "destination", "account", "pulse"):
+        return bytes(data)
+    content = msgpack.decode(data)
+    if kind == "pulse":
+        content["standings"] = [standing for standing in content["standings"] if standing["held_by"]]
+    else:
+        content["spells"] = [_spell_2(old, kind, content["name"]) for old in content.pop("incidents")]
+    return msgpack.encode(content)
+
+
+def _spell_2(old: Content, kind: str, name: str) -> Content:
+    incident = {
+        **{field: old[field] for field in ("id", "cause", "at_ms", "at_risk")},
+        "subscriber": old["line"],
+        "state": "open" if old["is_open"] else "closed",
+        "alarmed_ms": old["last_ms"],
+        "channels": [],
+        "kind": "account" if kind == "account" else "range",
+        "name": name,
+        "account": name if kind == "account" else None,
+    }
+    hours = range(old["since_ms"] // _HOUR_MS_2, max(old["since_ms"], old["last_ms"]) // _HOUR_MS_2 + 1)[-1000:]
+    spell = {field: old[field] for field in ("since_ms", "first_ms", "key", "partition")}
+    return spell | {"incident": incident, "hours": {hour * _HOUR_MS_2: old["spent"] / len(hours) for hour in hours}}
+
+
 # The first step leads from version 1, the second from version 2, and so on.
-_STEPS = (_from_format_1,)
+_STEPS = (_from_format_1, _from_format_2)

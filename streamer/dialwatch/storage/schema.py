@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from dialwatch.storage.blocks import Release
 from dialwatch_core.dossier import Query
-from dialwatch_core.incidents.incident import Crossing, TrackerState
-from dialwatch_core.incidents.standings import Standing
+from dialwatch_core.incidents.incident import Crossing, Standing, TrackerState
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.learner import Progress
 from dialwatch_core.learning.refresh import Sample
@@ -165,6 +164,7 @@ class Command(Struct):
         "allowed",
         "allowed_habits",
         "held",
+        "judge",
         "range_fraud",
         "range_normal",
         "range_withdrawn",
@@ -181,6 +181,8 @@ class Command(Struct):
     habits_only: bool = False  # of such an entry
     model: bytes = b""
     query: Query | None = None  # of a dossier
+    attacks: list[str] = []  # to judge, by id
+    fraud: bool | None = None  # the verdict on them; None takes one back
 
     @property
     def lasts(self) -> bool:
@@ -209,7 +211,7 @@ class Pulse(Struct):
     behind: int  # call records that it has yet to read
     waiting: int  # labels and commands that it has yet to answer
     is_money: bool  # or else amounts are in relative units
-    whole: bool  # whether `standings` has every incident, or only those that have changed
+    whole: bool  # whether `standings` is filled. It then has all the held incidents.
     standings: list[Standing]
 
 

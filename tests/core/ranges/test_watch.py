@@ -8,12 +8,13 @@ from scipy.stats import poisson
 from dialwatch.storage.envelope import pack, unpack
 from dialwatch.storage.ranges import pack_without_arrays
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
+from dialwatch_core.numbers.prefixes import destination_of, range_of
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges import memory
 from dialwatch_core.ranges.accounts import AccountCeilings
 from dialwatch_core.ranges.messages import IDLE, Message, Notice
 from dialwatch_core.ranges.ranges import poisson_tail
-from dialwatch_core.ranges.sightings import Sighting, destination_of, range_of
+from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.ranges.watch import Watch
 
 BEGAN = 20_000 * DAY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,7 @@ def _alert_counts(trial: Trial, judged: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "budget": trial.replay.engine.policy.budget,
         "raised": len(judged),
-        "held_back": trial.replay.engine.incidents.tally["held"],
+        "held_back": trial.replay.alerts["held"],
         "fraud": true,
         "normal": false,
         "unlabelled": counts[None],
@@ -126,7 +127,7 @@ def _examples(judged: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [with_times(alert) for alert in chosen[:EXAMPLES]]
 
 
-def _in_brief(alert: dict[str, Any]) -> dict[str, Any]:
+def _in_brief(alert: Mapping[str, Any]) -> dict[str, Any]:
     if "range" in alert:
         about, subject = "range", alert["range"]
     elif alert["cause"] == "account":

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from dialwatch.offline.backtest.bookkeeping import Bookkeeper
 from dialwatch.offline.replay import Event, Replay, known_at
 from dialwatch_core.calls import DAY, Calls
-from dialwatch_core.incidents.alerts import Alert
+from dialwatch_core.incidents.incident import Alert
 from dialwatch_core.learning.labels import Label
 
 
@@ -32,7 +31,7 @@ class Trial:
         self.books = Bookkeeper(replay.engine.tariff, until)
         self.moments: dict[tuple[str, int], Moment] = {}
         self.alerts: dict[str, Alert] = {}  # the opening records on lines and accounts, by id, with audits
-        self.raised: list[dict[str, Any]] = []  # the opening records on lines, accounts and ranges, without audits
+        self.raised: list[Alert] = []  # the opening records on lines, accounts and ranges, without audits
         self._labels_at_alert: dict[str, int] = {}
         replay.on_alert = self._on_alert
         replay.on_range_alert = self._on_range_alert
@@ -54,7 +53,7 @@ class Trial:
             if not alert["audit"]:
                 self.raised.append(alert)
 
-    def _on_range_alert(self, alert: dict[str, Any]) -> None:
+    def _on_range_alert(self, alert: Alert) -> None:
         if alert["state"] == "open":
             self.raised.append(alert)
 

@@ -59,7 +59,6 @@ def show_case(
     )
     if at := asked.get("at", "") if case.waits_as == "closed" else "":
         query = replace(query, around_ms=_moment_ms(site, at))
-        query.spells.append((query.around_ms or 0, query.around_ms))
     dossier, no_calls = _dossier(site, case, query)
     worst = case.current.worst if case.current else None
     measure = asked.get("measure", "")

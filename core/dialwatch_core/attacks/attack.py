@@ -1,0 +1,111 @@
+"""What is stored of one line's part in an attack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from dialwatch_core.attacks.totals import Kind, Totals
+from dialwatch_core.calls import DAY, HOUR, NEVER_MS
+from dialwatch_core.intruders.claims import BOTH_WAYS, LINGERS_MS
+
+LIKELY = 0.5  # from this chance of fraud on, an attack's calls are no habit
+MORE_THAN_TESTS = 5.0  # in relative units
+
+Hours = dict[int, float]  # cost, by the start of the hour
+
+
+class Claim(NamedTuple):
+    """See `intruders.claims`. Only a claim on numbers that the owner calls too has a last moment of its own."""
+
+    prefix: int
+    scope: int
+    first_ms: int
+    last_ms: int = NEVER_MS
+
+
+@dataclass(slots=True)
+class Attack:
+    totals: Totals
+    rank: int  # among its line's attacks. A later one's claims come first.
+    claims: list[Claim] = field(default_factory=list)
+    until_ms: int = 0  # no call that ends later is its
+    lingers: bool = True  # each further call moves that on
+    verdict: Literal["", "fraud", "normal"] = ""
+    is_habit: bool = False  # its calls count as the owner's past
+    had_no_past: bool = False  # its line had none when it began
+    alerted_ms: int = 0  # of the first alert that took in its line
+    alerted_cost: float | None = None  # of its last 24 hours, at its line's own latest alert
+    was_at_a_ceiling: bool = False  # while an incident of its line was open
+    examine_ms: int = 0  # on a busy line, no further claims are looked for until then
+
+    @property
+    def id(self) -> str:
+        return self.totals.id
+
+    def hours(self, now_ms: int) -> Hours:
+        """What its calls in progress have cost counts as of now."""
+        totals = self.totals
+        hours = {start_ms: amount.cost for start_ms, amount in totals.hours.items()}
+        if totals.up:
+            hours[now_ms] = hours.get(now_ms, 0.0) + totals.in_progress.cost
+        return hours
+
+    @property
+    def is_a_catch_all(self) -> bool:
+        """Whether it has all the line's dear calls, because a ceiling was reached and no intruder is in sight."""
+        return any(claim.prefix == 0 for claim in self.claims)
+
+    @property
+    def is_wangiri(self) -> bool:
+        return any(claim.scope == BOTH_WAYS for claim in self.claims)
+
+    def lingers_at(self, at_ms: int) -> bool:
+        return self.lingers and self.totals.first_ms - LINGERS_MS <= at_ms <= self.until_ms
+
+    def is_lasting(self, now_ms: int, scale: float) -> bool:
+        """Whether it was more than test calls a day ago already."""
+        earlier = [amount.cost for start_ms, amount in self.totals.hours.items() if start_ms + HOUR <= now_ms - DAY]
+        return bool(earlier) and (self.is_a_catch_all or sum(earlier) >= MORE_THAN_TESTS * scale)
+
+    def should_be_a_habit(self, now_ms: int, scale: float) -> bool:
+        """What a line has done from its very first day, and goes on doing, is its habit until somebody says no."""
+        if self.verdict:
+            return self.verdict == "normal"
+        is_from_the_start = self.had_no_past and self.is_lasting(now_ms, scale)
+        return self.is_a_catch_all or self.totals.probability < LIKELY or is_from_the_start
+
+
+class Involvement(NamedTuple):
+    """A watch's word to a line's partition, that an incident on a range or an account takes in some of its calls."""
+
+    incident: str
+    kind: Kind
+    name: str
+    alerted_ms: int
+    line: str
+    account: str
+    scope: int  # DEAR_ONLY for an account's ceiling, which takes in all dear calls
+    peer: int  # otherwise, the calls are those with this number's range
+    since_ms: int
+    at_ms: int  # the end of the call that was sighted
+
+
+def day_cost(hours: Hours, until_ms: int) -> float:
+    """Of the hours that began in the 24 up to then."""
+    return sum(cost for start_ms, cost in hours.items() if until_ms - DAY < start_ms <= until_ms)
+
+
+def busiest_day(hours: Hours, until_ms: int) -> float:
+    """The most in any 24 hours of the week up to then."""
+    recent = sorted((start_ms, cost) for start_ms, cost in hours.items() if until_ms - 7 * DAY < start_ms <= until_ms)
+    most = 0.0
+    total = 0.0
+    first = 0
+    for start_ms, cost in recent:
+        total += cost
+        while recent[first][0] <= start_ms - DAY:
+            total -= recent[first][1]
+            first += 1
+        most = max(most, total)
+    return most

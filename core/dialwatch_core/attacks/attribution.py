@@ -1,0 +1,200 @@
+"""Deciding which attack some calls belong to: one that their line has already, or a new one.
+
+Calls go on with the attack that owns most of them, or else with the line's latest. They begin a new one in two cases:
+
+- A raid came and went, and a day has passed with no call. This is the *second raid*, even to the same numbers.
+- The attack is a state that has lasted, such as a trunk that is always over a ceiling, and these calls are unlike it
+  in their destinations or their pace. This is a *breakout*, and needs real money.
+
+All arrays of calls are rows of DEAR.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dialwatch_core.attacks.attack import LIKELY, Attack, Claim, Involvement, busiest_day, day_cost
+from dialwatch_core.attacks.blame import Blame, among, claimable, money_of
+from dialwatch_core.attacks.register import Register
+from dialwatch_core.attacks.totals import Kind
+from dialwatch_core.calls import DAY, HOUR, MINUTE
+from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS, OUTGOING
+from dialwatch_core.numbers.prefixes import packed_ranges
+from dialwatch_core.windows.store import NONE
+
+RAID = 40.0  # in relative units, most of them within one day
+RAID_SHARE = 0.8
+TIMES_ITS_PACE = 4.0  # that a lasting attack's 24 hours must cost, against its busiest day, to be something else
+BREAKOUT_SHARE = 0.5  # of that day, that new destinations must cost
+SHARED_SIGN = 0.9  # the chance of fraud that is put on a ring, a wangiri or an attack on an account
+BUSY_CALLS = 2000  # costly ones, above which a line's claims are looked at only now and then
+BUSY_PAUSE_MS = 10 * MINUTE
+
+
+class Attribution:
+    def __init__(self, register: Register) -> None:
+        self.register = register
+        self.pricer = register.pricer
+
+    def lingering(self, slot: int, now_ms: int) -> list[Attack]:
+        for attack in self.register.of_line(slot):
+            self.register.settle(attack)
+        return [attack for attack in self.register.of_line(slot) if attack.lingers_at(now_ms)]
+
+    def going_on(self, slot: int, blamed: np.ndarray, now_ms: int) -> Attack | None:
+        """The attack that these calls would go on with. With no calls, it is the line's latest state."""
+        attacks = self.lingering(slot, now_ms)
+        ranks = self.register.ranks_of(blamed)
+        money = {attack.rank: money_of(blamed)[ranks == attack.rank].sum() for attack in attacks}
+        attacks = [attack for attack in attacks if money[attack.rank] or not attack.is_wangiri]
+        return max(attacks, key=lambda attack: (money[attack.rank], attack.totals.last_ms, attack.rank), default=None)
+
+    def is_over(self, attack: Attack, blamed: np.ndarray) -> bool:
+        """Whether it was one raid, with no call in the day before these."""
+        if attack.is_habit or not len(blamed):
+            return False
+        onset_ms = int(blamed["start_ms"].min())
+        before = {start_ms: cost for start_ms, cost in attack.hours(onset_ms).items() if start_ms + HOUR <= onset_ms}
+        total = sum(before.values())
+        if total < RAID * self.pricer.scale or max(before) + HOUR > onset_ms - DAY:
+            return False
+        return busiest_day(before, onset_ms) >= RAID_SHARE * total
+
+    def breakout(self, attack: Attack, blamed: np.ndarray, now_ms: int, least: float) -> np.ndarray:
+        """Those of the calls that are unlike a lasting attack, if they put at least so much at risk."""
+        if not attack.is_habit:
+            hours = attack.hours(now_ms)
+            usual = busiest_day(hours, now_ms - DAY)
+            if day_cost(hours, now_ms) >= TIMES_ITS_PACE * usual:
+                least = max(least, (TIMES_ITS_PACE - 1) * usual / 2)
+            else:
+                least = max(least, BREAKOUT_SHARE * usual)
+                blamed = blamed[self._are_newcomers(attack, blamed, now_ms)]
+        return blamed if blamed["posterior"] @ blamed["cost"] >= least else blamed[:0]
+
+    def _are_newcomers(self, attack: Attack, calls: np.ndarray, now_ms: int) -> np.ndarray:
+        """Whether each goes where the attack had no claim a day ago."""
+        old = [str(claim.prefix) for claim in attack.claims if claim.first_ms < now_ms - DAY - HOUR]
+        return np.array([not str(peer).startswith(tuple(old)) for peer in calls["peer"].tolist()], bool)
+
+    def begin(self, slot: int, account: str, now_ms: int) -> Attack:
+        attack = self.register.begin(slot, account, now_ms)
+        attack.had_no_past = self.pricer.began_ms(slot) > now_ms - DAY
+        return attack
+
+    def end(self, slot: int, attack: Attack, at_ms: int) -> None:
+        attack.until_ms = min(attack.until_ms, at_ms)
+        attack.lingers = False
+        self.register.note_change(attack)
+        self.register.apply(slot)
+
+    def blame(self, slot: int, attack: Attack, blamed: np.ndarray, now_ms: int, chance: float) -> None:
+        """Give the attack these calls, and the others that fit. `chance` is that they are a fraud."""
+        attack.totals.probability = max(attack.totals.probability, chance)
+        self.register.note_change(attack)
+        wanted = claimable(blamed) & (self.register.ranks_of(blamed) != attack.rank)
+        if (wanted.any() or attack.is_a_catch_all) and now_ms >= attack.examine_ms:
+            calls = self.pricer.costly_calls(slot)
+            blame = self._blame_of(slot, attack, calls)
+            if attack.is_a_catch_all:  # which now gives up what is not blamed
+                calls["claim"][self.register.ranks_of(calls) == attack.rank] = NONE
+            blame.add(among(calls, blamed))
+            if len(calls) > BUSY_CALLS and attack.claims:
+                attack.examine_ms = now_ms + BUSY_PAUSE_MS
+            attack.claims = blame.claims or attack.claims
+        self._prolong(attack, int(blamed["end_ms"].max(initial=0)), now_ms)
+        self.register.apply(slot)
+
+    def catch_all(self, slot: int, attack: Attack, since_ms: int, now_ms: int) -> None:
+        attack.claims = [Claim(0, DEAR_ONLY, since_ms)]
+        self._prolong(attack, now_ms, now_ms)
+        self.register.apply(slot)
+
+    def keep_up(self, slot: int, attack: Attack, now_ms: int) -> bool:
+        """With time, an attack that was there from the start becomes a habit. Returns whether it just has."""
+        has_changed = attack.is_habit != attack.should_be_a_habit(now_ms, self.pricer.scale)
+        if has_changed:
+            self._prolong(attack, 0, now_ms)
+            self.register.apply(slot)
+        return has_changed
+
+    def link(self, attack: Attack, incident: str, kind: Kind, name: str, alerted_ms: int = 0) -> None:
+        """`alerted_ms` is 0 for an incident that is held."""
+        attack.totals.incidents[incident] = (kind, name)
+        attack.alerted_ms = attack.alerted_ms or alerted_ms
+        self.register.note_change(attack)
+
+    def involve(self, word: Involvement) -> None:
+        if (slot := self.pricer.windows.slot(word.line)) is None:
+            return
+        calls = self.pricer.costly_calls(slot)
+        fits = (calls["end_ms"] >= word.since_ms) & (~calls["incoming"] | (word.scope == BOTH_WAYS))
+        prefix = int(packed_ranges(np.array([word.peer], np.uint64))[0])
+        fits &= calls["dear"] if word.scope == DEAR_ONLY else _in_range(calls["peer"], prefix)
+        fits &= ~calls["is_excused"]
+        if not fits.any():
+            return
+        attack = self._involved(slot, word, calls[fits])
+        if attack is None:
+            return
+        self.link(attack, word.incident, word.kind, word.name, word.alerted_ms)
+        attack.totals.account = attack.totals.account or word.account
+        first_ms = int(calls["end_ms"][fits].min())
+        if word.scope == DEAR_ONLY:
+            if not attack.claims:
+                attack.totals.probability = LIKELY
+                self.catch_all(slot, attack, first_ms, word.at_ms)
+            return
+        attack.totals.probability = max(attack.totals.probability, SHARED_SIGN)
+        blame = self._blame_of(slot, attack, calls)
+        if word.scope == OUTGOING:
+            blame.add(fits)
+        blame.claim(prefix, word.scope, first_ms)
+        attack.claims = blame.claims
+        self._prolong(attack, int(calls["end_ms"][fits].max()), word.at_ms)
+        self.register.apply(slot)
+
+    def _involved(self, slot: int, word: Involvement, calls: np.ndarray) -> Attack | None:
+        """The attack that has these calls already, one that they go on with, or a new one."""
+        attack = self.going_on(slot, calls, word.at_ms)
+        has_some = attack is not None and bool((self.register.ranks_of(calls) == attack.rank).any())
+        if attack and word.scope == DEAR_ONLY and has_some:  # a ceiling that has long been reached takes in no raid
+            return attack if attack.is_habit or word.at_ms < word.alerted_ms + HOUR else None
+        if attack and word.scope != DEAR_ONLY:
+            is_a_state = attack.is_habit and attack.is_lasting(word.at_ms, self.pricer.scale)
+            is_close = word.scope == OUTGOING and attack.totals.last_ms > word.at_ms - DAY
+            if self.is_over(attack, calls):
+                self.end(slot, attack, int(calls["end_ms"].min()) - 1)
+            elif not is_a_state and (has_some or is_close):
+                return attack
+        return self.begin(slot, word.account, word.at_ms)
+
+    def judge(self, attacks: Iterable[Attack], fraud: bool | None) -> None:
+        """`normal` gives the calls back to the owner, and ends the attack. None takes a verdict back."""
+        for attack in attacks:
+            slot = self.pricer.windows.admit(attack.totals.line)
+            now_ms = self.pricer.windows.now_ms(slot)
+            if fraud is False:
+                attack.until_ms = min(attack.until_ms, now_ms)
+                attack.lingers = False
+            elif attack.verdict == "normal" and attack is self.register.of_line(slot)[-1]:
+                attack.until_ms = attack.totals.last_ms + LINGERS_MS
+                attack.lingers = True
+            attack.verdict = "" if fraud is None else "fraud" if fraud else "normal"
+            self._prolong(attack, 0, now_ms)
+            self.register.apply(slot)
+
+    def _blame_of(self, slot: int, attack: Attack, calls: np.ndarray) -> Blame:
+        return Blame(attack.claims, calls, self.pricer.began_ms(slot), self.pricer.scale)
+
+    def _prolong(self, attack: Attack, last_ms: int, now_ms: int) -> None:
+        if attack.lingers:
+            attack.until_ms = max(attack.until_ms, last_ms + LINGERS_MS)
+        attack.is_habit = attack.should_be_a_habit(now_ms, self.pricer.scale)
+        self.register.note_change(attack)
+
+
+def _in_range(peers: np.ndarray, prefix: int) -> np.ndarray:
+    return packed_ranges(peers) == np.uint64(prefix)

@@ -1,0 +1,180 @@
+"""From some calls that are blamed on an intruder, to claims that also take in the earlier and later calls that fit.
+
+Each destination is decided apart, by what the owner does there:
+
+| the owner                  | the claim is on                                                                        |
+|----------------------------|----------------------------------------------------------------------------------------|
+| calls few numbers, or none | the whole destination, sparing those numbers. At home, it is on the ranges.            |
+| calls many numbers         | the ranges that the intruder comes back to                                             |
+| calls the same numbers     | those numbers, or the destination, but only for the stretch that is far above the usual |
+
+A claim reaches back over the calls to its numbers, as long as no pause is longer than an attack lingers.
+All arrays of calls are rows of DEAR.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from dialwatch_core.attacks.attack import Claim
+from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS
+from dialwatch_core.intruders.claims import DEAR_ONLY, LINGERS_MS, OUTGOING, SPARED
+from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.intruders.habits import TALK_MS
+from dialwatch_core.intruders.screening import STRAY_RATE
+from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
+from dialwatch_core.windows.store import NONE
+
+MOST_CLAIMS = 500  # of one attack, since every costly call of its line is held against each
+MOST_SPARED = 30  # in one destination
+FEW_NUMBERS = 8
+SLIGHT = 0.05  # of the blamed money. With less, a cheap or familiar destination is the owner's, amid a raid.
+TEST_CALL_MS = MINUTE
+NEW_FOR_MS = 16 * DAY  # a number that the line has called for longer is the owner's
+SETTLING_MS = 2 * DAY  # and so is one from the line's first days, if it is older than a day
+TIMES_USUAL = 3.0  # the owner's mean pace, above which a stretch of calls is the intruder's
+OUT_OF_ORDER_MS = HOUR  # that a claim reaches back further, for records that are yet to come
+AHEAD_MS = 20 * MINUTE  # that a stretch which is going on reaches on
+
+
+def owners(calls: np.ndarray) -> np.ndarray:
+    """Whether each counts as the line's past."""
+    return (calls["claim"] == NONE) | calls["is_habit"]
+
+
+def claimable(calls: np.ndarray) -> np.ndarray:
+    return owners(calls) & ~calls["is_excused"] & ~calls["incoming"]
+
+
+def money_of(calls: np.ndarray) -> np.ndarray:
+    """With a minute more, so that a call that was not answered has some weight."""
+    return calls["cost"] + calls["rate"]
+
+
+def among(calls: np.ndarray, some: np.ndarray) -> np.ndarray:
+    """Whether each call is one of `some`, which come from another listing."""
+    ours, theirs = (part["peer"] * np.uint64(1_000_003) + part["start_ms"].astype(np.uint64) for part in (calls, some))
+    return np.isin(ours, theirs) & ~calls["incoming"]
+
+
+class Blame:
+    """`calls` are all that the line retains, and `began_ms` is when its records begin."""
+
+    def __init__(self, held: Iterable[Claim], calls: np.ndarray, began_ms: int, scale: float) -> None:
+        self._claims = {(claim.prefix, claim.scope): claim for claim in held if claim.prefix}
+        self._calls = calls
+        self._began_ms = began_ms
+        self._scale = scale
+
+    @property
+    def claims(self) -> list[Claim]:
+        """Those that spare a number come first."""
+        return sorted(self._claims.values(), key=lambda claim: (claim.scope != SPARED, claim))
+
+    def add(self, blamed: np.ndarray) -> None:
+        """`blamed` marks the attack's calls of late, whether or not it owns them yet."""
+        calls = self._calls
+        money = money_of(calls) * blamed
+        for destination in np.unique(calls["destination"][blamed & claimable(calls)]):
+            there = calls["destination"] == destination
+            self._add_destination(
+                calls[there], blamed[there], money[there].sum() / max(money.sum(), 1e-12), money.sum()
+            )
+        if blamed.any():
+            self._add_strays(int(calls["end_ms"][blamed].min()), int(calls["end_ms"][blamed].max()))
+
+    def claim(self, prefix: int, scope: int, first_ms: int, last_ms: int = NEVER_MS) -> None:
+        if held := self._claims.get((prefix, scope)):
+            first_ms = min(first_ms, held.first_ms)
+            last_ms = max(last_ms, held.last_ms)
+        if held or len(self._claims) < MOST_CLAIMS:
+            self._claims[prefix, scope] = Claim(prefix, scope, first_ms, last_ms)
+
+    def _add_destination(self, calls: np.ndarray, blamed: np.ndarray, share: float, all_money: float) -> None:
+        has_talked = calls["peer"][calls["incoming"] & (calls["end_ms"] - calls["start_ms"] >= TALK_MS)]
+        blamed = blamed[~calls["incoming"]]
+        calls = calls[~calls["incoming"]]
+        ranges = packed_ranges(calls["peer"])
+        onset_ms = int(calls["end_ms"][blamed].min())
+
+        # The intruder's numbers are new ones: those that are blamed, their neighbours, and those that were only tested.
+        is_new = self._are_new(calls, onset_ms) & ~np.isin(calls["peer"], has_talked)
+        talked_to = calls["peer"][calls["end_ms"] - calls["start_ms"] >= TEST_CALL_MS]
+        was_tested = ~np.isin(calls["peer"], talked_to) & (calls["end_ms"] >= onset_ms - LINGERS_MS)
+        in_blamed_range = is_new & np.isin(ranges, ranges[blamed & is_new])
+        theirs = in_blamed_range | (is_new & was_tested)
+        known = Counter(calls["peer"][owners(calls) & ~theirs & (~is_new | (calls["end_ms"] < onset_ms))].tolist())
+        is_cheap = calls["rate"].max() < CHEAP * self._scale
+        if share < SLIGHT and (known or is_cheap) and not calls["listed"].any():
+            return
+
+        prefix = packed_destination(int(calls["peer"][blamed][0])) if calls["abroad"].all() else 0
+        if prefix and len(known) <= FEW_NUMBERS and in_blamed_range.any():
+            self.claim(prefix, DEAR_ONLY, int(calls["end_ms"][theirs].min()) - OUT_OF_ORDER_MS)
+            taken = theirs
+        else:
+            prefixes, counts = np.unique(ranges[in_blamed_range], return_counts=True)
+            taken = in_blamed_range & np.isin(ranges, prefixes[counts > bool(prefix)])
+            for one in np.unique(ranges[taken]).tolist():
+                self.claim(one, OUTGOING, int(calls["end_ms"][taken & (ranges == one)].min()) - OUT_OF_ORDER_MS)
+            known = Counter({peer: known[peer] for peer in calls["peer"][np.isin(ranges, ranges[taken])].tolist()})
+        for peer, _ in (+known).most_common(MOST_SPARED):
+            if (peer, OUTGOING) not in self._claims:
+                self.claim(peer, SPARED, 0)
+        for peer in np.unique(calls["peer"][taken & in_blamed_range]).tolist():
+            self._claims.pop((peer, SPARED), None)
+
+        rest = blamed & ~taken & ~calls["is_excused"]
+        is_most_there = money_of(calls)[rest].sum() > money_of(calls)[blamed].sum() / 2
+        if is_most_there and (
+            calls["in_surge"].any() or calls["listed"].any() or money_of(calls)[rest].sum() > all_money / 2
+        ):
+            self._add_stretch(calls, rest, prefix)
+
+    def _are_new(self, calls: np.ndarray, onset_ms: int) -> np.ndarray:
+        """Whether each call's number was first called by the owner lately, and has had no long pause since."""
+        past = calls[owners(calls) & (calls["end_ms"] < onset_ms)]
+        past = past[np.lexsort((past["end_ms"], past["peer"]))]
+        ends_ms = past["end_ms"]
+        is_last = np.append(past["peer"][1:] != past["peer"][:-1], True)[: len(past)]
+        pauses_ms = np.where(is_last, onset_ms, np.roll(ends_ms, -1)) - ends_ms
+        old_until_ms = max(onset_ms - NEW_FOR_MS, min(self._began_ms + SETTLING_MS, onset_ms - DAY))
+        is_old = (ends_ms <= old_until_ms) | (pauses_ms > LINGERS_MS) | past["is_excused"]
+        return ~np.isin(calls["peer"], past["peer"][is_old])
+
+    def _add_stretch(self, calls: np.ndarray, blamed: np.ndarray, prefix: int) -> None:
+        """The owner calls these numbers too. The stretch is the one with most money above a multiple of their pace."""
+        some = calls[blamed]
+        onset_ms = int(some["end_ms"].min())
+        before = calls["cost"][owners(calls) & (calls["end_ms"] < onset_ms)].sum()
+        pace = TIMES_USUAL * before / max(onset_ms - self._began_ms, DAY)
+        money = money_of(some)
+        above = np.cumsum(money) - pace * (some["end_ms"] - onset_ms)
+        last = int(np.argmax(above - np.minimum.accumulate(above - money)))
+        first = int(np.argmin((above - money)[: last + 1]))
+        goes_on = last == len(some) - 1 and last > first
+        span = int(some["end_ms"][first]), int(some["end_ms"][last]) + AHEAD_MS * goes_on
+        peers = np.unique(some["peer"][first : last + 1]).tolist()
+        if prefix and len(peers) > FEW_NUMBERS:
+            self.claim(prefix, DEAR_ONLY, *span)
+        for peer in peers:
+            self._claims.pop((peer, SPARED), None)
+            if not prefix or len(peers) <= FEW_NUMBERS:
+                self.claim(peer, OUTGOING, *span)
+
+    def _add_strays(self, onset_ms: int, last_ms: int) -> None:
+        """Test calls, and calls close to the blamed ones, to dear places where the owner has never talked."""
+        calls = self._calls
+        ends_ms = calls["end_ms"]
+        is_short = ends_ms - calls["start_ms"] < TEST_CALL_MS
+        is_near = (ends_ms >= onset_ms - np.where(is_short, LINGERS_MS, DAY / 2)) & (ends_ms <= last_ms + DAY)
+        familiar = calls["destination"][owners(calls) & ~is_near & ~(is_short & calls["incoming"])]
+        is_dear = calls["rate"] >= np.where(is_short, CHEAP, STRAY_RATE) * self._scale
+        is_free = (calls["claim"] == NONE) & ~calls["incoming"] & calls["abroad"]
+        strays = calls[is_free & is_near & is_dear & ~np.isin(calls["destination"], familiar)]
+        for call, prefix in zip(strays, packed_ranges(strays["peer"]).tolist(), strict=True):
+            if (packed_destination(int(call["peer"])), DEAR_ONLY) not in self._claims:
+                self.claim(prefix, OUTGOING, int(call["end_ms"]))

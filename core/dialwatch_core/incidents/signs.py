@@ -1,0 +1,135 @@
+"""What a sign of money on a line means: whose calls they are, and whether that is news."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dialwatch_core.attacks.attack import LIKELY, Attack, day_cost
+from dialwatch_core.attacks.attribution import Attribution
+from dialwatch_core.calls import DAY, HOUR
+from dialwatch_core.incidents.incident import Incident
+from dialwatch_core.incidents.lifecycle import is_much_worse
+from dialwatch_core.incidents.meter import RiskMeter
+from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.intruders.screening import is_stray
+from dialwatch_core.windows.store import NONE
+
+
+class Sign(NamedTuple):
+    cause: str  # of the alert that it would raise
+    blamed: np.ndarray  # rows of DEAR; none if a ceiling is reached with no intruder in sight
+    chance: float  # that they are a fraud
+    at_risk: float
+    is_serious: bool  # an alert is due however the day's budget stands
+    is_at_a_ceiling: bool = False
+    is_slow: bool = False
+
+
+def sign_of(meter: RiskMeter, assessment: Assessment) -> Sign | None:
+    """If the line's last 24 hours reach a limit."""
+    if not (cause := meter.cause_of(assessment)):
+        return None
+    calls = assessment.calls
+    is_intruder = cause == "intruder" or assessment.risk["probability"] >= LIKELY
+    blamed = calls[(assessment.blamed & is_intruder) | calls["listed"]]
+    chance = float(blamed["posterior"] @ blamed["cost"] / blamed["cost"].sum()) if blamed["cost"].any() else 0.0
+    chance = chance or float(assessment.risk["probability"])
+    return Sign(
+        cause, blamed, chance, assessment.at_risk, meter.is_serious(assessment), meter.is_at_a_ceiling(assessment)
+    )
+
+
+def slow_sign(meter: RiskMeter, blamed: np.ndarray) -> Sign:
+    blamed["posterior"] = LIKELY
+    at_risk = LIKELY * float(blamed["cost"].sum())
+    return Sign("intruder", blamed, LIKELY, at_risk, at_risk >= meter.serious, is_slow=True)
+
+
+class Signs:
+    def __init__(self, meter: RiskMeter, attribution: Attribution) -> None:
+        self._meter = meter
+        self._attribution = attribution
+
+    def attack_behind(self, slot: int, account: str, sign: Sign, now_ms: int, under: Incident | None) -> Attack | None:
+        """Give the sign's calls to an attack. `under` is the line's open incident about money, if it has one.
+
+        There is none if that incident was judged normal, and these calls are only more of the same.
+        """
+        attribution = self._attribution
+        blamed = sign.blamed
+        attack = attribution.going_on(slot, blamed, now_ms) if len(blamed) else self._at_the_ceiling(slot, now_ms)
+        if attack and attribution.is_over(attack, blamed):
+            attribution.end(slot, attack, int(blamed["end_ms"].min()) - 1)
+            attack = None
+        elif attack and attack.is_lasting(now_ms, self._meter.pricer.scale):
+            if attribution.keep_up(slot, attack, now_ms):
+                return attack
+            breakout = attribution.breakout(attack, blamed, now_ms, self._least_to_break_out(attack, blamed, under))
+            if not len(breakout) and attack.is_habit:
+                return attack
+            if len(breakout):
+                attack = None
+                blamed = breakout
+        elif attack is None and under and self._was_judged_normal(under) and not self._is_real(sign, under):
+            return None
+
+        attack = attack or attribution.begin(slot, account, now_ms)
+        if len(blamed):
+            attribution.blame(slot, attack, blamed, now_ms, sign.chance)
+        if not attack.claims:
+            attack.totals.probability = sign.chance
+            attribution.catch_all(slot, attack, now_ms - DAY + 1, now_ms)
+        return attack
+
+    def gather_strays(self, slot: int, assessment: Assessment) -> None:
+        """With no limit reached, give an attack that is going on the calls that fit it."""
+        strays = assessment.calls[[is_stray(call, self._meter.pricer.scale) for call in assessment.calls]]
+        self.gather(slot, strays, assessment.as_of_ms)
+
+    def gather(self, slot: int, calls: np.ndarray, now_ms: int) -> None:
+        attack = self._attribution.going_on(slot, calls, now_ms) if len(calls) else None
+        if attack is None or attack.is_a_catch_all or self._attribution.is_over(attack, calls[-1:]):
+            return
+        if not (attack.is_habit and attack.is_lasting(now_ms, self._meter.pricer.scale)):
+            self._attribution.blame(slot, attack, calls, now_ms, 0.0)
+
+    def is_news(self, attack: Attack, sign: Sign, now_ms: int, is_open: bool) -> bool:
+        """Whether to raise an alert. `is_open` says that the line has an open incident about money."""
+        meter = self._meter
+        if attack.alerted_cost is None:
+            return True
+        self._attribution.register.settle(attack)
+        hours = attack.hours(now_ms)
+        if is_open:
+            return is_much_worse(hours, attack.alerted_cost, now_ms, meter.serious)
+        if sign.is_at_a_ceiling and not (attack.was_at_a_ceiling and attack.is_habit):
+            return True
+        is_real = attack.verdict == "fraud" or (not attack.is_habit and day_cost(hours, now_ms) >= meter.serious)
+        return is_real or is_much_worse(hours, attack.alerted_cost, now_ms, min(meter.limits.at_stake, meter.serious))
+
+    def _at_the_ceiling(self, slot: int, now_ms: int) -> Attack | None:
+        """With nobody to blame, the attack that has most of the day's money."""
+        attacks = self._attribution.lingering(slot, now_ms)
+        attacks = [one for one in attacks if one.totals.last_ms > now_ms - DAY or one.totals.up or one.is_a_catch_all]
+        return max(attacks, key=lambda one: (day_cost(one.hours(now_ms), now_ms), one.rank), default=None)
+
+    def _least_to_break_out(self, attack: Attack, blamed: np.ndarray, under: Incident | None) -> float:
+        """A line that has been left in peace alerts as early as any, unless the calls are its lasting attack's own."""
+        is_apart = attack.alerted_cost is None or bool((blamed["claim"] == NONE).all())
+        return 0.0 if attack.is_habit and is_apart and under is None else self._meter.serious
+
+    def _was_judged_normal(self, incident: Incident) -> bool:
+        attack = self._attribution.register.get(incident.attack)
+        return attack is not None and attack.verdict == "normal"
+
+    def _is_real(self, sign: Sign, under: Incident) -> bool:
+        """Serious money on an intruder, or a ceiling that the incident had not reached."""
+        attack = self._attribution.register.get(under.attack)
+        is_a_new_ceiling = sign.is_at_a_ceiling and attack is not None and not attack.was_at_a_ceiling
+        return sign.at_risk >= self._meter.serious or is_a_new_ceiling
+
+
+def is_active(attack: Attack, now_ms: int) -> bool:
+    return bool(attack.totals.up) or attack.totals.last_ms > now_ms - HOUR

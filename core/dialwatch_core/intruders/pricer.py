@@ -1,0 +1,64 @@
+"""A partition's present prices, suspects and claims, and a line's costly calls under them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dialwatch_core.calls import NEVER_MS
+from dialwatch_core.intruders.assessment import CallSoFar
+from dialwatch_core.intruders.claims import Claims
+from dialwatch_core.intruders.dear_calls import DEAR, UP, Pricing, list_calls, list_up, oldest_kept
+from dialwatch_core.intruders.suspects import Suspects
+from dialwatch_core.numbers.prefixes import spellings_of_prefix
+from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.windows.channels import ends_of
+from dialwatch_core.windows.windows import Windows
+
+
+def listed_ranges(prefixes: Sequence[str], region: str | None) -> Suspects:
+    """The prefixes that the operator listed, in each spelling that the region has for them."""
+    if region:
+        prefixes = [spelling for prefix in prefixes for spelling in spellings_of_prefix(region, prefix)]
+    return Suspects.of(dict.fromkeys(prefixes, NEVER_MS))
+
+
+class Pricer:
+    def __init__(self, windows: Windows, tariff: Tariff, listed: Sequence[str]) -> None:
+        self.windows = windows
+        self.tariff = tariff
+        self.suspects = Suspects.of({})
+        self.claims = Claims.empty()
+        self.calls_so_far: Callable[[int, int], Sequence[CallSoFar]] = lambda slot, as_of_ms: ()  # those in progress
+        self._listed = listed_ranges(listed, windows.shape.region)
+
+    @property
+    def pricing(self) -> Pricing:
+        return Pricing(self.tariff.plan, self.tariff.prices, self._listed, self.suspects, self.claims)
+
+    @property
+    def scale(self) -> float:
+        return self.tariff.prices.scale
+
+    def costly_calls(self, slot: int, since_ms: int = 0) -> np.ndarray:
+        """Rows of DEAR: the calls that ended from about then on, in order of end, and then those that are up."""
+        if since_ms == NEVER_MS:
+            return np.zeros(0, DEAR)
+        store = self.windows.opened([slot])
+        up = self.calls_so_far(slot, NEVER_MS)
+        calls = np.zeros(int(store.lines[slot]["size"]) + len(up), DEAR)
+        count = list_calls(store, slot, self.pricing, since_ms, calls)
+        if up:
+            count += list_up(store, slot, self.pricing, np.array(list(up), UP), calls[count:])
+        return calls[:count]
+
+    def began_ms(self, slot: int) -> int:
+        """The end of the line's oldest retained call, or else its present."""
+        store = self.windows.opened([slot])
+        line = store.lines[slot]
+        oldest = store.calls[oldest_kept(store, slot) : line["base"] + line["size"]][:1]
+        return int(ends_of(oldest)[0]) if len(oldest) else self.windows.now_ms(slot)
+
+    def names_of(self, slot: int, peers: np.ndarray) -> list[str]:
+        return self.tariff.names_of(peers, int(self.windows.store.lines[slot]["country"]))

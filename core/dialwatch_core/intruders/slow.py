@@ -1,0 +1,111 @@
+"""Slow fraud: a little each day, for weeks, so that no 24 hours look wrong.
+
+Its sign is a leaky sum of the line's spend on numbers that are new to it, at modest prices too. Each call's part is
+capped, so that one long talk is no sign. The line's earliest retained days say which numbers it knew, and how much it
+spends on new ones anyway. So a line, or a whole network, that is new has no sum. Nothing is stored: the sum follows
+from the retained calls.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dialwatch_core.calls import DAY, mix
+from dialwatch_core.intruders.dear_calls import CHEAP, Pricing, is_the_owners, list_calls, oldest_kept
+from dialwatch_core.intruders.habits import TALK_MS
+from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.windows.channels import end_of
+from dialwatch_core.windows.store import NONE, Store
+
+TIMES_THE_THRESHOLD = 5.0  # the sum that raises an alert, against `risk_threshold`
+LEAKS_MS = 7 * DAY  # in which a call's part falls to 1/e
+MOST_PART = 2.0  # in relative units
+LEAST_PAST_MS = 4 * DAY
+MOST_RECENT_MS = 14 * DAY
+LEAST_DAYS = 2  # with such calls
+TIMES_USUAL = 3.0  # that a line may spend on new numbers in a destination, before any of it counts
+AGAIN = 0.5  # the weight of a further call to one number, since a new friend has only one
+MOST_CALLS = 6000  # that a line retains. A busier one always has new numbers.
+MOST_COSTLY = 2000
+
+NUMBER = np.dtype([("peer", "u8"), ("is_known", "?"), ("was_called", "?")], align=True)
+NUMBER_ROOM = 4096
+SPEND = np.dtype([("usual", "f8"), ("recent", "f8")])  # by destination
+
+
+@inline
+def _entry(numbers: np.ndarray, size: int, peer: np.uint64) -> np.void:
+    place = wide(mix(peer) % np.uint64(size))
+    while numbers[place]["peer"] != 0 and numbers[place]["peer"] != peer:
+        place = (place + 1) % size
+    numbers[place]["peer"] = peer
+    return numbers[place]
+
+
+@no_alloc
+def slow_sum(
+    store: Store, slot: int, pricing: Pricing, calls: np.ndarray, numbers: np.ndarray, spend: np.ndarray
+) -> tuple[float, int]:
+    """The sum, in money, and how many `calls` it has filled. Those behind the sum have a `posterior` above 0."""
+    line = store.lines[slot]
+    now_ms = line["latest_ms"]
+    oldest = oldest_kept(store, slot)
+    retained = line["base"] + line["size"] - oldest
+    if not 0 < retained <= MOST_CALLS or now_ms - end_of(store.calls[oldest]) < LEAST_PAST_MS + DAY:
+        return 0.0, 0
+    began_ms = end_of(store.calls[oldest])
+    recent_ms = max(began_ms + max(LEAST_PAST_MS, (now_ms - began_ms) // 3), now_ms - MOST_RECENT_MS)
+    count = list_calls(store, slot, pricing, 0, calls)
+    if count == len(calls):
+        return 0.0, 0
+
+    size = 2 * count + 1
+    for place in range(size):
+        numbers[place]["peer"] = 0
+        numbers[place]["is_known"] = False
+        numbers[place]["was_called"] = False
+    for i in range(count):
+        spend[calls[i]["destination"]]["usual"] = 0.0
+        spend[calls[i]["destination"]]["recent"] = 0.0
+        has_talked = calls[i]["incoming"] and calls[i]["end_ms"] - calls[i]["start_ms"] >= TALK_MS
+        if has_talked or (calls[i]["end_ms"] <= recent_ms and not calls[i]["incoming"] and is_the_owners(calls[i])):
+            _entry(numbers, size, calls[i]["peer"])["is_known"] = True
+
+    # What a steady habit of the past days would have left in the sum by now.
+    leak = (1 - math.exp((recent_ms - now_ms) / LEAKS_MS)) * LEAKS_MS / (recent_ms - began_ms)
+    scale = pricing.prices.scale
+    usual_in_all = 0.0
+    for i in range(count):
+        call = calls[i]
+        call["posterior"] = 0.0
+        if call["incoming"] or call["rate"] < CHEAP * scale / 2:
+            continue
+        number = _entry(numbers, size, call["peer"])
+        part = min(call["cost"], MOST_PART * scale)
+        if call["end_ms"] <= recent_ms:
+            if not number["was_called"] and is_the_owners(call):
+                spend[call["destination"]]["usual"] += leak * part
+                usual_in_all += leak * part
+        elif not number["is_known"] and call["claim"] == NONE:
+            weight = math.exp((call["end_ms"] - now_ms) / LEAKS_MS) * (AGAIN if number["was_called"] else 1.0)
+            spend[call["destination"]]["recent"] += weight * part
+            call["posterior"] = 1.0
+        number["was_called"] |= call["cost"] > 0
+
+    total = 0.0
+    days = 0
+    last_day = 0
+    for i in range(count):
+        there = spend[calls[i]["destination"]]
+        if there["recent"] <= TIMES_USUAL * there["usual"]:
+            calls[i]["posterior"] = 0.0
+        elif calls[i]["posterior"] > 0 and calls[i]["end_ms"] // DAY != last_day:
+            last_day = calls[i]["end_ms"] // DAY
+            days += 1
+    for i in range(count):
+        there = spend[calls[i]["destination"]]
+        total += max(there["recent"] - TIMES_USUAL * there["usual"], 0.0)
+        there["recent"] = 0.0
+    return (max(total - usual_in_all, 0.0) if days >= LEAST_DAYS else 0.0), count
