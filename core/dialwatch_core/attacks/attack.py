@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from dialwatch_core.attacks.totals import Kind, Totals
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
 from dialwatch_core.intruders.claims import BOTH_WAYS, LINGERS_MS
+from dialwatch_core.numbers.prefixes import packed_destination
 
 LIKELY = 0.5  # from this chance of fraud on, an attack's calls are no habit
 MORE_THAN_TESTS = 5.0  # in relative units
@@ -28,6 +29,7 @@ class Claim(NamedTuple):
 class Attack:
     totals: Totals
     rank: int  # among its line's attacks. A later one's claims come first.
+    found_ms: int  # its calls may reach back further
     claims: list[Claim] = field(default_factory=list)
     until_ms: int = 0  # no call that ends later is its
     lingers: bool = True  # each further call moves that on
@@ -56,6 +58,10 @@ class Attack:
         """Whether it has all the line's dear calls, because a ceiling was reached and no intruder is in sight."""
         return any(claim.prefix == 0 for claim in self.claims)
 
+    def destinations(self, before_ms: int = NEVER_MS) -> set[int]:
+        """Where it has claims that begin before then, as packed prefixes."""
+        return {packed_destination(claim.prefix) for claim in self.claims if 0 < claim.first_ms < before_ms}
+
     @property
     def is_wangiri(self) -> bool:
         return any(claim.scope == BOTH_WAYS for claim in self.claims)
@@ -64,7 +70,9 @@ class Attack:
         return self.lingers and self.totals.first_ms - LINGERS_MS <= at_ms <= self.until_ms
 
     def is_lasting(self, now_ms: int, scale: float) -> bool:
-        """Whether it was more than test calls a day ago already."""
+        """Whether it was known a day ago already, and was more than test calls then."""
+        if self.found_ms > now_ms - DAY:
+            return False
         earlier = [amount.cost for start_ms, amount in self.totals.hours.items() if start_ms + HOUR <= now_ms - DAY]
         return bool(earlier) and (self.is_a_catch_all or sum(earlier) >= MORE_THAN_TESTS * scale)
 
@@ -72,8 +80,9 @@ class Attack:
         """What a line has done from its very first day, and goes on doing, is its habit until somebody says no."""
         if self.verdict:
             return self.verdict == "normal"
-        is_from_the_start = self.had_no_past and self.is_lasting(now_ms, scale)
-        return self.is_a_catch_all or self.totals.probability < LIKELY or is_from_the_start
+        if (self.had_no_past or self.is_a_catch_all) and self.is_lasting(now_ms, scale):
+            return True
+        return self.totals.probability <= LIKELY if self.is_a_catch_all else self.totals.probability < LIKELY
 
 
 class Involvement(NamedTuple):

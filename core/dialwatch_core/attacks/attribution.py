@@ -21,7 +21,8 @@ from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS, OUTGOING
-from dialwatch_core.numbers.prefixes import packed_ranges
+from dialwatch_core.intruders.habits import TRUNK_CALLS
+from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
 
 RAID = 40.0  # in relative units, most of them within one day
@@ -49,7 +50,15 @@ class Attribution:
         ranks = self.register.ranks_of(blamed)
         money = {attack.rank: money_of(blamed)[ranks == attack.rank].sum() for attack in attacks}
         attacks = [attack for attack in attacks if money[attack.rank] or not attack.is_wangiri]
-        return max(attacks, key=lambda attack: (money[attack.rank], attack.totals.last_ms, attack.rank), default=None)
+        where = packed_destination(int(blamed["peer"][money_of(blamed).argmax()])) if len(blamed) else 0
+
+        def fit(attack: Attack) -> tuple[bool, float, int, int]:
+            """A raid comes before the lasting state that it broke out of."""
+            is_there = attack.totals.last_ms > now_ms - DAY and where in attack.destinations()
+            is_a_raid = not attack.is_habit and bool(money[attack.rank] or is_there)
+            return is_a_raid, money[attack.rank], attack.totals.last_ms, attack.rank
+
+        return max(attacks, key=fit, default=None)
 
     def is_over(self, attack: Attack, blamed: np.ndarray) -> bool:
         """Whether it was one raid, with no call in the day before these."""
@@ -75,9 +84,9 @@ class Attribution:
         return blamed if blamed["posterior"] @ blamed["cost"] >= least else blamed[:0]
 
     def _are_newcomers(self, attack: Attack, calls: np.ndarray, now_ms: int) -> np.ndarray:
-        """Whether each goes where the attack had no claim a day ago."""
-        old = [str(claim.prefix) for claim in attack.claims if claim.first_ms < now_ms - DAY - HOUR]
-        return np.array([not str(peer).startswith(tuple(old)) for peer in calls["peer"].tolist()], bool)
+        """Whether each goes to a destination where the attack had no claim a day ago."""
+        old = attack.destinations(now_ms - DAY - HOUR)
+        return np.array([packed_destination(peer) not in old for peer in calls["peer"].tolist()], bool)
 
     def begin(self, slot: int, account: str, now_ms: int) -> Attack:
         attack = self.register.begin(slot, account, now_ms)
@@ -95,12 +104,16 @@ class Attribution:
         attack.totals.probability = max(attack.totals.probability, chance)
         self.register.note_change(attack)
         wanted = claimable(blamed) & (self.register.ranks_of(blamed) != attack.rank)
-        if (wanted.any() or attack.is_a_catch_all) and now_ms >= attack.examine_ms:
+        is_due = not attack.had_no_past if attack.is_a_catch_all else wanted.any() or not attack.claims
+        if is_due and now_ms >= attack.examine_ms:
             calls = self.pricer.costly_calls(slot)
             blame = self._blame_of(slot, attack, calls)
             if attack.is_a_catch_all:  # which now gives up what is not blamed
                 calls["claim"][self.register.ranks_of(calls) == attack.rank] = NONE
-            blame.add(among(calls, blamed))
+            is_blamed = among(calls, blamed)
+            if not attack.claims:  # it may have broken out of another
+                calls["claim"][is_blamed] = NONE
+            blame.add(is_blamed)
             if len(calls) > BUSY_CALLS and attack.claims:
                 attack.examine_ms = now_ms + BUSY_PAUSE_MS
             attack.claims = blame.claims or attack.claims
@@ -116,6 +129,8 @@ class Attribution:
         """With time, an attack that was there from the start becomes a habit. Returns whether it just has."""
         has_changed = attack.is_habit != attack.should_be_a_habit(now_ms, self.pricer.scale)
         if has_changed:
+            if attack.had_no_past and attack.totals.total.calls >= TRUNK_CALLS:
+                attack.claims = [Claim(0, DEAR_ONLY, attack.totals.first_ms)]
             self._prolong(attack, 0, now_ms)
             self.register.apply(slot)
         return has_changed

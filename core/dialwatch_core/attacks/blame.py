@@ -6,6 +6,7 @@ Each destination is decided apart, by what the owner does there:
 |----------------------------|----------------------------------------------------------------------------------------|
 | calls few numbers, or none | the whole destination, sparing those numbers. At home, it is on the ranges.            |
 | calls many numbers         | the ranges that the intruder comes back to                                             |
+| calls those ranges too     | the new numbers that the intruder comes back to                                        |
 | calls the same numbers     | those numbers, or the destination, but only for the stretch that is far above the usual |
 
 A claim reaches back over the calls to its numbers, as long as no pause is longer than an attack lingers.
@@ -23,7 +24,7 @@ from dialwatch_core.attacks.attack import Claim
 from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS
 from dialwatch_core.intruders.claims import DEAR_ONLY, LINGERS_MS, OUTGOING, SPARED
 from dialwatch_core.intruders.dear_calls import CHEAP
-from dialwatch_core.intruders.habits import TALK_MS
+from dialwatch_core.intruders.habits import STEEP_SURGE, TALK_MS
 from dialwatch_core.intruders.screening import STRAY_RATE
 from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
@@ -31,6 +32,7 @@ from dialwatch_core.windows.store import NONE
 MOST_CLAIMS = 500  # of one attack, since every costly call of its line is held against each
 MOST_SPARED = 30  # in one destination
 FEW_NUMBERS = 8
+A_CROWD = 40  # of numbers, among which some will share a range by chance
 SLIGHT = 0.05  # of the blamed money. With less, a cheap or familiar destination is the owner's, amid a raid.
 TEST_CALL_MS = MINUTE
 NEW_FOR_MS = 16 * DAY  # a number that the line has called for longer is the owner's
@@ -74,15 +76,23 @@ class Blame:
         """Those that spare a number come first."""
         return sorted(self._claims.values(), key=lambda claim: (claim.scope != SPARED, claim))
 
+    @property
+    def _has_a_claim(self) -> bool:
+        return any(scope != SPARED for _, scope in self._claims)
+
     def add(self, blamed: np.ndarray) -> None:
         """`blamed` marks the attack's calls of late, whether or not it owns them yet."""
         calls = self._calls
-        money = money_of(calls) * blamed
+        money = (money_of(calls) + 1e-9) * blamed
         for destination in np.unique(calls["destination"][blamed & claimable(calls)]):
             there = calls["destination"] == destination
             self._add_destination(
                 calls[there], blamed[there], money[there].sum() / max(money.sum(), 1e-12), money.sum()
             )
+        if blamed.any() and not self._has_a_claim:
+            there = calls["destination"] == calls["destination"][money.argmax()]
+            prefix = packed_destination(int(calls["peer"][money.argmax()])) if calls["abroad"][there].all() else 0
+            self._add_stretch(calls[there], blamed[there], prefix)
         if blamed.any():
             self._add_strays(int(calls["end_ms"][blamed].min()), int(calls["end_ms"][blamed].max()))
 
@@ -115,6 +125,9 @@ class Blame:
         if prefix and len(known) <= FEW_NUMBERS and in_blamed_range.any():
             self.claim(prefix, DEAR_ONLY, int(calls["end_ms"][theirs].min()) - OUT_OF_ORDER_MS)
             taken = theirs
+        elif len(known) > A_CROWD:
+            taken = self._add_from_a_crowd(calls, blamed, is_new)
+            known.clear()
         else:
             prefixes, counts = np.unique(ranges[in_blamed_range], return_counts=True)
             taken = in_blamed_range & np.isin(ranges, prefixes[counts > bool(prefix)])
@@ -133,6 +146,22 @@ class Blame:
             calls["in_surge"].any() or calls["listed"].any() or money_of(calls)[rest].sum() > all_money / 2
         ):
             self._add_stretch(calls, rest, prefix)
+
+    def _add_from_a_crowd(self, calls: np.ndarray, blamed: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        """Claim the ranges that only the intruder calls, or else its numbers. Returns which calls that takes."""
+        ranges = packed_ranges(calls["peer"])
+        is_early = calls["end_ms"] < calls["end_ms"][blamed].min()
+        is_shared = np.isin(ranges, ranges[owners(calls) & is_early & ~np.isin(calls["peer"], calls["peer"][blamed])])
+        prefixes = np.where(is_shared, calls["peer"], ranges)
+        found, counts = np.unique(prefixes[blamed & is_new], return_counts=True)
+        is_whole_range = ~np.isin(found, calls["peer"])
+        held = [prefix for prefix, scope in self._claims if scope == OUTGOING]
+        taken = is_new & np.isin(prefixes, [*found[counts >= 2 + is_whole_range], *map(np.uint64, held)])
+        if money_of(calls)[taken & blamed].sum() < money_of(calls)[blamed].sum() / 2:
+            return np.zeros(len(calls), bool)
+        for prefix in np.unique(prefixes[taken]).tolist():
+            self.claim(prefix, OUTGOING, int(calls["end_ms"][taken & (prefixes == prefix)].min()) - OUT_OF_ORDER_MS)
+        return taken
 
     def _are_new(self, calls: np.ndarray, onset_ms: int) -> np.ndarray:
         """Whether each call's number was first called by the owner lately, and has had no long pause since."""
@@ -155,6 +184,9 @@ class Blame:
         above = np.cumsum(money) - pace * (some["end_ms"] - onset_ms)
         last = int(np.argmax(above - np.minimum.accumulate(above - money)))
         first = int(np.argmin((above - money)[: last + 1]))
+        is_slight = above[last] - above[first] + money[first] < STEEP_SURGE * self._scale / 2
+        if is_slight and self._has_a_claim and not some["listed"].any():
+            return
         goes_on = last == len(some) - 1 and last > first
         span = int(some["end_ms"][first]), int(some["end_ms"][last]) + AHEAD_MS * goes_on
         peers = np.unique(some["peer"][first : last + 1]).tolist()

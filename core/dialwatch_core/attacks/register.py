@@ -78,7 +78,7 @@ class Register:
         line = self.windows.store.name(slot)
         rank = max((attack.rank + 1 for attack in self.of_line(slot)), default=0)
         name = hashlib.blake2b(f"attack:{at_ms}:{rank}:{line}".encode(), digest_size=10).hexdigest()
-        attack = Attack(Totals(name, line, account), rank, until_ms=at_ms)
+        attack = Attack(Totals(name, line, account), rank, at_ms, until_ms=at_ms)
         self._hold(attack)
         self.note_change(attack)
         return attack

@@ -103,9 +103,11 @@ class Signs:
         self._attribution.register.settle(attack)
         hours = attack.hours(now_ms)
         if is_open:
-            return is_much_worse(hours, attack.alerted_cost, now_ms, meter.serious)
+            return is_active(attack, now_ms) and is_much_worse(hours, attack.alerted_cost, now_ms, meter.serious)
         if sign.is_at_a_ceiling and not (attack.was_at_a_ceiling and attack.is_habit):
             return True
+        if not is_active(attack, now_ms):
+            return False
         is_real = attack.verdict == "fraud" or (not attack.is_habit and day_cost(hours, now_ms) >= meter.serious)
         return is_real or is_much_worse(hours, attack.alerted_cost, now_ms, min(meter.limits.at_stake, meter.serious))
 

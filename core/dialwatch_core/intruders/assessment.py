@@ -115,7 +115,8 @@ class Assessment:
         return self.calls["posterior"] > 0.5 * self.calls["posterior"].max(initial=0)
 
     def evidence(self, stake_to_alert: float) -> Evidence | None:
-        if not len(self.calls):
+        """There is none where habits have decided and not the prototypes: in a surge, or on a trunk."""
+        if not len(self.calls) or not self.risk["probability"] or self.calls["in_surge"].any():
             return None
         stake_if_fraud = self.risk["at_stake"] / self.risk["probability"]
         chance = np.clip(stake_to_alert / max(stake_if_fraud, 1e-9), 0.001, 0.99)

@@ -82,6 +82,7 @@ FOUND = np.dtype(
         ("known_days", "f8"),  # how far back the line's calls reach, before the last 24 hours
         ("other_cost", "f8"),  # of today's dear calls beyond MOST_TODAY, and the part of it in the last hour
         ("other_hour_cost", "f8"),
+        ("day_cost", "f8"),  # of all of today's
         ("at_home", "?"),  # whether one of today's is to a home number
         ("up", "i8"),  # given to `collect`: how many rows of UP are the line's
     ],
@@ -99,6 +100,7 @@ HABIT = np.dtype(
         ("today_ms", "i8"),  # the end of the first call in them
         ("cost", "f8"),
         ("first_ms", "i8"),  # since when the line knows it
+        ("hour_calls", "i4"),
         ("days", "i4"),  # with a call there
         ("last_day", "i4"),
     ]
@@ -261,18 +263,22 @@ def collect(
     for habit in habits:
         habit["day_cost"] = habit["hour_cost"] = habit["excused_cost"] = habit["other_cost"] = habit["cost"] = 0.0
         habit["first_ms"] = habit["today_ms"] = NEVER_MS
-        habit["days"] = habit["last_day"] = 0
+        habit["hour_calls"] = habit["days"] = habit["last_day"] = 0
     first = _collect_up(pricing, line, stop, up, dear, found)
     for i in range(first, MOST_DEAR):
         _add_to_day(habits[dear[i]["destination"]], dear[i], as_of_ms)
     _collect_today(store, slot, pricing, as_of_ms, stop, first, dear, found, habits)
     _collect_past(store, slot, pricing, as_of_ms, dear, found)
+    found["day_cost"] = 0.0
+    for habit in habits:
+        found["day_cost"] += habit["day_cost"]
 
 
 @inline
 def _add_to_day(habit: np.void, call: np.void, as_of_ms: int) -> None:
     habit["day_cost"] += call["cost"]
     habit["hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - HOUR)
+    habit["hour_calls"] += call["end_ms"] > as_of_ms - HOUR
     habit["excused_cost"] += call["cost"] * call["is_excused"]
     habit["today_ms"] = min(habit["today_ms"], call["end_ms"])
 

@@ -23,6 +23,10 @@ TIMES_USUAL = 4.0  # beyond which a day's spend is no longer the habit
 SURGE = 60.0
 STEEP_SURGE = 20.0
 TRUNK_CALLS = 100  # dear ones a day
+# A trunk has many destinations, and so many chances of a big day in one. So a surge there needs more.
+TRUNK_TIMES_USUAL = 6.0
+TRUNK_SHARE = 0.15  # of its whole day's spend
+TRUNK_HOUR_CALLS = 8
 
 
 @inline
@@ -99,8 +103,11 @@ def surge_share(habit: np.void, found: np.void, is_in_last_hour: bool, scale: fl
     if usual == 0 or found["known_days"] < 1 or (is_young and not is_a_trunk(found)):
         return 0.0
     usual *= 1 + is_young
-    if is_in_last_hour and is_a_trunk(found) and habit["hour_cost"] >= usual + SURGE * scale:
-        return 1 - usual / habit["hour_cost"] / TIMES_USUAL
     least = STEEP_SURGE if habit["day_cost"] >= 2 * TIMES_USUAL * usual else SURGE
-    is_a_surge = habit["day_cost"] >= max(TIMES_USUAL * usual, usual + least * scale)
-    return 1 - usual / habit["day_cost"] if is_a_surge else 0.0
+    needed = max(TIMES_USUAL * usual, usual + least * scale)
+    if is_a_trunk(found):
+        needed = max(TRUNK_TIMES_USUAL * usual, usual + SURGE * scale, TRUNK_SHARE * found["day_cost"])
+        is_sudden = habit["hour_calls"] >= TRUNK_HOUR_CALLS and habit["hour_cost"] >= usual + SURGE * scale
+        if is_sudden and is_in_last_hour:
+            return 1 - usual / habit["hour_cost"] / TIMES_USUAL
+    return 1 - usual / habit["day_cost"] if habit["day_cost"] >= needed else 0.0

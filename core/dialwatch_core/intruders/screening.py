@@ -35,7 +35,7 @@ MONEY = 4  # the line's money has reached a limit, or the call may belong to an 
 SLOW = 8  # its slow sum has
 
 UNITS_A_TURN = 1.5  # in relative units, as are the next two
-STANDS_OUT = 5.0  # a call that costs this much is seldom passed over, even on a trunk
+STANDS_OUT = 5.0  # a call that costs this much is passed over less often on a trunk
 STRAY_RATE = 0.2
 GOES_ON = 0.25  # of the slow sum that raises an alert, at which calls join an attack that is going on
 ROUTINE_ONE_IN = np.uint64(16)
@@ -128,7 +128,7 @@ def _is_assessed(
     as_of_ms = end_ms if latest_ms - end_ms > store.totals[LATE_MS] else latest_ms
     one_in = _one_in(store, slot, cells, end_ms)
     stands_out = priced["cost"] >= STANDS_OUT * assessor.pricing.prices.scale and is_the_owners(priced)
-    if not priced["listed"] and lot % np.uint64(1 + one_in // 64 if stands_out else one_in) != 0:
+    if not priced["listed"] and lot % np.uint64(1 + one_in // 8 if stands_out else one_in) != 0:
         return False
     close_gap(store, slot)
     if not priced["listed"]:
