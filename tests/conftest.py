@@ -32,6 +32,7 @@ FIRST = (
     "tests/river/",
     "tests/core/power/",
 )
+QUIET_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects by mark
@@ -79,6 +80,18 @@ def own_broker(java, tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    needs(None if shutil.which("chromium") else "Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_FLAGS)
+        expect.set_options(timeout=40_000)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
-from dialwatch_core.incidents.standings import Standing
 
 from dialwatch.blocks import manual
 from dialwatch.blocks.topic import read_table
 from dialwatch.cases import topic as cases
 from dialwatch.cases.erasure import erasure_of
+from dialwatch.cases.links import case_id
 from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.cli.following import Follower
 from dialwatch.kafka import models
@@ -26,7 +26,7 @@ from dialwatch.records.times import now_ms
 from dialwatch.settings import settings_from
 from dialwatch.simulator import simulate
 from dialwatch.storage import envelope
-from dialwatch.storage.cases import Action, Judged
+from dialwatch.storage.cases import Action, Judged, Receiver, Told
 from dialwatch.storage.schema import Answer, Report
 from dialwatch_core.calls import HOUR, MINUTE
 from dialwatch_core.windows.windows import subscriber_key
@@ -86,7 +86,7 @@ def _send_half_an_answer(cluster: Cluster) -> None:
 
 
 def _work_the_cases(cluster: Cluster, erased: str) -> None:
-    """Store what a review page would: copies of the alerts, one incident's growth, a verdict and an erasure."""
+    """Store what a review page would: copies of alerts and totals, a notice, a verdict and an erasure."""
     cases.ensure_topic(cluster)
     table = CaseTable()
     with closing(cases.Copier(cluster, table)) as copier:
@@ -94,7 +94,8 @@ def _work_the_cases(cluster: Cluster, erased: str) -> None:
             cases.write(cluster, copier.poll(0.1))
         cases.write(cluster, [copier.position()])
     raid = table.find("line", RAIDED).incidents[-1]
-    table.stand(0, [Standing(raid.id, "line", RAIDED, raid.opening.at_ms, 2 * raid.at_risk, "worse")], False, now_ms())
+    told = f"told/{case_id('line', RAIDED)}/desk-{raid.id}"
+    cases.write(cluster, [("receiver//desk", Receiver(1)), (told, Told("desk", raid.id, 1, raid.at_risk))])
     cases.write(cluster, [*erasure_of(table, erased, [erased]).changes, (key_of(VERDICT), VERDICT)])
 
 

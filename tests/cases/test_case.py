@@ -3,71 +3,48 @@
 import random
 
 import pytest
-from dialwatch_core.incidents.standings import Standing
 from msgspec.structs import replace
 
-from dialwatch.cases.case import case_id
 from dialwatch.cases.copying import copy_alert, copy_label
 from dialwatch.cases.erasure import erasure_of
 from dialwatch.cases.health import health_of
+from dialwatch.cases.links import case_id
 from dialwatch.cases.report import report_of
 from dialwatch.cases.table import KEPT_MS, CaseTable, key_of
 from dialwatch.kafka.replies import Pulses
-from dialwatch.storage.cases import Action, Judged, Opening, Sequel
+from dialwatch.storage.cases import Action, Judged, Sequel, Told
 from dialwatch.storage.schema import Pulse
 from dialwatch_core.calls import DAY, HOUR, MINUTE
+from dialwatch_core.incidents.incident import Standing
 from dialwatch_core.learning.labels import Label
-
-T = 1_700_000_000_000
-
-
-def opening(id, at_risk=10.0, at_ms=T, name="201", kind="line", cause="intruder", **more):
-    more.setdefault("line", name if kind == "line" else "")
-    return Opening(id, kind, name, at_ms, at_ms, cause, f"about {id}", at_risk, **more)
+from tests.cases.records import T, action, opening, part, table_of
 
 
-def action(id, verb, at_ms=T + HOUR, name="201", kind="line", **more):
-    return Action(id, kind, name, verb, "ana", at_ms, **more)
-
-
-def table_of(*records):
-    table = CaseTable()
-    table.apply((key_of(record), record) for record in records)
-    return table
-
-
-def stand(table, id, at_risk, whole=False, **more):
-    table.stand(0, [Standing(id, "line", "201", T, at_risk, f"now {at_risk:g}", **more)], whole, T)
-    return table.find("line", "201")
-
-
-def test_a_case_stays_open_when_its_incident_closes_and_keeps_its_worst_money():
-    table = table_of(opening("a"))
-    assert stand(table, "a", 500).at_risk == 500
-    assert stand(table, "a", 20).current.worst.summary == "now 500"
-    restarted = table_of(opening("a"))
-    restarted.apply([*table.owed(), (f"closing/{case_id('line', '201')}/a", Sequel(15, "Closed", T + DAY))])
-    case = restarted.find("line", "201")
-    assert (case.state(T + 100 * DAY), case.at_risk) == ("open", 500)
+def test_a_case_stays_open_when_its_incident_closes_and_keeps_its_totals():
+    table = table_of(opening("a"), part("201", "a", [200, 300]))
+    table.apply([(f"closing/{case_id('line', '201')}/a", Sequel(15, "Closed", T + DAY))])
+    case = table.find("line", "201")
+    assert (case.state(T + 100 * DAY), case.at_risk, case.total.calls) == ("open", 500, 2)
 
 
 @pytest.mark.parametrize(("verb", "state"), [("normal", "closed"), ("close", "closed"), ("snooze", "snoozed")])
 def test_a_case_comes_back_with_twice_the_money_or_a_new_alert(verb, state):
-    records = [opening("a"), action("1", verb, covers={"a": 10}, until_ms=T + DAY)]
-    table = table_of(*records)
-    assert stand(table, "a", 20).state(T) == state
+    records = [
+        opening("a"),
+        action("1", verb, covers={"a": 10}, attacks=("t201a",), calls=1, cost=10, until_ms=T + DAY),
+    ]
+    table = table_of(*records, part("201", "a", [10, 10]))
+    assert table.find("line", "201").state(T) == state
     assert table.find("line", "201").state(T + DAY) == ("open" if verb == "snooze" else "closed")
-    assert stand(table, "a", 21).state(T) == "open"
+    assert table_of(*records, part("201", "a", [10, 11])).find("line", "201").state(T) == "open"
     again = table_of(*records, opening("b", 3, T + DAY)).find("line", "201")
     assert (again.state(T), again.came_back) == ("open", verb != "snooze")
     assert again.at_risk == (13 if verb == "snooze" else 3)
 
 
 def test_an_escalation_is_not_counted_twice():
-    case = table_of(opening("a"), opening("b", 100, T + 1, follows="a"), opening("c", 7, T + 9 * DAY)).find(
-        "line", "201"
-    )
-    assert case.at_risk == 107
+    table = table_of(opening("a"), opening("b", 100, T + 1, follows="a"), opening("c", 7, T + 9 * DAY))
+    assert table.find("line", "201").at_risk == 107
 
 
 @pytest.mark.parametrize(
@@ -84,8 +61,8 @@ def test_a_new_incident_on_the_same_calls_is_not_counted_twice(again):
     table = table_of(
         first, action("1", "fraud", covers={"a": 60}), again, action("2", "fraud", 2 * T, covers={"b": 100})
     )
-    report = report_of(table.all(), 0, 2 * T)
-    assert (report.alerts.fraud, report.lost_before_alerts, report.lost_after_alerts) == (1, 20, 80)
+    report = report_of(table.all(), 0, 2 * T, 2 * T)
+    assert (report.alerts.fraud, report.estimated_loss, report.lost) == (1, 100, 0)
 
 
 def test_a_verdict_on_an_accounts_alert_leaves_its_lines_case_alone():
@@ -96,15 +73,17 @@ def test_a_verdict_on_an_accounts_alert_leaves_its_lines_case_alone():
 
 def test_the_report_counts_what_no_alert_found_and_what_came_back():
     looked_up = action("2", "fraud", name="209", judged=(Judged("209", "", T),))
-    table = table_of(opening("a"), action("1", "fraud", covers={"a": 10}, judged=(Judged("201", "a", T),)), looked_up)
-    stand(table, "a", 99)
-    report = report_of(table.all(), 0, 2 * T)
+    verdict = action("1", "fraud", covers={"a": 10}, judged=(Judged("201", "a", T),), calls=1, cost=10)
+    table = table_of(opening("a"), verdict, part("201", "a", [10, 89]), looked_up, part("209", "", [7]))
+    report = report_of(table.all(), 0, 2 * T, 2 * T)
+    assert report.lost == 106
     assert (report.alerts.fraud, report.unalerted.fraud, report.came_back, report.by_analyst["ana"]) == (1, 1, 1, 2)
 
 
 def test_held_incidents_and_audits_wait_apart():
     table = table_of(opening("a", 0, cause="audit", name="202"))
-    assert stand(table, "h", 4, held_by="budget").state(T) == "held"
+    table.stand(0, [Standing("h", "201", T, 4, "budget")], True, T)
+    assert table.find("line", "201").state(T) == "held"
     assert table.find("line", "202").state(T) == "audit"
     table.stand(0, [], True, T)
     assert table.get(case_id("line", "201")) is None
@@ -170,9 +149,12 @@ def test_an_erasure_leaves_no_record_of_the_subscriber_and_its_alerts_make_no_ca
         action("2", "note", name="firm", kind="account", text="Like 201. Not 2010, +44201, £201 or 201.50"),
         action("3", "note", name="209", text="Invoice 201"),
     ]
-    table = table_of(*records)
-    stand(table, "a", 500)
-    topic = {key_of(record): record for record in records} | dict(table.owed())
+    records.append(part("201", "a", [500]))
+    topic = {key_of(record): record for record in records}
+    topic[f"worst/{case_id('line', '201')}/a"] = Sequel(500, "worse")
+    topic[f"told/{case_id('line', '201')}/desk-a"] = Told("desk", "a", 1, 10)
+    table = CaseTable()
+    table.apply(topic.items())
     erasure = erasure_of(table, "201", ["201"])
     assert (erasure.reworded, erasure.left) == (1, 1)
     topic |= dict(erasure.changes)
@@ -182,7 +164,7 @@ def test_an_erasure_leaves_no_record_of_the_subscriber_and_its_alerts_make_no_ca
         "Invoice 201",
     ]
     assert "'201'" not in repr(kept)
-    assert not any(isinstance(record, Sequel) for record in kept)
+    assert not any(isinstance(record, Sequel | Told) for record in kept)
 
     table.apply([(key_of(records[0]), records[0])])
     assert table.get(case_id("line", "201")) is None
@@ -200,25 +182,23 @@ def test_only_cases_that_were_closed_long_ago_are_deleted():
 
 def test_the_report_against_sums_by_hand():
     table = table_of(
-        opening("a", 30, cost=60.0, since_ms=T - 2 * HOUR),
-        action("1", "fraud", T + 10 * MINUTE, covers={"a": 30}),
-        opening("b", 100, T + HOUR, follows="a", cost=100.0, since_ms=T - 2 * HOUR),
-        action("2", "fraud", T + 2 * HOUR, covers={"b": 100}),
-        opening("c", 9, name="202", cost=9.0, since_ms=T - 10 * MINUTE),
+        *(opening("a"), opening("b", 100, T + HOUR, follows="a"), part("201", "a b", [30, 30, 40], T - 2 * HOUR)),
+        action("1", "fraud", T + 10 * MINUTE, covers={"a": 30, "b": 100}),
+        *(opening("c", name="202"), part("202", "c", [9], T - 10 * MINUTE)),
         action("3", "fraud", T + 20 * MINUTE, "202", covers={"c": 9}),
-        opening("r", 50, name="+252", kind="range", cause="ring", cost=50.0, lines=("202", "209")),
+        opening("r", 50, name="+252", kind="range", cause="ring", lines=("208", "209")),
         action("4", "fraud", T + 30 * MINUTE, "+252", "range", covers={"r": 50}),
-        opening("d", name="203"),
+        *(opening("d", name="203"), part("203", "d", [1000])),
         action("5", "normal", T + 40 * MINUTE, "203", covers={"d": 10}),
-        opening("e", 7, name="204"),
+        *(opening("e", name="204"), part("204", "e", [7])),
         opening("f", 0, name="205", cause="audit"),
         opening("g", name="206", at_ms=T + DAY),
     )
-    report = report_of(table.all(), T, T + DAY, 8)
+    report = report_of(table.all(), T - DAY, T + DAY, 2 * T)
     assert (report.alerts.cases, report.alerts.precision, report.audits.undecided) == (5, 0.75, 1)
     assert (report.minutes_to_alert, report.minutes_to_verdict) == (65, 25)
-    assert (report.lost_before_alerts, report.lost_after_alerts, report.undecided_at_risk) == (69, 40, 7)
-    assert report.saved == (30 * 8 - 40) + 9 * 8
+    assert (report.lost, report.lost_calls, report.lost_before_alerts, report.lost_after_alerts) == (109, 4, 69, 40)
+    assert (report.undecided_cost, report.estimated_loss, report.estimated_frauds, report.saved) == (7, 50, 1, 0)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ def shown(capsys, summary, reasons, **fields):
 def test_an_accounts_alert_names_the_account_and_every_line_and_says_nothing_twice(capsys):
     lines = [str(line) for line in range(2204, 2210)]
     assert shown(capsys, "6 lines; new", ["6 lines", "new"], cause="account", account="firm", lines=lines) == [
-        "2204 of account firm  12.12 at risk  2026-06-20T22:05:47Z  alert f00",
+        "2204 of account firm  an estimated 12.12 at risk  2026-06-20T22:05:47Z  alert f00",
         "    6 lines; new",
         "    lines: 2204, 2205, 2206, 2207, 2208, 2209",
     ]
@@ -21,7 +21,7 @@ def test_an_accounts_alert_names_the_account_and_every_line_and_says_nothing_twi
 
 def test_no_intruder_is_called_certain(capsys):
     assert shown(capsys, "4 calls", ["4 calls", "at night"], cause="intruder", intruder={"probability": 1.0}) == [
-        "2204  12.12 at risk  over 99% likely  2026-06-20T22:05:47Z  alert f00",
+        "2204  an estimated 12.12 at risk  over 99% likely  2026-06-20T22:05:47Z  alert f00",
         "    4 calls",
         "    at night",
     ]

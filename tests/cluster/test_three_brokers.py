@@ -170,8 +170,9 @@ COMMANDS = {
     "produce, simulate --kafka": ["simulate --kafka --subscribers 30 --days 0.2", "produce calls.csv"],
     "alerts": ["alerts"],
     "label": [f"label {LINE} fraud"],
-    "explain, allow, alerts --held, label --range, model import, model freeze, model resume, model refresh": [
+    "explain, calls, allow, alerts --held, label --range, model import, model freeze, model resume, model refresh": [
         f"explain {LINE}",
+        f"calls {LINE}",
         f"allow {LINE}",
         "alerts --held",
         "label --range +25261 fraud",
@@ -183,7 +184,6 @@ COMMANDS = {
     "roles, model list, model export": ["model list", "model export exported", "roles"],
     "model rollback": ["model rollback"],
     "cases, report": ["cases", "report"],
-    "calls": [f"calls {LINE}"],
     "block": [f"block {LINE}", "block", f"block {LINE} --remove"],
     "and with --account": ["block --account acme"],
     "rates": ["rates"],

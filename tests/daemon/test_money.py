@@ -26,7 +26,7 @@ def test_serious_money_passes_a_spent_budget_and_an_entry_for_habits(site, cli):
     worker = site.start()
     site.drain()
     cli("allow", habitual, "--habits", *site.config)
-    cli("allow", allowed, *site.config)
+    cli("allow", allowed, "--everything", *site.config)
     assert "its habits" in cli("allow", *site.config).out
 
     site.send_calls(raid(small, "+2327612340", 3, 150))

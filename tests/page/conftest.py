@@ -19,13 +19,13 @@ END_S = 1_768_500_000  # 2026-01-15T18:00:00Z
 class Served:
     """The page over a file."""
 
-    def __init__(self, folder, stack, **serve):
-        (folder / "deck.csv").write_text(DECK)
+    def __init__(self, folder, stack, calls=None, deck=DECK, settings=None, **serve):
+        (folder / "deck.csv").write_text(deck)
         people = users(vera="viewer", ana="analyst", ben="analyst", adam="admin")
         serve = {"address": "127.0.0.1:0", "users": people, **serve}
         values = {"region": "GB", "rates": str(folder / "deck.csv"), "refresh_every": "0m", "serve": serve}
-        settings = settings_from(values | {"open_threshold": 1.0, "audits": 0})
-        records = [json.dumps(call).encode() for call in operators_calls(END_S)]
+        settings = settings_from(values | {"open_threshold": 1.0, "audits": 0} | (settings or {}))
+        records = [json.dumps(call).encode() for call in calls or operators_calls(END_S)]
         calls = CallDecoder(settings.dialect).decode(records, np.zeros(len(records), np.int64)).calls
         self.labels = folder / "labels.csv"
         labels = LabelsFile(self.labels, settings.dialect)
@@ -44,7 +44,7 @@ def start(tmp_path, monkeypatch):
     """Starts the page, on this test's own labels file."""
     be_patient(monkeypatch)
     with ExitStack() as stack:
-        yield lambda **serve: Served(tmp_path, stack, **serve)
+        yield lambda *given, **serve: Served(tmp_path, stack, *given, **serve)
 
 
 @pytest.fixture(scope="module")

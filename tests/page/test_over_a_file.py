@@ -1,24 +1,22 @@
 """Working cases on the page, over a file."""
 
-import csv
-import io
 import re
+from pathlib import Path
 
 import pytest
 
+from dialwatch.cases.links import case_id
 from dialwatch.errors import UserError
 from dialwatch.offline.labels_file import LabelsFile
 from dialwatch.records.dialect import Dialect
 from dialwatch.storage.envelope import unpack_model
 from dialwatch_core.learning.labels import Label
 from tests.page.conftest import END_S
+from tests.page.figures import rows_of
 from tests.page.visitor import HOSTILE, RAIDED, RAIDED_EARLIER, RING, RING_RANGE, operators_calls, path_of
 
+DEAF = {"risk_threshold": 1e9, "ceilings": {"line_hour": 1e9, "line_day": 1e9, "line_parallel": 1000}}
 SHOWN = HOSTILE.replace("\u202e", "\\u202e")
-
-
-def rows_of(text):
-    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"))))
 
 
 def verdicts_in(served):
@@ -55,8 +53,8 @@ def test_a_case_shows_its_destinations_and_all_its_calls(served):
     page = visitor.open(path_of(RAIDED))
     assert re.search(r"12 calls to Somalia since 15:00.* never called there", page.text)
     assert "Somalia 12 240 144.00 none" in page.text
-    assert "42 calls" in page.text
-    assert "Page 2 of 2" in visitor.open(path_of(RAIDED) + "?page=2").text
+    assert "12 calls in the attack" in page.text
+    assert re.search("42 calls .* Page 2 of 2", visitor.open(path_of(RAIDED) + "?only=all&page=2").text)
     assert "<button" not in page.html.partition("<main")[2]
 
     rows = rows_of(visitor.get(path_of(RAIDED) + "/calls.csv").text)
@@ -66,7 +64,7 @@ def test_a_case_shows_its_destinations_and_all_its_calls(served):
 
 
 def test_the_calls_of_an_earlier_raid_are_still_marked(served):
-    assert "6 calls of the intruder's" in served.visitor("vera").open(path_of(RAIDED_EARLIER) + "?only=intruder").text
+    assert "6 calls in the attack" in served.visitor("vera").open(path_of(RAIDED_EARLIER)).text
 
 
 @pytest.mark.parametrize(
@@ -196,22 +194,50 @@ def test_a_refused_note_is_not_lost(start):
     assert page.text.count("word") == 1000
 
 
-def test_linked_cases_are_judged_together_as_the_preview_showed_them(start):
+def test_one_verdict_judges_a_ring_but_for_the_lines_left_out(start):
     served = start()
     visitor = served.visitor("ana")
-    together = path_of(RING_RANGE, "range") + "/together"
-    preview = visitor.open(together)
-    assert all(line in preview.text for line in RING)
-    assert not served.labels.exists()
-    served.visitor("ben").open(path_of(RING[0])).decide("normal")
-    judged = preview.submit(together, verb="fraud")
-    assert "4 cases marked as fraud" in judged.text
-    assert "ben marked it as normal" in judged.text
+    page = visitor.open(path_of(RING_RANGE, "range"))
+    assert all(line in page.text for line in RING)
+    assert "Judge together" not in page.text
+    page = page.decide("fraud", **{"left-out": case_id("line", RING[0])})
+    assert "It is open, because some of its lines are undecided" in page.text
+    assert set(verdicts_in(served)) == {(line, "fraud") for line in RING[1:]}
+    assert "marked line 2010 as normal" in page.decide("normal").text
     assert set(verdicts_in(served)) == {(RING[0], "normal"), *((line, "fraud") for line in RING[1:])}
 
-    overview = visitor.open("/overview").text
-    assert "Precision 80% 4 fraud of 5" in overview
+    for one in (visitor, start().visitor("ana")):
+        assert one.open("/?view=closed&decision=fraud").rows == [f"range {RING_RANGE}"]
+        overview = one.open("/overview").text
+        assert "Lost 75.00 6 calls of 1 confirmed fraud" in overview
+        assert "Precision 100% 1 fraud of 1" in overview
     assert "0 fraud of 0" in visitor.open("/overview?last=2026-01-14").text
+
+
+def test_a_fraud_that_no_alert_found_counts_in_the_loss(start):
+    served = start(settings=DEAF)
+    assert RAIDED not in served.visitor("ana").open("/").rows
+    page = served.visitor("ana").open(f"/line?number={RAIDED}").decide("fraud")
+    assert "12 calls to Somalia" in page.text
+    for one in (served, start(settings=DEAF)):
+        assert "Lost 144.00 12 calls" in one.visitor("ana").open("/overview").text
+
+
+@pytest.mark.parametrize("settings", [{}, {"risk_threshold": 20}])
+def test_the_work_of_format_2_opens_whole(start, tmp_path, settings):
+    """These files were written by that release's page, over the same calls. Other settings give other alerts."""
+    for name in ("labels.csv", "labels.csv.cases"):
+        (tmp_path / name).write_bytes((Path(__file__).with_name("format-2") / name).read_bytes())
+    visitor = start(settings=settings).visitor("ana")
+    assert set(visitor.open("/?view=closed&decision=fraud").rows) == {RAIDED, f"range {RING_RANGE}"}
+    assert visitor.open("/?view=closed&decision=normal").rows == [SHOWN]
+    assert visitor.open("/?view=closed&decision=close").rows == [RAIDED_EARLIER]
+    assert visitor.open("/").rows == []
+    assert "Rang the customer" in visitor.open(path_of(RAIDED)).text
+    assert "One of the ring" in visitor.open(path_of(RING[2])).text
+    overview = visitor.open("/overview").text
+    assert "Lost 219.00 18 calls of 2 confirmed frauds" in overview
+    assert "labels file" not in overview
 
 
 def test_next_passes_over_what_was_skipped_or_taken(start):

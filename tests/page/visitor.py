@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import argon2
 import requests
 
-from dialwatch.cases.case import case_id
+from dialwatch.cases.links import case_id
 
 PASSWORD = "correct horse battery"
 DECK = "prefix,name,rate\n44,United Kingdom,0.01\n33,France,0.02\n252,Somalia,0.60\n224,Guinea,0.50\n"

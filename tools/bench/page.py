@@ -14,14 +14,16 @@ import psutil
 import requests
 
 from dialwatch.cases import topic
-from dialwatch.cases.case import case_id
+from dialwatch.cases.links import case_id
 from dialwatch.cases.table import Change, key_of
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.sending import Sender
 from dialwatch.kafka.writing import Outgoing, Writer
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.settings import settings_from
-from dialwatch.storage.cases import Action
+from dialwatch.storage.cases import Action, Opening
+from dialwatch.storage.ranges import pack_without_arrays
+from dialwatch_core.attacks.totals import Sum, Totals
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from tools.bench.gate import TOKEN, Switch
 from tools.broker import Broker
@@ -29,6 +31,8 @@ from tools.chaos.processes import Process, until
 
 CASES = 100_000
 DECIDED_ONE_IN = 10  # the rest are open, which is the slowest for the queue
+RING = "+22462123"
+RING_LINES = 5000
 LINES_WITH_CALLS = 100
 CALLS_OF_EACH = 500
 LOADS = 60  # of each page
@@ -52,6 +56,25 @@ def _alerts(cluster: Cluster, at_ms: int) -> Iterator[Outgoing]:
         yield Outgoing(
             cluster.topics.alerts, _line(number), json.dumps(alert | details | {"intruder": intruder}).encode(), -1
         )
+
+
+def _totals(cluster: Cluster, at_ms: int) -> Iterator[Outgoing]:
+    """Those of each alert's line, and then those of one ring's many lines."""
+    costs = np.random.default_rng(0).lognormal(3, 1.5, CASES + RING_LINES).tolist()
+    for number, cost in enumerate(costs):
+        first_ms = (at_ms - number * MINUTE) // HOUR * HOUR
+        whole = Sum(12, 12 * 10 * MINUTE, cost, cost / 4)
+        totals = Totals(f"t{number:019x}", _line(number), "", 1, first_ms=first_ms, last_ms=first_ms + HOUR)
+        totals.incidents = {f"{number:020x}": ("line", _line(number))} if number < CASES else {"ring": ("range", RING)}
+        totals.hours, totals.destinations = {first_ms: whole}, {"Somalia": whole}
+        totals.ranges = {f"+2526{number % 5000:04}" if number < CASES else RING: whole.calls}
+        totals.probability, totals.is_money = 0.99, True
+        yield Outgoing(cluster.totals, totals.id, pack_without_arrays("totals", totals))
+
+
+def _ring(at_ms: int) -> Change:
+    ring = Opening("ring", "range", RING, at_ms, at_ms, "ring", "A ring", 1.0)
+    return key_of(ring), ring
 
 
 def _verdicts(at_ms: int) -> Iterator[Change]:
@@ -133,7 +156,8 @@ def measure(broker: Broker, folder: Path) -> dict[str, Any]:
         _send_calls(cluster, at_ms)
         Writer(cluster, 60).write(_alerts(cluster, at_ms))
         topic.ensure_topic(cluster)
-        topic.write(cluster, _verdicts(at_ms))
+        Writer(cluster, 60).write(_totals(cluster, at_ms))
+        topic.write(cluster, [_ring(at_ms), *_verdicts(at_ms)])
         until(lambda: worker.metric("dialwatch_calls_total") == LINES_WITH_CALLS * CALLS_OF_EACH, "the calls", 300)
 
         began = time.monotonic()
@@ -143,12 +167,13 @@ def measure(broker: Broker, folder: Path) -> dict[str, Any]:
         analyst = stack.enter_context(closing(Analyst(server.port)))
         until(lambda: "status good" in analyst.read("/health"), "the cases to be loaded", 900, pause=0.5)
         seconds_to_load = time.monotonic() - began
-        cases = [f"/cases/{case_id('line', _line(number % LINES_WITH_CALLS))}" for number in range(LOADS)]
+        cases = [f"/cases/{case_id('line', _line(number % LINES_WITH_CALLS))}?only=all" for number in range(LOADS)]
         return {
             "cases": CASES,
             "queue": analyst.time(["/"] * LOADS, "data-row"),
             "search": analyst.time([f"/?q=0200000{number:04}" for number in range(LOADS)], "data-row"),
             "case": analyst.time(cases, f"{CALLS_OF_EACH} calls"),
+            "ring": analyst.time(["/cases/ring"] * LOADS, f"{RING_LINES:,} lines"),
             "overview": analyst.time(["/overview?days=all"] * (LOADS // 10), "Precision"),
             "gate_beside_the_queue": _gate_beside_the_queue(server, analyst),
             "seconds_to_load": seconds_to_load,

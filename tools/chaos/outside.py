@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
-from dialwatch.cases.case import case_id
+from dialwatch.cases.links import case_id
 from tools.chaos.fleet import Fleet, port_of
 
 ANALYST = "analyst"
@@ -159,8 +159,9 @@ class Receiver:
             return 401
         if self._rng.random() < REFUSED_SHARE:
             return 503
-        data = json.loads(body)["data"]
-        with self._lock:
-            self.told.update(data.get("ids") or [data["id"]])
+        notice = json.loads(body)
+        if not notice["type"].startswith("case."):  # which is later news of a case, and names no alert
+            with self._lock:
+                self.told.update(notice["data"].get("ids") or [notice["data"]["id"]])
         time.sleep(self._rng.random() / 10)  # so that a kill can fall between delivery and its commit
         return 204

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dialwatch.offline.backtest.money import Frauds
-from dialwatch_core.attacks.totals import Totals
+from dialwatch.offline.cases import ReplayedCases
 from dialwatch_core.calls import DAY, NEVER_MS
 from tools.broker.java import BUILD
 from tools.compare.money import Alerts, Figures, false_alert_counts, new_replay
@@ -59,31 +59,16 @@ class Run:
     line_days: float
 
 
-def _connected(parts: Iterable[Totals]) -> list[Told]:
-    cases: list[Told] = []
-    for part in parts:
-        same = [case for case in cases if not case.alerts.isdisjoint(part.incidents)]
-        cases = [case for case in cases if case not in same]
-        cases.append(
-            Told(
-                frozenset(part.incidents).union(*(case.alerts for case in same)),
-                part.total.calls + sum(case.calls for case in same),
-                part.total.cost + sum(case.cost for case in same),
-            )
-        )
-    return cases
-
-
 def detect(traffic: Month, with_deck: bool) -> tuple[Alerts, list[Told]]:
     """With no labels. The operator allows the habits of the lines that the traffic lists."""
     alerts: Alerts = []
-    totals: dict[str, Totals] = {}
     until_ms = traffic.frauds.ledger.until_ms
-    replay: Any = new_replay(traffic, with_deck, alerts.append)
-    replay.on_totals = lambda changed: totals.update({changed.id: changed})
+    replay = new_replay(traffic, with_deck, alerts.append)
+    cases = ReplayedCases(replay)
     entries = [(at, partial(replay.engine.allow, line, until_ms + DAY, True)) for line, at in traffic.allowed.items()]
     replay.run([traffic.calls], until_ms, entries)
-    return alerts, _connected(totals.values())
+    opened = [case for case in cases.table().all() if case.waits_as == "open"]
+    return alerts, [Told(frozenset(one.id for one in c.incidents), c.total.calls, c.total.cost) for c in opened]
 
 
 def _attacks_of(frauds: Frauds, alerts: Alerts) -> np.ndarray:

@@ -1,10 +1,12 @@
-"""Cases: what analysts work. There is one for each line, account or range that has had an incident.
+"""Cases: what analysts work. A case is an attack: the incidents that share calls, with the totals of all their lines.
 
-A case is nothing but its records: its incidents, which `copying` makes from alerts, and people's actions. `case` says
-what follows from them, such as whether it is open. `table` holds every case in memory, and `queue` picks and ranks
-them. `report` sums them up for a period, and `export` writes them and their calls as CSV.
+A case is nothing but its records: the alerts, totals and blocks that `copying` keeps, and people's actions. `links`
+says which records belong together, and `graph` follows those links. `case` says what follows from one case's records,
+such as whether it is open, by way of its `incident`s and `decisions`. `table` holds every case in memory, and `queue`
+picks and ranks them. `report` sums them up for a period, and `export` writes them and their calls as records.
 
-`casework` records an action and then carries it out on a `detector`: the running `group`, or a file's replay.
-`topic` keeps the records in Kafka, and `health` says whether the group is at work. `erasure` takes a subscriber
-out of them, `commands` serves the command line, and `wording` has the sentences that it shares with the page.
+`casework` records an action, whose `scope` says what it is on, and `effects` carries it out on a `detector`: the
+running `group`, or a file's replay. `topic` keeps the records in Kafka, and `health` says whether the group is at
+work. `erasure` takes a subscriber out of them, `commands` serves the command line, and `wording` has the sentences
+that it shares with the page.
 """

@@ -1,95 +1,37 @@
 """What follows from a case's records. It is the same whatever the order in which they were read.
 
-    an alert ──► open ──(fraud, normal, allow or close)──► closed ──(a new alert, or twice the money)──► open
-                  └────(snooze)──► snoozed ──(the time is up, a new alert, or twice the money)──► open
+    an alert ──► open ──(fraud, normal, allow or close)──► closed ──(a new alert, or twice the cost)──► open
+                  └────(snooze)──► snoozed ──(the time is up, a new alert, or twice the cost)──► open
 
-Nothing but a person closes a case. An action that closes or snoozes one names the incidents that its author saw, so
-it never hides one that came a moment later.
+Nothing but a person closes a case, and it is open while any of its alerts or lines is undecided. An action that closes
+or snoozes one names the incidents that its author saw, so it never hides one that came a moment later.
 """
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dialwatch.storage.cases import Action, Judged, Kind, Opening, Sequel
-from dialwatch_core.calls import DAY
-from dialwatch_core.incidents.incident import Standing
-
-WORSE = 2.0  # times the money that was at risk when somebody decided
-VERDICTS = ("fraud", "normal")
-CLOSING_VERBS = (*VERDICTS, "close", "allow")
-UNDOABLE_VERBS = (*CLOSING_VERBS, "block", "take", "snooze")
-_CAUSES_BY_SCORE = ("codebook", "novelty", "audit")
+from dialwatch.cases.decisions import (
+    UNDOABLE_VERBS,
+    VERDICTS,
+    Decisions,
+    Part,
+    closes,
+    has_grown,
+    in_force,
+    outgrown,
+    settle_conflicts,
+)
+from dialwatch.cases.incident import Incident, Round, in_time_order
+from dialwatch.storage.cases import Action, Kind, Subject, Told
+from dialwatch_core.attacks.totals import Sum, Totals, by_destination
 
 State = Literal["open", "audit", "snoozed", "held", "closed"]
-
-
-def case_id(kind: str, name: str) -> str:
-    return hashlib.blake2b(f"{kind}:{name}".encode(errors="replace"), digest_size=8).hexdigest()
-
-
-class Incident(Struct, frozen=True, gc=False):
-    opening: Opening  # a held incident has no alert, so one is made up for it, with the cause `held`
-    at_risk: float  # the most that it has come to
-    summary: str  # the latest sentence that is about so much
-    closing: Sequel | None = None
-    in_progress: int = 0
-    held_by: str | None = None
-    continues: str = ""  # the earlier incident whose calls it counts again
-
-    @property
-    def id(self) -> str:
-        return self.opening.id
-
-    @property
-    def happened_ms(self) -> int:
-        """When the calls behind its alert ended."""
-        return self.opening.at_ms - self.opening.late_ms
-
-    @property
-    def is_about_money(self) -> bool:
-        return self.at_risk > 0 if self.held_by else self.opening.cause not in _CAUSES_BY_SCORE
-
-    @property
-    def is_audit(self) -> bool:
-        return self.opening.cause == "audit"
-
-    def is_worse_than_at(self, action: Action) -> bool:
-        """Of an incident that the action covers. A line that alerted on its score escalates to a new incident."""
-        return self.is_about_money and self.at_risk > WORSE * action.covers[self.id] > 0
-
-
-class Round(Struct, frozen=True, gc=False):
-    """The incidents that were decided together, or those that still wait. Reports count each round as one case."""
-
-    incidents: tuple[Incident, ...]  # oldest first
-    decision: Action | None
-
-    @property
-    def at_risk(self) -> float:
-        """Of an incident and the one that it continues, only the larger is added."""
-        most: dict[str, float] = {}
-        for incident in self.incidents:
-            most[incident.id] = max(incident.at_risk, most.pop(incident.continues, 0))
-        return sum(most.values())
-
-    @property
-    def worst(self) -> Incident:
-        return max(self.incidents, key=lambda one: (not one.is_audit, one.at_risk, one.opening.at_ms))
-
-    @property
-    def first(self) -> Incident:
-        """What it is dated by. An older alert on the line's score, or an audit, does not date a raid."""
-        return min(self.incidents, key=lambda one: (bool(one.held_by), not one.is_about_money, one.is_audit))
-
-    @property
-    def is_audit(self) -> bool:
-        return all(incident.is_audit for incident in self.incidents)
 
 
 class Case(Struct, frozen=True, gc=False):
@@ -97,10 +39,18 @@ class Case(Struct, frozen=True, gc=False):
     kind: Kind
     name: str
     incidents: tuple[Incident, ...] = ()  # oldest first
+    parts: tuple[Part, ...] = ()  # the costliest first; none is empty
+    has_totals: bool = False  # or else it has no exact figures
+    lines: tuple[str, ...] = ()  # the costliest first
+    accounts: tuple[str, ...] = ()
+    ranges: tuple[str, ...] = ()  # those with an alert, and then the most called
     actions: tuple[Action, ...] = ()  # oldest first, with the undone ones
     lost: tuple[Action, ...] = ()  # those that another's action got ahead of
+    told: tuple[Told, ...] = ()
     rounds: tuple[Round, ...] = ()  # each incident is in one
-    current: Round | None = None  # what waits for a decision; otherwise what was decided last
+    current: Round | None = None  # its attack; or what waits for a decision; or else what was decided last
+    waiting: tuple[Incident, ...] = ()  # undecided
+    decision: Action | None = None  # the latest. An attack is a fraud for as long as any of its lines is
     waits_as: State = "closed"  # its state, but for a snooze
     snoozed_until_ms: int = 0
     came_back: bool = False
@@ -114,183 +64,306 @@ class Case(Struct, frozen=True, gc=False):
 
     @property
     def at_risk(self) -> float:
+        """An estimate, for ranking."""
         return self.rank[0]
+
+    @property
+    def worst(self) -> Incident | None:
+        """The incident that speaks for it: the worst of its own subject's, if that has any."""
+        shown = self.current.incidents if self.current else ()
+        own = tuple(one for one in shown if (one.opening.kind, one.opening.name) == (self.kind, self.name))
+        return Round(own or shown, None).worst if shown else None
+
+    @property
+    def total(self) -> Sum:
+        """Of its finished calls."""
+        return Sum.of(part.ended for part in self.parts)
+
+    @property
+    def in_progress(self) -> Sum:
+        return Sum.of(part.up for part in self.parts)
+
+    @property
+    def so_far(self) -> Sum:
+        return Sum.of((self.total, self.in_progress))
+
+    @property
+    def destinations_so_far(self) -> dict[str, Sum]:
+        return by_destination(sums for part in self.parts for sums in (part.totals.destinations, part.totals.up))
+
+    @property
+    def destinations(self) -> dict[str, Sum]:
+        return by_destination(part.totals.destinations for part in self.parts)
+
+    @property
+    def is_money(self) -> bool:
+        return any(part.totals.is_money for part in self.parts)
+
+    @property
+    def line_count(self) -> int:
+        """With no totals, `lines` has only those that an alert had room for."""
+        told = () if self.has_totals else (incident.opening.line_count for incident in self.incidents)
+        return max((len(self.lines), *told))
+
+    @property
+    def waiting_lines(self) -> set[str]:
+        return {one.line for one in self.waiting if one.line} | {part.line for part in self.parts if part.waits}
+
+    @property
+    def anchor(self) -> str:
+        """What a new action hangs on: if possible an incident of the case's own subject, which outlasts the others."""
+        incidents = self.current.incidents if self.current else ()
+        first = min(incidents, key=lambda one: (one.opening.name != self.name, one.seniority), default=None)
+        return first.id if first else next((action.anchor for action in self.actions if action.anchor), "")
 
     @property
     def step(self) -> int:
         """It rises with every action that another analyst should see before acting."""
-        return sum(action.verb != "note" for action in self.actions)
+        steps = [action.step for action in self.actions if action.verb != "note" and not action.automatic]
+        return max((len(steps), *(step + 1 for step in steps if step is not None)))
 
     @property
     def in_force(self) -> list[Action]:
-        return _in_force(self.actions)
-
-    @property
-    def decision(self) -> Action | None:
-        return next((action for action in reversed(self.in_force) if _closes(action)), None)
+        return in_force(self.actions)
 
     @property
     def undoable(self) -> Action | None:
-        return next((action for action in reversed(self.in_force) if action.verb in UNDOABLE_VERBS), None)
+        return next((one for one in reversed(self.in_force) if one.verb in UNDOABLE_VERBS and not one.automatic), None)
 
     @property
     def notes(self) -> list[Action]:
         return [action for action in self.actions if action.verb == "note"]
 
-    @property
-    def allowance(self) -> Action | None:
-        """What put it on the allow-list, though that may have run out. A fraud verdict on the page takes it off."""
-        for action in reversed(self.in_force):
-            if action.verb == "allow":
-                return action
-            if action.verb == "disallow" or (action.verb == "fraud" and action.step is not None):
-                break
-        return None
 
-    def verdict_on(self, judged: Judged) -> Action | None:
-        """The one that stands."""
-        return next((action for action in reversed(self.in_force) if judged in action.judged), None)
+def case_of(
+    name: str, incidents: list[Incident], attack: list[Totals], written: list[Action], told: list[Told]
+) -> Case:
+    """It has an incident or an action. Actions on one anchor are in the order in which they were first read."""
+    incidents.sort(key=in_time_order)
+    actions, lost = settle_conflicts(written)
+    standing = in_force(actions)
+    closings = [action for action in standing if closes(action) or action.verb == "withdraw"]
+    decisions = Decisions(closings)
+    verdicts = Decisions(action for action in closings if action.verb in (*VERDICTS, "withdraw"))
+    parts = _parts(attack, incidents, decisions, verdicts)
+    decided = _decided(incidents, parts, decisions)
+    waiting = [one for one in incidents if one.id not in decided]
+    alerted = [one for one in waiting if not one.held_by]
 
+    waits_as: State = "held" if waiting else "closed"
+    if any(part.waits for part in parts) or not all(one.is_audit for one in alerted):
+        waits_as = "open"
+    elif alerted:
+        waits_as = "audit"
 
-def case_of(case: str, records: Mapping[str, Any]) -> Case | None:
-    """`records` are by key, in the order in which they were first read. A standing is among them, as `standing`."""
-    incidents = _incidents(case, records)
-    written = [record for record in records.values() if isinstance(record, Action)]
-    if not incidents and not written:
-        return None
-    subject = incidents[0].opening if incidents else written[0]
-    actions, lost = _settle_conflicts(written)
-    in_force = _in_force(actions)
-    decisions = {name: action for action in in_force if _closes(action) for name in action.covers}
-    waiting = [one for one in incidents if one.id not in decisions or one.is_worse_than_at(decisions[one.id])]
-    alerted = [incident for incident in waiting if not incident.held_by]
-    rounds = _rounds(incidents, decisions)
+    decision = next(filter(closes, reversed(standing)), None)
+    if any(one.has_totals for one in incidents):
+        given = [one for one in (*(p.verdict for p in parts), *(verdicts.on(i.id) for i in incidents)) if one]
+        given = given or [*decided.values(), *(part.decision for part in parts if part.decision)]
+        decision = max(given, key=lambda one: (one.verb == "fraud", one.at_ms, one.id), default=None)
+        rounds = _rounds_of_an_attack(incidents, decided, decision)
+        current: Round | None = rounds[-1]
+        is_new = decision is not None and any(one.opening.written_ms > closings[-1].at_ms for one in alerted)
+        came_back = is_new or any(part.waits and part.decision for part in parts)
+    else:
+        rounds = _rounds(incidents, decided)
+        last = max(rounds, key=lambda one: one.decision.at_ms if one.decision else 0, default=None)
+        current = Round(tuple(alerted or waiting), None) if waiting else last
+        came_back = bool(decided)
 
-    current = Round(tuple(alerted or waiting), None) if waiting else None
-    waits_as: State = "closed"
-    if current:
-        waits_as = "held" if not alerted else "audit" if current.is_audit else "open"
-    elif rounds:
-        current = max(rounds, key=lambda decided: decided.decision.at_ms if decided.decision else 0)
+    shown = current.incidents if current else ()
+    lines, accounts, ranges = _names(shown, parts, bool(attack))
+    kind, subject = _subject(incidents, parts, lines, actions)
     return Case(
-        id=case,
-        kind=subject.kind,
-        name=subject.name,
-        incidents=incidents,
+        id=name,
+        kind=kind,
+        name=subject,
+        incidents=tuple(incidents),
+        parts=parts,
+        has_totals=bool(attack),
+        lines=lines or (subject,) * (kind == "line"),
+        accounts=accounts,
+        ranges=ranges,
         actions=actions,
         lost=lost,
+        told=tuple(sorted(told, key=lambda one: (one.receiver, one.anchor))),
         rounds=rounds,
         current=current,
+        waiting=tuple(waiting),
+        decision=decision,
         waits_as=waits_as,
-        snoozed_until_ms=_snoozed_until_ms(in_force, alerted or waiting),
-        came_back=waits_as == "open" and bool(decisions),
-        owner=_owner(in_force),
-        causes=tuple({incident.opening.cause for incident in current.incidents}) if current else (),
-        text=_searched_text(subject.name, incidents, actions),
-        rank=_rank(current) if current else (0.0, False, 0.0, 0),
+        snoozed_until_ms=_snoozed_until_ms(standing, incidents, alerted or waiting, parts) * (waits_as != "closed"),
+        came_back=waits_as == "open" and came_back,
+        owner=_owner(standing),
+        causes=tuple(sorted({incident.opening.cause for incident in shown})),
+        text=_searched_text((name, subject, *lines, *accounts, *ranges), incidents, parts, actions),
+        rank=_rank(current, parts if attack else None),
     )
 
 
-def _incidents(case: str, records: Mapping[str, Any]) -> tuple[Incident, ...]:
-    incidents = []
-    for record in records.values():
-        if isinstance(record, Opening):
-            closing = records.get(f"closing/{case}/{record.id}")
-            told = [news for news in (records.get(f"worst/{case}/{record.id}"), record) if news]
-            worst = max(told, key=lambda news: news.at_risk)
-            summary = record.summary if record.cause in _CAUSES_BY_SCORE else worst.summary or record.summary
-            at_risk = max(worst.at_risk, closing.at_risk if closing else 0)
-            if at_risk > 1.2 * (worst if summary == worst.summary else record).at_risk + 1:
-                summary += f"; since then it has come to {at_risk:,.2f}"
-            incidents.append(Incident(record, at_risk, summary, closing, 0))
-        elif isinstance(record, Standing) and record.held_by:
-            summary = record.summary or "Unusual calling"
-            opening = Opening(record.id, "line", record.name, record.at_ms, 0, "held", summary, 0, line=record.name)
-            incidents.append(Incident(opening, record.at_risk, summary, None, record.in_progress, record.held_by))
-    incidents.sort(key=lambda one: (one.opening.at_ms, bool(one.opening.follows)))
-    earlier = None
-    for place, incident in enumerate(incidents):
-        if earlier and _counts_again(incident, earlier):
-            incidents[place] = replace(incident, continues=earlier.id)
-        earlier = earlier if incident.is_audit else incident
-    return tuple(incidents)
+def _parts(
+    attack: list[Totals], incidents: list[Incident], decisions: Decisions, verdicts: Decisions
+) -> tuple[Part, ...]:
+    """A part waits only if it has an alert, be that its range's."""
+    if not attack:
+        return ()
+    alerts = {one.id for one in incidents if not one.held_by}
+    parts = [
+        Part(totals, totals.total, totals.in_progress, decisions.on_part(totals), verdicts.on_part(totals))
+        for totals in attack
+        if totals.destinations or totals.up
+    ]
+    parts.sort(key=lambda part: (-part.cost, part.totals.line, part.totals.id))
+    worse = outgrown(parts)
+    return tuple(
+        replace(part, waits=True)
+        if (not part.decision or part.decision.id in worse) and not alerts.isdisjoint(part.totals.incidents)
+        else part
+        for part in parts
+    )
 
 
-def _counts_again(later: Incident, earlier: Incident) -> bool:
-    """Money covers 24 hours. So does a new incident's, when the allow-list or a correction has closed the last early.
+def _decided(incidents: list[Incident], parts: Sequence[Part], decisions: Decisions) -> dict[str, Action]:
+    """By incident. An account's or a range's is also decided once each of its lines is.
 
-    The alert that a verdict raises on a range covers two weeks.
+    So is one that is raised on a line after the decision on it, unless there has been a further call.
     """
-    reach_ms = 14 * DAY if later.opening.cause == "verdict" else DAY
-    began_by_then = later.opening.since_ms is not None and later.opening.since_ms <= earlier.opening.at_ms
-    return bool(later.opening.follows) or began_by_then or later.opening.at_ms - earlier.opening.at_ms < reach_ms
+    decided = {one.id: action for one in incidents if (action := decisions.on(one.id))}
+    if not any(part.decision for part in parts):
+        return decided
+    grown = _have_grown(parts)
+    by_line: dict[str, list[Part]] = {}
+    by_incident: dict[str, list[Part]] = {}
+    for part in parts:
+        by_line.setdefault(part.line, []).append(part)
+        for name in part.totals.incidents:
+            by_incident.setdefault(name, []).append(part)
+    for one in [one for one in incidents if one.id not in decided]:
+        its = by_line.get(one.line, []) if one.line else by_incident.get(one.id, [])
+        if its and all(part.decision for part in its):
+            action = max((part.decision for part in its if part.decision), key=lambda word: (word.at_ms, word.id))
+            is_later = bool(one.held_by) or one.opening.written_ms > action.at_ms
+            if not one.line or (is_later and action.id not in grown):
+                decided[one.id] = action
+    return decided
 
 
-def _settle_conflicts(written: list[Action]) -> tuple[tuple[Action, ...], tuple[Action, ...]]:
-    """The actions that count, and the others. One that has been carried out counts, wherever compaction has put it."""
-    taken = {action.step for action in written if action.status != "pending"}
-    counted = []
-    lost = []
-    for action in written:
-        if action.status == "pending" and action.step is not None and action.step in taken:
-            lost.append(action)
-        else:
-            taken.add(action.step)
-            counted.append(action)
-    return tuple(sorted(counted, key=lambda action: action.at_ms)), tuple(lost)
+def _have_grown(parts: Sequence[Part]) -> set[str]:
+    """The ids of the decisions whose lines have made a call that their authors did not see."""
+    calls: Counter[str] = Counter()
+    for part in parts:
+        calls[part.decision.id if part.decision else ""] += part.calls
+    return {part.decision.id for part in parts if part.decision and calls[part.decision.id] > part.decision.calls}
 
 
-def _in_force(actions: tuple[Action, ...]) -> list[Action]:
-    """A verdict holds for the case even if the model could not learn it."""
-    undone = {action.undoes for action in actions}
-    return [one for one in actions if one.id not in undone and (one.status != "failed" or one.verb in VERDICTS)]
+def _rounds_of_an_attack(
+    incidents: list[Incident], decided: Mapping[str, Action], decision: Action | None
+) -> tuple[Round, ...]:
+    """The attack is the last. What was decided about money before there were totals keeps its own round."""
+    counted = {decided[one.id].id for one in incidents if one.has_totals and one.id in decided}
+    earlier = {
+        one.id: one
+        for one in incidents
+        if one.is_about_money and not one.has_totals and one.id in decided and decided[one.id].id not in counted
+    }
+    attack = tuple(one for one in incidents if one.id not in earlier)
+    is_about_it = decision is not None and not (earlier and decision.covers.keys() & earlier.keys())
+    return (*_rounds(earlier.values(), decided), Round(attack, decision if is_about_it else None))
 
 
-def _closes(action: Action) -> bool:
-    return action.verb in CLOSING_VERBS and bool(action.covers or action.judged)
-
-
-def _rounds(incidents: Iterable[Incident], decisions: Mapping[str, Action]) -> tuple[Round, ...]:
+def _rounds(incidents: Iterable[Incident], decided: Mapping[str, Action]) -> tuple[Round, ...]:
     """An incident that was decided like the one that it continues belongs to that one's round."""
     groups: dict[str, list[Incident]] = {}
     group_of: dict[str, str] = {}
     for incident in incidents:
-        decision = decisions.get(incident.id)
-        earlier = decisions.get(incident.continues)
+        decision = decided.get(incident.id)
+        earlier = decided.get(incident.continues)
         group = decision.id if decision else ""
         if decision and earlier and earlier.verb == decision.verb:
-            group = group_of[incident.continues]
+            group = group_of.get(incident.continues, group)
         group_of[incident.id] = group
         groups.setdefault(group, []).append(incident)
-    return tuple(Round(tuple(group), decisions.get(group[0].id)) for group in groups.values())
+    return tuple(Round(tuple(group), decided.get(group[0].id)) for group in groups.values())
 
 
-def _snoozed_until_ms(in_force: list[Action], waiting: list[Incident]) -> int:
-    for action in reversed(in_force):
-        if action.verb == "snooze" and waiting:
-            is_as_it_was = all(one.id in action.covers and not one.is_worse_than_at(action) for one in waiting)
-            return action.until_ms if is_as_it_was else 0
+def _names(incidents: Sequence[Incident], parts: Sequence[Part], has_totals: bool) -> tuple[tuple[str, ...], ...]:
+    """Its lines, accounts and ranges. Only for want of totals does it go by the few that the alerts name."""
+    openings = [incident.opening for incident in incidents]
+    lines = [part.line for part in parts] + [one.name for one in openings if one.kind == "line"]
+    accounts = [part.totals.account for part in parts] + [one.account for one in openings]
+    ranges = [one.name for one in openings if one.kind == "range"]
+    if has_totals:
+        called: dict[str, int] = {}
+        for part in parts:
+            for prefix, calls in part.totals.ranges.items():
+                called[prefix] = called.get(prefix, 0) + calls
+        ranges += sorted(called, key=lambda prefix: (-called[prefix], prefix))
+    else:
+        lines += [line for one in openings for line in one.lines]
+        ranges += [prefix for one in openings for prefix in one.ranges]
+    return tuple(tuple(filter(None, dict.fromkeys(names))) for names in (lines, accounts, ranges))
+
+
+def _subject(
+    incidents: list[Incident], parts: Sequence[Part], lines: Sequence[str], actions: Sequence[Action]
+) -> Subject:
+    """An attack on many lines is named by the account or range that has most of them. An account wins a tie.
+
+    A country names it only for want of those.
+    """
+    if parts and len(lines) == 1:
+        return "line", lines[0]
+    sizes = Counter(one for part in parts for one in set(part.totals.incidents.values()) if one[0] != "line")
+    if sizes:
+        countries = {("range", one.opening.name) for one in incidents if one.is_on_a_country}
+        return min(sizes, key=lambda subject: (subject in countries, -sizes[subject], subject))
+    first = min(incidents, key=lambda one: bool(one.line)).opening if incidents else actions[0]
+    return first.kind, first.name
+
+
+def _snoozed_until_ms(
+    standing: list[Action], incidents: list[Incident], waiting: list[Incident], parts: Sequence[Part]
+) -> int:
+    """A new alert on what was snoozed ends it. A merge ends it only by making the case much worse."""
+    for action in reversed(standing):
+        if action.verb == "snooze":
+            snoozed = {one.opening.name for one in incidents if one.id in action.covers}
+            is_new = any(one.id not in action.covers and one.opening.name in snoozed for one in waiting)
+            return 0 if is_new or not snoozed or has_grown(parts, action) else action.until_ms
     return 0
 
 
-def _owner(in_force: list[Action]) -> str:
-    """A case that comes back is nobody's."""
-    for action in reversed(in_force):
-        if action.verb == "take":
-            return action.author
-        if action.verb == "release" or _closes(action):
+def _owner(standing: list[Action]) -> str:
+    """A case that comes back is nobody's. The closing of another case, which has since joined it, does not count."""
+    for place, take in reversed(list(enumerate(standing))):
+        if take.verb == "release":
+            break
+        if take.verb == "take":
+            later = [action for action in standing[place:] if closes(action)]
+            if not any(not take.anchor or take.anchor in (one.anchor, *one.covers) for one in later):
+                return take.author
             break
     return ""
 
 
-def _searched_text(name: str, incidents: Iterable[Incident], actions: Iterable[Action]) -> str:
-    texts = [name, *(action.text for action in actions)]
+def _searched_text(
+    names: Iterable[str], incidents: Iterable[Incident], parts: Iterable[Part], actions: Iterable[Action]
+) -> str:
+    texts = [*names, *(action.text for action in actions)]
+    texts += [name for part in parts for sums in (part.totals.destinations, part.totals.up) for name in sums]
     for incident in incidents:
         opening = incident.opening
         texts += [opening.id, opening.account, incident.summary, opening.called, *opening.ranges, *opening.lines]
-    return "\n".join(texts).lower()
+    return "\n".join(dict.fromkeys(texts)).lower()
 
 
-def _rank(current: Round) -> tuple[float, bool, float, int]:
+def _rank(current: Round | None, parts: Sequence[Part] | None) -> tuple[float, bool, float, int]:
+    """What has been found honest is not at risk."""
+    at_risk = current.at_risk if current else 0.0
+    if parts is not None:
+        suspect = [part for part in parts if part.waits or not part.verdict or part.is_fraud] or parts
+        at_risk = sum(part.totals.probability * part.cost for part in suspect)
+    if current is None:
+        return at_risk, False, 0.0, 0
     worst = current.worst
-    return current.at_risk, worst.is_about_money, worst.opening.score, current.incidents[-1].opening.at_ms
+    return at_risk, worst.is_about_money, worst.opening.score, current.incidents[-1].opening.at_ms

@@ -21,22 +21,20 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from dialwatch.cases.case import CLOSING_VERBS, VERDICTS, Case, Incident
-from dialwatch.cases.copying import judged_by
+from dialwatch.cases.case import Case
+from dialwatch.cases.decisions import VERDICTS
 from dialwatch.cases.detector import Detector, NoAnswer
+from dialwatch.cases.effects import Effects
+from dialwatch.cases.scope import Choice, scoped
 from dialwatch.cases.table import CaseTable, key_of
-from dialwatch.cases.wording import deed, receipt_sentence
+from dialwatch.cases.wording import deed
 from dialwatch.errors import UserError
 from dialwatch.records.times import now_ms
-from dialwatch.storage.blocks import Block
-from dialwatch.storage.cases import Action, Judged, Status, Verb
-from dialwatch_core.calls import DAY, SECOND
-from dialwatch_core.learning.labels import Label
+from dialwatch.storage.cases import Action, Status, Verb
+from dialwatch_core.calls import SECOND
 
 MOST_NOTE_CHARS = 4000
 MOST_ACTIONS = 1000  # on one case
-MOST_LABELS = 5  # that one verdict sends
-MOST_COVERED = 5000  # incidents, so that an action fits one message
 CONFIRMING_SECONDS = 3.0  # that an analyst waits for the result
 ABANDONED_MS = 20 * SECOND  # after which an unfinished action is taken up again
 
@@ -47,7 +45,7 @@ class Conflict(UserError):
     """Somebody else has acted on the case since its page was loaded. Nothing was changed."""
 
     def __init__(self, case: Case) -> None:
-        latest = [action for action in case.actions if action.verb != "note"][-1:]
+        latest = [action for action in case.actions if action.verb != "note" and not action.automatic][-1:]
         what = f"{latest[0].author} {deed(latest[0], case)}" if latest else "the case was erased"
         super().__init__(f"Nothing was changed, because {what} after you loaded it. Look again, and then decide.")
 
@@ -56,6 +54,7 @@ class Casework:
     def __init__(self, table: CaseTable, detector: Detector) -> None:
         self.table = table
         self.detector = detector
+        self._effects = Effects(table, detector)
         self._threads = ThreadPoolExecutor(8, "casework")
         self._lock = threading.Lock()
         self._running: dict[str, Future[None]] = {}  # by the action's id
@@ -66,31 +65,27 @@ class Casework:
         verb: Verb,
         author: str,
         step: int | None = None,
-        seen: Collection[str] = (),
-        moment_ms: int | None = None,
+        choice: Choice | None = None,
         **details: Any,
     ) -> Action:
-        """Steps 1 and 2, and begin step 3.
-
-        `seen` has the ids of the incidents that the author was shown. With none, a verdict is on `moment_ms`.
-        """
+        """Steps 1 and 2, and begin step 3."""
         if step is not None and step != case.step:
             raise Conflict(case)
         at_ms = max([now_ms(), *(action.at_ms + 1 for action in case.actions)])  # servers' clocks may differ
         action = Action(uuid.uuid4().hex, case.kind, case.name, verb, author, at_ms, "pending", step=step, **details)
-        action = self._completed(action, case, seen, moment_ms)
+        action = scoped(action, case, choice or Choice())
         self._check(action, case)
         self.detector.record([(key_of(action), action)])
-        case = self.table.find(case.kind, case.name)
+        case = self.table.holding(action)
         if action.id not in {counted.id for counted in case.actions}:
             self.detector.record([(key_of(action), None)])
             raise Conflict(case)
         self._begin(action)
         return action
 
-    def confirm(self, actions: Collection[Action]) -> None:
+    def confirm(self, actions: Collection[Action], seconds: float | None = None) -> None:
         """Wait a little for their results to be recorded."""
-        wait([future for action in actions if (future := self._running.get(action.id))], CONFIRMING_SECONDS)
+        wait([future for action in actions if (future := self._running.get(action.id))], seconds or CONFIRMING_SECONDS)
 
     def finish(self, workers_are_idle: bool, is_alone: bool = False) -> None:
         """Take up the actions that were left unfinished. One that workers have yet to come to is left to them.
@@ -111,17 +106,6 @@ class Casework:
 
     # Before it is recorded
 
-    def _completed(self, action: Action, case: Case, seen: Collection[str], moment_ms: int | None) -> Action:
-        incidents = [incident for incident in case.incidents if incident.id in seen][-MOST_COVERED:]
-        if action.verb in (*CLOSING_VERBS, "snooze"):
-            is_decided = action.verb == "allow" and case.waits_as == "closed"  # then the verdict stands
-            action = replace(action, covers={} if is_decided else {one.id: one.at_risk for one in incidents})
-        if action.verb in VERDICTS:
-            action = replace(action, judged=_to_judge(case, incidents, action.verb == "fraud", moment_ms))
-        if action.verb == "undo" and case.undoable:
-            action = replace(action, undoes=case.undoable.id)
-        return action
-
     def _check(self, action: Action, case: Case) -> None:
         verb = action.verb
         if len(case.actions) >= MOST_ACTIONS and verb in ("note", "take", "release", "snooze"):
@@ -132,13 +116,16 @@ class Casework:
             raise UserError("The note is empty.")
         if verb == "undo" and not action.undoes:
             raise UserError("There is nothing to undo.")
-        if verb in VERDICTS and not action.judged and not action.covers:
-            raise UserError("There is no alert and no call to give a verdict on.")
-        if verb in ("close", "snooze") and (case.waits_as == "closed" or not action.covers):
+        is_on_nothing = not (action.judged or action.covers or action.attacks)
+        if verb in VERDICTS and is_on_nothing:
+            raise UserError("There is no alert and no call to give a verdict on, or every line is left out.")
+        if verb == "block" and not action.subjects:
+            raise UserError("Every line is left out, so there is nothing to block.")
+        if verb in ("close", "snooze") and (case.waits_as == "closed" or is_on_nothing):
             raise UserError("The case is closed already.")
         if verb in ("block", "unblock", "allow", "disallow") and not self.detector.is_live:
             raise UserError("A file has no later calls to block or allow. That needs a running group.")
-        if verb in ("allow", "disallow") and case.kind == "range":
+        if verb in ("allow", "disallow") and any(kind == "range" for kind, _ in action.subjects):
             raise UserError("A range is not put on the allow-list: mark it as normal.")
 
     # Steps 3 and 4
@@ -152,7 +139,7 @@ class Casework:
     def _carry_out(self, action: Action) -> None:
         status: Status
         try:
-            status, result = self._send(action)
+            status, result = self._effects.send(action)
         except NoAnswer as silence:
             status = "waiting"
             result = f"It is recorded, but {silence}. It takes effect as soon as that changes."
@@ -166,110 +153,7 @@ class Casework:
             log.error("an action on a case failed", verb=action.verb, cause=type(error).__name__)
             status = "failed"
             result = "It met a fault in dialwatch, and may not have taken effect."
-        stored = [other for other in self.table.find(action.kind, action.name).actions if other.id == action.id]
+        stored = [other for other in self.table.holding(action).actions if other.id == action.id]
         if stored and stored[0].status in ("pending", "waiting") and stored[0].status != status:
             with suppress(UserError):  # it is then still unfinished, and will be taken up again
                 self.detector.record([(key_of(action), replace(stored[0], status=status, result=result))])
-
-    def _send(self, action: Action) -> tuple[Status, str]:
-        """An undo is carried out as the action that it undoes, which is then no longer in force."""
-        case = self.table.find(action.kind, action.name)
-        subject = next((other for other in case.actions if other.id == action.undoes), action)
-        if subject.verb in VERDICTS:
-            lifted = self._send_allowance(case) if subject.verb == "fraud" and _may_be_allowed(case) else ""
-            status, result = self._send_verdict(case, subject)
-            return status, f"{result} {lifted}".strip()
-        if subject.verb in ("allow", "disallow"):
-            return "done", self._send_allowance(case)
-        if subject.verb == "block":
-            return "done", self._send_block(case, subject, action.author)
-        if subject.verb == "unblock":
-            return "done", self._lift_blocks(case, action)
-        if subject.verb == "rollback":
-            return "done", f"It is live as version {self.detector.roll_back(int(action.text))}."
-        return "done", ""
-
-    def _send_verdict(self, case: Case, verdict: Action) -> tuple[Status, str]:
-        if not verdict.judged:
-            return "failed", "The model learned nothing, because the line behind the alert has been erased."
-        results = []
-        for judged in verdict.judged:
-            case = self.table.find(case.kind, case.name)
-            stands = case.verdict_on(judged)
-            fraud = stands.verb == "fraud" if stands else None
-            if not judged.line:
-                self.detector.judge_range(case.name, fraud)
-                return "done", _RANGE_RESULTS[fraud] if self.detector.is_live else "A file has no later calls to judge."
-            label = Label(judged.line, bool(fraud), judged.alert or None, judged.at_ms, withdrawn=fraud is None)
-            latest_ms = max((other.at_ms for other in case.actions if other.verb in (*VERDICTS, "undo")), default=0)
-            results.append(receipt_sentence(self.detector.judge(label, latest_ms)))
-        learned = [sentence for is_learned, sentence in results if is_learned]
-        return ("done", learned[-1]) if learned else ("failed", results[-1][1])
-
-    def _send_allowance(self, case: Case) -> str:
-        entry = case.allowance
-        self.detector.allow(case.name, entry.until_ms if entry else 0, bool(entry and entry.everything))
-        if entry is None:
-            return "It is off the allow-list."
-        return "Even a raid will raise no alert." if entry.everything else "Dear calls to new destinations still alert."
-
-    def _send_block(self, case: Case, action: Action, author: str) -> str:
-        if action not in case.in_force:
-            self.detector.lift([action.id], author)
-            return "The block is lifted."
-        known = {line for incident in case.incidents for line in incident.opening.lines if case.kind == "account"}
-        block = Block(
-            id=action.id,
-            kind=case.kind,  # type: ignore[arg-type]
-            target=case.name,
-            made_ms=action.at_ms,
-            until_ms=action.until_ms,
-            author=action.author,
-            reason=action.text,
-            all_calls=action.everything,
-            lines=tuple(sorted(known)),
-        )
-        self.detector.block(block)
-        return "The gate now refuses them. Emergency calls pass."
-
-    def _lift_blocks(self, case: Case, action: Action) -> str:
-        table = self.detector.blocks()
-        if table is None:
-            raise NoAnswer("the blocks are not known")
-        live = [block for block in table.of(case.kind, case.name) if table.is_live(block, now_ms())]
-        lifted = [block.id for block in live if block.made_ms <= action.at_ms]
-        self.detector.lift(lifted, action.author)
-        if any(table.is_live(block, now_ms()) for block in table.of("member", case.name) if case.kind == "line"):
-            return "Its own blocks are lifted, but its account's block still refuses its calls."
-        return "Its blocks are lifted." if lifted else "It had no block."
-
-
-_RANGE_RESULTS = {
-    True: "The range is suspect for 30 days, so a line that calls it alerts sooner.",
-    False: "The range raises no alert for 30 days.",
-    None: "The range is judged by its calls again.",
-}
-
-
-def _may_be_allowed(case: Case) -> bool:
-    """A hacked line that stayed on the allow-list could be raided again with no alert."""
-    is_held = any(incident.held_by == "allow_list" for incident in case.incidents)
-    return is_held or any(action.verb == "allow" and action.until_ms > now_ms() for action in case.actions)
-
-
-def _to_judge(case: Case, incidents: list[Incident], fraud: bool, moment_ms: int | None) -> tuple[Judged, ...]:
-    """A fraud is taught by its worst alert and those within a day of it. The case may also hold an honest audit."""
-    if case.kind == "range":
-        return (Judged(),)
-    if moment_ms and not incidents and case.kind == "line":
-        return (Judged(case.name, "", moment_ms),)
-    earlier = case.decision
-    if case.waits_as == "closed" and earlier and earlier.judged and earlier.covers.keys() >= {i.id for i in incidents}:
-        return earlier.judged  # a correction replaces just what was taught
-    if not incidents:
-        return ()
-    if fraud:
-        worst = max(incidents, key=lambda one: (not one.is_audit, one.at_risk))
-        near = [one for one in incidents if abs(one.opening.at_ms - worst.opening.at_ms) <= DAY]
-        incidents = [one for one in near if not one.is_audit] or near
-    return tuple(judged_by(incident) for incident in incidents if incident.opening.line)[-MOST_LABELS:]

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import uuid
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import KafkaException
 
 from dialwatch.cases import topic
+from dialwatch.cases.case import Case
+from dialwatch.cases.casework import Casework
+from dialwatch.cases.copying import verdict_on_shared
 from dialwatch.cases.erasure import Erasure, erasure_of
+from dialwatch.cases.group import Group
 from dialwatch.cases.health import Health, health_of
+from dialwatch.cases.scope import Choice, to_be_seen
 from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.errors import UserError
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
+from dialwatch.kafka.control import ask
 from dialwatch.kafka.replies import Pulses, RepliesReader
 from dialwatch.kafka.sending import label_for_the_topic
 from dialwatch.kafka.writing import Outgoing, Writer
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
-from dialwatch.storage.cases import Action, Kind, Verb
+from dialwatch.storage.cases import Action, Judged, Kind, Verb
 from dialwatch.storage.schema import Pulse, Receipt
 from dialwatch_core.calls import SECOND
 from dialwatch_core.learning.labels import Label
 
 RECEIPT_SECONDS = 20.0
+JUDGING_SECONDS = 120.0
 
 
 def cases_now(cluster: Cluster) -> tuple[CaseTable, Health]:
@@ -79,19 +89,59 @@ def note_action(cluster: Cluster, kind: Kind, name: str, verb: Verb, author: str
 
     A block's action has the block's `id`, so that the page can undo it.
     """
-    action = Action(id or uuid.uuid4().hex, kind, name, verb, author, now_ms(), **details)
+    _keep(cluster, Action(id or uuid.uuid4().hex, kind, name, verb, author, now_ms(), **details))
+
+
+def note_range_verdict(cluster: Cluster, prefix: str, fraud: bool, author: str) -> None:
+    """It also decides the range's case, if the cases can be read."""
+    verb: Verb = "fraud" if fraud else "normal"
+    action = Action(uuid.uuid4().hex, "range", prefix, verb, author, now_ms(), judged=(Judged(),))
+    with suppress(UserError, KafkaException):
+        case = topic.read_cases(cluster).find("range", prefix)
+        shown = case.current.incidents if case.current else ()
+        action = verdict_on_shared(case, [one for one in shown if one.judged.range == prefix], action)
+    _keep(cluster, action)
+    if action.attacks:
+        ask(cluster, "judge", attacks=list(action.attacks), fraud=fraud)
+
+
+def _keep(cluster: Cluster, action: Action) -> None:
     with suppress(UserError, KafkaException):
         topic.ensure_topic(cluster)
         topic.write(cluster, [(key_of(action), action)])
 
 
-def current_incidents(cluster: Cluster, kind: Kind, name: str) -> dict[str, float]:
-    """With their money at risk, for an action to cover. There are none if the cases cannot be read."""
-    try:
-        current = cases_now(cluster)[0].find(kind, name).current
-    except (UserError, KafkaException):
-        return {}
-    return {incident.id: incident.at_risk for incident in current.incidents} if current else {}
+def case_named(table: CaseTable, name: str) -> Case:
+    if (case := table.get(name.strip())) is None or case.kind == "model":
+        raise UserError(f"there is no case {name}: `dialwatch cases` shows their ids")
+    return case
+
+
+def judge_case(cluster: Cluster, name: str, verb: Verb, author: str, left_out: Collection[str]) -> tuple[Case, Action]:
+    """As the page does. Returns the case and the verdict, as they stand afterwards."""
+    with _following(cluster) as group, closing(Casework(group.table, group)) as casework:
+        case = case_named(group.table, name)
+        if strangers := sorted(set(left_out).difference(case.lines)):
+            raise UserError(f"nothing was changed, since the case has no line {strangers[0]}")
+        action = casework.act(case, verb, author, case.step, Choice(set(to_be_seen(case)), left_out))
+        casework.confirm([action], JUDGING_SECONDS)
+        return group.table.holding(action), group.table.record(key_of(action)) or action
+
+
+@contextmanager
+def _following(cluster: Cluster) -> Iterator[Group]:
+    """The group, once its cases are loaded and its workers have had the time to be heard."""
+    group = Group(cluster, lambda: None)
+    stop = threading.Event()
+    with ThreadPoolExecutor(3, "following") as threads:
+        jobs = [threads.submit(job, stop) for job in (group.follow_cases, group.follow_alerts, group.follow_replies)]
+        try:
+            while not group.has_heard:
+                for job in wait(jobs, 0.02, FIRST_EXCEPTION).done:
+                    job.result()
+            yield group
+        finally:
+            stop.set()
 
 
 def erase(cluster: Cluster, name: str, typed: str) -> Erasure:

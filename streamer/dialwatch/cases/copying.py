@@ -1,15 +1,22 @@
-"""Making a case's records from what happens outside the page: alerts, and verdicts on the label topic."""
+"""Making a case's records from what happens outside the page: alerts, totals, automatic blocks and labels."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from dialwatch.cases.case import Case, Incident, case_id
+from dialwatch.cases.case import Case
+from dialwatch.cases.decisions import Part
+from dialwatch.cases.incident import Incident
+from dialwatch.cases.links import case_id
+from dialwatch.cases.scope import covering
 from dialwatch.cases.table import CaseTable, Change, key_of
 from dialwatch.records.times import parse_time
-from dialwatch.storage.cases import Action, Judged, Kind, Opening, Sequel
+from dialwatch.storage.blocks import Block
+from dialwatch.storage.cases import Action, Copy, Judged, Kind, Opening, Sequel
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.numbers.prefixes import range_of
@@ -71,23 +78,26 @@ class _Alert(Details, kw_only=True):
     follows: str | None = None
     late: float = 0.0
     lines: tuple[str, ...] = ()
+    line_count: int = 0
 
 
 def details_of(opening: Opening) -> Details:
     return msgspec.json.decode(opening.details, type=Details)
 
 
-def copy_alert(table: CaseTable, record: dict[str, Any], written_ms: int) -> Change | None:
+def copy_alert(
+    table: CaseTable, record: dict[str, Any], written_ms: int, origin: tuple[int, int] | None = None
+) -> Change | None:
     """None if the table has it already. A record that is no alert raises ValueError or UserError."""
     alert = msgspec.convert(record, _Alert)
     kind: Kind = "range" if alert.range else "account" if alert.cause == "account" and alert.account else "line"
     name = {"range": alert.range, "account": alert.account or "", "line": alert.subscriber}[kind]
-    case = case_id(kind, name)
+    subject = case_id(kind, name)
     if alert.state == "open":
-        key = f"opening/{case}/{alert.id}"
-        return None if table.has(key) else (key, _opening(alert, kind, name, written_ms))
-    key = f"closing/{case}/{alert.id}"
-    if table.has(key) or not table.has(f"opening/{case}/{alert.id}"):
+        key = f"opening/{subject}/{alert.id}"
+        return None if table.has(key) else (key, replace(_opening(alert, kind, name, written_ms), origin=origin))
+    key = f"closing/{subject}/{alert.id}"
+    if table.has(key) or not table.has(f"opening/{subject}/{alert.id}"):
         return None
     return key, Sequel(alert.at_risk, _summary(alert), parse_time(alert.at, "UTC"))
 
@@ -123,72 +133,134 @@ def _opening(alert: _Alert, kind: Kind, name: str, written_ms: int) -> Opening:
         cost=intruder.cost if intruder else None if kind == "line" else alert.at_risk,
         late_ms=round(alert.late * SECOND),
         details=msgspec.json.encode(details),
+        line_count=alert.line_count,
     )
+
+
+def copy_totals(table: CaseTable, totals: Totals, written_ms: int) -> Change | None:
+    """None if the table has this revision, or a later one."""
+    copy = Copy(totals, written_ms)
+    held = table.record(key_of(copy))
+    return None if held and held.totals.revision >= totals.revision else (key_of(copy), copy)
+
+
+def copy_block(table: CaseTable, block: Block) -> Change | None:
+    """Of an automatic block. People's blocks are actions already."""
+    action = Action(block.id, "line", block.target, "block", block.author, block.made_ms, result=f"{block.reason}.")
+    action = replace(action, until_ms=block.until_ms, anchor=block.alert, automatic=True)
+    is_new = block.automatic and not block.report_only and not table.has(key_of(action))
+    return (key_of(action), action) if is_new else None
 
 
 def copy_label(table: CaseTable, label: Label, name: str, author: str, at_ms: int) -> Change | None:
-    """A verdict from elsewhere decides the incidents that it is clearly on. With none, it concerns no case."""
-    line = table.find("line", label.subscriber)
-    accounts = [other for other in table.naming(line.id) if other.kind == "account" and _named(other, label)]
-    case = accounts[0] if accounts else line  # an account's alert is judged under the name of its worst line
-    if label.withdrawn:
-        verdict = case.verdict_on(_as_judged(case, label, at_ms))
-        action = Action(name, case.kind, case.name, "undo", author, at_ms, undoes=verdict.id) if verdict else None
-    else:
-        action = _verdict(case, label, name, author, at_ms)
-    return (key_of(action), action) if action and not table.has(key_of(action)) else None
-
-
-def _verdict(case: Case, label: Label, name: str, author: str, at_ms: int) -> Action | None:
-    covered = _covered(case, label, at_ms)
-    if not covered:
+    """A verdict from elsewhere decides what it is clearly on. With nothing, it concerns no case."""
+    line = label.subscriber
+    action = Action(name, "line", line, "fraud" if label.fraud else "normal", author, at_ms)
+    if table.has(key_of(action)):
         return None
-    return Action(
-        id=name,
-        kind=case.kind,
-        name=case.name,
-        verb="fraud" if label.fraud else "normal",
-        author=author,
-        at_ms=at_ms,
-        covers={incident.id: incident.at_risk for incident in covered},
-        judged=(_as_judged(case, label, at_ms),),
-    )
+    cases = table.around("line", line)
+    found = _named(cases, label)
+    action = replace(action, judged=(found[1].judged if found else Judged(line, "", label.at or at_ms),))
+    if label.withdrawn:
+        made = _withdrawal(table, action)
+    elif not found:
+        made = _verdict_at(table.of("line", line), label, action)
+    elif found[1].line:
+        made = _verdict_on_an_alert(*found, action)
+    else:  # an account's alert is judged under the name of its worst line
+        made = verdict_on_shared(found[0], [found[1]], replace(action, kind="account", name=found[1].opening.name))
+    return (key_of(made), made) if made and not table.has(key_of(made)) else None
 
 
-def _named(case: Case, label: Label) -> Incident | None:
+def verdict_on_shared(case: Case, shared: list[Incident], action: Action) -> Action:
+    """A verdict on an account's or a range's alerts is one on their lines, unless those were judged by themselves.
+
+    To call it normal says nothing of a line that has an undecided alert of its own.
+    """
+    ids = {one.id for one in shared}
+    alerted = {one.line for one in case.waiting}
+
+    def follows(part: Part) -> bool:
+        if part.verdict:
+            return not ids.isdisjoint(part.verdict.covers)
+        return action.verb == "fraud" or part.line not in alerted
+
+    theirs = [part for part in case.parts if not ids.isdisjoint(part.totals.incidents)]
+    parts = list(filter(follows, theirs))
+    lines = {part.line for part in parts}
+    own = [one for one in case.incidents if one.line in lines and one.opening.written_ms <= action.at_ms]
+    left_out = tuple(part.totals.id for part in theirs if part.line not in lines and not part.decision)
+    return replace(covering(action, [*shared, *own], parts), anchor=shared[0].id if shared else "", left_out=left_out)
+
+
+def _named(cases: list[Case], label: Label) -> tuple[Case, Incident] | None:
     """The incident that a label names, by its id or by its exact time, as the engine finds it."""
-    own = [incident for incident in case.incidents if incident.opening.line == label.subscriber]
-    by_id = [incident for incident in own if incident.id == label.alert]
-    by_time = [incident for incident in own if incident.opening.at_ms == label.at and case.kind == "line"]
-    return next(iter(by_id or by_time), None)
+    own = [(case, one) for case in cases for one in case.incidents if one.opening.line == label.subscriber]
+    by_id = [pair for pair in own if pair[1].id == label.alert]
+    by_time = [pair for pair in own if pair[1].opening.at_ms == label.at and pair[1].line]
+    return min(by_id or by_time, key=lambda pair: pair[1].id, default=None)
 
 
-def _as_judged(case: Case, label: Label, at_ms: int) -> Judged:
-    incident = _named(case, label)
-    return judged_by(incident) if incident else Judged(label.subscriber, "", label.at or at_ms)
+def _withdrawal(table: CaseTable, action: Action) -> Action | None:
+    """Of a verdict on many lines, only this line's is taken back."""
+    stands = table.verdict_on(action.judged[0])
+    if stands is None or stands[1].alert != action.judged[0].alert:
+        return None
+    verdict = stands[0]
+    if not verdict.targets:
+        undo = replace(action, verb="undo", judged=(), undoes=verdict.id, anchor=verdict.anchor)
+        return replace(undo, kind=verdict.kind, name=verdict.name)
+    case = table.holding(verdict)
+    own = [one.id for one in case.incidents if one.line == action.name]
+    parts = [part.totals.id for part in case.parts if part.line == action.name]
+    return replace(action, verb="withdraw", judged=(), anchor=verdict.anchor, left_out=(*own, *parts))
 
 
-def judged_by(incident: Incident) -> Judged:
-    """A held incident has no alert, so only its time is named."""
-    opening = incident.opening
-    return Judged(opening.line, "" if incident.held_by else opening.id, opening.at_ms)
-
-
-def _covered(case: Case, label: Label, at_ms: int) -> list[Incident]:
+def _verdict_on_an_alert(case: Case, named: Incident, action: Action) -> Action:
     """To call one alert normal says nothing of a later one. To call it fraud covers what it grew into."""
-    if named := _named(case, label):
+    own = [one for one in case.incidents if one.line == named.line]
+    grew = [one for one in own if action.verb == "fraud" and one.opening.written_ms <= action.at_ms]
+    if case.has_totals:
+        chain = {one.id for one in grew} | {one.id for one in own if one.opening.at_ms <= named.opening.at_ms}
+    else:
         chain = {named.id}
-        for incident in reversed(case.incidents):
-            if incident.id in chain:
-                chain.add(incident.opening.follows)
-        for incident in case.incidents if label.fraud else ():
-            if incident.opening.follows and incident.opening.follows in chain and incident.opening.written_ms <= at_ms:
-                chain.add(incident.id)
-        return [incident for incident in case.incidents if incident.id in chain]
+        for one in reversed(own):
+            if one.id in chain and one.opening.follows:
+                chain.add(one.opening.follows)
+        for one in grew:
+            if one.opening.follows in chain:
+                chain.add(one.id)
+    parts = [part for part in case.parts if part.line == named.line]
+    return replace(covering(action, [one for one in own if one.id in chain], parts), anchor=named.id)
+
+
+def _verdict_at(cases: list[Case], label: Label, action: Action) -> Action | None:
+    """On the line's case at that time, be it only one of a range's lines. With no time, on its latest case."""
     if label.alert and label.at is None:
-        return []
-    if label.at is None:
-        current = case.current.incidents if case.current else ()
-        return [incident for incident in current if incident.opening.written_ms <= at_ms]
-    latest_ms = label.at + DAY * label.fraud  # its `at` may be when the fraud began
-    return [incident for incident in case.incidents if label.at - DAY <= incident.opening.at_ms <= latest_ms]
+        return None
+    found = []
+    for case in cases:
+        own = [one for one in case.incidents if one.line == label.subscriber]
+        parts = [part for part in case.parts if part.line == label.subscriber]
+        if label.at is None:
+            shown = case.current.incidents if case.current else ()
+            if not any(one.opening.written_ms <= action.at_ms for one in shown):
+                continue
+            own = [one for one in shown if one in own and one.opening.written_ms <= action.at_ms]
+            distance = (case.waits_as != "open", -case.rank[3])
+        else:
+            latest_ms = label.at + DAY * label.fraud  # its `at` may be when the fraud began
+            spans = [(part.totals.first_ms, part.totals.last_ms) for part in parts]
+            if any(first_ms <= latest_ms and label.at - DAY <= last_ms for first_ms, last_ms in spans):
+                is_known = label.fraud and all(one.opening.written_ms <= action.at_ms for one in own)
+                own = [one for one in own if is_known or one.opening.at_ms <= latest_ms]
+            else:
+                own = [one for one in own if label.at - DAY <= one.opening.at_ms <= latest_ms]
+                parts = parts if any(one.has_totals for one in own) else []
+            spans += [(one.opening.at_ms, one.opening.at_ms) for one in own]
+            away_ms = min((max(first - label.at, label.at - last, 0) for first, last in spans), default=0)
+            distance = (not case.has_totals, away_ms)
+        if own or parts:
+            anchor = own[0].id if own else case.anchor
+            found.append((distance, replace(covering(action, own, parts), anchor=anchor)))
+    return min(found, key=lambda one: one[0])[1] if found else None

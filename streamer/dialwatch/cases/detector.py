@@ -45,6 +45,9 @@ class Detector(Protocol):
     def judge_range(self, prefix: str, fraud: bool | None) -> None:
         """None takes the verdict back."""
 
+    def judge_attacks(self, ids: Sequence[str], fraud: bool | None) -> None:
+        """By the ids of their totals. Calls that are found normal go back to their owners' habits."""
+
     def allow(self, name: str, until_ms: int, everything: bool) -> None:
         """0 takes it off the list."""
 
@@ -53,7 +56,7 @@ class Detector(Protocol):
     def blocks(self) -> BlockTable | None:
         """None while they are not known."""
 
-    def block(self, block: Block) -> None:
+    def block(self, blocks: Sequence[Block]) -> None:
         """An account's block is given its other lines."""
 
     def lift(self, blocks: Sequence[str], author: str) -> None: ...

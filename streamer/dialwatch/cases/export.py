@@ -5,23 +5,72 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from dialwatch.cases.case import Case
-from dialwatch.cases.wording import DECISIONS
+from dialwatch.cases.wording import DECISIONS, summary_of
 from dialwatch.errors import UserError
 from dialwatch.records.outputs import as_cell
 from dialwatch.records.times import format_time
+from dialwatch_core.attacks.totals import Sum
+from dialwatch_core.calls import SECOND
 from dialwatch_core.dossier import MOST_CALLS, Call, Dossier, Query
 
 CALL_COLUMNS = ("start", "duration", "direction", "peer", "destination", "cost", "caller", "intruder_probability")
-CASE_COLUMNS = ("kind", "name", "state", "at_risk", "at", "cause", "summary", "owner", "decision", "by", "decided")
+ATTACK_COLUMNS = ("line", *CALL_COLUMNS)
+CASE_COLUMNS = (
+    *("kind", "name", "state", "at_risk", "at", "cause", "summary", "owner", "decision", "by", "decided"),
+    *("id", "calls", "seconds", "cost", "lines", "accounts", "ranges", "destinations"),
+)
+LINES_AT_ONCE = 16  # whose calls are asked for
 
 
-def query_for(case: Case) -> Query:
-    """About the worst of its present incidents."""
-    return Query(case.current.worst.happened_ms if case.current else None)
+class NotHeld(UserError):
+    def __init__(self) -> None:
+        super().__init__("no calls of this line are held: check the spelling, leading zeros and + included")
+
+
+def query_for(case: Case, line: str) -> Query:
+    """About one of its lines, around that line's worst alert."""
+    attack = [part.totals for part in case.parts if part.line == line]
+    shown = case.current.incidents if case.current else ()
+    if own := [one for one in shown if one.opening.line == line]:
+        around_ms: int | None = max(own, key=lambda one: (not one.is_audit, one.at_risk)).happened_ms
+    elif attack:
+        around_ms = attack[0].first_ms
+    else:
+        around_ms = case.current.worst.happened_ms if case.current else None
+    return Query(around_ms, attacks=[totals.id for totals in attack])
+
+
+def attacks_by_line(case: Case) -> dict[str, list[str]]:
+    """The ids of its totals."""
+    attacks: dict[str, list[str]] = {}
+    for part in case.parts:
+        attacks.setdefault(part.line, []).append(part.totals.id)
+    return attacks
+
+
+def attack_calls(case: Case, dossier_for: Callable[[str, Query], Dossier | None]) -> Iterator[dict[str, Any]]:
+    """The records of the attack's finished calls over all its lines, as far as they are still held."""
+    attacks = attacks_by_line(case)
+
+    def of_line(line: str) -> list[dict[str, Any]]:
+        calls = all_calls(partial(dossier_for, line), Query(attacks=attacks[line], intruder_only=True))
+        try:
+            return [{"line": line} | call_record(call) for call in calls if call.caller != "up"]
+        except NotHeld:
+            return []
+
+    with ThreadPoolExecutor(LINES_AT_ONCE, "calls-of-a-case") as threads:
+        lines = list(attacks)
+        for first in range(0, len(lines), LINES_AT_ONCE):  # so that no more is asked for than is read
+            for records in threads.map(of_line, lines[first : first + LINES_AT_ONCE]):
+                yield from records
 
 
 def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> Iterator[Call]:
@@ -34,7 +83,7 @@ def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> I
         query = replace(query, until_ms=query.until_ms or dossier.now_ms, skip=query.skip + MOST_CALLS)
         if query.skip >= dossier.total:
             return
-    raise UserError("no calls of this line are held: check the spelling, leading zeros and + included")
+    raise NotHeld
 
 
 def call_record(call: Call) -> dict[str, Any]:
@@ -44,9 +93,9 @@ def call_record(call: Call) -> dict[str, Any]:
     return dict(zip(CALL_COLUMNS, (format_time(call.start_ms), *values), strict=True))
 
 
-def case_record(case: Case, now_ms: int) -> dict[str, Any]:
-    """The decision is the latest, even if the case has come back since."""
-    worst = case.current.worst if case.current else None
+def case_record(case: Case, now_ms: int, zone: ZoneInfo) -> dict[str, Any]:
+    """The decision is given even if the case has come back since. With no totals, the sums are null."""
+    worst = case.worst
     decision = case.decision
     return {
         "id": case.id,
@@ -56,7 +105,16 @@ def case_record(case: Case, now_ms: int) -> dict[str, Any]:
         "at_risk": round(case.at_risk, 4),
         "at": case.current and format_time(case.current.first.opening.at_ms),
         "cause": worst and worst.opening.cause,
-        "summary": worst and worst.summary,
+        "summary": summary_of(case, now_ms, zone) or None,
+        **(_sums(case.total) if case.has_totals else dict.fromkeys(("calls", "seconds", "cost"))),
+        "in_progress": case.in_progress.calls if case.has_totals else None,
+        "is_money": case.is_money if case.has_totals else None,
+        "lines": list(case.lines),
+        "line_count": case.line_count,
+        "undecided_lines": sorted(case.waiting_lines),
+        "accounts": list(case.accounts),
+        "ranges": list(case.ranges),
+        "destinations": [{"name": name, **_sums(total)} for name, total in case.destinations.items()],
         "alerts": [one.id for one in (case.current.incidents if case.current else ()) if not one.held_by],
         "owner": case.owner or None,
         "decision": decision and DECISIONS[decision.verb],
@@ -69,10 +127,22 @@ def case_record(case: Case, now_ms: int) -> dict[str, Any]:
     }
 
 
+def _sums(total: Sum) -> dict[str, Any]:
+    seconds = total.ms / SECOND if total.ms % SECOND else total.ms // SECOND
+    return {"calls": total.calls, "seconds": seconds, "cost": round(total.cost, 4)}
+
+
+def _cell(value: Any) -> Any:
+    """A list is one cell of names."""
+    if isinstance(value, list):
+        value = "; ".join(item["name"] if isinstance(item, dict) else item for item in value)
+    return as_cell(value) if isinstance(value, str) else value
+
+
 def as_csv(columns: tuple[str, ...], records: Iterable[dict[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
     for record in records:
-        writer.writerow([as_cell(cell) if isinstance(cell, str) else cell for cell in map(record.get, columns)])
+        writer.writerow([_cell(record.get(column)) for column in columns])
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""The running group, as casework sees it through Kafka. The three `follow` jobs must each run in a thread."""
+"""The running group, as casework sees it through Kafka. Each `follow` job must run in a thread."""
 
 from __future__ import annotations
 
@@ -70,6 +70,7 @@ class Group:
         self._position = Position({})  # in the cases topic, for when its job starts again
         self._has_stored = threading.Event()
         self._has_copied = threading.Event()
+        self.has_heard = False  # all that the workers said lately
         self._touched = time.monotonic()  # when Kafka last answered
         self._failures: dict[str, str] = {}  # why a job has stopped, by what it does
 
@@ -105,11 +106,7 @@ class Group:
         cluster = self._cluster
         source = (cluster.cases, 0)
         with self._job(_READING):
-            cluster.require(
-                read=[*topic.sources(cluster), cluster.replies, cluster.models],
-                write=[cluster.cases, cluster.topics.labels, cluster.control],
-                describe=[cluster.state],
-            )
+            cluster.require(read=topic.sources(cluster), write=[cluster.cases])
             topic.ensure_topic(cluster)
             with closing(topic.Tail(cluster, [cluster.cases], self._position)) as tail:
                 if self._position.offsets.keys() - tail.position.offsets.keys():
@@ -129,7 +126,7 @@ class Group:
                         self._touched = time.monotonic()
 
     def follow_alerts(self, stop: threading.Event) -> None:
-        """Copy alerts and verdicts. It also stores what the table owes, and deletes cases that closed long ago."""
+        """Copy the other topics. It also stores what the table owes, and deletes cases that closed long ago."""
         cluster = self._cluster
         while not self._has_stored.is_set():
             if stop.wait(0.02):
@@ -137,6 +134,7 @@ class Group:
         with self._job(_COPYING):
             cluster.partitions_of(cluster.topics.alerts)
             position_at = 0.0
+            check_at = 0.0
             tidy_at = 0.0
             with closing(topic.Copier(cluster, self.table)) as copier:
                 while not stop.is_set():
@@ -149,19 +147,27 @@ class Group:
                         position_at = time.monotonic() + POSITION_SECONDS
                         if copier.position()[1] != self.table.position:
                             self._store([copier.position()], stop)
+                    if time.monotonic() >= check_at:  # the workers may be about to make a topic
+                        check_at = time.monotonic() + (1 if copier.lacks_a_topic else POSITION_SECONDS)
                         copier.check_topics()
                     if time.monotonic() >= tidy_at:
                         tidy_at = time.monotonic() + TIDY_SECONDS
                         self._store(self.table.too_old(now_ms()), stop)
 
     def follow_replies(self, stop: threading.Event) -> None:
+        """Only whoever acts on cases needs this job, so it asks for their permissions."""
+        cluster = self._cluster
+        with self._job(_HEARING):
+            writes = [cluster.topics.labels, cluster.control]
+            cluster.require(read=[cluster.replies, cluster.models], write=writes, describe=[cluster.state])
         while not self.is_loaded:  # a standing needs its incident
             if stop.wait(0.02):
                 return
-        with self._job(_HEARING), closing(RepliesReader(self._cluster, recent=True)) as reader:
+        with self._job(_HEARING), closing(RepliesReader(cluster, recent=True)) as reader:
             while not stop.is_set():
                 for heard in reader.poll(0.1):
                     self._hear(heard)
+                self.has_heard |= reader.is_caught_up
                 self._failures.pop(_HEARING, None)
 
     @contextmanager
@@ -257,6 +263,9 @@ class Group:
         action = {True: "range_fraud", False: "range_normal", None: "range_withdrawn"}[fraud]
         self._ask(action, ORDER_SECONDS, subscriber=prefix)
 
+    def judge_attacks(self, ids: Sequence[str], fraud: bool | None) -> None:
+        self._ask("judge", ORDER_SECONDS, attacks=list(ids), fraud=fraud)
+
     def allow(self, name: str, until_ms: int, everything: bool) -> None:
         self._ask("allow", ORDER_SECONDS, subscriber=name, until_ms=until_ms, habits_only=not everything)
 
@@ -269,10 +278,10 @@ class Group:
         }
         return sorted(entries)
 
-    def block(self, block: Block) -> None:
+    def block(self, blocks: Sequence[Block]) -> None:
         """An account's known lines are blocked at once, since the search for its others takes a while."""
-        self._change_blocks([(f"block/{block.id}", block)])
-        if block.kind == "account":
+        self._change_blocks([(f"block/{block.id}", block) for block in blocks])
+        for block in [block for block in blocks if block.kind == "account"]:
             with _as_no_answer():
                 lines = manual.as_many_as_fit(sorted({*block.lines, *manual.lines_of(self._cluster, block.target)}))
             self._change_blocks([(f"block/{block.id}", replace(block, lines=lines))])

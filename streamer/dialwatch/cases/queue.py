@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from operator import attrgetter
 
@@ -25,7 +25,7 @@ class Filter:
     decision: str = ""  # the verb that closed it
     owner: str | None = None  # empty for nobody's
     least: float = 0.0  # money at risk
-    words: tuple[str, ...] = ()  # in lower case; any of them, in a name, a summary, an id or a note
+    words: tuple[str, ...] = ()  # in lower case; any of them, in a name, a destination, an alert or a note
 
 
 @dataclass
@@ -70,6 +70,13 @@ def queue_of(cases: list[Case], chosen: Filter, now_ms: int) -> Queue:
     counts["all"] = counts.total()
     shown = list(chain(*views.values())) if chosen.view == "all" else views[chosen.view]
     return Queue(shown, counts, chosen.view == "closed")
+
+
+def in_order(cases: list[Case], chosen: Filter, now_ms: int) -> list[Case]:
+    """View after view, so that those that wait come first."""
+    views = VIEWS[:-1] if chosen.view == "all" else (chosen.view,)
+    by_id = sorted(cases, key=attrgetter("id"))  # which settles ties
+    return [case for view in views for case in queue_of(by_id, replace(chosen, view=view), now_ms).first()]
 
 
 def _decided_as(case: Case) -> str:

@@ -1,4 +1,7 @@
-"""What came of the cases of a period. A case that came back counts again, in the period in which it did."""
+"""What came of a period. Money counts by the hour in which its calls began, and a case by its first alert.
+
+So the figures of two periods add up to those of both, but for the medians.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
-from dialwatch.cases.case import Case, Round
-from dialwatch_core.calls import HOUR, MINUTE
+from dialwatch.cases.case import Case
+from dialwatch.cases.decisions import Part
+from dialwatch.cases.incident import Incident, Round
+from dialwatch.storage.cases import Action
+from dialwatch_core.attacks.totals import Sum
+from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 
 UNNOTICED_HOURS = 8.0
 
@@ -34,95 +41,171 @@ class Tally:
 
 @dataclass
 class Report:
-    unnoticed_hours: float  # for which a fraud is taken to go on, had there been no alert
+    unnoticed_hours: float  # for which a fraud is taken to go on, had it not been blocked
+    lost: float = 0.0  # the cost of the calls of confirmed frauds
     alerts: Tally = field(default_factory=Tally)
     audits: Tally = field(default_factory=Tally)
     unalerted: Tally = field(default_factory=Tally)  # verdicts on held lines, and on lines that somebody looked up
-    came_back: int = 0  # decided cases that are open again, because their money has doubled
+    came_back: int = 0  # decided cases that are open again, for a new alert or for twice the cost
     by_cause: dict[str, Tally] = field(default_factory=dict)
     by_hour: dict[int, Tally] = field(default_factory=dict)  # by its start, in event time; without the audits
     by_analyst: Counter[str] = field(default_factory=Counter)  # decisions
     minutes_to_alert: float | None = None  # the median, from a confirmed fraud's first call
     minutes_to_verdict: float | None = None  # the median, from the alert
-    priced_frauds: int = 0  # the confirmed frauds behind the next three
+    priced_frauds: int = 0  # the confirmed frauds with calls in the period. One may have calls in two
+    lost_calls: int = 0
+    lost_seconds: float = 0.0
     lost_before_alerts: float = 0.0
     lost_after_alerts: float = 0.0
+    undecided_cost: float = 0.0  # of the calls of lines that wait for their first decision
+    undecided_at_risk: float = 0.0  # an estimate, as are all that follow
     saved: float = 0.0
-    undecided_at_risk: float = 0.0
+    blocked_frauds: int = 0
+    estimated_loss: float = 0.0  # in confirmed frauds with no totals. It is not in `lost`
+    estimated_frauds: int = 0
 
     @property
     def assumption(self) -> str:
         return (
-            f"Without its alert, each confirmed fraud would have gone on for {self.unnoticed_hours:g} more hours, at "
-            "the pace that it had kept until then (taken over an hour at least). What it put at risk after the alert "
-            "is taken off."
+            f"Only a confirmed fraud that a block stopped counts. It is taken to have gone on for up to "
+            f"{self.unnoticed_hours:g} more hours while the block held, at the pace that it had kept until then "
+            "(taken over an hour at least)."
         )
 
 
-def report_of(cases: list[Case], since_ms: int, until_ms: int, unnoticed_hours: float = UNNOTICED_HOURS) -> Report:
-    """Of the cases whose first alert was from `since_ms` and before `until_ms`, in event time."""
+def report_of(
+    cases: list[Case], since_ms: int, until_ms: int, now_ms: int, unnoticed_hours: float = UNNOTICED_HOURS
+) -> Report:
+    """From `since_ms` and before `until_ms`, in event time."""
     report = Report(unnoticed_hours)
-    frauds = []
+    period = range(since_ms, until_ms)
+    to_alert_ms = []
     to_verdict_ms = []
     for case in cases:
-        _add_unalerted(report, case, since_ms, until_ms)
+        _add_unalerted(report, case, period)
+        _add_calls(report, case, period)
+        _add_saved(report, case, period, now_ms)
         for spell in case.rounds:
             first = spell.first.opening
-            if first.cause == "held" or not since_ms <= first.at_ms < until_ms:
+            if first.cause == "held" or first.at_ms not in period:
                 continue
+            _add_round(report, case, spell)
             decision = spell.decision
-            verb = decision.verb if decision else None
-            if decision:
-                report.by_analyst[decision.author] += 1
-            if spell.is_audit:
-                report.audits.add(verb)
+            if spell.is_audit or decision is None:
                 continue
-            report.alerts.add(verb)
-            report.by_cause.setdefault(first.cause, Tally()).add(verb)
-            report.by_hour.setdefault(first.at_ms - first.at_ms % HOUR, Tally()).add(verb)
-            if decision is None:
-                report.undecided_at_risk += spell.at_risk
-            elif verb in ("fraud", "normal") and decision.at_ms >= first.written_ms:
+            if decision.verb in ("fraud", "normal") and decision.at_ms >= first.written_ms:
                 to_verdict_ms.append(decision.at_ms - first.written_ms)
-            if decision and case.came_back and case.current and spell.worst in case.current.incidents:
-                report.came_back += 1
-            if verb == "fraud":
-                frauds.append(spell)
-    if to_verdict_ms:
-        report.minutes_to_verdict = median(to_verdict_ms) / MINUTE
-    _add_money(report, frauds)
+            began = [part.totals.first_ms for part in case.parts if part.is_fraud and spell.has_totals]
+            if decision.verb == "fraud" and (began_ms := min(began, default=first.since_ms)) is not None:
+                to_alert_ms.append(max(first.at_ms - began_ms, 0))
+    _add_estimates(report, cases, period)
+    report.lost_after_alerts = max(report.lost - report.lost_before_alerts, 0.0)
+    report.minutes_to_alert = median(to_alert_ms) / MINUTE if to_alert_ms else None
+    report.minutes_to_verdict = median(to_verdict_ms) / MINUTE if to_verdict_ms else None
     return report
 
 
-def _add_unalerted(report: Report, case: Case, since_ms: int, until_ms: int) -> None:
+def _add_round(report: Report, case: Case, spell: Round) -> None:
+    """An attack with one line that is cleared, and others that wait, is undecided."""
+    first = spell.first.opening
+    decision = spell.decision
+    if decision and decision.verb != "fraud" and spell.has_totals and case.waits_as == "open" and not case.came_back:
+        decision = None
+    verb = decision.verb if decision else None
+    if decision:
+        report.by_analyst[decision.author] += 1
+    if spell.is_audit:
+        return report.audits.add(verb)
+    report.alerts.add(verb)
+    report.by_cause.setdefault(first.cause, Tally()).add(verb)
+    report.by_hour.setdefault(first.at_ms - first.at_ms % HOUR, Tally()).add(verb)
+    if decision is None:
+        report.undecided_at_risk += case.at_risk if spell.has_totals else spell.at_risk
+    elif case.came_back and spell.has_totals:
+        report.came_back += 1
+
+
+def _add_unalerted(report: Report, case: Case, period: range) -> None:
     if not case.actions:
         return
     alerts = {incident.id for incident in case.incidents if not incident.held_by}
-    verdicts = {one.judged[0]: one for one in case.in_force if one.judged and alerts.isdisjoint(one.covers)}
+    verdicts = {
+        one.judged[0]: one
+        for one in case.in_force
+        if one.judged and alerts.isdisjoint(one.covers) and not (alerts and one.attacks)
+    }
     for judged, verdict in verdicts.items():
-        if judged.at_ms is not None and since_ms <= judged.at_ms < until_ms:
+        if judged.at_ms is not None and judged.at_ms in period:
             report.unalerted.add(verdict.verb)
             report.by_analyst[verdict.author] += 1
 
 
-def _add_money(report: Report, frauds: list[Round]) -> None:
-    """An account or a range adds nothing if one of its lines has been counted, since the calls are the same."""
-    counted: set[str] = set()
-    to_alert_ms = []
-    for spell in sorted(frauds, key=lambda spell: ("line", "account", "range").index(spell.worst.opening.kind)):
-        priced = [incident.opening for incident in spell.incidents if incident.opening.cost is not None]
-        if not priced or counted.intersection(priced[0].lines):
-            continue
-        first = priced[0]
-        before = first.cost or 0.0
-        lasted_ms = 0 if first.since_ms is None else first.at_ms - first.since_ms
-        after = max(spell.at_risk - before, 0.0)
-        counted.update(first.lines or [first.name])
+def _add_calls(report: Report, case: Case, period: range) -> None:
+    lost = []
+    for part in case.parts:
+        hours = [hour for start_ms, hour in part.totals.hours.items() if start_ms in period]
+        if part.is_fraud:
+            lost += hours
+        elif part.waits and not part.decision:
+            report.undecided_cost += sum(hour.cost for hour in hours)
+    if lost:
+        total = Sum.of(lost)
         report.priced_frauds += 1
-        report.lost_before_alerts += before
-        report.lost_after_alerts += after
-        if first.since_ms is not None:
-            to_alert_ms.append(lasted_ms)
-            report.saved += max(before / max(lasted_ms / HOUR, 1) * report.unnoticed_hours - after, 0.0)
-    if to_alert_ms:
-        report.minutes_to_alert = median(to_alert_ms) / MINUTE
+        report.lost += total.cost
+        report.lost_calls += total.calls
+        report.lost_seconds += total.ms / SECOND
+        report.lost_before_alerts += total.cost_before_alert
+
+
+def _add_saved(report: Report, case: Case, period: range, now_ms: int) -> None:
+    """A line counts once, for the first block that stopped it, in the period in which that was made."""
+    blocks = [action for action in case.in_force if action.verb == "block"] if case.actions else []
+    spans = [(block, set(block.subjects), min(_end_ms(case, block), now_ms)) for block in blocks]
+    saved = 0.0
+    for part in case.parts if spans else ():
+        totals = part.totals
+        subjects = {("line", part.line), ("account", totals.account), *totals.incidents.values()}
+        for block, blocked, end_ms in spans if part.is_fraud else ():
+            if not blocked.isdisjoint(subjects) and (pace := _pace_stopped(part, block.at_ms, end_ms)):
+                hours = min(max(end_ms - block.at_ms, 0) / HOUR, report.unnoticed_hours)
+                saved += pace * hours * (block.at_ms in period)
+                break
+    report.saved += saved
+    report.blocked_frauds += saved > 0
+
+
+def _end_ms(case: Case, block: Action) -> int:
+    """The allow-list lifts an automatic block too."""
+    verbs = ("unblock", "allow") if block.automatic else ("unblock",)
+    later = [one for one in case.in_force if one.verb in verbs and one.at_ms > block.at_ms]
+    return min([block.until_ms, *(one.at_ms for one in later if set(one.subjects) & set(block.subjects))])
+
+
+def _pace_stopped(part: Part, made_ms: int, end_ms: int) -> float:
+    """Its cost an hour. It is 0 if the calls had ceased an hour before the block, or if they went on in spite of it."""
+    totals = part.totals
+    was_going = totals.first_ms <= made_ms and (totals.last_ms >= made_ms - HOUR or part.up.calls)
+    if not was_going or any(hour.cost for start_ms, hour in totals.hours.items() if made_ms < start_ms < end_ms - HOUR):
+        return 0.0
+    cost = sum(hour.cost for start_ms, hour in totals.hours.items() if start_ms <= made_ms) + part.up.cost
+    return cost / max((made_ms - totals.first_ms) / HOUR, 1)
+
+
+def _add_estimates(report: Report, cases: list[Case], period: range) -> None:
+    """An account or a range adds only what its lines' own alerts lack, whether or not those are confirmed yet."""
+    frauds = [one for case in cases for one in case.rounds if one.decision and one.decision.verb == "fraud"]
+    frauds = [one for one in frauds if not one.has_totals and one.first.opening.at_ms in period]
+    named = {line for spell in frauds for one in spell.incidents for line in one.opening.lines}
+    of_lines: dict[str, tuple[Incident, ...]] = {}
+    for case in cases if named else ():
+        if case.kind == "line" and case.name in named:
+            of_lines[case.name] = of_lines.get(case.name, ()) + case.incidents
+    for spell in frauds:
+        at_ms = spell.first.opening.at_ms
+        lines = {line for one in spell.incidents for line in one.opening.lines}
+        near = [
+            [one.at_risk for one in of_lines.get(line, ()) if abs(one.opening.at_ms - at_ms) <= DAY] for line in lines
+        ]
+        if any(one.is_about_money for one in spell.incidents):
+            report.estimated_frauds += 1
+            report.estimated_loss += max(spell.at_risk - sum(max(its, default=0) for its in near), 0.0)

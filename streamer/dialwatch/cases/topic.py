@@ -1,4 +1,4 @@
-"""Reading and writing the cases topic, and copying alerts and verdicts to it. `storage.cases` describes its records.
+"""Reading and writing the cases topic, and copying other topics to it. `storage.cases` describes its records.
 
 Every `serve` copies. A copy has the same key whoever makes it, so nothing is doubled. A command that only reads the
 cases makes in memory the copies that are still missing, so it is right whether or not a `serve` runs.
@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 from confluent_kafka import Message, TopicPartition
 
-from dialwatch.cases.copying import copy_alert, copy_label
+from dialwatch.cases.copying import copy_alert, copy_block, copy_label, copy_totals
 from dialwatch.cases.table import POSITION, CaseTable, Change
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
@@ -22,9 +22,11 @@ from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cluster, PartitionId,
 from dialwatch.kafka.identity import has_ids, topic_ids
 from dialwatch.kafka.writing import Outgoing, Writer
 from dialwatch.records.messages import decode_label
+from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import RECORD_TYPES, Position
 from dialwatch.storage.envelope import Damaged, unpack
 from dialwatch.storage.ranges import pack_without_arrays
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.learning.labels import Label
 
 RECORDS_AT_ONCE = 500
@@ -44,7 +46,12 @@ def ensure_topic(cluster: Cluster) -> None:
 
 def sources(cluster: Cluster) -> list[str]:
     """The topics that cases are read from."""
-    return [cluster.cases, cluster.topics.alerts, cluster.range_alerts, cluster.topics.labels]
+    return [cluster.cases, *_from_the_workers(cluster), cluster.topics.labels]
+
+
+def _from_the_workers(cluster: Cluster) -> list[str]:
+    """Only the first is sure to exist."""
+    return [cluster.topics.alerts, cluster.range_alerts, cluster.totals, cluster.blocks]
 
 
 def outgoing(cluster: Cluster, changes: Iterable[Change]) -> Iterator[Outgoing]:
@@ -91,11 +98,20 @@ class Tail:
     def position(self) -> Position:
         return Position({self._keys[source]: offset for source, offset in self.offsets.items()})
 
+    @property
+    def lacks_a_topic(self) -> bool:
+        return len({name for name, _ in self._keys}) < len(self._names)
+
     def check_topics(self) -> None:
-        """Raises if one has been made, deleted or given more partitions since it began."""
-        if (keys := self._present_keys()) != self._keys:
-            (topic, _), _ = min(keys.items() ^ self._keys.items())
+        """Take up new topics and partitions. Raises if one that it follows has been deleted."""
+        keys = self._present_keys()
+        if gone := self._keys.items() - keys.items():
+            (topic, _), _ = min(gone)
             raise UserError(f"topic {topic} has been made anew or changed, so it is read again")
+        if new := keys.keys() - self._keys.keys():
+            self.offsets |= self._cluster.beginnings(new)
+            self._keys = keys
+            self._consumer.assign([TopicPartition(*source, offset) for source, offset in self.offsets.items()])
 
     def _present_keys(self) -> dict[PartitionId, str]:
         counts = self._cluster.partition_counts()
@@ -118,12 +134,15 @@ class Tail:
 
 
 class Copier:
-    """Puts new alerts and verdicts in a table, which must have all of the cases topic. Use it in a `closing` block."""
+    """Puts new alerts, totals, automatic blocks and verdicts in a table, which must have all of the cases topic.
+
+    Use it in a `closing` block.
+    """
 
     def __init__(self, cluster: Cluster, table: CaseTable) -> None:
         self._cluster = cluster
         self._table = table
-        self._alerts = Tail(cluster, [cluster.topics.alerts, cluster.range_alerts], table.position)
+        self._alerts = Tail(cluster, _from_the_workers(cluster), table.position)
         self._labels = Tail(cluster, [cluster.topics.labels], table.position)
         self._unread_labels: list[Message] = []  # they wait a turn, for the alerts that they may name
         self._labels_copied = self._labels.position
@@ -132,15 +151,19 @@ class Copier:
     def is_caught_up(self) -> bool:
         return self._alerts.is_caught_up and self._labels.is_caught_up and not self._unread_labels
 
+    @property
+    def lacks_a_topic(self) -> bool:
+        return self._alerts.lacks_a_topic or self._labels.lacks_a_topic
+
     def poll(self, wait_seconds: float) -> list[Change]:
-        """Returns the records that it has added to the table."""
+        """Returns the records that it has added to the table, the last of each key."""
         alerts = self._alerts.poll(0.01 if self._unread_labels else wait_seconds)
-        changes = [change for message in alerts for change in self._copy_alert(message)]
+        changes = [change for message in alerts for change in self._copy(message)]
         if self._alerts.is_caught_up and len(alerts) < RECORDS_AT_ONCE:
             changes += [change for message in self._unread_labels for change in self._copy_label(message)]
             self._labels_copied = self._labels.position
             self._unread_labels = self._labels.poll(0)
-        return changes
+        return list(dict(changes).items())
 
     def position(self) -> Change:
         return POSITION, Position(self._alerts.position.offsets | self._labels_copied.offsets)
@@ -153,10 +176,32 @@ class Copier:
         self._alerts.close()
         self._labels.close()
 
+    def _copy(self, message: Message) -> Iterable[Change]:
+        if message.topic() == self._cluster.totals:
+            return self._copy_totals(message)
+        return self._copy_block(message) if message.topic() == self._cluster.blocks else self._copy_alert(message)
+
+    def _copy_totals(self, message: Message) -> list[Change]:
+        if message.value() is None:
+            key = self._table.key_of_part((message.key() or b"").decode(errors="replace"))
+            return self._applied((key, None) if key else None)
+        try:
+            totals = unpack("totals", message.value(), Totals)
+        except Damaged:
+            log.warning("a damaged record is passed over", topic=message.topic(), offset=message.offset())
+            return []
+        return self._applied(copy_totals(self._table, totals, message.timestamp()[1]))
+
+    def _copy_block(self, message: Message) -> list[Change]:
+        with suppress(Damaged):  # a lift, a deletion, or what the gate warns of
+            return self._applied(copy_block(self._table, unpack("block", message.value(), Block)))
+        return []
+
     def _copy_alert(self, message: Message) -> Iterator[Change]:
         for alert in alerts_among(self._cluster, [message]):
             try:
-                yield from self._applied(copy_alert(self._table, alert, message.timestamp()[1]))
+                origin = (partition_of(message)[1], offset_of(message))
+                yield from self._applied(copy_alert(self._table, alert, message.timestamp()[1], origin))
             except (ValueError, UserError):
                 log.warning("a record that is no alert is passed over", topic=message.topic(), offset=message.offset())
 
@@ -170,9 +215,11 @@ class Copier:
             yield from self._applied(copy_label(self._table, label, name, author[:MOST_AUTHOR_CHARS], at_ms))
 
     def _applied(self, change: Change | None) -> list[Change]:
-        changes = [change] if change else []
-        self._table.apply(changes)
-        return changes
+        """As the table has taken it, which is without any erased subscriber."""
+        if change is None:
+            return []
+        self._table.apply([change])
+        return [(change[0], self._table.record(change[0]))]
 
 
 def read_stored(cluster: Cluster) -> CaseTable:
@@ -184,7 +231,7 @@ def read_stored(cluster: Cluster) -> CaseTable:
 
 
 def read_cases(cluster: Cluster) -> CaseTable:
-    """Every case as it is now, but for the standings of its incidents. Nothing is written."""
+    """Every case as it is now, but for the incidents that are held. Nothing is written."""
     cluster.require(read=sources(cluster))
     cluster.partitions_of(cluster.topics.alerts)
     table = read_stored(cluster)

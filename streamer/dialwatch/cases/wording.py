@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
 from dialwatch.cases.case import Case
 from dialwatch.cases.health import lasting
-from dialwatch.storage.cases import Action
+from dialwatch.storage.cases import Action, Subject
 from dialwatch.storage.schema import Receipt
+from dialwatch_core.attacks.totals import counted, sentence
 
 CAUSES = {
     "intruder": "Intruder",
@@ -30,6 +34,7 @@ _DEEDS = {
     "unblock": "lifted its blocks",
     "take": "took it",
     "release": "put it back",
+    "withdraw": "withdrew the verdict on a line",
     "note": "wrote a note",
 }
 
@@ -41,13 +46,54 @@ def percent(chance: float) -> str:
     return "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
+def summary_of(case: Case, now_ms: int, zone: ZoneInfo) -> str:
+    """What happened: from its totals, or for want of them as its worst alert said."""
+    exact = sentence([part.totals for part in case.parts], now_ms, zone)
+    return exact or (case.current.worst.summary if case.current else "")
+
+
+def subject_of(case: Case) -> str:
+    return case.name if case.kind == "line" else f"{case.kind} {case.name}"
+
+
+def named(subjects: Sequence[Subject]) -> str:
+    """Such as "account A7 and 12 lines"."""
+    phrases = []
+    for kind in ("range", "account", "line"):
+        names = [name for its_kind, name in subjects if its_kind == kind]
+        phrases += [f"{kind} {name}" for name in names] if len(names) <= 2 else [counted(len(names), kind)]
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]])) or "nothing"
+
+
+def blocked_calls(subjects: Sequence[Subject], everything: bool) -> str:
+    """Such as "all calls to range +25261 and dear calls from 3 lines"."""
+    to = [subject for subject in subjects if subject[0] == "range"]
+    of = [subject for subject in subjects if subject[0] != "range"]
+    calls = [f"all calls to {named(to)}"] * bool(to)
+    calls += [f"{'all' if everything else 'dear'} calls from {named(of)}"] * bool(of)
+    return " and ".join(calls) or "nothing"
+
+
 def deed(action: Action, case: Case) -> str:
     """What follows the author's name."""
     length = lasting(action.until_ms - action.at_ms)
+    is_on_a_part = action.subjects != ((case.kind, case.name),)
     if action.verb == "block":
-        return f"blocked {'all' if action.everything else 'dear'} calls for {length}"
+        calls = f"{'all' if action.everything or action.kind == 'range' else 'dear'} calls"
+        return f"blocked {blocked_calls(action.subjects, action.everything) if is_on_a_part else calls} for {length}"
     if action.verb == "allow":
-        return f"allowed {'everything' if action.everything else 'its habits'} for {length}"
+        what = f"{'everything' if action.everything else 'the habits'} of {named(action.subjects)}"
+        return f"allowed {what if is_on_a_part else 'everything' if action.everything else 'its habits'} for {length}"
+    if action.verb in ("fraud", "normal") and len(case.lines) > 1 and action.attacks:
+        attacks, left_out = set(action.attacks), set(action.left_out)
+        lines = {part.line: None for part in case.parts if part.totals.id in attacks}
+        others = len({part.line for part in case.parts if part.totals.id in left_out})
+        if len(lines) < len(case.lines):
+            which = named([("line", line) for line in lines])
+            return f"marked {which} as {action.verb}" + f", and left {others:,} out" * bool(others)
+    if action.verb in ("unblock", "disallow") and is_on_a_part and len(action.subjects) == 1:
+        which = named(action.subjects)
+        return f"lifted the blocks of {which}" if action.verb == "unblock" else f"took {which} off the allow-list"
     if action.verb == "snooze":
         return f"snoozed it for {length}"
     if action.verb == "rollback":

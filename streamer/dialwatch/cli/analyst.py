@@ -69,7 +69,7 @@ def _show_incident(alert: dict[str, Any]) -> None:
     for text in texts[:3]:
         screen.say(f"    {text}")
     if alert.get("lines"):
-        ranges.show_lines(alert["lines"])
+        ranges.show_lines(alert["lines"], alert.get("line_count", 0))
 
 
 def _standing(alert: dict[str, Any]) -> str:
@@ -77,7 +77,7 @@ def _standing(alert: dict[str, Any]) -> str:
 
     if alert.get("cause") in ("intruder", "ceiling", "account"):
         chance = f"  {percent(alert['intruder']['probability'])} likely" if alert.get("intruder") else ""
-        return f"{alert['at_risk']:,.2f} at risk{chance}"
+        return f"an estimated {alert['at_risk']:,.2f} at risk{chance}"
     chance = f"  {percent(alert['probability'])} likely" if alert.get("probability") else ""
     return f"score {alert['score']:.2f}{chance}"
 
@@ -95,7 +95,7 @@ def _show_held(cluster: "Cluster", limit: int | None, as_json: bool) -> None:
         (incident["subscriber"], incident["at"], f"{incident['at_risk']:,.2f}", incident["held_by"].replace("_", "-"))
         for incident in incidents[: 30 if limit is None else limit]
     ]
-    screen.table(f"{len(incidents):,} held incidents", ("subscriber", "since", "at risk", "held by"), rows)
+    screen.table(f"{len(incidents):,} held incidents", ("subscriber", "since", "at risk, estimated", "held by"), rows)
 
 
 def _show_intruder(intruder: dict[str, Any], at_risk: float) -> None:
@@ -103,7 +103,7 @@ def _show_intruder(intruder: dict[str, Any], at_risk: float) -> None:
 
     chance = intruder["probability"]
     kind = f", most like this kind: {intruder['prototype']}" if chance >= 0.02 else ""
-    screen.say(f"An intruder is {percent(chance)} likely{kind}. At risk: {at_risk:,.2f}.")
+    screen.say(f"An intruder is {percent(chance)} likely{kind}. At risk, as an estimate: {at_risk:,.2f}.")
     for reason in intruder["reasons"]:
         screen.say(f"    {reason['text']}")
     rows = [

@@ -2,13 +2,14 @@
 
 import json
 import sys
+from collections import Counter
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from dialwatch.cli import options as o
-from dialwatch.cli import screen
+from dialwatch.cli import ranges, screen
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -62,32 +63,35 @@ def cases(
     """Show the cases with their verdicts: those that wait first, by money at risk, and then the decided ones."""
     cluster = o.cluster_of(locals())
     from dialwatch.cases import export
-    from dialwatch.cases.queue import Filter, queue_of, searched_for
-    from dialwatch.records.times import now_ms
+    from dialwatch.cases.queue import Filter, in_order, searched_for
+    from dialwatch.records.times import now_ms, zone
 
     at_ms = now_ms()
-    every = _cases_now(cluster).all()
-    words = searched_for(search, cluster.settings.region)
-    views = [view.value for view in View if view != View.all and state in (view, View.all)]
-    queues = [queue_of(every, Filter(view, words=words), at_ms) for view in views]
-    found = [case for queue in queues for case in queue.first()]
+    local = zone(cluster.settings.timezone or "UTC")
+    chosen = Filter(state.value, words=searched_for(search, cluster.settings.region))
+    found = in_order(_cases_now(cluster).all(), chosen, at_ms)
     if as_json or as_csv:
-        records = [export.case_record(case, at_ms) for case in found[:limit]]
+        records = [export.case_record(case, at_ms, local) for case in found[:limit]]
         return _print_records(records, export.CASE_COLUMNS, as_csv)
     shown = found[: SHOWN if limit is None else limit]
-    counts = screen.tally({view: len(queue.cases) for view, queue in zip(views, queues, strict=True)})
+    counts = screen.tally(Counter(case.state(at_ms) for case in found))
     screen.say(f"Cases: {counts}" + f"; the first {len(shown)}" * (len(shown) < len(found)))
     for case in shown:
-        _show_case(case, export.case_record(case, at_ms))
+        _show_case(case, export.case_record(case, at_ms, local))
 
 
 def _show_case(case: "Case", record: dict[str, Any]) -> None:
-    name = case.name if case.kind == "line" else f"{case.kind} {case.name}"
+    from dialwatch.cases.wording import subject_of
+
     stands = ("came back" if case.came_back else record["state"]) + f", with {case.owner}" * bool(case.owner)
+    money = f"cost {record['cost']:,.2f}" if case.parts else f"an estimated {case.at_risk:,.2f} at risk"
     alert = f"  alert {case.current.worst.id}" if case.current and record["alerts"] else ""
-    screen.say(f"{name}  {case.at_risk:,.2f} at risk  {stands}  {record['at'] or 'no alert'}{alert}", style="bold")
+    head = f"{subject_of(case)}  {money}  {stands}  {record['at'] or 'no alert'}  case {case.id}{alert}"
+    screen.say(head, style="bold")
     if record["summary"]:
         screen.say(f"    {record['summary']}")
+    if case.lines and case.lines != (case.name,):
+        ranges.show_lines(record["lines"][:SHOWN], case.line_count)
     if record["decision"]:
         screen.say(f"    {record['decision']}, by {record['by']} at {record['decided']}")
     for note in record["notes"][-2:]:
@@ -96,6 +100,7 @@ def _show_case(case: "Case", record: dict[str, Any]) -> None:
 
 def calls(
     subscriber: o.Subscriber,
+    is_case: Annotated[bool, Option("--case", help="A case's own calls, by its id, in place of a line's.")] = False,
     limit: Limit = None,
     as_json: o.AsJson = False,
     as_csv: AsCsv = False,
@@ -104,29 +109,40 @@ def calls(
 ) -> None:
     """Show all the calls that are held of a line, newest first, with their costs and the intruder's marked."""
     cluster = o.cluster_of(locals())
+    from functools import partial
     from itertools import islice
 
     import msgspec
 
     from dialwatch.cases import export
+    from dialwatch.cases.commands import case_named
     from dialwatch.cases.topic import read_cases
     from dialwatch.kafka.control import ask
     from dialwatch_core.dossier import Dossier, Query
 
-    line = o.number(subscriber, cluster.settings)
     totals = []
 
-    def dossier_for(query: Query) -> Dossier | None:
+    def dossier_for(line: str, query: Query) -> Dossier | None:
         answers = ask(cluster, "dossier", subscriber=line, query=query).values()
         dossier = msgspec.convert(next(filter(None, answers), None), Dossier | None)
         totals.append(dossier.total + len(dossier.in_progress) if dossier else 0)
         return dossier
 
-    found = export.all_calls(dossier_for, export.query_for(read_cases(cluster).find("line", line)))
     most = SHOWN if limit is None and not (as_json or as_csv) else limit
-    records = [export.call_record(call) for call in islice(found, most)]
+    if is_case:
+        case = case_named(read_cases(cluster), subscriber)
+        if not case.has_totals:
+            raise UserError("that case has no calls of its own: `dialwatch calls LINE` shows those of a line")
+        records = list(islice(export.attack_calls(case, dossier_for), most))
+        total = case.total.calls
+        if len(records) < min(total, total if most is None else most):
+            screen.say(f"Only {len(records):,} of its {total:,} calls are still held.", screen.err)
+    else:
+        found = export.all_calls(partial(dossier_for, o.number(subscriber, cluster.settings)), Query())
+        records = [export.call_record(call) for call in islice(found, most)]
+        total = max(totals, default=0)
     if as_json or as_csv:
-        return _print_records(records, export.CALL_COLUMNS, as_csv)
+        return _print_records(records, export.ATTACK_COLUMNS if is_case else export.CALL_COLUMNS, as_csv)
     rows = [
         (
             call["start"],
@@ -134,36 +150,37 @@ def calls(
             f"{'from ' * (call['direction'] == 'in')}{call['peer'] or ''}",
             call["destination"],
             f"{call['cost']:,.2f}",
-            {"owner": "", "intruder": "intruder", "in_progress": "up"}[call["caller"]],
+            call.get("line") or {"owner": "", "intruder": "intruder", "in_progress": "up"}[call["caller"]],
         )
         for call in records
     ]
-    total = max(totals, default=0)
-    title = f"{total:,} calls of {line}" + f"; the latest {len(rows)}, and all are in --csv" * (len(rows) < total)
-    screen.table(title, ("start", "seconds", "peer", "destination", "cost", ""), rows)
+    title = f"{total:,} calls of {'case ' * is_case}{subscriber}"
+    title += f"; {len(rows)} are shown, and all are in --csv" * (len(rows) < total)
+    screen.table(title, ("start", "seconds", "peer", "destination", "cost", "line" * is_case), rows)
 
 
 def report(
-    since: Annotated[str | None, Option(metavar="TIME", help="Cases whose first alert was from then on.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Calls and first alerts from then on.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="And before then.")] = None,
-    hours: Annotated[float, Option(min=0, max=10_000, help="That a fraud would have gone on with no alert.")] = 8,
+    hours: Annotated[float, Option(min=0, max=10_000, help="That a fraud would have gone on with no block.")] = 8,
     as_json: o.AsJson = False,
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Sum up the cases of a period: precision, time to alert and to verdict, and money lost and saved."""
+    """Sum up a period: the money lost, its cases, precision, and time to alert and to verdict."""
     cluster = o.cluster_of(locals())
     from dialwatch.cases.health import lasting
     from dialwatch.cases.report import report_of
     from dialwatch.cases.wording import CAUSES
-    from dialwatch.records.times import LATEST, parse_time
+    from dialwatch.records.times import LATEST, now_ms, parse_time
+    from dialwatch_core.attacks.totals import counted
 
     zone = cluster.settings.timezone or "UTC"
     since_ms = parse_time(since, zone) if since else 0
     until_ms = parse_time(until, zone) if until else LATEST
     if since_ms >= until_ms:
         raise UserError("--until must be later than --since")
-    found = report_of(_cases_now(cluster).all(), since_ms, until_ms, hours)
+    found = report_of(_cases_now(cluster).all(), since_ms, until_ms, now_ms(), hours)
     if as_json:
         figures = {name: value for name, value in vars(found).items() if isinstance(value, float | int | None)}
         by_cause = {cause: _as_record(tally) for cause, tally in found.by_cause.items()}
@@ -173,11 +190,20 @@ def report(
             "by_cause": by_cause,
             "assumption": found.assumption,
         }
-        return print(json.dumps(_as_record(found.alerts) | figures | others))
+        return print(json.dumps({"lost": found.lost} | _as_record(found.alerts) | figures | others))
 
     def median(minutes: float | None) -> str:
         return "unknown" if minutes is None else lasting(60_000 * minutes)
 
+    frauds = f"{counted(found.lost_calls, 'call')} of {counted(found.priced_frauds, 'confirmed fraud')}"
+    screen.say(f"Lost: {found.lost:,.2f}, in {frauds}.", style="bold")
+    screen.say(
+        f"Of that, {found.lost_before_alerts:,.2f} before their alerts, and {found.lost_after_alerts:,.2f} after."
+    )
+    if found.estimated_frauds:
+        without = f"{counted(found.estimated_frauds, 'confirmed fraud')} with no totals"
+        screen.say(f"Apart from that, an estimated {found.estimated_loss:,.2f} in {without}.")
+    screen.say(f"Cost of the calls that are undecided: {found.undecided_cost:,.2f}.")
     tallies = {"All alerts": found.alerts, **{CAUSES.get(c, c): t for c, t in found.by_cause.items()}}
     rows = [
         (
@@ -194,10 +220,8 @@ def report(
     screen.table("Cases", ("cause", "cases", "fraud", "normal", "no verdict", "undecided", "precision"), rows)
     screen.say(f"Median time from a confirmed fraud's first call to its alert: {median(found.minutes_to_alert)}.")
     screen.say(f"Median time from an alert to its verdict: {median(found.minutes_to_verdict)}.")
-    lost = f"{found.lost_before_alerts:,.2f} before their alerts, and {found.lost_after_alerts:,.2f} after"
-    screen.say(f"Lost in {found.priced_frauds:,} confirmed frauds: {lost}.")
-    screen.say(f"At risk in undecided cases: {found.undecided_at_risk:,.2f}. Decided, but back: {found.came_back:,}.")
-    screen.say(f"Saved, as an estimate: {found.saved:,.2f}. {found.assumption}")
+    screen.say(f"Decided, but back: {found.came_back:,}.")
+    screen.say(f"Saved by blocks, as an estimate: {found.saved:,.2f}. {found.assumption}")
 
 
 def _as_record(tally: "Tally") -> dict[str, Any]:

@@ -30,12 +30,12 @@ def prefix_of(text: str, region: str | None) -> str:
 def show(alerts: list[dict[str, Any]], total: int) -> None:
     screen.say(f"{total:,} open range alerts" + f"; the top {len(alerts)}" * (len(alerts) < total))
     for alert in alerts:
-        head = f"{alert['range']}  {alert['at_risk']:,.2f} at risk  {alert['at']}  alert {alert['id']}"
+        head = f"{alert['range']}  an estimated {alert['at_risk']:,.2f} at risk  {alert['at']}  alert {alert['id']}"
         screen.say(head, style="bold")
         screen.say(f"    {alert['summary']}")
-        show_lines(alert["lines"])
+        show_lines(alert["lines"], alert.get("line_count", 0))
 
 
-def show_lines(lines: list[str]) -> None:
-    """An alert names at most 100, and an analyst needs them all in order to bar them."""
-    screen.say(f"    lines: {', '.join(lines)}")
+def show_lines(lines: list[str], count: int) -> None:
+    """`count` is how many there are, of which these may be only the first."""
+    screen.say(f"    {f'{len(lines):,} of its {count:,} ' * (count > len(lines))}lines: {', '.join(lines)}")

@@ -1,10 +1,8 @@
 """`dialwatch replay`."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack
-from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -22,6 +20,7 @@ def replay(
     scores: Annotated[Path | None, Option(help="Write each subscriber's final score here.")] = None,
     alerts: Annotated[Path | None, Option(help="Write the alerts here.")] = None,
     range_alerts: Annotated[Path | None, Option(help="Write the alerts on ranges of numbers here.")] = None,
+    cases: Annotated[Path | None, Option(help="Write the cases here, as they stand at the end.")] = None,
     dead_letters: o.DeadLetters = None,
     window: o.Window = None,
     until: o.Until = None,
@@ -43,37 +42,43 @@ def replay(
 ) -> None:
     """Run the daemon's engine over a file, and rank the subscribers."""
     settings = o.settings_of(locals())
+    import msgspec
+
+    from dialwatch.cases.export import case_record
+    from dialwatch.cases.queue import Filter, in_order, queue_of
+    from dialwatch.cases.wording import subject_of, summary_of
     from dialwatch.cli.inputs import reading, refuse_overwriting
+    from dialwatch.offline.cases import ReplayedCases
     from dialwatch.offline.replay import Replay
     from dialwatch.records import outputs
-    from dialwatch.records.times import format_time
+    from dialwatch.records.times import format_time, zone
     from dialwatch.storage import envelope
     from dialwatch.warmup import compile_side_by_side
 
-    refuse_overwriting(
-        [calls, labels, config, settings.rates], [save_model, scores, alerts, range_alerts, dead_letters]
-    )
-    refuse_overwriting([settings.model], [scores, alerts, range_alerts, dead_letters])
+    records = [scores, alerts, range_alerts, cases]
+    refuse_overwriting([calls, labels, config, settings.rates], [save_model, *records, dead_letters])
+    refuse_overwriting([settings.model], [*records, dead_letters])
+    local = zone(settings.timezone or "UTC")
     tariff = settings.tariff()
-    worst: list[Mapping[str, Any]] = []
     with reading(settings, calls, labels, until, dead_letters) as given, ExitStack() as stack:
         compile_side_by_side()
         frozen = settings.frozen or bool(settings.model and not labels)
         run = Replay(given.model, settings.policy, settings.training, frozen, tariff)
-        alert_file = stack.enter_context(outputs.replacing(alerts)) if alerts else None
-
-        def on_alert(alert: Mapping[str, Any]) -> None:
-            if alert_file:
-                alert_file.write(outputs.encode(alert) + b"\n")
-            _keep_if_among_the_worst(worst, alert)
-
-        run.on_alert = on_alert
+        if alerts:
+            alert_file = stack.enter_context(outputs.replacing(alerts))
+            run.on_alert = lambda alert: alert_file.write(outputs.encode(alert) + b"\n")
         if range_alerts:
             range_file = stack.enter_context(outputs.replacing(range_alerts))
             run.on_range_alert = lambda alert: range_file.write(outputs.encode(alert) + b"\n")
         score_file = stack.enter_context(outputs.replacing(scores)) if scores else None
+        case_file = stack.enter_context(outputs.replacing(cases)) if cases else None
+        replayed = ReplayedCases(run)
         run.run(given.batches(live), given.until, run.verdicts(given.labels, given.until))
         run.refresh_now()
+        replayed.judge(given.labels, given.until)
+        found = in_order(replayed.table().all(), Filter("all"), given.until)
+        if case_file:
+            case_file.writelines(msgspec.json.encode(case_record(case, given.until, local)) + b"\n" for case in found)
         ranking = run.ranking()
         top = list(run.scores(ranking[:TOP]))
         if score_file:
@@ -81,7 +86,7 @@ def replay(
         if save_model:
             envelope.save_model(run.model, save_model)
 
-    piped = any(outputs.is_stream(path) for path in (scores, alerts, range_alerts) if path)
+    piped = any(outputs.is_stream(path) for path in records if path)
     to = screen.err if piped else screen.out
     screen.say(f"Calls: {screen.tally(run.calls)}, up to {format_time(given.until)}.", to)
     if labels:
@@ -93,20 +98,21 @@ def replay(
     screen.say(f"Alerts: {screen.tally(run.alerts)}.", to)
     if run.range_alerts:
         screen.say(f"Range alerts: {screen.tally(run.range_alerts)}.", to)
-    if worst:
-        rows = [(alert["subscriber"], format_time(alert["at"]), alert["summary"]) for alert in worst]
-        screen.table("The alerts with most money at risk", ("subscriber", "at", "what happened"), rows, to)
+    counts = queue_of(found, Filter(), given.until).counts
+    del counts["all"]
+    screen.say(f"Cases: {screen.tally(counts)}.", to)
+    about_money = [case for case in found if case.current and case.rank[1] and case.waits_as != "held"]
+    rows = [
+        (subject_of(case), format_time(case.current.first.opening.at_ms), summary_of(case, given.until, local))
+        for case in sorted(about_money, key=lambda case: case.rank, reverse=True)[:TOP]
+        if case.current
+    ]
+    if rows:
+        title = f"The {len(rows)} of {len(about_money):,} cases with most money at risk"
+        screen.table(title, ("case", "first alert", "what happened"), rows, to)
     ranked = []
     for record in top:
         reasons = (run.engine.explain(record["subscriber"]) or {})["reasons"]
         ranked.append((record["subscriber"], f"{record['score']:.3f}", [reason["text"] for reason in reasons[:2]]))
     title = f"The top {len(top)} of {len(ranking):,} subscribers with calls in the window, by {run.model.basis}"
     screen.table(title, ("subscriber", "score", "what stands out"), ranked, to)
-
-
-def _keep_if_among_the_worst(worst: list[Mapping[str, Any]], alert: Mapping[str, Any]) -> None:
-    """`worst` holds the TOP lines by money at risk, each with its worst alert."""
-    if alert["state"] != "open" or alert["cause"] not in ("intruder", "ceiling", "account"):
-        return
-    by_line = {other["subscriber"]: other for other in sorted([*worst, alert], key=itemgetter("at_risk"))}
-    worst[:] = sorted(by_line.values(), key=itemgetter("at_risk"), reverse=True)[:TOP]

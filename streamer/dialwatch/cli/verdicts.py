@@ -27,6 +27,8 @@ def label(
     alert: Annotated[str | None, Option(help="The id of the alert judged.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help="The moment judged (default: now).")] = None,
     is_range: Annotated[bool, Option("--range", help="Judge a prefix of numbers, in place of a subscriber.")] = False,
+    is_case: Annotated[bool, Option("--case", help="Judge a whole case, by its id, in place of a subscriber.")] = False,
+    leave_out: Annotated[list[str] | None, Option(metavar="LINE", help="A line of that case to leave open.")] = None,
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
@@ -37,6 +39,12 @@ def label(
     from dialwatch.records.times import parse_time
     from dialwatch_core.learning.labels import Label
 
+    if is_case and (alert or at or is_range):
+        raise UserError("a verdict on a case takes none of --alert, --at and --range")
+    if leave_out and not is_case:
+        raise UserError("--leave-out goes with --case")
+    if is_case:
+        return _judge_case(cluster, subscriber, verdict, leave_out or [])
     if is_range and (alert or at):
         raise UserError("a verdict on a range takes neither --alert nor --at")
     if is_range:
@@ -59,33 +67,48 @@ def label(
     screen.say(f"{sent} {receipt_sentence(receipt)[1]}")
 
 
+def _judge_case(cluster: "Cluster", name: str, verdict: Verdict, typed: list[str]) -> None:
+    from dialwatch.cases.commands import judge_case
+    from dialwatch.cases.wording import deed, subject_of
+    from dialwatch_core.attacks.totals import counted
+
+    left_out = {o.number(line, cluster.settings) for line in typed}
+    case, action = judge_case(cluster, name, verdict.value, o.login_name(), left_out)
+    screen.say(f"Case of {subject_of(case)}: you {deed(action, case)}. {action.result}".strip())
+    if action.status in ("pending", "waiting"):
+        screen.say("It is not confirmed. A `serve` with the review page finishes it, or give it again.", screen.err)
+    if case.waits_as == "open":
+        screen.say(f"It stays open, with {counted(len(case.waiting_lines), 'line')} undecided.")
+
+
 def _judge_range(cluster: "Cluster", text: str, verdict: Verdict) -> None:
-    from dialwatch.cases.commands import current_incidents, note_action
+    from dialwatch.cases.commands import note_range_verdict
     from dialwatch.kafka.control import ask
-    from dialwatch.storage.cases import Judged
 
     prefix = ranges.prefix_of(text, cluster.settings.region)
     ask(cluster, f"range_{verdict}", subscriber=prefix)
-    covers = current_incidents(cluster, "range", prefix)
-    note_action(cluster, "range", prefix, verdict.value, o.login_name(), covers=covers, judged=(Judged(),))
+    note_range_verdict(cluster, prefix, verdict == Verdict.fraud, o.login_name())
     screen.say(f"{prefix} is {'suspect' if verdict == Verdict.fraud else 'normal'} for 30 days.")
 
 
 def allow(
     subscriber: Annotated[str | None, Argument(help="Without one, show the list.")] = None,
     length: Annotated[str, Option("--for", help="How long the entry lasts.")] = "30d",
-    habits: Annotated[bool, Option("--habits", help="Still alert on dear calls to new destinations.")] = False,
+    habits: Annotated[bool, Option("--habits", help="Still alert on a raid. This is the default.")] = False,
+    everything: Annotated[bool, Option("--everything", help="Raise no alert at all, even on a raid.")] = False,
     remove: Annotated[bool, Option("--remove", help="Take the subscriber off the list.")] = False,
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Raise no alerts for a subscriber for a while. It is still scored."""
+    """Raise no alerts on a subscriber's habits for a while. It is still scored."""
     cluster = o.cluster_of(locals())
     from dialwatch.cases.commands import note_action
     from dialwatch.kafka.control import ask
     from dialwatch.records.times import format_time
     from dialwatch.settings import spans
 
+    if habits and everything:
+        raise UserError("choose --habits or --everything")
     if subscriber is None:
         if remove:
             raise UserError("--remove needs a subscriber")
@@ -97,20 +120,16 @@ def allow(
     if remove and name not in {entry[0] for entry in _entries(cluster)}:
         return screen.say(f"{subscriber} was not on the allow-list: {_SPELLING}.")
     until = 0 if remove else int(time.time() + spans.seconds(length)) * 1000
-    is_known = any(ask(cluster, "allow", subscriber=name, until_ms=until, habits_only=habits).values())
+    is_known = any(ask(cluster, "allow", subscriber=name, until_ms=until, habits_only=not everything).values())
     if is_known:
         verb = "disallow" if remove else "allow"
-        note_action(cluster, "line", name, verb, o.login_name(), until_ms=until, everything=not habits)  # type: ignore[arg-type]
+        note_action(cluster, "line", name, verb, o.login_name(), until_ms=until, everything=everything)  # type: ignore[arg-type]
     if remove:
         return screen.say(f"{subscriber} is off the allow-list.")
     if not is_known:  # the entry stays, since a line may be allowed before its first call
         screen.say(f"No calls of a line or account {subscriber} are held: {_SPELLING}. If it is wrong, use --remove.")
-    if habits:
-        screen.say(f"{subscriber} is allowed until {format_time(until)}, except for dear calls to new destinations.")
-    else:
-        screen.say(
-            f"{subscriber} is allowed until {format_time(until)}. Even a raid on it will raise no alert: see --habits."
-        )
+    still = "Even a raid on it will raise no alert." if everything else "Dear calls beyond its habits still alert."
+    screen.say(f"{subscriber} is allowed until {format_time(until)}. {still}")
 
 
 def _entries(cluster: "Cluster") -> list[tuple[str, int, str]]:

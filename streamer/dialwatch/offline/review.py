@@ -13,33 +13,32 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from dialwatch.blocks.table import BlockTable
-from dialwatch.cases.copying import copy_alert, copy_label
+from dialwatch.cases.copying import copy_label
 from dialwatch.cases.detector import Allowed
 from dialwatch.cases.health import Health
-from dialwatch.cases.table import CaseTable, Change, key_of
+from dialwatch.cases.table import Change, key_of
 from dialwatch.errors import UserError
 from dialwatch.kafka.models import KEPT, RECENT, Published
+from dialwatch.offline.cases import FILE_AUTHOR, ReplayedCases, add_totals
 from dialwatch.offline.labels_file import LabelsFile, is_on_the_same
 from dialwatch.offline.replay import Replay, known_at
 from dialwatch.records import outputs
 from dialwatch.records.times import now_ms
 from dialwatch.settings import Settings
 from dialwatch.storage.blocks import Block
-from dialwatch.storage.cases import Action
+from dialwatch.storage.cases import Action, Judged
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch.storage.schema import Receipt
 from dialwatch_core.calls import MINUTE, Calls
 from dialwatch_core.dossier import Dossier, Query, dossier_of
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.alerts import Alert
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.refresh import refresh
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.windows import Windows
-
-FILE_AUTHOR = "the labels file"
-MOST_LOOKS = 2000  # at how the incidents stand, during the replay
 
 Batches = Callable[[], Iterable[Calls]]
 
@@ -50,7 +49,6 @@ class Review:
     is_live = False
 
     def __init__(self, settings: Settings, model: Model, batches: Batches, until_ms: int, labels: LabelsFile) -> None:
-        self.table = CaseTable()
         self._lock = threading.RLock()
         self._until_ms = until_ms
         self._labels = labels
@@ -72,23 +70,13 @@ class Review:
         everything.move_clock(until_ms)
         self._archive = Engine(model, settings.policy, lambda sample: None, everything, tariff=tariff)
 
-        self._run(batches, first_ms)
+        cases = ReplayedCases(self._replay)
+        self._replay.run(batches(), until_ms)
+        self._replay.refresh_now()
+        self.table = cases.table()
+        self._archive.adopt(self._replay.engine)
         self._publish("replay")
         self._take_up_earlier_work()
-
-    def _run(self, batches: Batches, first_ms: int) -> None:
-        replay = self._replay
-
-        def copy(alert: Alert) -> None:
-            change = copy_alert(self.table, outputs.with_times(alert), now_ms())
-            self.table.apply([change] if change else [])
-
-        replay.on_alert = copy
-        replay.on_range_alert = copy
-        replay.run(batches(), self._until_ms)
-        replay.refresh_now()
-        self.table.stand(0, replay.engine.held(), True, now_ms())
-        self._archive.adopt(replay.engine)
 
     def _take_up_earlier_work(self) -> None:
         """Where the labels file and the kept actions disagree, the labels file has been edited, and is right."""
@@ -98,31 +86,52 @@ class Review:
             except Damaged as error:
                 raise UserError(f"{self._actions_path}: {error}. Move it away to go on without its notes") from None
             self._actions = {key_of(action): action for action in actions}
-            self.table.apply(self._actions.items())
+            self.table.apply([(key, self._rehung(action)) for key, action in self._actions.items()])
         labels = self._labels.read()
         for case in self.table.all():
             for action in [action for action in case.in_force if action.judged and action.status == "done"]:
                 taught = [Label(one.line, False, one.alert or None, one.at_ms) for one in action.judged if one.line]
                 if taught and not any(is_on_the_same(one, label) for one in taught for label in labels):
-                    undo = Action(
-                        uuid.uuid4().hex, case.kind, case.name, "undo", FILE_AUTHOR, now_ms(), undoes=action.id
-                    )
+                    undo = Action(uuid.uuid4().hex, action.kind, action.name, "undo", FILE_AUTHOR, now_ms())
+                    undo = msgspec.structs.replace(undo, undoes=action.id, anchor=action.anchor)
                     self.record([(key_of(undo), undo)])
         for row, label in enumerate(sorted(labels, key=lambda label: known_at(label, self._until_ms))):
             self._learn(label, row)
-            change = copy_label(self.table, label.dated(), f"row-{row}", FILE_AUTHOR, now_ms())
-            if change and isinstance(change[1], Action) and not self._is_given(change[1]):
-                self.table.apply([change])
+            if not self._is_given(label):
+                change = copy_label(self.table, label.dated(), f"row-{row:09}", FILE_AUTHOR, now_ms())
+                self.table.apply([change] if change else [])
         self._settle("label")
 
-    def _is_given(self, verdict: Action) -> bool:
-        stands = self.table.find(verdict.kind, verdict.name).verdict_on(verdict.judged[0])
-        return stands is not None and stands.verb == verdict.verb
+    def _rehung(self, action: Action) -> Action:
+        """Other settings or another release give other alerts. What was decided of a subject then goes to those."""
+        if not action.covers:
+            return action
+        cases = self.table.of(action.kind, action.name)
+        if action.covers.keys() <= {one.id for case in cases for one in case.incidents}:
+            return action
+        subjects = set(action.subjects)
+        now = {
+            one.id: one.at_risk
+            for case in cases
+            for one in case.incidents
+            if (one.opening.kind, one.opening.name) in subjects and one.opening.written_ms <= action.at_ms
+        }
+        parts = [part.totals for case in cases for part in case.parts if ("line", part.line) in subjects]
+        attacks = [totals.id for totals in parts if totals.first_ms <= action.at_ms]
+        return msgspec.structs.replace(action, covers=action.covers | now, attacks=(*action.attacks, *attacks))
+
+    def _is_given(self, label: Label) -> bool:
+        """Whether an action on the page wrote this row, and still stands."""
+        stands = self.table.verdict_on(Judged(label.subscriber, label.alert or "", label.at))
+        return stands is not None and (stands[0].verb == "fraud") == label.fraud
 
     def _learn(self, label: Label, known_ms: int) -> str:
         example = self._archive.example(label.dated(), self._until_ms)
         if example is None:
             return "unmatched" if self._archive.windows.slot(label.subscriber) is None else "no_such_moment"
+        if label.alert is None:  # a fraud that no alert found has no totals yet
+            self._archive.take_verdict(label, example.moment_ms)
+            add_totals(self.table, [one for one in self._archive.drain().totals if not one.incidents])
         take = self._learner.withdraw if label.withdrawn else self._learner.learn
         return take(replace(example, known_ms=known_ms))
 
@@ -171,6 +180,9 @@ class Review:
     def judge_range(self, prefix: str, fraud: bool | None) -> None:
         """The verdict stays with its case. It would bear only on later calls, and there are none."""
 
+    def judge_attacks(self, ids: Sequence[str], fraud: bool | None) -> None:
+        """Likewise."""
+
     def allow(self, name: str, until_ms: int, everything: bool) -> None:
         raise UserError("a file has no later calls to allow")
 
@@ -180,7 +192,7 @@ class Review:
     def blocks(self) -> BlockTable:
         return BlockTable()
 
-    def block(self, block: Block) -> None:
+    def block(self, blocks: Sequence[Block]) -> None:
         raise UserError("a file has no later calls to block")
 
     def lift(self, blocks: Sequence[str], author: str) -> None:

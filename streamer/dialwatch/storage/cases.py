@@ -1,14 +1,17 @@
 """The records of the cases topic. It is compacted, and has these keys, none of which holds a number:
 
-    opening/CASE/ID    the Opening of an incident, copied from its alert so that it outlasts the alert topic
-    worst/CASE/ID      a Sequel: how far that incident's money has grown
-    closing/CASE/ID    a Sequel: how it ended
-    action/CASE/ID     an Action
-    erased/CASE/       the Erased mark of a subscriber
-    position//         the Position up to which alerts and labels have been copied
+    opening/SUBJECT/ID    the Opening of an incident, copied from its alert so that it outlasts the alert topic
+    closing/SUBJECT/ID    a Sequel: how that incident ended
+    worst/SUBJECT/ID      a Sequel: how far its money grew. Only format 2 wrote these
+    part/SUBJECT/ID       the Copy of a line's totals in one attack
+    action/SUBJECT/ID     an Action
+    told/SUBJECT/ID       what a receiver has been Told of a case
+    erased/SUBJECT/       the Erased mark of a subscriber
+    receiver//NAME        since when a Receiver is owed notices
+    position//            the Position up to which the other topics have been copied
 
-CASE is a hash of the line, account or range. Times are milliseconds since the epoch. No record is tracked by the
-collector, whose walk over many cases would hold up the gate.
+SUBJECT is a hash of the line, account or range. Which records make one case is derived, and never stored. Times are
+milliseconds since the epoch. No Struct is tracked by the collector, whose walk over many cases would hold up the gate.
 """
 
 from __future__ import annotations
@@ -17,7 +20,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dialwatch_core.attacks.totals import Totals
+
 Kind = Literal["line", "account", "range", "model"]  # only actions are about the model
+Subject = tuple[Kind, str]
 
 Verb = Literal[
     "fraud",
@@ -32,6 +38,7 @@ Verb = Literal[
     "snooze",
     "note",
     "undo",
+    "withdraw",
     "rollback",
 ]
 
@@ -60,6 +67,8 @@ class Opening(Struct, frozen=True, gc=False):
     cost: float | None = None  # of the calls behind the alert
     late_ms: int = 0  # how long before `at_ms` those calls ended, if they were reported late
     details: bytes = b"{}"  # JSON: the alert's `reasons`, `roles`, `intruder`, `calls` and `numbers`
+    line_count: int = 0  # how many `lines` would be, had the alert not cut them short
+    origin: tuple[int, int] | None = None  # the alert's partition and offset
 
 
 class Sequel(Struct, frozen=True, gc=False):
@@ -68,12 +77,18 @@ class Sequel(Struct, frozen=True, gc=False):
     at_ms: int = 0  # of a closing, in event time
 
 
+class Copy(Struct, frozen=True, gc=False):
+    totals: Totals
+    written_ms: int  # when a worker wrote this revision, by the clock on the wall
+
+
 class Judged(Struct, frozen=True, gc=False):
-    """What a verdict is on, as its label names it. With no line, it is the case's range."""
+    """What a verdict is on, as its label names it. With no line, it is a range: by default the action's own."""
 
     line: str = ""
     alert: str = ""
     at_ms: int | None = None
+    range: str = ""
 
 
 class Action(Struct, frozen=True, gc=False):
@@ -92,6 +107,29 @@ class Action(Struct, frozen=True, gc=False):
     until_ms: int = 0  # of a block, an entry on the allow-list or a snooze
     everything: bool = False  # block all calls and not only dear ones; allow everything and not only habits
     undoes: str = ""
+    anchor: str = ""  # an incident of its case. With none, it is on the case that its subject had at the time
+    attacks: tuple[str, ...] = ()  # the ids of the totals that it closes or snoozes
+    calls: int = 0  # what those had come to, with the calls in progress
+    cost: float = 0.0
+    left_out: tuple[str, ...] = ()  # the ids of the totals and incidents that it leaves to be decided
+    targets: tuple[Subject, ...] | None = None  # what it blocks, allows or judges, if not just its own subject
+    automatic: bool = False  # a block that the workers made
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return ((self.kind, self.name),) if self.targets is None else self.targets
+
+
+class Told(Struct, frozen=True, gc=False):
+    receiver: str
+    anchor: str  # the alert that the notice was about
+    notices: int  # on its case, so far
+    amount: float  # that the case had come to
+    blocked_until_ms: int = 0
+
+
+class Receiver(Struct, frozen=True, gc=False):
+    since_ms: int
 
 
 class Erased(Struct, frozen=True, gc=False):
@@ -102,12 +140,15 @@ class Position(Struct, frozen=True, gc=False):
     offsets: dict[str, int]  # the next to copy, by TOPIC/ID/PARTITION. A topic that is made anew has another id
 
 
-Record = Opening | Sequel | Action | Erased | Position
+Record = Opening | Sequel | Copy | Action | Told | Receiver | Erased | Position
 RECORD_TYPES: dict[str, type[Record]] = {
     "opening": Opening,
     "worst": Sequel,
     "closing": Sequel,
+    "part": Copy,
     "action": Action,
+    "told": Told,
+    "receiver": Receiver,
     "erased": Erased,
     "position": Position,
 }

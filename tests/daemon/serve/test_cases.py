@@ -2,27 +2,24 @@
 
 import json
 import re
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from dialwatch.cases import casework, group, topic
 from dialwatch.cases.table import key_of
 from dialwatch.kafka import replies
 from dialwatch.kafka.identity import topic_ids
 from dialwatch.records.times import now_ms
-from dialwatch.storage.cases import Action, Judged
-from tests.conftest import needs
+from dialwatch.storage.cases import Action
 from tests.daemon.serve.conftest import TOKEN
 from tests.page import visitor as people
 from tests.page.visitor import HOSTILE, PASSWORD, RAIDED, RAIDED_EARLIER, RING, RING_RANGE, Visitor, path_of
 from tools.chaos.processes import until
 
 PAGE = {"address": "127.0.0.1:0", "switch_token": TOKEN, "users": people.users(ana="admin", ben="analyst")}
-QUIET_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture
@@ -60,6 +57,9 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     assert "The model learned it" in run("label", RAIDED_EARLIER, "fraud", "--alert", earlier["alerts"][0]).out
     assert "check the spelling" in run("allow", "20002").out
     assert "check the spelling" not in run("allow", "2019").out
+    assert "Even a raid" in run("allow", "2018", "--everything").out
+    assert re.search(r"2018 .* everything.*2019 .* its habits", run("allow").out, re.S)
+    assert "choose" in run("allow", "2018", "--everything", "--habits", status=2).err
     calls = records(run("calls", RAIDED, "--json"))
     assert (len(calls), sum(call["cost"] for call in calls if call["caller"] == "intruder")) == (42, 144)
 
@@ -71,13 +71,13 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     assert first.get("/", allow_redirects=False).status_code == 303  # the switch's token opens no case
 
     # Two verdicts at one moment, through different servers: one counts, and only it is learned.
-    pages = [(ana.open(path_of(RING[0])), "fraud"), (ben.open(path_of(RING[0])), "normal")]
+    pages = [(ana.open(path_of(HOSTILE)), "fraud"), (ben.open(path_of(HOSTILE)), "normal")]
     with ThreadPoolExecutor(2) as pool:
         answers = list(pool.map(lambda given: given[0].decide(given[1]), pages))
     assert sorted(answer.status for answer in answers) == [200, 409]
     winner = "fraud" if answers[0].status == 200 else "normal"
-    assert {label["label"] for label in site.values("labels") if label["subscriber"] == RING[0]} == {winner}
-    assert "withdrawn" in ana.open(path_of(RING[0])).decide("undo").text
+    assert {label["label"] for label in site.values("labels") if label["subscriber"] == HOSTILE} == {winner}
+    assert "withdrawn" in ana.open(path_of(HOSTILE)).decide("undo").text
     assert worker.metric("labels_total", outcome="withdrawn") == 1
 
     # A range's verdict and its undoing reach the workers.
@@ -86,11 +86,11 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     assert "judged by its calls again" in page.decide("undo").text
 
     # What a server recorded just before it died is carried out by another.
-    incident = topic.read_cases(site.cluster).find("line", RING[1]).incidents[0]
-    judged = (Judged(RING[1], incident.id, incident.opening.at_ms),)
-    left = Action("x", "line", RING[1], "fraud", "cy", now_ms() - casework.ABANDONED_MS, "pending", judged=judged)
+    incident = topic.read_cases(site.cluster).find("line", HOSTILE).incidents[0]
+    judged = (incident.judged,)
+    left = Action("x", "line", HOSTILE, "fraud", "cy", now_ms() - casework.ABANDONED_MS, "pending", judged=judged)
     topic.write(site.cluster, [(key_of(left), left)])
-    until(lambda: re.search("cy marked it as fraud .* The model", ana.open(path_of(RING[1])).text), "the action")
+    until(lambda: re.search("cy marked it as fraud .* The model", ana.open(path_of(HOSTILE)).text), "the action")
 
     version = site.model().version
     assert (
@@ -99,16 +99,17 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     (report,) = records(run("report", "--json"))
     alert = next(alert for alert in site.values("alerts") if alert["subscriber"] == RAIDED_EARLIER)
     lost = sum(call["duration"] / 60 * 0.6 for call in alert["intruder"]["calls"])
-    assert (report["fraud"], report["precision"], report["lost_before_alerts"]) == (1, 1, pytest.approx(lost))
+    assert (report["precision"], report["lost"], report["lost_before_alerts"]) == pytest.approx((1, 72, lost))
 
     # An erasure reaches the case, its notes, and the cases that name the line.
-    ana.note(path_of(RING[2]), "Spoke to the owner")
+    ana.note(path_of(RAIDED_EARLIER), "Spoke to the owner")
     ana.note(path_of(RING_RANGE, "range"), f"Like {RING[2]}")
-    run("forget", RING[2])
-    until(lambda: ben.open(path_of(RING[2])).status == 404, "the erasure")
+    for line in (RAIDED_EARLIER, RING[2]):
+        run("forget", line)
+        until(lambda line=line: ben.open(path_of(line)).status == 404, "the erasure")
     stored = {message.key(): message.value() or b"" for message in site.messages("cases")}
     assert not [value for value in stored.values() if b"Spoke" in value or b"\xa4" + RING[2].encode() in value]
-    assert RING[2] not in [case["name"] for case in records(run("cases", "--json"))]
+    assert RING[2] not in [line for case in records(run("cases", "--json")) for line in case["lines"]]
     assert "Like [erased]" in run("cases").out
 
     # A server makes a lost topic again.
@@ -141,14 +142,20 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     assert "Kafka does not answer" in ana.open("/lists").text
 
 
-@pytest.fixture
-def browser():
-    needs(None if shutil.which("chromium") else "Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_FLAGS)
-        expect.set_options(timeout=40_000)
-        yield browser
-        browser.close()
+def test_plain_allow_lets_no_raid_through_and_a_held_raid_opens_when_its_entry_is_removed(site, worker, cli):
+    def state_of(line):
+        found = records(cli("cases", "--json", "--search", line, *site.config))
+        return [(case["state"], case["cost"]) for case in found if case["name"] == line]
+
+    cli("allow", "2018", *site.config)
+    cli("allow", "2019", "--everything", *site.config)
+    began_s = int(time.time()) - 2400
+    site.send_calls(
+        people.raid("2018", 5, began_s, "+2526199990{:02}") + people.raid("2019", 5, began_s, "+2246200{:05}")
+    )
+    until(lambda: state_of("2018") + state_of("2019") == [("open", 60), ("held", 50)], "both raids", pause=0.5)
+    cli("allow", "2019", "--remove", *site.config)
+    until(lambda: state_of("2019") == [("open", 50)], "the held raid to open", pause=0.5)
 
 
 def test_an_analyst_works_the_queue_by_keyboard_and_on_a_phone(site, worker, serve, browser):

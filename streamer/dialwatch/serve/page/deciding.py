@@ -1,26 +1,26 @@
-"""Acting on a case, or on several linked ones."""
+"""Acting on a case, or on some of its lines."""
 
 from typing import Any, get_args
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
 
-from dialwatch.cases.case import VERDICTS, Case
+from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Conflict
 from dialwatch.cases.detector import NoAnswer
+from dialwatch.cases.scope import Choice
 from dialwatch.errors import UserError
 from dialwatch.records.times import LATEST, now_ms
 from dialwatch.serve.page.access import Refused, User
-from dialwatch.serve.page.case import show_case
+from dialwatch.serve.page.case import lines_among, show_case
 from dialwatch.serve.page.site import Analyst, Form, Site, TheSite, number_in, redirect, url
 from dialwatch.settings.acting import LONGEST_BLOCK_DAYS
 from dialwatch.storage.cases import Action, Verb
 from dialwatch_core.calls import HOUR
 
-MOST_TOGETHER = 100
 MOST_REASON_CHARS = 300
 
-_VERBS = set(get_args(Verb)) - {"rollback"}
+_VERBS = set(get_args(Verb)) - {"rollback", "withdraw"}
 
 router = APIRouter()
 
@@ -33,47 +33,14 @@ def act(request: Request, site: TheSite, user: Analyst, form: Form, name: str, l
     draft = form.get("text", "")
     try:
         if draft.strip() and verb != "note":
-            _act(site, user, case, "note", form)
-            case = site.table.find(case.kind, case.name)
+            case = site.table.holding(_act(site, user, case, "note", form))
             draft = ""
-        site.casework.confirm([_act(site, user, case, verb, form)])
+        action = _act(site, user, case, verb, form)
+        site.casework.confirm([action])
     except Refused as refusal:
-        return show_case(request, site, user, site.table.find(case.kind, case.name), refusal, draft)
-    asked = request.query_params
-    return redirect(site.url_of(case, view=asked.get("view"), skip=asked.get("skip"), at=asked.get("at")))
-
-
-@router.get("/cases/{name}/together")
-def preview(request: Request, site: TheSite, user: Analyst, name: str) -> Response:
-    case = site.case(name)
-    waiting = [other for other in (case, *site.table.linked(case)) if other.waits_as != "closed"]
-    more = len(waiting[MOST_TOGETHER:])
-    return site.render(request, "together.html", user, case=case, cases=waiting[:MOST_TOGETHER], more=more)
-
-
-@router.post("/cases/{name}/together")
-def judge_together(request: Request, site: TheSite, user: Analyst, form: Form, name: str) -> Response:
-    """Each case is judged as the preview showed it. One that has changed since is left as it is."""
-    verb = form.get("verb", "")
-    chosen = form.getlist("case")
-    if verb not in VERDICTS or not 0 < len(chosen) <= MOST_TOGETHER:
-        raise Refused(400, f"Choose a verdict, and from 1 to {MOST_TOGETHER} cases.")
-    outcomes: list[tuple[Case, Action | Refused]] = []
-    for case in filter(None, map(site.table.get, dict.fromkeys(chosen))):
-        as_shown = QueryParams({field: form.get(f"{field}-{case.id}", "") for field in ("step", "seen")})
-        try:
-            outcomes.append((case, _act(site, user, case, verb, as_shown)))
-        except Refused as refusal:
-            outcomes.append((case, refusal))
-            if refusal.status == 503:  # each of the others would wait as long, in vain
-                break
-    site.casework.confirm([outcome for _, outcome in outcomes if isinstance(outcome, Action)])
-    rows = []
-    for case, outcome in outcomes:
-        case = site.table.find(case.kind, case.name)
-        done = [action for action in case.actions if isinstance(outcome, Action) and action.id == outcome.id]
-        rows.append((case, done[0] if done else None, getattr(outcome, "sentence", "")))
-    return site.render(request, "judged.html", user, rows=rows, verb=verb, left=len(chosen) - len(rows))
+        return show_case(request, site, user, site.case(name, line), refusal, draft, form.getlist("left-out"))
+    kept = {name: request.query_params.get(name) for name in ("view", "skip", "at", "show", "lines")}
+    return redirect(site.url_of(site.table.holding(action), "", **kept))
 
 
 @router.post("/lists")
@@ -88,20 +55,28 @@ def take_off_a_list(site: TheSite, user: Analyst, form: Form) -> Response:
     if verb == "disallow" and site.table.find("account", name).incidents:
         kind = "account"
     case = site.table.find(kind, name)
-    action = _act(site, user, case, verb, QueryParams(step=str(case.step)))
+    action = _act(site, user, case, verb, QueryParams(step=str(case.step)), targets=((kind, name),))
     site.casework.confirm([action])
-    is_done = any(other.id == action.id and other.status == "done" for other in site.table.find(kind, name).actions)
+    case = site.table.holding(action)
+    is_done = any(other.id == action.id and other.status == "done" for other in case.actions)
     return redirect(url("/lists") if is_done else site.url_of(case))
 
 
-def _act(site: Site, user: User, case: Case, verb: Any, form: QueryParams) -> Action:
+def _act(site: Site, user: User, case: Case, verb: Any, form: QueryParams, **details: Any) -> Action:
     if verb not in _VERBS or case.kind == "model":
         raise Refused(400, "There is no such action.")
     step = None if verb == "note" else int(number_in(form.get("step", ""), "The step"))
-    seen = set(form.get("seen", "").split())
-    moment_ms = int(number_in(form.get("moment") or "0", "The moment", 0, LATEST))
+    only = lines_among(case, [form.get("only", "")])
+    if form.get("only") and not only:
+        raise Refused(409, "Nothing was changed, because that line is no longer in this case.")
+    choice = Choice(
+        seen=set(form.get("seen", "").split()),
+        left_out=set(lines_among(case, set(form.getlist("left-out")))),
+        only="".join(only),
+        moment_ms=int(number_in(form.get("moment") or "0", "The moment", 0, LATEST)) or None,
+    )
     try:
-        return site.casework.act(case, verb, user.name, step, seen, moment_ms or None, **_details(case, verb, form))
+        return site.casework.act(case, verb, user.name, step, choice, **details, **_details(site, case, verb, form))
     except Conflict as conflict:
         raise Refused(409, str(conflict)) from None
     except NoAnswer as silence:
@@ -110,14 +85,14 @@ def _act(site: Site, user: User, case: Case, verb: Any, form: QueryParams) -> Ac
         raise Refused(400, str(error)) from None
 
 
-def _details(case: Case, verb: str, form: QueryParams) -> dict[str, Any]:
+def _details(site: Site, case: Case, verb: str, form: QueryParams) -> dict[str, Any]:
     if verb == "note":
         return {"text": form.get("text", "").replace("\r\n", "\n").strip()}
     if verb not in ("block", "allow", "snooze"):
         return {}
     hours = number_in(form.get(f"{verb}-hours", ""), "The hours", 0.01, 24 * LONGEST_BLOCK_DAYS)
     details: dict[str, Any] = {"until_ms": now_ms() + round(hours * HOUR)}
-    details["everything"] = form.get(f"{verb}-scope") == "all" or (verb == "block" and case.kind == "range")
-    if verb == "block" and case.current:
-        details["text"] = case.current.worst.summary[:MOST_REASON_CHARS]
+    details["everything"] = form.get(f"{verb}-scope") == "all"
+    if verb == "block":
+        details["text"] = site.summary_of(case)[:MOST_REASON_CHARS]
     return details

@@ -42,7 +42,3 @@ def talk(seconds: float) -> str:
     """Such as 4:07 or 1:02:30."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}:{seconds:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"

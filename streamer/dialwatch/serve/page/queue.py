@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from dialwatch.cases import export
+from dialwatch.cases.links import case_id
 from dialwatch.cases.queue import VIEWS, Filter, queue_of, searched_for
 from dialwatch.records.times import now_ms
 from dialwatch.serve.page.access import Refused, User
@@ -45,7 +46,8 @@ def queue_page(request: Request, site: TheSite, user: Viewer, page: str = "1") -
 def queue_csv(request: Request, site: TheSite, user: Viewer) -> Response:
     at_ms = now_ms()
     cases = queue_of(site.table.all(), _filter(site, user, _asked(request)), at_ms).first()
-    return download_csv(export.as_csv(export.CASE_COLUMNS, (export.case_record(c, at_ms) for c in cases)), "cases.csv")
+    records = (export.case_record(case, at_ms, site.clock.zone) for case in cases)
+    return download_csv(export.as_csv(export.CASE_COLUMNS, records), "cases.csv")
 
 
 @router.get("/next")
@@ -68,7 +70,8 @@ def look_up(site: TheSite, user: Viewer, number: str = "") -> Response:
     if not 0 < len(number.strip()) <= site.settings.limits.max_subscriber_chars:
         raise Refused(400, "Give a line's number.")
     line = normalise_subscriber(NumberPlan.of(site.settings.region), number.strip())
-    return redirect(site.url_of(site.table.find("line", line)))
+    case = site.table.find("line", line)
+    return redirect(site.url_of(case, show=case_id("line", line) if case.kind != "line" else None))
 
 
 @router.get("/health")

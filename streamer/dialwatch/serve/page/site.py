@@ -16,9 +16,11 @@ from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 
 from dialwatch.cases import wording
-from dialwatch.cases.case import Case, case_id
+from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.health import lasting
+from dialwatch.cases.links import case_id
+from dialwatch.cases.scope import targets_of
 from dialwatch.records.outputs import plain
 from dialwatch.records.times import now_ms, parse_time, zone
 from dialwatch.serve.page import formats
@@ -26,6 +28,8 @@ from dialwatch.serve.page.access import Access, Refused, User, check_form_token,
 from dialwatch.settings import Settings
 from dialwatch.settings.page import Role
 from dialwatch.storage.blocks import Block
+from dialwatch.storage.cases import Action
+from dialwatch_core.attacks.totals import counted
 
 MOST_FORM_BYTES = 256 << 10
 FORM_SECONDS = 10
@@ -60,7 +64,7 @@ class Site:
             "money": formats.money,
             "whole": formats.whole,
             "talk": formats.talk,
-            "counted": formats.counted,
+            "counted": counted,
             "percent": wording.percent,
             "lasting": lasting,
             "minute": self.clock.minute,
@@ -73,7 +77,12 @@ class Site:
             "deed": wording.deed,
             "url": url,
             "url_of": self.url_of,
+            "summary_of": self.summary_of,
             "blocks_on": self.blocks_on,
+            "is_all_blocked": self.is_all_blocked,
+            "to_block": lambda case: targets_of(case, "block"),
+            "named": wording.named,
+            "allowance_of": self.allowance_of,
             "zone": self.clock.zone.key,
             "is_live": self.detector.is_live,
         }
@@ -95,13 +104,28 @@ class Site:
     def url_of(self, case: Case, part: str = "", **query: Any) -> str:
         return url(f"/cases/{case.id}{part}", line=None if self.table.get(case.id) else case.name, **query)
 
+    def summary_of(self, case: Case) -> str:
+        return wording.summary_of(case, self.detector.health().now_ms, self.clock.zone)
+
     def blocks_on(self, case: Case) -> list[Block]:
-        """Those in force, with the block of a line's account."""
+        """Those in force on any of it, with the blocks of its lines' accounts."""
         table = self.detector.blocks()
         if table is None or case.kind == "model":
             return []
-        blocks = (*table.of(case.kind, case.name), *(table.of("member", case.name) if case.kind == "line" else ()))
-        return [block for block in blocks if table.is_live(block, now_ms())]
+        subjects = targets_of(case, "unblock")
+        blocks = [block for subject in subjects for block in table.of(*subject)]
+        blocks += [block for kind, line in subjects if kind == "line" for block in table.of("member", line)]
+        return list({block.id: block for block in blocks if table.is_live(block, now_ms())}.values())
+
+    def is_all_blocked(self, case: Case) -> bool:
+        """Whether to block it would add nothing."""
+        blocked = {(block.kind, block.target) for block in self.blocks_on(case) if not block.report_only}
+        return bool(blocked) and blocked.issuperset(targets_of(case, "block"))
+
+    def allowance_of(self, case: Case) -> Action | None:
+        """What has it on the allow-list now."""
+        entry = self.table.allowance(case.kind, case.name) if case.kind != "range" else None
+        return entry if entry and entry.until_ms > now_ms() else None
 
 
 def _as_text(value: object) -> object:

@@ -69,6 +69,18 @@ window.addEventListener("pageshow", () => {
 
 // Keeping up to date
 
+// A line that was left out stays so, even if costlier ones have pushed it off the page.
+function keepTick(id, checked) {
+  const box = document.getElementById(id);
+  document.getElementById(`kept-${id}`)?.remove();
+  if (box) {
+    box.checked = checked;
+  } else if (checked) {
+    const kept = { type: "hidden", id: `kept-${id}`, name: "left-out", value: id.replace("out-", "") };
+    document.getElementById("decide").append(Object.assign(document.createElement("input"), kept));
+  }
+}
+
 function replaceLiveParts(fresh) {
   const selection = document.getSelection();
   for (const part of document.querySelectorAll("[data-live]")) {
@@ -76,10 +88,16 @@ function replaceLiveParts(fresh) {
     const isBeingCopied = !selection.isCollapsed && part.contains(selection.anchorNode);
     if (!next || next.isEqualNode(part) || isBeingCopied) continue;
     const focused = part.contains(document.activeElement) ? document.activeElement.getAttribute("href") : null;
+    const focusedId = part.contains(document.activeElement) ? document.activeElement.id : "";
+    const ticks = [...part.querySelectorAll("input[type=checkbox]")].map((box) => [box.id, box.checked]);
+    const scrolled = [...part.querySelectorAll(".tall, .names")].map((list) => [list.id, list.scrollTop]);
     // The element itself stays, so that a screen reader announces the change.
     for (const { name, value } of next.attributes) part.setAttribute(name, value);
     part.replaceChildren(...next.childNodes);
     if (focused) part.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+    if (focusedId) document.getElementById(focusedId)?.focus({ preventScroll: true });
+    for (const [id, checked] of ticks) keepTick(id, checked);
+    for (const [id, top] of scrolled) document.getElementById(id)?.scrollTo({ top });
   }
 }
 

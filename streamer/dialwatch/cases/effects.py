@@ -1,0 +1,157 @@
+"""Carrying an action out. Each sends how things stand by now, and not what the action said, so it may be repeated."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from dialwatch.cases.case import Case
+from dialwatch.cases.decisions import VERDICTS
+from dialwatch.cases.detector import Detector, NoAnswer
+from dialwatch.cases.links import case_id
+from dialwatch.cases.table import CaseTable
+from dialwatch.cases.wording import named, receipt_sentence
+from dialwatch.records.times import now_ms
+from dialwatch.storage.blocks import Block
+from dialwatch.storage.cases import Action, Judged, Status, Subject
+from dialwatch_core.attacks.totals import counted
+from dialwatch_core.learning.labels import Label
+
+_RANGE_RESULTS = {
+    True: "Range {} is suspect for 30 days, so a line that calls it alerts sooner.",
+    False: "Range {} raises no alert for 30 days.",
+    None: "Range {} is judged by its calls again.",
+}
+
+
+class Effects:
+    def __init__(self, table: CaseTable, detector: Detector) -> None:
+        self._table = table
+        self._detector = detector
+
+    def send(self, action: Action) -> tuple[Status, str]:
+        """An undo is carried out as the action that it undoes, which is then no longer in force."""
+        case = self._table.holding(action)
+        subject = next((other for other in case.actions if other.id == action.undoes), action)
+        if subject.verb in VERDICTS:
+            allowed = self._allowed(case, subject) if subject.verb == "fraud" else []
+            lifted = self._send_allowances(allowed) if allowed else ""
+            status, result = self._send_verdict(case, subject)
+            return status, f"{result} {lifted}".strip()
+        if subject.verb in ("allow", "disallow"):
+            result = self._send_allowances(list(subject.subjects))
+            if subject is not action:  # to allow a line had given its attack's calls back to it
+                self._send_attacks(subject)
+            return "done", result
+        if subject.verb == "block":
+            return "done", self._send_blocks(case, subject, action.author)
+        if subject.verb == "unblock":
+            return "done", self._lift_blocks(action)
+        if subject.verb == "rollback":
+            return "done", f"It is live as version {self._detector.roll_back(int(action.text))}."
+        return "done", ""
+
+    def _send_verdict(self, case: Case, verdict: Action) -> tuple[Status, str]:
+        """The attacks go last, since a label also bears on its line's attack."""
+        left_out = set(verdict.left_out)
+        taken_back = [one for action in case.actions for one in action.judged if one.alert in left_out]
+        judged = list(dict.fromkeys([*verdict.judged, *taken_back]))
+        receipts = [(one, *self._send_label(one)) for one in judged if one.line]
+        ranges = [self._send_range(one.range or verdict.name) for one in judged if not one.line]
+
+        has_attacks = self._send_attacks(verdict)
+
+        own = [receipt for receipt in receipts if receipt[0] in verdict.judged]
+        learned = [sentence for _, is_learned, sentence in own if is_learned]
+        said = (learned or [sentence for _, _, sentence in own])[-1:]
+        if learned and verdict.targets and verdict.id in {action.id for action in case.in_force}:
+            lines = {one.line for one, is_learned, _ in own if is_learned}
+            said.append(f"It was taught by the alerts of {counted(len(lines), 'line')}.")
+        if not said and not ranges and has_attacks:
+            return "done", "No line has an alert of its own to teach the model."
+        if not said and not ranges:
+            return "failed", "The model learned nothing, because the line behind the alert has been erased."
+        return "done" if learned or ranges else "failed", " ".join(filter(None, dict.fromkeys([*said, *ranges])))
+
+    def _send_attacks(self, action: Action) -> bool:
+        """The verdicts that stand on those that it bears on. Returns whether there are any."""
+        changed = {*action.attacks, *action.left_out}
+        attacks: dict[bool | None, list[str]] = {}
+        for part in self._table.holding(action).parts:
+            if part.totals.id in changed:
+                attacks.setdefault(part.is_fraud if part.verdict else None, []).append(part.totals.id)
+        for fraud, ids in attacks.items():
+            self._detector.judge_attacks(ids, fraud)
+        return bool(attacks)
+
+    def _send_label(self, judged: Judged) -> tuple[bool, str]:
+        stands, judged = self._table.verdict_on(judged) or (None, judged)
+        fraud = stands is not None and stands.verb == "fraud"
+        label = Label(judged.line, fraud, judged.alert or None, judged.at_ms, withdrawn=stands is None)
+        actions = [action for case in self._table.around("line", judged.line) for action in case.actions]
+        latest_ms = max((other.at_ms for other in actions if other.verb in (*VERDICTS, "undo")), default=0)
+        return receipt_sentence(self._detector.judge(label, latest_ms))
+
+    def _send_range(self, prefix: str) -> str:
+        stands = self._table.verdict_on(Judged(range=prefix))
+        fraud = stands[0].verb == "fraud" if stands else None
+        self._detector.judge_range(prefix, fraud)
+        return _RANGE_RESULTS[fraud].format(prefix) if self._detector.is_live else ""
+
+    def _allowed(self, case: Case, verdict: Action) -> list[Subject]:
+        """A hacked line that stayed on the allow-list could be raided again with no alert."""
+        allowed = {("line", one.line) for one in case.incidents if one.held_by == "allow_list"}
+        for subject in verdict.subjects:
+            entries = [one for one in self._table.actions_on(*subject) if one.verb == "allow"]
+            if any(subject in entry.subjects and entry.until_ms > now_ms() for entry in entries):
+                allowed.add(subject)
+        return [subject for subject in verdict.subjects if subject in allowed]
+
+    def _send_allowances(self, subjects: list[Subject]) -> str:
+        entries = [self._table.allowance(*subject) for subject in subjects]
+        for (_, name), entry in zip(subjects, entries, strict=True):
+            self._detector.allow(name, entry.until_ms if entry else 0, bool(entry and entry.everything))
+        if not any(entries):
+            return "It is off the allow-list." if len(subjects) == 1 else f"Off the allow-list: {named(subjects)}."
+        is_total = any(entry and entry.everything for entry in entries)
+        still = "Even a raid will raise no alert." if is_total else "Dear calls beyond its habits still alert."
+        listed = [subject for subject, entry in zip(subjects, entries, strict=True) if entry]
+        return f"On the allow-list: {named(listed)}. " * (len(subjects) > 1) + still
+
+    def _send_blocks(self, case: Case, action: Action, author: str) -> str:
+        blocks = [_block_of(case, action, subject) for subject in action.subjects]
+        if action not in case.in_force:
+            self._detector.lift([block.id for block in blocks], author)
+            return "The block is lifted." if len(blocks) == 1 else f"Its {len(blocks):,} blocks are lifted."
+        self._detector.block(blocks)
+        return "The gate now refuses them. Emergency calls pass."
+
+    def _lift_blocks(self, action: Action) -> str:
+        table = self._detector.blocks()
+        if table is None:
+            raise NoAnswer("the blocks are not known")
+        live = [block for subject in action.subjects for block in table.of(*subject) if table.is_live(block, now_ms())]
+        lifted = [block.id for block in live if block.made_ms <= action.at_ms]
+        self._detector.lift(lifted, action.author)
+        members = [block for kind, line in action.subjects if kind == "line" for block in table.of("member", line)]
+        if others := [block for block in members if block.id not in lifted and table.is_live(block, now_ms())]:
+            return f"Its own blocks are lifted, but the block of account {others[0].target} still refuses its calls."
+        return "Its blocks are lifted." if lifted else "It had no block."
+
+
+def _block_of(case: Case, action: Action, subject: Subject) -> Block:
+    kind, name = subject
+    block = Block(
+        id=action.id if action.targets is None else f"{action.id}-{case_id(kind, name)}",
+        kind=kind,  # type: ignore[arg-type]
+        target=name,
+        made_ms=action.at_ms,
+        until_ms=action.until_ms,
+        author=action.author,
+        reason=action.text,
+        all_calls=action.everything or kind == "range",
+    )
+    if kind != "account":
+        return block
+    lines = {part.line for part in case.parts if part.totals.account == name}
+    lines.update(line for one in case.incidents if one.opening.name == name for line in one.opening.lines)
+    return replace(block, lines=tuple(sorted(lines)))
