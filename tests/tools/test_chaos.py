@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from dialwatch.storage.blocks import Block
-from dialwatch.storage.cases import Action, Judged
+from dialwatch.storage.cases import Action, Judged, Opening
 from dialwatch.storage.ranges import pack_without_arrays
 from tools.chaos import outcomes
 from tools.chaos.checker import Findings, check_rekeyed
@@ -42,6 +42,7 @@ OPEN = {"id": "a", "subscriber": "7", "state": "open"}
 RUNG = {"id": "r", "range": "+252", "state": "open", "lines": ["2", "1"]}
 CALL = json.dumps({"subscriber": "7", "start": 1, "duration": 1}).encode()
 VERDICT = action("v", "fraud", step=0, judged=(Judged("7", "a"),))
+OPENING = message("opening/c/a", pack_without_arrays("opening", Opening("a", "line", "7", 0, 0, "intruder", "", 1)))
 LABEL = message("7", b'{"subscriber": "7", "alert": "a"}', [("from-page", b"1")])
 
 # Each check, given what was put out: one right record, and a second that should not be beside it.
@@ -50,7 +51,7 @@ CHECKS = {
     "raids": (lambda f, out: outcomes.check_raids(f, PLANTED, out), OPEN, OPEN | {"id": "again"}),
     "blocks": (lambda f, out: outcomes.check_blocks(f, PLANTED, out, [OPEN], 9), block("b"), block("again")),
     "gate_refusals": (lambda f, out: outcomes.check_gate(f, PLANTED, out), "7", "1"),
-    "webhooks": (lambda f, out: outcomes.check_webhooks(f, [OPEN], out), "a", "never committed"),
+    "webhooks": (lambda f, out: outcomes.check_webhooks(f, [OPEN], [OPENING], out), "a", "never committed"),
     "rekeyed": (lambda f, out: check_rekeyed(f, [message("x", CALL)], out), message("7", CALL), message("7", CALL)),
     "case_incidents": (
         lambda f, out: outcomes.check_cases(f, [OPEN], out),

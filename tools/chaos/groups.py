@@ -207,8 +207,8 @@ class Learning(Group):
         outcomes.check_raids(found, self.planted, alerts)
         outcomes.check_calls_in_progress(found, self.planted, self.kafka.bootstrap, self.name)
         outcomes.check_posts(found, self.switch.acknowledged, calls)
-        outcomes.check_webhooks(found, alerts + range_alerts, self.receiver.alerts_told())
         cases = self.read("cases")
+        outcomes.check_webhooks(found, alerts + range_alerts, cases, self.receiver.alerts_told())
         outcomes.check_cases(found, alerts + range_alerts, cases)
         outcomes.check_actions(found, self.analyst.notes, self.analyst.judged, cases, self.read("labels"))
         asked = [*self.planted.raided, *(lines[0] for lines in self.planted.wangiri.values())]

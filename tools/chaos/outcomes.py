@@ -9,6 +9,8 @@ from typing import Any
 
 from confluent_kafka import Message
 
+from dialwatch.cases.table import CaseTable
+from dialwatch.cases.topic import changes_among
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action
 from dialwatch.storage.envelope import unpack
@@ -59,10 +61,14 @@ def check_posts(found: Findings, acknowledged: Iterable[bytes], calls: list[Mess
     found.compare("posted_calls", owed, owed.intersection(message.value() for message in calls))
 
 
-def check_webhooks(found: Findings, alerts: list[Any], told: Iterable[str]) -> None:
-    """Each alert but an audit is told at least once, and nothing is told that was not committed."""
-    owed = {alert["id"] for alert in alerts if alert["state"] == "open" and not alert.get("audit")}
-    found.compare("webhooks", owed, set(told))
+def check_webhooks(found: Findings, alerts: list[Any], cases: list[Message], told: Iterable[str]) -> None:
+    """Each case that waits with an alert is told at least once, and nothing is told that was not committed."""
+    table = CaseTable()
+    table.apply(changes_among(cases))
+    committed = {alert["id"] for alert in alerts}
+    heard = {case.id if name in committed and (case := table.get(name)) else name for name in told}
+    owed = {case.id for case in table.all() if case.waits_as == "open" or case.id in heard}
+    found.compare("webhooks", owed, heard)
 
 
 def check_cases(found: Findings, alerts: list[Any], cases: list[Message]) -> None:
@@ -88,10 +94,10 @@ def check_actions(
     found.compare("case_notes", {*notes, *kept}, kept)
 
     verdicts = [action for action in actions if action.verb == "fraud"]
-    steps = [(verdict.name, verdict.step) for verdict in verdicts]
+    steps = [(verdict.anchor, verdict.step) for verdict in verdicts]
     found.compare("case_steps", set(steps), steps)
-    found.compare("case_verdicts", judged, set(judged).intersection(verdict.name for verdict in verdicts))
+    found.compare("case_verdicts", judged, set(judged) & {name for one in verdicts for _, name in one.subjects})
     found.compare("case_actions_done", [a.id for a in actions], [a.id for a in actions if a.status == "done"])
     from_the_page = [json.loads(m.value() or b"") for m in labels if "from-page" in dict(m.headers() or [])]
-    owed = {(one.line, one.alert) for verdict in verdicts for one in verdict.judged}
+    owed = {(one.line, one.alert) for verdict in verdicts for one in verdict.judged if one.line}
     found.compare("case_labels", owed, {(label["subscriber"], label["alert"]) for label in from_the_page})

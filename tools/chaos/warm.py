@@ -13,6 +13,7 @@ from dialwatch.cases import casework
 from dialwatch.notify import forwarding
 
 forwarding.SPAN_SECONDS = 2.0  # not a minute, or few faults would meet a notice on its way
+forwarding.JOINING_SECONDS = 2.0
 casework.ABANDONED_MS = 5000  # not 20 s, so that two servers more often carry out one action at once
 warmup.warm_worker()
 gc.collect()

@@ -1,5 +1,5 @@
-"""Notifications: telling people and other systems of alerts.
+"""Notifications: telling people and other systems of cases.
 
-`notices` picks the alerts that a receiver wants, and sums a storm of them up. `receivers` sends a notice, as a signed
-webhook or through Apprise. `forwarding` is the job in `dialwatch serve` that joins the two to the alert topics.
+`news` says what a receiver has yet to be told of a case. `notices` words that, and sums a storm up. `receivers` sends a
+notice, as a signed webhook or through Apprise. `forwarding` is the job in `dialwatch serve` that joins them.
 """

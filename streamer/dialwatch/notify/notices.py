@@ -1,4 +1,4 @@
-"""What a receiver is told: one alert, or a summary of many."""
+"""What a receiver is told: the news of one case, or a summary of many."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from zoneinfo import ZoneInfo
 
+from dialwatch.cases.export import case_record
+from dialwatch.cases.wording import deed, summary_of
+from dialwatch.notify.news import News
 from dialwatch.records.times import format_time, now_ms
+from dialwatch.storage.cases import Opening
 
-MOST_NAMED = 10  # alerts in a summary
-BRIEF_FIELDS = ("id", "subscriber", "account", "range", "at", "cause", "at_risk", "summary")
+MOST_NAMED = 10  # cases in a summary
+
+_REMARKS = {"opened": "", "worsened": " is much worse", "blocked": " is blocked"}
 
 
 @dataclass(frozen=True)
@@ -24,30 +30,37 @@ class Notice:
     data: dict[str, Any]
 
 
-def is_wanted(alert: dict[str, Any], over: float) -> bool:
-    return alert["state"] == "open" and not alert.get("audit") and alert.get("at_risk", 0) >= over
+def of_news(news: News, alert: dict[str, Any] | None, zone: ZoneInfo) -> Notice:
+    """`alert` is the record behind a case that has opened, if its topic still has that."""
+    record = case_record(news.case, now_ms(), zone)
+    title = f"dialwatch: {_headline(news)}"
+    if news.kind != "opened":
+        return Notice(_id_of(news), f"case.{news.kind}", format_time(now_ms()), title, _text(news, zone), record)
+    kind = "range_alert.opened" if news.alert.kind == "range" else "alert.opened"
+    data = (alert or {"state": "open", **_brief(news.alert)}) | {"case": record}
+    return Notice(_id_of(news), kind, format_time(news.alert.at_ms), title, _text(news, zone), data)
 
 
-def of_alert(alert: dict[str, Any]) -> Notice:
-    kind = "alert.opened" if "subscriber" in alert else "range_alert.opened"
-    return Notice(f"alert_{alert['id']}", kind, alert["at"], f"dialwatch: {_headline(alert)}", _summary(alert), alert)
-
-
-def of_storm(alerts: Sequence[dict[str, Any]]) -> Notice:
-    worst = sorted(alerts, key=lambda alert: -alert.get("at_risk", 0))[:MOST_NAMED]
-    ids = sorted(alert["id"] for alert in alerts)
-    at_risk = sum(alert.get("at_risk", 0) for alert in alerts)
-    lines = [f"{_headline(alert)}: {_summary(alert)}" for alert in worst]
-    if len(alerts) > len(worst):
-        lines.append(f"`dialwatch alerts` lists the other {len(alerts) - len(worst):,}.")
-    briefs = [{name: alert[name] for name in BRIEF_FIELDS if name in alert} for alert in worst]
+def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notice:
+    worst = sorted(storm, key=lambda news: -news.case.at_risk)[:MOST_NAMED]
+    at_risk = sum(news.case.at_risk for news in storm)
+    lines = [f"{_headline(news)}: {_text(news, zone)}" for news in worst]
+    if len(storm) > len(worst):
+        lines.append(f"`dialwatch cases` lists the other {len(storm) - len(worst):,}.")
+    names = " ".join(sorted(map(_id_of, storm)))
     return Notice(
-        id=f"summary_{hashlib.blake2b(' '.join(ids).encode(), digest_size=10).hexdigest()}",
+        id=f"summary_{hashlib.blake2b(names.encode(), digest_size=10).hexdigest()}",
         type="alerts.summary",
-        at=alerts[-1]["at"],
-        title=f"dialwatch: {len(alerts):,} alerts, {at_risk:,.2f} at risk",
+        at=format_time(max(news.alert.at_ms for news in storm)),
+        title=f"dialwatch: {len(storm):,} cases, an estimated {at_risk:,.2f} at risk",
         text="\n".join(lines),
-        data={"count": len(alerts), "at_risk": round(at_risk, 4), "ids": ids, "worst": briefs},
+        data={
+            "count": len(storm),
+            "at_risk": round(at_risk, 4),
+            "ids": sorted(news.alert.id for news in storm),
+            "cases": {news.case.id: news.kind for news in storm},
+            "worst": [_brief(news.alert) for news in worst],
+        },
     )
 
 
@@ -58,14 +71,25 @@ def of_test() -> Notice:
     )
 
 
-def _headline(alert: dict[str, Any]) -> str:
-    if alert.get("cause") == "account":
-        subject = f"account {alert['account']}"
-    else:
-        subject = f"line {alert['subscriber']}" if "subscriber" in alert else f"range {alert['range']}"
-    return f"{subject}, {alert.get('at_risk', 0):,.2f} at risk"
+def _id_of(news: News) -> str:
+    if news.block:
+        return f"blocked_{news.block.id}"
+    return f"alert_{news.alert.id}" if news.kind == "opened" else f"worsened_{news.alert.id}_{news.told.notices}"
 
 
-def _summary(alert: dict[str, Any]) -> str:
-    """An alert that an earlier release wrote has only reasons."""
-    return alert.get("summary") or "; ".join(reason["text"] for reason in alert["reasons"][:2])
+def _headline(news: News) -> str:
+    case = news.case
+    return f"{case.kind} {case.name}{_REMARKS[news.kind]}, an estimated {case.at_risk:,.2f} at risk"
+
+
+def _text(news: News, zone: ZoneInfo) -> str:
+    summary = summary_of(news.case, now_ms(), zone)
+    return f"{summary}. {news.block.author} {deed(news.block, news.case)}" if news.block else summary
+
+
+def _brief(alert: Opening) -> dict[str, Any]:
+    whose = (
+        {"range": alert.name} if alert.kind == "range" else {"subscriber": alert.line, "account": alert.account or None}
+    )
+    what = {"at": format_time(alert.at_ms), "cause": alert.cause, "at_risk": alert.at_risk, "summary": alert.summary}
+    return {"id": alert.id, **whose, **what}

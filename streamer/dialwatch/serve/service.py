@@ -38,7 +38,7 @@ FINISHING_SECONDS = 2.0  # between looks for actions on cases that were left unf
 log = structlog.get_logger()
 
 
-def jobs_of(context: Context) -> dict[str, Job]:
+def jobs_of(context: Context, group: Group) -> dict[str, Job]:
     """The background jobs, by the name that the log and the metrics give them."""
     jobs: dict[str, Job] = {
         "blocks": partial(following.follow_blocks, context),
@@ -46,7 +46,8 @@ def jobs_of(context: Context) -> dict[str, Job]:
     }
     for name, receiver in context.settings.notify.items():
         count = context.metrics.counting_notifications(name)
-        jobs[f"notify.{name}"] = Forwarder(context.cluster, name, receiver.over, sender_for(name, receiver), count).run
+        send = sender_for(name, receiver)
+        jobs[f"notify.{name}"] = Forwarder(context.cluster, group, name, receiver.over, send, count).run
     return jobs
 
 
@@ -71,12 +72,15 @@ def running(context: Context, stop: threading.Event, access: Access | None = Non
     context.gate.use(own_deck)
     courier = Courier(context.cluster)
     has_prices = threading.Event()
-    jobs = jobs_of(context)
+    group = Group(context.cluster, lambda: context.gate.table)
+    jobs = jobs_of(context, group)
     jobs["rates"] = partial(following.follow_rates, context, own_deck, has_prices)
     jobs["calls"] = courier.run
     app = make_app(context, courier)
+    if access or settings.serve.has_page or settings.notify:
+        jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}
     if access or settings.serve.has_page:
-        jobs |= _with_the_page(app, context, access or Access(settings.serve))
+        jobs |= _with_the_page(app, context, group, access or Access(settings.serve))
     else:
         log.info("there is no review page, since neither serve.users nor serve.proxy is set")
     with listening.bound(settings.serve.address) as listener, _started(jobs, context):
@@ -96,11 +100,10 @@ def running(context: Context, stop: threading.Event, access: Access | None = Non
             yield port
 
 
-def _with_the_page(app: FastAPI, context: Context, access: Access) -> dict[str, Job]:
+def _with_the_page(app: FastAPI, context: Context, group: Group, access: Access) -> dict[str, Job]:
     """Add the page to the application, and return the jobs that it needs."""
     if context.settings.serve.session_secret is None:
         log.warning("a sign-in holds only on this server and until it restarts, since serve.session_secret is not set")
-    group = Group(context.cluster, lambda: context.gate.table)
     casework = Casework(group.table, group)
     add_page(app, Site(context.settings, casework, access))
 
@@ -110,12 +113,7 @@ def _with_the_page(app: FastAPI, context: Context, access: Access) -> dict[str, 
                 casework.finish(group.is_idle())
         casework.close()
 
-    return {
-        "cases": group.follow_cases,
-        "alerts": group.follow_alerts,
-        "replies": group.follow_replies,
-        "actions": finish_actions,
-    }
+    return {"replies": group.follow_replies, "actions": finish_actions}
 
 
 @contextmanager

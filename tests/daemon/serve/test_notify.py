@@ -11,9 +11,16 @@ import pytest
 from aiosmtpd.controller import Controller
 from standardwebhooks import Webhook
 
+from dialwatch.cases.topic import read_stored
 from dialwatch.errors import UserError
+from dialwatch.kafka import topics
 from dialwatch.notify import forwarding
+from dialwatch.records.times import now_ms
 from dialwatch.settings import load_settings, settings_from
+from dialwatch.storage.blocks import Block
+from dialwatch.storage.envelope import pack
+from tests.cases.records import part
+from tests.page import figures
 from tools.chaos.processes import until
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -103,24 +110,78 @@ def test_a_dead_receiver_delays_no_other_and_gets_its_alerts_later_under_the_sam
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
-def test_alerts_that_wait_for_a_receiver_outlast_a_rebalance(site, serve, hook, protocol):
-    """Under the newer protocol, the first process gives up only some of its partitions."""
-
-    def members_with_partitions():
+def test_of_two_servers_one_tells_a_receiver_and_the_other_takes_over(site, serve, hook, protocol):
+    def members():
         group = f"{site.name}.notify.hook"
-        members = admin.describe_consumer_groups([group])[group].result().members
-        return sum(bool(member.assignment.topic_partitions) for member in members)
+        return len(admin.describe_consumer_groups([group])[group].result().members)
 
     admin = site.cluster.admin
     settings = {"notify": {"hook": hook.settings}, "kafka": {"group.protocol": protocol}}
     hook.status = 500
-    send(site, range(8))
-    serve(**settings)
+    send(site, range(4))
+    first = serve(**settings)
     until(lambda: hook.attempts, "an attempt")
     serve(**settings)
-    until(lambda: members_with_partitions() == 2, "the rebalance", pause=0.3)
+    until(lambda: members() == 2, "the rebalance", pause=0.3)
     hook.status = 204
-    until(lambda: len(set(hook.told())) == 8, "every alert", seconds=40)
+    until(lambda: sum(len(case.told) for case in read_stored(site.cluster).all()) == 4, "four notices", pause=0.3)
+    first.stop()
+    send(site, [4])
+    until(lambda: "a4" in hook.told(), "the last alert", seconds=40)
+    assert sorted(hook.told()) == [f"a{n}" for n in range(5)]
+
+
+def test_a_ring_is_told_once_and_again_when_it_is_much_worse_and_when_it_is_blocked(site, serve, hook):
+    def spend(costs):
+        parts = [part(f"20{n}", f"a{n} r", costs, now_ms()).totals for n in range(5)]
+        site.send("totals", [(one.id, pack("totals", one)) for one in parts])
+
+    def told(count):
+        return until(lambda: hook.delivered()[count - 1 :], f"{count} notices")[0]
+
+    for name in (site.cluster.totals, site.cluster.blocks):
+        topics.ensure(site.cluster, site.cluster.settings.shape, only=name)
+    spend([4])
+    send(site, range(5), kept="whole")
+    server = serve(notify={"hook": hook.settings})
+    opened = told(1)["data"]
+    assert (opened["kept"], opened["case"]["cost"], len(opened["case"]["lines"])) == ("whole", 20, 5)
+    server.stop()
+    spend([4, 4])
+    serve(notify={"hook": hook.settings})
+    spend([4, 4, 40])
+    assert (told(2)["data"]["id"], told(2)["data"]["cost"]) == (opened["case"]["id"], 240)
+    blocks = [Block(f"b{n}", "line", f"20{n}", now_ms(), 2 * now_ms(), "dialwatch", automatic=True) for n in range(2)]
+    site.send("blocks", [(f"block/{block.id}", pack("block", block)) for block in blocks])
+    told(3)
+    send(site, [9])
+    told(4)
+    assert [one["type"] for one in hook.delivered()] == [
+        "alert.opened",
+        "case.worsened",
+        "case.blocked",
+        "alert.opened",
+    ]
+
+
+def test_attacks_of_dozens_of_alerts_are_each_told_once(site, serve, hook, tmp_path, monkeypatch):
+    monkeypatch.setattr(forwarding, "JOINING_SECONDS", 60)  # however busy the machine is
+    (tmp_path / "deck.csv").write_text(figures.DECK)
+    site.settings |= {"window": "14d", "label_horizon": "1d", "audits": 0, "open_threshold": 1.0}
+    calls, attacks = figures.traffic(5, now_ms() // 1000)
+    site.start().reach("ready", 1)
+    serve(notify={"hook": hook.settings})
+    until(lambda: read_stored(site.cluster).receivers, "the receiver's turn", pause=0.3)
+    site.send_calls(calls)
+    site.drain()
+
+    def is_all_told():
+        cases = read_stored(site.cluster).all()
+        return sum(case.total.calls for case in cases) == sum(map(len, attacks)) and all(case.told for case in cases)
+
+    until(is_all_told, "every case", pause=0.5)
+    assert len(site.values("alerts")) > 20
+    assert sum(one["type"].endswith(".opened") for one in hook.delivered()) == len(attacks)
 
 
 def test_a_storm_is_summed_up_and_leaves_out_no_alert(site, serve, hook, monkeypatch):

@@ -1,0 +1,79 @@
+"""What a receiver has yet to be told of a case: that it has opened, has got much worse, or is blocked."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from dialwatch.cases.case import Case
+from dialwatch.cases.incident import Incident
+from dialwatch.cases.links import case_id
+from dialwatch.cases.table import Change
+from dialwatch.storage.cases import Action, Opening, Told
+
+MUCH_WORSE = 10.0  # times the money at risk at the last notice
+
+
+class Interest(NamedTuple):
+    receiver: str
+    since_ms: int  # it is owed nothing that ended before then
+    over: float  # the least money at risk in a case that it is told of
+    small: float  # an amount below which cases are all alike, so that a few test calls are never much worse than one
+
+
+class News(NamedTuple):
+    kind: Literal["opened", "worsened", "blocked"]
+    case: Case
+    alert: Opening
+    told: Told  # once it is delivered
+    block: Action | None = None
+
+    @property
+    def change(self) -> Change:
+        return f"told/{case_id(self.alert.kind, self.alert.name)}/{self.told.receiver}-{self.alert.id}", self.told
+
+
+def news_of(case: Case, interest: Interest) -> News | None:
+    """Once this is told, there may be more."""
+    alerts = [one for one in (case.current.incidents if case.current else ()) if not one.held_by and not one.is_audit]
+    if not alerts:
+        return None
+    alerts = alerts if case.has_totals else _latest_spell(alerts)
+    ids = {one.id for one in alerts}
+    earlier = [told for told in case.told if told.receiver == interest.receiver and told.anchor in ids]
+    alert = min(alerts, key=lambda one: (one.at_risk < interest.over, not one.is_about_money, one.seniority)).opening
+    amount = max((told.amount for told in earlier), default=0.0)
+    told = Told(
+        receiver=interest.receiver,
+        anchor=alert.id,
+        notices=1 + max((told.notices for told in earlier), default=0),
+        amount=max(amount, case.at_risk),
+        blocked_until_ms=max((told.blocked_until_ms for told in earlier), default=0),
+    )
+
+    if case.waits_as == "open" and case.at_risk >= interest.over:
+        if not earlier and _goes_on_after(case, alerts, interest.since_ms):
+            return News("opened", case, alert, told)
+        if earlier and case.at_risk >= MUCH_WORSE * max(amount, interest.small):
+            return News("worsened", case, alert, told)
+    # While one block holds, the others of its case are no news.
+    since_ms = max(interest.since_ms, told.blocked_until_ms)
+    blocks = [one for one in case.in_force if one.verb == "block" and one.status == "done" and one.at_ms >= since_ms]
+    if blocks:
+        return News("blocked", case, alert, replace(told, blocked_until_ms=blocks[-1].until_ms), blocks[-1])
+    return None
+
+
+def _latest_spell(alerts: list[Incident]) -> list[Incident]:
+    """With no totals, a line's undecided alerts are one case however far apart they are, so a later one is news."""
+    by_id = {one.id: one for one in alerts}
+    spell = [alerts[-1]]
+    while earlier := by_id.get(spell[-1].continues):
+        spell.append(earlier)
+    return spell
+
+
+def _goes_on_after(case: Case, alerts: list[Incident], since_ms: int) -> bool:
+    has_an_alert = any(one.opening.written_ms >= since_ms for one in alerts)
+    return has_an_alert or any(part.totals.last_ms >= since_ms for part in case.parts)
