@@ -62,6 +62,22 @@ def test_an_alert_with_no_totals_joins_the_one_attack_that_it_overlaps():
     assert sorted([one.id for one in case.incidents] for case in table.all()) == [["a", "s"], ["b"], ["z"]]
 
 
+def test_an_alert_whose_calls_have_all_gone_to_a_later_attack_goes_with_them():
+    table = table_of(opening("a"), part("201", "a", [40]))
+    (first,) = table.all()
+    emptied = part("201", "a", [40, 0])
+    emptied.totals.destinations, emptied.totals.hours = {}, {}
+    (case,) = add(table, emptied, opening("b", at_ms=T + DAY), part("201", "b", [40, 850])).all()
+    assert (case.id, len(case.incidents), case.total.cost) == (first.id, 2, 890)
+
+
+def test_a_ring_that_was_never_all_decided_does_not_come_back():
+    desk = Desk(*ring(4))
+    desk.act("r", "fraud", only="0")
+    case = add(desk.table, opening("a3", at_ms=now_ms() + MINUTE, name="3"), part("3", "r a3", [13])).get("r")
+    assert (case.waiting_lines, case.came_back) == ({"1", "2", "3"}, False)
+
+
 def test_ids_and_notes_outlast_a_merge():
     alerts = [opening(f"a{n}", at_ms=T + n, name=str(n)) for n in range(3)]
     desk = Desk(*alerts, *(part(str(n), f"a{n}", [10]) for n in range(3)))

@@ -30,6 +30,7 @@ from dialwatch.cases.decisions import (
 from dialwatch.cases.incident import Incident, Round, in_time_order
 from dialwatch.storage.cases import Action, Kind, Subject, Told
 from dialwatch_core.attacks.totals import Sum, Totals, by_destination
+from dialwatch_core.calls import NEVER_MS
 
 State = Literal["open", "audit", "snoozed", "held", "closed"]
 
@@ -163,7 +164,8 @@ def case_of(
         decision = max(given, key=lambda one: (one.verb == "fraud", one.at_ms, one.id), default=None)
         rounds = _rounds_of_an_attack(incidents, decided, decision)
         current: Round | None = rounds[-1]
-        is_new = decision is not None and any(one.opening.written_ms > closings[-1].at_ms for one in alerted)
+        decided_ms = {part.line: part.decision.at_ms for part in parts if part.decision}
+        is_new = any(one.opening.written_ms > decided_ms.get(one.line, NEVER_MS) for one in alerted)
         came_back = is_new or any(part.waits and part.decision for part in parts)
     else:
         rounds = _rounds(incidents, decided)
@@ -211,7 +213,6 @@ def _parts(
     parts = [
         Part(totals, totals.total, totals.in_progress, decisions.on_part(totals), verdicts.on_part(totals))
         for totals in attack
-        if totals.destinations or totals.up
     ]
     parts.sort(key=lambda part: (-part.cost, part.totals.line, part.totals.id))
     worse = outgrown(parts)

@@ -1,6 +1,6 @@
 """Which records belong together. A link is the id of an incident or of a line's totals. A case is all that they join.
 
-- Totals have their own id, and those of the incidents that share their calls.
+- Totals have their own id, and those of the incidents that share their calls. Empty ones count as none.
 - An incident has its own id. If it has no totals, it also has a link of the one attack on its line that it goes with,
   or else the link that all its subject's other such incidents have.
 - An action or a notice hangs on links, and joins none. A verdict with no alert hangs on the totals of its moment.
@@ -45,11 +45,13 @@ class Linked(NamedTuple):
 def linked(subject: str, records: Mapping[str, Any], with_totals: Container[str]) -> Linked:
     by_key = incidents_of(subject, records, with_totals)
     incidents = list(by_key.values())
-    attacks = {key: record.totals for key, record in records.items() if isinstance(record, Copy)}
+    copies = {key: record for key, record in records.items() if isinstance(record, Copy)}
+    attacks = {key: copy.totals for key, copy in copies.items() if copy.has_calls}
     in_order = sorted(attacks.values(), key=lambda totals: (totals.first_ms, totals.id))
     own = f"of-{subject}"
 
-    nodes = {key: Node(totals, (totals.id, *totals.incidents)) for key, totals in attacks.items()}
+    nodes = {key: Node(copy.totals, (copy.totals.id,)) for key, copy in copies.items()}
+    nodes |= {key: Node(totals, (totals.id, *totals.incidents)) for key, totals in attacks.items()}
     joined = _attacks_joined(incidents, in_order)
     for key, one in by_key.items():
         nodes[key] = Node(one, (one.id,) if one.has_totals else (one.id, joined.get(one.id, own)))

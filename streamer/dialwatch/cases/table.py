@@ -257,7 +257,9 @@ class CaseTable:
             self._index_mentions(subject, earlier, kept)
 
     def _index_totals(self, key: str, earlier: Any, kept: Any) -> None:
-        before, after = (copy.totals.incidents if isinstance(copy, Copy) else {} for copy in (earlier, kept))
+        before, after = (
+            copy.totals.incidents if isinstance(copy, Copy) and copy.has_calls else {} for copy in (earlier, kept)
+        )
         if isinstance(kept, Copy):
             self._part_keys[kept.totals.id] = key
         elif isinstance(earlier, Copy):

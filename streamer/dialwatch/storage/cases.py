@@ -81,6 +81,11 @@ class Copy(Struct, frozen=True, gc=False):
     totals: Totals
     written_ms: int  # when a worker wrote this revision, by the clock on the wall
 
+    @property
+    def has_calls(self) -> bool:
+        """A later attack on its line may have taken them all."""
+        return bool(self.totals.destinations or self.totals.up)
+
 
 class Judged(Struct, frozen=True, gc=False):
     """What a verdict is on, as its label names it. With no line, it is a range: by default the action's own."""
