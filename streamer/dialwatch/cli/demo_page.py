@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ LINES = 500
 PAST_DAYS = 12
 DAYS_TO_COME = 2
 MOST_UNREAD = 5000  # calls, since the embedded cluster keeps few
+LAST_ALERTS_SECONDS = 2.0
 RAID_CALLS = 8
 RAID_GAP_MS = 3 * MINUTE
 
@@ -56,25 +56,33 @@ def serve_demo(seed: int, stop: threading.Event) -> None:
 def _play(daemon: Daemon, traffic: TollTraffic, link: str, stop: threading.Event) -> None:
     """The past as fast as the worker takes it, and then each call as it ends. The older cases get their verdicts."""
     sender = Sender(daemon.cluster)
-    labels = deque(label for label in traffic.labels if (label.known or 0) < now_ms() - 2 * DAY)
     is_past = True
     for sent, (end_ms, call) in enumerate(
         zip((traffic.start + traffic.duration).tolist(), traffic.records(), strict=True)
     ):
-        while labels and (labels[0].known or 0) < end_ms:
-            sender.flush()
-            sender.label(labels.popleft())
         while sent % 1000 == 0 and sent - daemon.calls_taken > MOST_UNREAD and not daemon.ended.done():
             if stop.wait(0.05):
                 return
         if is_past and end_ms > now_ms():
             is_past = False
+            _judge_the_past(daemon, sender, traffic, sent, stop)
             _begin_a_raid(sender, traffic)
             screen.say("Its calls now go on in real time. The link below signs you in, and Ctrl-C stops the demo.")
             screen.say(link)
         if daemon.ended.done() or stop.wait(max(end_ms - now_ms(), 0) / SECOND):
             return stop.set()
         sender.call(call["subscriber"], msgspec.json.encode(call))
+
+
+def _judge_the_past(daemon: Daemon, sender: Sender, traffic: TollTraffic, sent: int, stop: threading.Event) -> None:
+    """A verdict that came before its case would decide nothing."""
+    sender.flush()
+    while daemon.calls_taken < sent and not daemon.ended.done() and not stop.is_set():
+        stop.wait(0.05)
+    stop.wait(LAST_ALERTS_SECONDS)
+    for label in traffic.labels:
+        if (label.known or 0) < now_ms() - 2 * DAY:
+            sender.label(label)
 
 
 def _begin_a_raid(sender: Sender, traffic: TollTraffic) -> None:
