@@ -58,6 +58,16 @@ class Attack:
         """Whether it has all the line's dear calls, because a ceiling was reached and no intruder is in sight."""
         return any(claim.prefix == 0 for claim in self.claims)
 
+    @property
+    def is_its_lines(self) -> bool:
+        """Whether it has an incident on its own line, or a verdict."""
+        return bool(self.verdict) or any(kind == "line" for kind, _ in self.totals.incidents.values())
+
+    @property
+    def is_a_state(self) -> bool:
+        """Whether it is how its line always is: over a ceiling, or like an intruder from its very first day."""
+        return self.is_habit and (self.had_no_past or self.is_a_catch_all)
+
     def destinations(self, before_ms: int = NEVER_MS) -> set[int]:
         """Where it has claims that begin before then, as packed prefixes."""
         return {packed_destination(claim.prefix) for claim in self.claims if 0 < claim.first_ms < before_ms}
@@ -69,12 +79,22 @@ class Attack:
     def lingers_at(self, at_ms: int) -> bool:
         return self.lingers and self.totals.first_ms - LINGERS_MS <= at_ms <= self.until_ms
 
+    def pause_before(self, at_ms: int) -> int:
+        """How long it had had no call by then, in whole hours. It is 0 if it had not begun."""
+        ends_ms = [start_ms + HOUR for start_ms in self.totals.hours if start_ms + HOUR <= at_ms]
+        return at_ms - max(ends_ms, default=at_ms)
+
     def is_lasting(self, now_ms: int, scale: float) -> bool:
         """Whether it was known a day ago already, and was more than test calls then."""
         if self.found_ms > now_ms - DAY:
             return False
         earlier = [amount.cost for start_ms, amount in self.totals.hours.items() if start_ms + HOUR <= now_ms - DAY]
         return bool(earlier) and (self.is_a_catch_all or sum(earlier) >= MORE_THAN_TESTS * scale)
+
+    def is_chronic(self, now_ms: int) -> bool:
+        """Whether its calls before the last 24 hours spread over more than a day. More of them are then no news."""
+        earlier = [start_ms for start_ms, amount in self.totals.hours.items() if start_ms <= now_ms - DAY and amount.ms]
+        return bool(earlier) and max(earlier) - min(earlier) > DAY
 
     def should_be_a_habit(self, now_ms: int, scale: float) -> bool:
         """What a line has done from its very first day, and goes on doing, is its habit until somebody says no."""

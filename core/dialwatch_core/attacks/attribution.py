@@ -4,7 +4,7 @@ Calls go on with the attack that owns most of them, or else with the line's late
 
 - A raid came and went, and a day has passed with no call. This is the *second raid*, even to the same numbers.
 - The attack is a state that has lasted, such as a trunk that is always over a ceiling, and these calls are unlike it
-  in their destinations or their pace. This is a *breakout*, and needs real money.
+  in their destinations, or a surge. This is a *breakout*, and needs real money.
 
 All arrays of calls are rows of DEAR.
 """
@@ -15,20 +15,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dialwatch_core.attacks.attack import LIKELY, Attack, Claim, Involvement, busiest_day, day_cost
-from dialwatch_core.attacks.blame import Blame, among, claimable, money_of
+from dialwatch_core.attacks.attack import LIKELY, Attack, Claim, Involvement, busiest_day
+from dialwatch_core.attacks.blame import A_CROWD, Blame, among, claimable, money_of, owners
 from dialwatch_core.attacks.register import Register
-from dialwatch_core.attacks.totals import Kind
+from dialwatch_core.attacks.totals import Kind, Sum
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS, OUTGOING
-from dialwatch_core.intruders.habits import TRUNK_CALLS
+from dialwatch_core.intruders.habits import REAL_MONEY, SURGE_CALLS, TRUNK_CALLS
 from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
 
-RAID = 40.0  # in relative units, most of them within one day
-RAID_SHARE = 0.8
-TIMES_ITS_PACE = 4.0  # that a lasting attack's 24 hours must cost, against its busiest day, to be something else
-BREAKOUT_SHARE = 0.5  # of that day, that new destinations must cost
+RAID_MS = 3 * HOUR  # of talk within a day, at which an attack is a raid and not a trickle
+LONG_WEEKEND_MS = 68 * HOUR
+BREAKOUT_SHARE = 0.5  # of a lasting attack's busiest day, that new destinations must cost
+SHARED_PART = 0.25  # of an attack's cost, that must be on a range's destination for the two to be one case
 SHARED_SIGN = 0.9  # the chance of fraud that is put on a ring, a wangiri or an attack on an account
 BUSY_CALLS = 2000  # costly ones, above which a line's claims are looked at only now and then
 BUSY_PAUSE_MS = 10 * MINUTE
@@ -49,8 +49,12 @@ class Attribution:
         attacks = self.lingering(slot, now_ms)
         ranks = self.register.ranks_of(blamed)
         money = {attack.rank: money_of(blamed)[ranks == attack.rank].sum() for attack in attacks}
-        attacks = [attack for attack in attacks if money[attack.rank] or not attack.is_wangiri]
-        where = packed_destination(int(blamed["peer"][money_of(blamed).argmax()])) if len(blamed) else 0
+        where = packed_destination(int(blamed["peer"][money_of(blamed).argmax()])) if blamed["abroad"].any() else -1
+
+        def may_go_on(attack: Attack) -> bool:
+            """One that only a range or an account has made is about their calls, and takes in no others."""
+            is_close = where in attack.destinations() and not attack.is_wangiri
+            return attack.is_its_lines or is_close or money[attack.rank] >= SHARED_PART * money_of(blamed).sum()
 
         def fit(attack: Attack) -> tuple[bool, float, int, int]:
             """A raid comes before the lasting state that it broke out of."""
@@ -58,29 +62,31 @@ class Attribution:
             is_a_raid = not attack.is_habit and bool(money[attack.rank] or is_there)
             return is_a_raid, money[attack.rank], attack.totals.last_ms, attack.rank
 
-        return max(attacks, key=fit, default=None)
+        return max(filter(may_go_on, attacks), key=fit, default=None)
 
     def is_over(self, attack: Attack, blamed: np.ndarray) -> bool:
-        """Whether it was one raid, with no call in the day before these."""
+        """Whether it had ended before these calls. A trickle pauses for days, and a fraud in office hours for two."""
         if attack.is_habit or not len(blamed):
             return False
         onset_ms = int(blamed["start_ms"].min())
-        before = {start_ms: cost for start_ms, cost in attack.hours(onset_ms).items() if start_ms + HOUR <= onset_ms}
-        total = sum(before.values())
-        if total < RAID * self.pricer.scale or max(before) + HOUR > onset_ms - DAY:
+        if (pause_ms := attack.pause_before(onset_ms)) < DAY:
             return False
-        return busiest_day(before, onset_ms) >= RAID_SHARE * total
+        talk = {start_ms: float(amount.ms) for start_ms, amount in attack.totals.hours.items()}
+        was_heavy = busiest_day(talk, onset_ms - DAY) >= RAID_MS
+        was_real = busiest_day(attack.hours(onset_ms), onset_ms - DAY) >= REAL_MONEY * self.pricer.scale
+        if attack.verdict == "fraud" and was_real:
+            return True
+        if attack.is_chronic(onset_ms):
+            return was_heavy and was_real and pause_ms >= LONG_WEEKEND_MS
+        return was_real and (was_heavy or pause_ms >= LONG_WEEKEND_MS)
 
     def breakout(self, attack: Attack, blamed: np.ndarray, now_ms: int, least: float) -> np.ndarray:
         """Those of the calls that are unlike a lasting attack, if they put at least so much at risk."""
-        if not attack.is_habit:
-            hours = attack.hours(now_ms)
-            usual = busiest_day(hours, now_ms - DAY)
-            if day_cost(hours, now_ms) >= TIMES_ITS_PACE * usual:
-                least = max(least, (TIMES_ITS_PACE - 1) * usual / 2)
-            else:
-                least = max(least, BREAKOUT_SHARE * usual)
-                blamed = blamed[self._are_newcomers(attack, blamed, now_ms)]
+        if not attack.is_a_state:
+            least = max(least, BREAKOUT_SHARE * busiest_day(attack.hours(now_ms), now_ms - DAY))
+            blamed = blamed[self._are_newcomers(attack, blamed, now_ms)]
+            if len(blamed) < SURGE_CALLS:  # a trickle, too, moves from one destination to the next
+                return blamed[:0]
         return blamed if blamed["posterior"] @ blamed["cost"] >= least else blamed[:0]
 
     def _are_newcomers(self, attack: Attack, calls: np.ndarray, now_ms: int) -> np.ndarray:
@@ -107,13 +113,13 @@ class Attribution:
         is_due = not attack.had_no_past if attack.is_a_catch_all else wanted.any() or not attack.claims
         if is_due and now_ms >= attack.examine_ms:
             calls = self.pricer.costly_calls(slot)
-            blame = self._blame_of(slot, attack, calls)
             if attack.is_a_catch_all:  # which now gives up what is not blamed
                 calls["claim"][self.register.ranks_of(calls) == attack.rank] = NONE
-            is_blamed = among(calls, blamed)
-            if not attack.claims:  # it may have broken out of another
-                calls["claim"][is_blamed] = NONE
-            blame.add(is_blamed)
+            elif not attack.claims:  # it may have broken out of another
+                calls["claim"][among(calls, blamed)] = NONE
+            calls = self._without_other_attacks(attack, calls)
+            blame = self._blame_of(slot, attack, calls)
+            blame.add(among(calls, blamed))
             if len(calls) > BUSY_CALLS and attack.claims:
                 attack.examine_ms = now_ms + BUSY_PAUSE_MS
             attack.claims = blame.claims or attack.claims
@@ -149,7 +155,7 @@ class Attribution:
         prefix = int(packed_ranges(np.array([word.peer], np.uint64))[0])
         fits &= calls["dear"] if word.scope == DEAR_ONLY else _in_range(calls["peer"], prefix)
         fits &= ~calls["is_excused"]
-        if not fits.any():
+        if not fits.any() or (word.scope == OUTGOING and _is_amid_a_crowd(calls, fits)):
             return
         attack = self._involved(slot, word, calls[fits])
         if attack is None:
@@ -163,9 +169,11 @@ class Attribution:
                 self.catch_all(slot, attack, first_ms, word.at_ms)
             return
         attack.totals.probability = max(attack.totals.probability, SHARED_SIGN)
-        blame = self._blame_of(slot, attack, calls)
+        calls["claim"][fits] = NONE
+        others = self._without_other_attacks(attack, calls)
+        blame = self._blame_of(slot, attack, others)
         if word.scope == OUTGOING:
-            blame.add(fits)
+            blame.add(among(others, calls[fits]))
         blame.claim(prefix, word.scope, first_ms)
         attack.claims = blame.claims
         self._prolong(attack, int(calls["end_ms"][fits].max()), word.at_ms)
@@ -174,15 +182,31 @@ class Attribution:
     def _involved(self, slot: int, word: Involvement, calls: np.ndarray) -> Attack | None:
         """The attack that has these calls already, one that they go on with, or a new one."""
         attack = self.going_on(slot, calls, word.at_ms)
+        if word.kind == "account":
+            attack = next(
+                (one for one in self.lingering(slot, word.at_ms) if word.incident in one.totals.incidents), attack
+            )
+            if (
+                attack
+                and word.incident in attack.totals.incidents
+                and word.scope != DEAR_ONLY
+                and not attack.is_a_state
+            ):
+                return attack
         has_some = attack is not None and bool((self.register.ranks_of(calls) == attack.rank).any())
         if attack and word.scope == DEAR_ONLY and has_some:  # a ceiling that has long been reached takes in no raid
             return attack if attack.is_habit or word.at_ms < word.alerted_ms + HOUR else None
         if attack and word.scope != DEAR_ONLY:
-            is_a_state = attack.is_habit and attack.is_lasting(word.at_ms, self.pricer.scale)
-            is_close = word.scope == OUTGOING and attack.totals.last_ms > word.at_ms - DAY
+            names = set(self.pricer.names_of(slot, calls["peer"]))
+            is_a_state = attack.is_a_state and attack.is_lasting(word.at_ms, self.pricer.scale)
+            totals = attack.totals
+            there = [sums.get(name, Sum()).cost for sums in (totals.destinations, totals.up) for name in names]
+            belongs = has_some and sum(there) >= SHARED_PART * (totals.total.cost + totals.in_progress.cost)
+            if totals.first_ms > word.at_ms - DAY and word.scope == OUTGOING:
+                belongs |= has_some or (word.kind == "account" and not attack.is_habit)
             if self.is_over(attack, calls):
                 self.end(slot, attack, int(calls["end_ms"].min()) - 1)
-            elif not is_a_state and (has_some or is_close):
+            elif belongs and not is_a_state:
                 return attack
         return self.begin(slot, word.account, word.at_ms)
 
@@ -201,14 +225,24 @@ class Attribution:
             self._prolong(attack, 0, now_ms)
             self.register.apply(slot)
 
+    def _without_other_attacks(self, attack: Attack, calls: np.ndarray) -> np.ndarray:
+        """Or a second raid's claims would reach back over the first."""
+        return calls[owners(calls) | (self.register.ranks_of(calls) == attack.rank)]
+
     def _blame_of(self, slot: int, attack: Attack, calls: np.ndarray) -> Blame:
-        return Blame(attack.claims, calls, self.pricer.began_ms(slot), self.pricer.scale)
+        return Blame(attack.claims, attack.totals.total.cost, calls, self.pricer.began_ms(slot), self.pricer.scale)
 
     def _prolong(self, attack: Attack, last_ms: int, now_ms: int) -> None:
         if attack.lingers:
             attack.until_ms = max(attack.until_ms, last_ms + LINGERS_MS)
         attack.is_habit = attack.should_be_a_habit(now_ms, self.pricer.scale)
         self.register.note_change(attack)
+
+
+def _is_amid_a_crowd(calls: np.ndarray, some: np.ndarray) -> bool:
+    """Whether the line calls so many numbers in their destination that it would come upon any range there."""
+    there = (calls["destination"] == calls["destination"][some][0]) & ~calls["incoming"]
+    return len(np.unique(packed_ranges(calls["peer"][there & ~some]))) > A_CROWD // 2
 
 
 def _in_range(peers: np.ndarray, prefix: int) -> np.ndarray:

@@ -24,7 +24,7 @@ from dialwatch_core.attacks.attack import Claim
 from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS
 from dialwatch_core.intruders.claims import DEAR_ONLY, LINGERS_MS, OUTGOING, SPARED
 from dialwatch_core.intruders.dear_calls import CHEAP
-from dialwatch_core.intruders.habits import STEEP_SURGE, TALK_MS
+from dialwatch_core.intruders.habits import REAL_MONEY, TALK_MS
 from dialwatch_core.intruders.screening import STRAY_RATE
 from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
@@ -33,7 +33,7 @@ MOST_CLAIMS = 500  # of one attack, since every costly call of its line is held 
 MOST_SPARED = 30  # in one destination
 FEW_NUMBERS = 8
 A_CROWD = 40  # of numbers, among which some will share a range by chance
-SLIGHT = 0.05  # of the blamed money. With less, a cheap or familiar destination is the owner's, amid a raid.
+SLIGHT = 0.2  # of the attack's money. With less, a destination that is cheap, familiar or at home is the owner's.
 TEST_CALL_MS = MINUTE
 NEW_FOR_MS = 16 * DAY  # a number that the line has called for longer is the owner's
 SETTLING_MS = 2 * DAY  # and so is one from the line's first days, if it is older than a day
@@ -63,10 +63,11 @@ def among(calls: np.ndarray, some: np.ndarray) -> np.ndarray:
 
 
 class Blame:
-    """`calls` are all that the line retains, and `began_ms` is when its records begin."""
+    """`spent` is on the claims that are `held`. `calls` are all that the line retains, since `began_ms`."""
 
-    def __init__(self, held: Iterable[Claim], calls: np.ndarray, began_ms: int, scale: float) -> None:
+    def __init__(self, held: Iterable[Claim], spent: float, calls: np.ndarray, began_ms: int, scale: float) -> None:
         self._claims = {(claim.prefix, claim.scope): claim for claim in held if claim.prefix}
+        self._spent = spent
         self._calls = calls
         self._began_ms = began_ms
         self._scale = scale
@@ -80,6 +81,11 @@ class Blame:
     def _has_a_claim(self) -> bool:
         return any(scope != SPARED for _, scope in self._claims)
 
+    @property
+    def _is_at_home(self) -> bool:
+        calls = self._calls
+        return not calls["abroad"][~owners(calls)].any()
+
     def add(self, blamed: np.ndarray) -> None:
         """`blamed` marks the attack's calls of late, whether or not it owns them yet."""
         calls = self._calls
@@ -87,7 +93,7 @@ class Blame:
         for destination in np.unique(calls["destination"][blamed & claimable(calls)]):
             there = calls["destination"] == destination
             self._add_destination(
-                calls[there], blamed[there], money[there].sum() / max(money.sum(), 1e-12), money.sum()
+                calls[there], blamed[there], money[there].sum() / max(money.sum(), self._spent), money.sum()
             )
         if blamed.any() and not self._has_a_claim:
             there = calls["destination"] == calls["destination"][money.argmax()]
@@ -118,7 +124,9 @@ class Blame:
         theirs = in_blamed_range | (is_new & was_tested)
         known = Counter(calls["peer"][owners(calls) & ~theirs & (~is_new | (calls["end_ms"] < onset_ms))].tolist())
         is_cheap = calls["rate"].max() < CHEAP * self._scale
-        if share < SLIGHT and (known or is_cheap) and not calls["listed"].any():
+        is_held = any(packed_destination(held) == packed_destination(int(calls["peer"][0])) for held, _ in self._claims)
+        is_usual = (known and not is_held) or is_cheap or not calls["abroad"].any()
+        if share < SLIGHT and is_usual and not (is_held and self._is_at_home) and not calls["listed"].any():
             return
 
         prefix = packed_destination(int(calls["peer"][blamed][0])) if calls["abroad"].all() else 0
@@ -184,7 +192,7 @@ class Blame:
         above = np.cumsum(money) - pace * (some["end_ms"] - onset_ms)
         last = int(np.argmax(above - np.minimum.accumulate(above - money)))
         first = int(np.argmin((above - money)[: last + 1]))
-        is_slight = above[last] - above[first] + money[first] < STEEP_SURGE * self._scale / 2
+        is_slight = above[last] - above[first] + money[first] < REAL_MONEY * self._scale / 2
         if is_slight and self._has_a_claim and not some["listed"].any():
             return
         goes_on = last == len(some) - 1 and last > first

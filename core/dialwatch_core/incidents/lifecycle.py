@@ -13,11 +13,11 @@ from collections.abc import Callable
 
 from dialwatch_core import lateness
 from dialwatch_core.attacks.attack import Hours, busiest_day, day_cost
-from dialwatch_core.attacks.attribution import TIMES_ITS_PACE
 from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.incidents.incident import Alert, Incident
 
 TIMES_THE_ALERT = 10.0
+TIMES_ITS_PACE = 4.0  # that the 24 hours of a lasting incident must cost, against its busiest day
 WORSE = "it got much worse, and a new incident follows it"
 ALLOWED = "the subscriber was put on the allow-list"
 ERASED = "the subscriber was erased"

@@ -67,7 +67,7 @@ class Signs:
             if attribution.keep_up(slot, attack, now_ms):
                 return attack
             breakout = attribution.breakout(attack, blamed, now_ms, self._least_to_break_out(attack, blamed, under))
-            if not len(breakout) and attack.is_habit:
+            if not len(breakout) and attack.is_a_state:
                 return attack
             if len(breakout):
                 attack = None
@@ -92,7 +92,7 @@ class Signs:
         attack = self._attribution.going_on(slot, calls, now_ms) if len(calls) else None
         if attack is None or attack.is_a_catch_all or self._attribution.is_over(attack, calls[-1:]):
             return
-        if not (attack.is_habit and attack.is_lasting(now_ms, self._meter.pricer.scale)):
+        if not (attack.is_a_state and attack.is_lasting(now_ms, self._meter.pricer.scale)):
             self._attribution.blame(slot, attack, calls, now_ms, 0.0)
 
     def is_news(self, attack: Attack, sign: Sign, now_ms: int, is_open: bool) -> bool:
@@ -102,14 +102,21 @@ class Signs:
             return True
         self._attribution.register.settle(attack)
         hours = attack.hours(now_ms)
-        if is_open:
-            return is_active(attack, now_ms) and is_much_worse(hours, attack.alerted_cost, now_ms, meter.serious)
-        if sign.is_at_a_ceiling and not (attack.was_at_a_ceiling and attack.is_habit):
-            return True
         if not is_active(attack, now_ms):
             return False
-        is_real = attack.verdict == "fraud" or (not attack.is_habit and day_cost(hours, now_ms) >= meter.serious)
-        return is_real or is_much_worse(hours, attack.alerted_cost, now_ms, min(meter.limits.at_stake, meter.serious))
+        if is_open:
+            return is_much_worse(hours, attack.alerted_cost, now_ms, meter.serious)
+        if sign.is_at_a_ceiling and not (attack.was_at_a_ceiling and attack.is_habit):
+            return True
+        is_due_a_block = sign.at_risk >= (meter.policy.block_over or np.inf)
+        is_back = not attack.is_habit and not attack.is_chronic(now_ms) and not sign.is_slow
+        least = min(meter.limits.at_stake, meter.serious)
+        return (
+            attack.verdict == "fraud"
+            or (not attack.is_habit and is_due_a_block)
+            or is_back
+            or is_much_worse(hours, attack.alerted_cost, now_ms, least)
+        )
 
     def _at_the_ceiling(self, slot: int, now_ms: int) -> Attack | None:
         """With nobody to blame, the attack that has most of the day's money."""
@@ -120,7 +127,7 @@ class Signs:
     def _least_to_break_out(self, attack: Attack, blamed: np.ndarray, under: Incident | None) -> float:
         """A line that has been left in peace alerts as early as any, unless the calls are its lasting attack's own."""
         is_apart = attack.alerted_cost is None or bool((blamed["claim"] == NONE).all())
-        return 0.0 if attack.is_habit and is_apart and under is None else self._meter.serious
+        return 0.0 if attack.is_a_state and is_apart and under is None else self._meter.serious
 
     def _was_judged_normal(self, incident: Incident) -> bool:
         attack = self._attribution.register.get(incident.attack)

@@ -158,7 +158,8 @@ class IncidentTracker:
             attack and not incident.attack and incident.is_open
         ):  # the budget keeps an alert on its score from escalating
             self._attribution.link(attack, incident.id, "line", incident.subscriber, incident.at_ms)
-        if attack is None or (is_active(attack, now_ms) and incident.attack in ("", attack.id)):
+        is_its_own = attack is None or (is_active(attack, now_ms) and incident.attack in ("", attack.id))
+        if is_its_own or not incident.alarmed_ms:
             incident.alarmed_ms = moment.at_ms
             incident.assessed_ms = now_ms
         if attack and incident.is_open:

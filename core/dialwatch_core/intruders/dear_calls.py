@@ -95,15 +95,19 @@ HABIT = np.dtype(
     [
         ("day_cost", "f8"),
         ("hour_cost", "f8"),
+        ("dearest", "f8"),  # the cost of one call
         ("excused_cost", "f8"),  # in the 24 hours, on calls that an analyst has called the owner's
         ("other_cost", "f8"),  # and on those beyond MOST_TODAY
         ("today_ms", "i8"),  # the end of the first call in them
         ("cost", "f8"),
         ("first_ms", "i8"),  # since when the line knows it
+        ("day_calls", "i4"),
         ("hour_calls", "i4"),
         ("days", "i4"),  # with a call there
         ("last_day", "i4"),
-    ]
+        ("is_known", "?"),  # from before the last 24 hours
+    ],
+    align=True,
 )
 
 
@@ -263,7 +267,9 @@ def collect(
     for habit in habits:
         habit["day_cost"] = habit["hour_cost"] = habit["excused_cost"] = habit["other_cost"] = habit["cost"] = 0.0
         habit["first_ms"] = habit["today_ms"] = NEVER_MS
-        habit["hour_calls"] = habit["days"] = habit["last_day"] = 0
+        habit["day_calls"] = habit["hour_calls"] = habit["days"] = habit["last_day"] = 0
+        habit["dearest"] = 0.0
+        habit["is_known"] = False
     first = _collect_up(pricing, line, stop, up, dear, found)
     for i in range(first, MOST_DEAR):
         _add_to_day(habits[dear[i]["destination"]], dear[i], as_of_ms)
@@ -278,6 +284,8 @@ def collect(
 def _add_to_day(habit: np.void, call: np.void, as_of_ms: int) -> None:
     habit["day_cost"] += call["cost"]
     habit["hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - HOUR)
+    habit["dearest"] = max(habit["dearest"], call["cost"])
+    habit["day_calls"] += 1
     habit["hour_calls"] += call["end_ms"] > as_of_ms - HOUR
     habit["excused_cost"] += call["cost"] * call["is_excused"]
     habit["today_ms"] = min(habit["today_ms"], call["end_ms"])

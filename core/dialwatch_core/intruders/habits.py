@@ -1,9 +1,10 @@
 """A line's habits, destination by destination, and the surges that go far beyond them.
 
 A habit is earned by talk, or by calls on several days: a test call earns none. It is also a habit only of so much.
-What the owner's model cannot tell by kind, such as a raid on the very numbers that the line knows, shows as a surge.
-On a trunk, any day's calls look like an intruder's by kind: they go to strangers, in parallel and at all hours. So
-there only a surge counts, or real money on a new destination.
+
+On a trunk or in a call shop, any day's calls look like an intruder's by kind: they go to strangers, in parallel and at
+all hours. So a trunk, and a line whose habits are allowed, *goes by its habits*: only a surge counts there, or a new
+destination. On any other line, only an extreme surge adds to what the prototypes say.
 """
 
 from __future__ import annotations
@@ -18,15 +19,14 @@ from dialwatch_core.windows.store import Store
 TALK_MS = 20 * SECOND
 SEVERAL_DAYS = 3
 OVERVIEW_CALLS = 2000  # of a long past, taken at even steps
-TIMES_USUAL = 4.0  # beyond which a day's spend is no longer the habit
-# A surge is that, for this much more than usual, in relative units. Or it is twice that, for less.
-SURGE = 60.0
-STEEP_SURGE = 20.0
 TRUNK_CALLS = 100  # dear ones a day
-# A trunk has many destinations, and so many chances of a big day in one. So a surge there needs more.
-TRUNK_TIMES_USUAL = 6.0
-TRUNK_SHARE = 0.15  # of its whole day's spend
-TRUNK_HOUR_CALLS = 8
+SURGE = 60.0  # in relative units, beyond the usual
+REAL_MONEY = 20.0  # likewise
+SURGE_CALLS = 6
+TIMES_USUAL = 5.0
+STEEP = 8.0  # times the usual, at which real money is enough if it is most of the line's day
+EXTREME = 12.0
+SHARE_OF_THE_DAY = 0.2  # a line with many destinations has many chances of a big day in one
 
 
 @inline
@@ -43,6 +43,7 @@ def _add_to_past(habit: np.void, call: np.void, weight: float) -> None:
     habit["last_day"] = call["end_ms"] // DAY
     if acquaints(call) or habit["days"] >= SEVERAL_DAYS:
         habit["first_ms"] = min(habit["first_ms"], call["end_ms"])
+        habit["is_known"] = True
 
 
 @no_alloc
@@ -72,13 +73,6 @@ def usual_cost(habit: np.void) -> float:
 
 
 @inline
-def is_within(habit: np.void) -> bool:
-    """Whether the last 24 hours keep to the habit."""
-    usual = usual_cost(habit)
-    return habit["day_cost"] <= TIMES_USUAL * usual and (usual > 0 or habit["days"] >= SEVERAL_DAYS)
-
-
-@inline
 def is_a_trunk(found: np.void) -> bool:
     past_calls = MOST_PAST - found["first_past"]
     is_busy = found["stop"] - MOST_PAST >= TRUNK_CALLS or found["first_past"] == 0
@@ -86,28 +80,29 @@ def is_a_trunk(found: np.void) -> bool:
 
 
 @inline
-def is_new_on_a_trunk(habit: np.void, found: np.void, as_of_ms: int, scale: float) -> bool:
+def is_new(habit: np.void, found: np.void, as_of_ms: int, scale: float) -> bool:
     """With under a day of past, a destination that has been called for half a day may have been there all along."""
+    if habit["is_known"] or habit["day_cost"] <= TIMES_USUAL * habit["excused_cost"] > 0:
+        return False
     has_just_begun = found["known_days"] >= 1 or habit["today_ms"] > as_of_ms - DAY // 2
-    return has_just_begun and habit["day_cost"] >= STEEP_SURGE * scale and usual_cost(habit) == 0
+    return not is_a_trunk(found) or (has_just_begun and habit["day_cost"] >= REAL_MONEY * scale)
 
 
 @inline
-def surge_share(habit: np.void, found: np.void, is_in_last_hour: bool, scale: float) -> float:
-    """In a surge, the share of the spend there that is beyond the usual. Otherwise 0.
-
-    On a trunk, it is also one to spend far more than a usual day's money within an hour.
-    """
-    usual = usual_cost(habit)
-    is_young = found["known_days"] < SEVERAL_DAYS
-    if usual == 0 or found["known_days"] < 1 or (is_young and not is_a_trunk(found)):
+def surge_share(habit: np.void, found: np.void, goes_by_habits: bool, is_in_last_hour: bool, scale: float) -> float:
+    """In a surge, the share of the spend there that is beyond the usual. Otherwise 0. One long call makes none."""
+    usual = usual_cost(habit) * (2 if found["known_days"] < SEVERAL_DAYS else 1)
+    spent = habit["day_cost"] - habit["dearest"]
+    if found["known_days"] < 1 or habit["day_calls"] < SURGE_CALLS or not (habit["is_known"] or habit["excused_cost"]):
         return 0.0
-    usual *= 1 + is_young
-    least = STEEP_SURGE if habit["day_cost"] >= 2 * TIMES_USUAL * usual else SURGE
-    needed = max(TIMES_USUAL * usual, usual + least * scale)
-    if is_a_trunk(found):
-        needed = max(TRUNK_TIMES_USUAL * usual, usual + SURGE * scale, TRUNK_SHARE * found["day_cost"])
-        is_sudden = habit["hour_calls"] >= TRUNK_HOUR_CALLS and habit["hour_cost"] >= usual + SURGE * scale
-        if is_sudden and is_in_last_hour:
+    share = spent / found["day_cost"] if spent > 0 else 0.0
+    is_large = spent >= usual + SURGE * scale
+    if not goes_by_habits:
+        is_a_surge = is_large and spent >= EXTREME * usual and habit["days"] >= SEVERAL_DAYS
+    else:
+        is_steep = spent >= max(STEEP * usual, usual + REAL_MONEY * scale) and share >= 0.5
+        is_a_surge = is_steep or (is_large and spent >= TIMES_USUAL * usual and share >= SHARE_OF_THE_DAY)
+        is_sudden = habit["hour_cost"] - habit["dearest"] >= usual + SURGE * scale  # a day's money within an hour
+        if is_sudden and is_in_last_hour and habit["hour_calls"] >= SURGE_CALLS:
             return 1 - usual / habit["hour_cost"] / TIMES_USUAL
-    return 1 - usual / habit["day_cost"] if habit["day_cost"] >= needed else 0.0
+    return 1 - usual / habit["day_cost"] if is_a_surge else 0.0

@@ -22,7 +22,7 @@ from dialwatch_core.intruders.dear_calls import (
     collect,
 )
 from dialwatch_core.intruders.describing import describe
-from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new_on_a_trunk, is_within, surge_share
+from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new, surge_share
 from dialwatch_core.intruders.owner import Usual, expect_owner
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
 from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND
@@ -48,6 +48,7 @@ RISK = np.dtype(
         ("day_cost", "f8"),
         ("at_once", "i8"),  # the most dear calls that were up together, in the last hour
         ("listed", "i8"),  # calls to listed prefixes
+        ("surges", "i8"),  # calls that would be in one, if the line went by its habits
         ("prototype", "i8"),  # the likeliest kind of intruder
     ]
 )
@@ -70,7 +71,7 @@ def breaks_a_ceiling(risk: np.void, limits: Limits) -> bool:
 
 @inline
 def is_alarming(risk: np.void, limits: Limits) -> bool:
-    return risk["at_stake"] >= limits.at_stake or breaks_a_ceiling(risk, limits)
+    return risk["at_stake"] >= limits.at_stake or breaks_a_ceiling(risk, limits) or risk["surges"] > 0
 
 
 @by_reference
@@ -174,28 +175,29 @@ def _add_up(work: Workspace, scale: float, as_of_ms: int, allows_habits: bool) -
     risk["hour_cost"] = 0.0 if allows_habits else found["other_hour_cost"]
     risk["at_once"] = 0
     risk["listed"] = 0
-    is_trunk = is_a_trunk(found)
-    if is_trunk:
+    risk["surges"] = 0
+    goes_by_habits = allows_habits or is_a_trunk(found)
+    if goes_by_habits:
         risk["probability"] = 0.0
     for i in range(MOST_PAST, found["stop"]):
         call = work.dear[i]
         risk["listed"] += call["listed"]
         habit = work.habits[call["destination"]]
-        if allows_habits and (call["is_excused"] or is_within(habit)):
-            call["posterior"] = 0.0
-            continue
-        surge = surge_share(habit, found, call["end_ms"] > as_of_ms - HOUR, scale)
-        if is_trunk and not is_new_on_a_trunk(habit, found, as_of_ms, scale):
-            call["posterior"] = 0.0
+        is_in_last_hour = call["end_ms"] > as_of_ms - HOUR
+        risk["surges"] += surge_share(habit, found, True, is_in_last_hour, scale) > 0
+        surge = surge_share(habit, found, goes_by_habits, is_in_last_hour, scale)
         call["in_surge"] = surge > 0
-        call["posterior"] = 0.0 if call["is_excused"] else max(call["posterior"], surge)
+        is_a_habit = goes_by_habits and not is_new(habit, found, as_of_ms, scale)
+        call["posterior"] = 0.0 if call["is_excused"] else max(0.0 if is_a_habit else call["posterior"], surge)
+        if allows_habits and (call["is_excused"] or (is_a_habit and not surge)):
+            continue
         risk["probability"] = max(risk["probability"], call["posterior"])
         stands_for = 1 + habit["other_cost"] / max(habit["day_cost"] - habit["other_cost"], 1e-9)  # calls not looked at
         risk["at_risk"] += call["posterior"] * call["cost"] * stands_for
         least_cost = LEAST_MINUTES_AT_STAKE * call["rate"] if call["abroad"] else 0.0
         risk["at_stake"] += call["posterior"] * max(call["cost"], least_cost)
         risk["day_cost"] += call["cost"]
-        if call["end_ms"] > as_of_ms - HOUR:
+        if is_in_last_hour:
             risk["hour_cost"] += call["cost"]
             if call["rate"] >= CHEAP * scale:
                 risk["at_once"] = max(risk["at_once"], call["at_once"])

@@ -109,6 +109,6 @@ def packed_ranges(peers: np.ndarray) -> np.ndarray:
 
 
 def packed_destination(peer: int) -> int:
-    """`destination_of`, for a packed peer. It is 0 for one with no international form."""
-    number = e164(peer)
-    return int(str(peer)[: len(destination_of(number))]) if number else 0
+    """`destination_of`, for a packed peer or prefix. It is 0 for one with no international form."""
+    digits = str(peer)
+    return int(digits[: len(destination_of(f"+{digits[1:]}"))]) if digits[0] == "2" and peer < OPAQUE else 0

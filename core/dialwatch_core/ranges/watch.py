@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +30,7 @@ from dialwatch_core.ranges.memory import Memory
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, partition_of
 from dialwatch_core.ranges.ranges import SHORT_CALL_MS, Range
 from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.ranges.subjects import Finding, Spell, Subject, add_to, spend_by_line
+from dialwatch_core.ranges.subjects import Finding, Spell, Subject, add_to, cost_of, spend_by_line
 
 SUSPECT_DAYS_AFTER_A_SIGN = 7
 VERDICT_MS = 30 * DAY  # how long a verdict on a range holds, either way
@@ -38,6 +39,7 @@ MOST_BEHIND_MS = 30 * DAY  # a partition that is further behind the foremost is 
 LEAP_IS_DOUBTED_MS = 7 * DAY  # for which a partition that has leapt that far ahead of the others must go on there
 MOST_LINES_TOLD = 20_000  # of one incident, so that its subject fits one message
 MOST_RANGES_TOLD = 4
+SLIGHT = 0.1  # of the money behind a sign on an account. A destination with less is no part of the attack.
 CEILINGS = ("hour", "day", "parallel")  # the signs on an account that say nothing of who called
 
 _ON_A_RANGE = "range"  # the name of a verdict that is on the range itself
@@ -155,9 +157,9 @@ class Watch:
         if subject.normal_until_ms > call.end_ms:
             return True
         spell = subject.spell_at(finding.at_ms if finding else call.end_ms) if subject.spells else None
-        if spell and (_fits(subject, spell, call) or (finding and call in finding.calls)):
+        if spell and ((fits := _fits(subject, spell, call)) or (finding and call in finding.calls)):
             add_to(spell.hours, call.end_ms // HOUR * HOUR, call.added_cost)
-            self._involve(subject, spell, [call])
+            self._involve(subject, spell, [call] * fits)
         if finding is None:
             return spell is not None
         if spell is None or self._is_much_worse(spell, finding):
@@ -213,11 +215,17 @@ class Watch:
         """What an account does under a ceiling is no attack on it, and nor is what goes on for days."""
         if finding.cause in CEILINGS and spell.incident.cause not in CEILINGS:
             return
+        calls = finding.calls
         if finding.cause == "attack":
-            spell.destinations = sorted({*spell.destinations, *(destination_of(call.number) for call in finding.calls)})
+            spend: defaultdict[str, float] = defaultdict(float)
+            for call in calls:
+                spend[destination_of(call.number)] += call.cost
+            costly = [name for name, cost in spend.items() if cost >= SLIGHT * cost_of(calls)]
+            spell.destinations = sorted({*spell.destinations, *costly})
+            calls = [call for call in calls if destination_of(call.number) in spell.destinations]
         if finding.cause not in CEILINGS and finding.at_ms < spell.first_ms + 2 * DAY:
             subject.attacked_days = sorted({*subject.attacked_days, *(call.end_ms // DAY for call in finding.calls)})
-        self._involve(subject, spell, finding.calls, is_attack=finding.cause == "attack")
+        self._involve(subject, spell, calls, is_attack=finding.cause == "attack")
 
     def _involve(self, subject: Subject, spell: Spell, calls: list[Sighting], is_attack: bool = False) -> None:
         """Each line is told once of each range. Past the most that are remembered, lines are told at every call."""
