@@ -9,6 +9,7 @@ import pytest
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action, Judged, Opening
 from dialwatch.storage.ranges import pack_without_arrays
+from dialwatch_core.attacks.totals import Sum, Totals
 from tools.chaos import outcomes
 from tools.chaos.checker import Findings, check_rekeyed
 from tools.chaos.dealer import plan_of
@@ -86,4 +87,35 @@ def test_a_check_sees_a_loss_and_a_doubling(what):
 )
 def test_an_acknowledged_verdict_must_be_kept_and_carried_out(cases, labels, faults):
     outcomes.check_actions(found := Findings(), [], ["7"], cases, labels)
+    assert set(found.lost + found.duplicated) == faults
+
+
+def totals(name, line, amount, revision=1, up=1):
+    part = Totals(name, line, revision=revision, hours={0: amount}, destinations={"Cuba": amount}, up={"Cuba": Sum(up)})
+    return message(name, pack_without_arrays("totals", part))
+
+
+RAID = [{"subscriber": "7", "start": start, "duration": 60, "cost": 0.6} for start in (0, 100)]
+RIGHT = totals("a", "7", Sum(2, 120_000, 1.2), revision=2)
+SUMS = {"totals", "totals_by_hour"}
+
+
+@pytest.mark.parametrize(
+    ("written", "faults"),
+    [
+        ([totals("a", "7", Sum(1, 60_000, 0.6)), RIGHT, totals("b", "8", Sum(1, 1000))], set()),
+        ([RIGHT, totals("a", "7", Sum(1, 60_000, 0.6))], SUMS),
+        ([totals("a", "7", Sum(2, 120_000, 1.21))], SUMS),
+        ([totals("a", "7", Sum(2, 121_000, 1.2))], SUMS),
+        ([RIGHT, totals("b", "7", Sum(1, 60_000, 0.6), up=0)], {*SUMS, "owned_calls"}),
+        ([RIGHT, totals("b", "8", Sum(1, 1000)), totals("c", "8", Sum(1, 1000))], {"owned_calls"}),
+        ([totals("a", "7", Sum(2, 120_000, 1.2), up=2)], {"totals_in_progress"}),
+        ([RIGHT, RIGHT], {"totals_revisions"}),
+        ([RIGHT, message("a", None)], {*SUMS, "totals_in_progress"}),
+    ],
+)
+def test_the_last_totals_must_be_the_sums_of_the_input(written, faults):
+    planted = Planted(calls=[(0, call) for call in RAID], still_up=[("7", 200)])
+    calls = [*RAID, RAID[0], {"subscriber": "8", "start": "1970-01-01T00:10:00Z", "duration": 1}]
+    outcomes.check_totals(found := Findings(), planted, [message("", json.dumps(c).encode()) for c in calls], written)
     assert set(found.lost + found.duplicated) == faults

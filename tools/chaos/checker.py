@@ -116,6 +116,12 @@ def _origin(message: Message) -> tuple[object, ...]:
     return message.topic(), message.partition(), message.offset()
 
 
+def finished(calls: list[Message]) -> list[dict[str, Any]]:
+    """The distinct calls that can be read, and have ended."""
+    distinct = {message.value(): _parsed(message, "subscriber", "start", "duration") for message in calls}
+    return [call for call in distinct.values() if call]
+
+
 def check_calls(found: Findings, calls: list[Message], scores: list[Any], window_minutes: int) -> list[Message]:
     """Each distinct call is owed one score record, whose counts are those of the calls up to it. Returns bad ones."""
     by_subscriber = defaultdict(list)

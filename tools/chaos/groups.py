@@ -154,6 +154,7 @@ class Group:
         checker.check_incidents(found, alerts)
         checker.check_incidents(found, range_alerts)
         outcomes.check_wangiri(found, self.planted, range_alerts)
+        outcomes.check_totals(found, self.planted, keyed, self.read("totals"))
         outcomes.check_blocks(found, self.planted, blocks, alerts, self.block_cap)
         return calls, alerts, range_alerts
 

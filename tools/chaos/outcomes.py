@@ -15,7 +15,7 @@ from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action
 from dialwatch.storage.envelope import unpack
 from dialwatch_core.in_progress.table import BusyLine
-from tools.chaos import checker
+from tools.chaos import checker, sums
 from tools.chaos.checker import Findings
 from tools.chaos.outside import ANALYST
 from tools.chaos.planted import Planted
@@ -33,6 +33,15 @@ def check_raids(found: Findings, planted: Planted, alerts: list[Any]) -> None:
     raided = {*planted.raided, *planted.raided_live}
     firsts = [a for a in alerts if a["state"] == "open" and not a.get("follows") and not a.get("audit")]
     found.compare("raids", raided, [alert["subscriber"] for alert in firsts if alert["subscriber"] in raided])
+
+
+def check_totals(found: Findings, planted: Planted, calls: list[Message], written: list[Message]) -> None:
+    """The planted lines' attacks have all their calls and no others, both the finished ones and those still up."""
+    lines = planted.lines
+    for comparison in sums.comparisons(checker.finished(calls), lambda call: call["subscriber"] in lines, written):
+        found.compare(*comparison)
+    up = [part.line for part in sums.last_totals(written) if part.line in lines for _ in range(part.in_progress.calls)]
+    found.compare("totals_in_progress", [line for line, _ in planted.still_up], up)
 
 
 def check_calls_in_progress(found: Findings, planted: Planted, bootstrap: str, group: str) -> None:

@@ -12,6 +12,7 @@ WANGIRI_LINES = 8  # the fewest that raise an alert, so one lost sighting loses 
 RAID_CALLS = 12  # at once, which is over the ceiling
 LIVE_CALLS = 14
 LIVE_CALLS_THAT_END = 4  # which leaves enough up to reach the ceiling
+COST_A_SECOND = 0.01  # stated in each call, so that the checker needs no tariff
 
 Call = dict[str, Any]
 
@@ -26,6 +27,10 @@ class Planted:
     raided_live: list[str] = field(default_factory=list)  # lines that are owed an alert, by calls that never end
     still_up: list[tuple[str, int]] = field(default_factory=list)  # those calls' lines and answer times
 
+    @property
+    def lines(self) -> set[str]:
+        return {call["subscriber"] for _, call in self.calls}
+
 
 def plant(first: int, last: int, count: int, seed: int, with_raids: bool) -> Planted:
     """`count` frauds of each kind between two times."""
@@ -37,6 +42,10 @@ def plant(first: int, last: int, count: int, seed: int, with_raids: bool) -> Pla
             planter.raid(at)
             planter.live_raid(at)
     return planter.planted
+
+
+def _finished(call: Call, start: int, duration: int) -> Call:
+    return call | {"start": start, "duration": duration, "cost": round(duration * COST_A_SECOND, 2)}
 
 
 class _Planter:
@@ -59,7 +68,7 @@ class _Planter:
         start = at + self._rng.randrange(self.spread)
         for i, call in enumerate(self._dear_calls(line, RAID_CALLS)):
             duration = 1200 + 30 * i
-            self.planted.calls.append((start + duration, call | {"start": start, "duration": duration}))
+            self.planted.calls.append((start + duration, _finished(call, start, duration)))
         self.planted.raided.append(line)
 
     def live_raid(self, at: int) -> None:
@@ -70,7 +79,7 @@ class _Planter:
             self.planted.calls.append((start, call | {"start": start, "event": "answer"}))
             if call in ending:
                 duration = self._rng.randrange(1, self.spread)
-                self.planted.calls.append((start + duration, call | {"start": start, "duration": duration}))
+                self.planted.calls.append((start + duration, _finished(call, start, duration)))
             else:
                 self.planted.still_up.append((line, start))
         self.planted.raided_live.append(line)

@@ -15,6 +15,7 @@ from dialwatch.storage.envelope import unpack, unpack_model
 from dialwatch.storage.schema import Command, ForwarderLedger, Ledger, Reply
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.learning.examples import Example
+from tools.chaos import sums
 from tools.schedules.broker import Broker
 
 RAID_COST = 1000  # a line with a call as dear as this is owed an alert
@@ -33,6 +34,7 @@ def problems(broker: Broker, window_minutes: int) -> Iterator[str]:
     state = {(message.partition(), message.key()): message.value() for message in broker.read("g.state")}
     yield from _verdicts(broker, state, labels)
     yield from _alerts(broker, state, calls)
+    yield from _totals(broker, calls)
     yield from _replies(broker)
     yield from _counts(broker, state, keyed)
 
@@ -127,11 +129,21 @@ def _alerts(broker: Broker, state: dict[Any, bytes | None], calls: list[Message]
     alerts = [_parsed(message) for message in broker.read("alerts")]
     written = [(alert["id"], alert["state"]) for alert in alerts + list(map(_parsed, broker.read("alerts.ranges")))]
     yield from _compare("alerts", sorted({*written, *((name, "open") for name, _ in written)}), written)
-    raided = {call["subscriber"] for call in map(_parsed, calls) if call.get("cost", 0) >= RAID_COST}
+    raided = {call["subscriber"] for call in map(_parsed, calls) if _is_a_raid(call)}
     yield from _compare("alerts on raids", raided, raided & {alert["subscriber"] for alert in alerts})
     held = [incident.id for incident in stored(state, "incident", Incident) if incident.state == "open"]
     listed = {alert["id"] for alert in alerts} - {alert["id"] for alert in alerts if alert["state"] == "closed"}
     yield from _compare("open incidents", held, sorted(listed))
+
+
+def _totals(broker: Broker, calls: list[Message]) -> Iterator[str]:
+    distinct = list({message.value(): _parsed(message) for message in calls}.values())
+    for comparison in sums.comparisons(distinct, _is_a_raid, broker.read("g.totals")):
+        yield from _compare(*comparison)
+
+
+def _is_a_raid(call: dict[str, Any]) -> bool:
+    return call.get("cost", 0) >= RAID_COST
 
 
 def _replies(broker: Broker) -> Iterator[str]:

@@ -21,6 +21,7 @@ BURSTS = 3
 CALM_SECONDS = 30.0  # at most
 FIRST_CALL_SECONDS = EPOCH_SECONDS - 10 * 86_400  # long ago, so that the calls are a backlog
 LINES = [str(200 + number) for number in range(6)]
+RAID = {"peer": "+88213000000", "cost": checker.RAID_COST}
 BLOWS = ("kill", "stop", "join", "freeze", "stand_in", "expel", "rebalance", "compact")
 
 
@@ -36,7 +37,7 @@ def run(seed: int) -> Outcome:
         world.watches_ranges = rng.random() < 0.2
         for _ in range(rng.choice([1, 1, 2])):
             world.start()
-        _plan_records(world, rng)
+        raided = _plan_records(world, rng)
         for _ in range(rng.randint(1, 3)):
             world.scheduler.later(rng.uniform(0.3, STORM_SECONDS), partial(_strike, world, rng.choice(BLOWS)))
         for fault in rng.sample(clients.FAULTS, rng.randint(0, 3)):
@@ -44,7 +45,7 @@ def run(seed: int) -> Outcome:
         world.scheduler.sleep(STORM_SECONDS)
         world.kafka.chances.clear()
         world.scheduler.sleep(max(0, *(one.process.frozen_until - world.scheduler.now for one in world.workers)))
-        _send_last_calls(world)
+        _send_last_calls(world, raided)
         return Outcome(settle(world), world.kafka.dealt, world.events)
 
 
@@ -72,15 +73,21 @@ def _crashes(world: World) -> list[str]:
     return [f"a worker ended: {''.join(traceback.format_exception(error))}" for error in crashes]
 
 
-def _plan_records(world: World, rng: random.Random) -> None:
-    """Good calls, repeats, junk and a raid, in bursts. Some bursts are transactions, of which some are aborted."""
+def _plan_records(world: World, rng: random.Random) -> set[str]:
+    """Good calls, repeats, junk and raids, in bursts. Some bursts are transactions, of which some are aborted.
+
+    Returns the raided lines.
+    """
+    raided: set[str] = set()
     calls: list[tuple[str, bytes]] = []
     for burst in range(BURSTS):
         records = []
         for _ in range(rng.randint(1, 8)):
             line = rng.choice(LINES)
             start = FIRST_CALL_SECONDS + 300 * len(calls)
-            raid = {"peer": "+88213000000", "cost": checker.RAID_COST} if rng.random() < 0.03 else {}
+            raid = RAID if rng.random() < (0.7 if line in raided else 0.03) else {}
+            if raid:
+                raided.add(line)
             calls.append((line, call(line, start, rng.randint(1, 200), **raid)))
             records.append(calls[-1])
             if rng.random() < 0.2:
@@ -94,13 +101,15 @@ def _plan_records(world: World, rng: random.Random) -> None:
         at_seconds = (burst + rng.random()) * STORM_SECONDS / BURSTS
         for send in sends:
             world.scheduler.later(at_seconds, send)
+    return raided
 
 
-def _send_last_calls(world: World) -> None:
-    """They show whether the workers that are left can go on, and with the right windows."""
+def _send_last_calls(world: World, raided: set[str]) -> None:
+    """They show whether the workers that are left can go on, and with the right windows and totals."""
     if not world.running:
         world.start()
-    _send_calls(world, [(line, call(line, FIRST_CALL_SECONDS + 300 * 8 * BURSTS)) for line in LINES], 0)
+    start = FIRST_CALL_SECONDS + 300 * 8 * BURSTS
+    _send_calls(world, [(line, call(line, start, 90, **(RAID if line in raided else {}))) for line in LINES], 0)
 
 
 def _send_calls(world: World, records: list[tuple[str, bytes]], draw: float) -> None:
