@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, Calls, Texts
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents import tracker as incidents
 from dialwatch_core.incidents.budget import Budget
 from dialwatch_core.incidents.ceilings import Ceilings
@@ -13,6 +12,7 @@ from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
+from tests.driving import Driven
 from tests.reference import Call, columns, minute_counts
 
 T0 = 1_767_571_200_000
@@ -21,11 +21,11 @@ T0 = 1_767_571_200_000
 def engine_of(model, partition=0, partitions=1, **policy):
     """Only scores open incidents here. Money has tests of its own."""
     no_money = {"risk_threshold": 0, "ceilings": Ceilings(line_hour=0, line_day=0, line_parallel=0)}
-    return Engine(model, Policy.of(**no_money, **policy), lambda sample: None, None, partition, partitions)
+    return Driven(model, Policy.of(**no_money, **policy), lambda sample: None, None, partition, partitions)
 
 
 def opened(engine, audit=False):
-    return [alert for alert in engine.incidents.alerts if alert["state"] == "open" and alert["audit"] == audit]
+    return [alert for alert in engine.alerts if alert["state"] == "open" and alert["audit"] == audit]
 
 
 def background(first, stop, step=HOUR):
@@ -47,11 +47,11 @@ def test_a_frozen_models_output_does_not_depend_on_batches(trained, traffic, bud
     cuts = [0, *np.sort(np.random.default_rng(0).integers(0, len(calls), 500)), len(calls)]
     parts = [split.feed(calls[cuts[i] : cuts[i + 1]]) for i in range(len(cuts) - 1)]
     assert np.array_equal(whole.feed(calls), np.concatenate(parts))
-    assert whole.incidents.alerts == split.incidents.alerts != []
+    assert whole.alerts == split.alerts != []
 
 
 def test_an_incident_opens_once_and_explains_itself(run, traffic):
-    assert max(Counter((alert["id"], alert["state"]) for alert in run.incidents.alerts).values()) == 1
+    assert max(Counter((alert["id"], alert["state"]) for alert in run.alerts).values()) == 1
     alerts = opened(run)
     assert len({alert["subscriber"] for alert in alerts} & set(traffic.episodes)) > 0.7 * len(traffic.episodes)
     for alert in alerts:
@@ -94,15 +94,15 @@ def test_the_budget_holds_over_partitions_and_counts_what_it_holds_back(trained,
         engine.feed(traffic.calls()[traffic.subscriber % 3 == partition])
     by_day = Counter(alert["at"] // DAY for engine in engines for alert in opened(engine))
     assert max(by_day.values()) == 4
-    assert sum(engine.incidents.tally["held"] for engine in engines) > 10
+    assert sum(engine.transitions["held"] for engine in engines) > 10
 
 
 def test_a_raised_threshold_does_not_outlast_its_burst_or_its_budget(trained):
     for budget, days, expected in ((20, 0.5, 0.93), (20, 2.2, 0.5), (None, 0, 0.6)):
         engine = engine_of(trained, budget=budget)
-        engine.incidents.state.budget = Budget(threshold=0.95, sunk_ms=T0, risen_ms=T0)
+        engine.snapshot().alerting.budget = Budget(threshold=0.95, sunk_ms=T0, risen_ms=T0)
         engine.feed(background(T0, T0 + int(days * DAY) + 1))
-        assert engine.incidents.threshold == pytest.approx(expected, abs=0.01)
+        assert engine.figures().threshold == pytest.approx(expected, abs=0.01)
 
 
 def test_held_incidents_stay_few_and_the_best_still_open(trained, traffic, monkeypatch):
@@ -111,7 +111,7 @@ def test_held_incidents_stay_few_and_the_best_still_open(trained, traffic, monke
         engine.feed(traffic.calls())
         engine.move_to(engine.windows.watermark_ms)
         late = [alert["score"] for alert in opened(engine)][-8:]
-        return sum(incident.state == "held" for incident in engine.incidents.live.values()), np.mean(late)
+        return len(engine.held()), np.mean(late)
 
     held, score = run()
     monkeypatch.setattr(incidents, "MOST_HELD", 10)
@@ -147,7 +147,7 @@ def test_silence_closes_the_incident_and_frees_the_subscriber_but_keeps_the_aler
     alert = opened(engine)[0]
     now = engine.windows.watermark_ms
     engine.feed(background(now, now + 31 * DAY, 6 * HOUR))
-    states = Counter(a["state"] for a in engine.incidents.alerts if not a["subscriber"].startswith("b"))
+    states = Counter(a["state"] for a in engine.alerts if not a["subscriber"].startswith("b"))
     assert states["open"] == states["closed"]
     assert len(engine.windows) == 20
     late = engine.example(Label(alert["subscriber"], True, alert["id"]), now + 31 * DAY)
@@ -176,7 +176,7 @@ def test_a_million_numbers_seen_once_level_off():
 def test_an_allowed_subscriber_is_silent_until_the_entry_expires(run, trained, traffic):
     first = max(opened(run), key=lambda a: traffic.episodes.get(a["subscriber"], (0, 0))[1] - a["at"])
     engine = engine_of(trained)
-    engine.incidents.allow(trained, first["subscriber"], first["at"] + 2 * HOUR)
+    engine.allow(first["subscriber"], first["at"] + 2 * HOUR)
     engine.feed(traffic.calls())
     times = [alert["at"] for alert in opened(engine) if alert["subscriber"] == first["subscriber"]]
     assert min(times) >= first["at"] + 2 * HOUR

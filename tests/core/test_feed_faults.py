@@ -6,13 +6,13 @@ import numpy as np
 
 from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.ranges import memory
 from dialwatch_core.windows.shape import Shape
 from tests.core.in_progress.test_follower import NIGHT, engine, life, rows
+from tests.driving import Driven
 from tests.reference import Call, columns
 
 
@@ -29,7 +29,7 @@ def test_an_end_twice_or_with_no_start_is_one_call():
         driven = engine()
         network = LocalNetwork(driven, lambda alert: None)
         driven.feed(rows(records), heard_ms=NIGHT + 2 * HOUR)
-        return standing(driven, network), driven.in_progress.table.tally
+        return standing(driven, network), driven.followed
 
     start, answer, end = life(0, account="firm")
     once, _ = after([end])
@@ -53,12 +53,12 @@ def test_the_same_file_again_after_a_restore_changes_no_count_and_no_spend():
     restored.link.watch = pickle.loads(pickle.dumps(network.link.watch))
     second.feed(file, heard_ms=NIGHT + 2 * HOUR)
     assert standing(second, restored) == before
-    assert second.incidents.alerts == []
+    assert second.alerts == []
 
 
 def test_lines_numbers_and_ranges_that_are_seen_once_level_off(monkeypatch):
     monkeypatch.setattr(memory, "MOST_SUBJECTS", 200)
-    driven = Engine(Model.blank(Shape(60, region="GB")), Policy(audits=0, risk_threshold=0), lambda sample: None)
+    driven = Driven(Model.blank(Shape(60, region="GB")), Policy(audits=0, risk_threshold=0))
     network = LocalNetwork(driven, lambda alert: None)
     sizes = []
     for first in range(0, 6000, 500):
@@ -67,7 +67,7 @@ def test_lines_numbers_and_ranges_that_are_seen_once_level_off(monkeypatch):
             for i in range(first, first + 500)
         ]
         driven.feed(columns(calls), network.exchange)
-        held = (network.link.watch.ranges, network.link.watch.destinations, driven.incidents.state)
+        held = (network.link.watch.ranges, network.link.watch.destinations, driven.snapshot().alerting)
         sizes.append((len(driven.windows), len(pickle.dumps(held)), sum(a.nbytes for a in driven.windows.store)))
     assert network.link.watch.ranges.evicted > 5000
     assert (np.max(sizes[6:], axis=0) <= 1.1 * np.max(sizes[:6], axis=0)).all()

@@ -4,10 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from dialwatch_core.incidents.standings import Standings
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND, Calls, Texts
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
@@ -19,6 +17,7 @@ from dialwatch_core.windows.windows import Windows
 from tests.core.incidents import test_money as money
 from tests.core.test_engine import engine_of, opened
 from tests.core.windows.test_windows import T0, random_calls
+from tests.driving import Driven
 from tests.reference import columns
 
 
@@ -54,13 +53,13 @@ def test_late_fraud_is_alerted_and_marked(trained, traffic, how):
         assert alert["summary"].endswith(" late)")
         assert alert["calls"][0]["start"] + alert["calls"][0]["duration"] * SECOND == end_ms
         assert late.example(Label(alert["subscriber"], True, alert["id"]), 0).counted_ms == end_ms
-    closed = {alert["id"]: alert["at"] for alert in late.incidents.alerts if alert["state"] == "closed"}
+    closed = {alert["id"]: alert["at"] for alert in late.alerts if alert["state"] == "closed"}
     assert all(closed[alert["id"]] >= alert["at"] + DAY for alert in marked if alert["id"] in closed)
 
     split = engine_of(trained)
     for first in range(0, len(order), 333):
         split.feed(calls[order[first : first + 333]])
-    assert split.incidents.alerts == late.incidents.alerts
+    assert split.alerts == late.alerts
 
 
 def test_a_late_raid_that_the_budget_held_opens_with_its_money_and_blocks_by_its_own_date():
@@ -69,17 +68,18 @@ def test_a_late_raid_that_the_budget_held_opens_with_its_money_and_blocks_by_its
         return money.run(raid, engine)
 
     engine = reported_late(money.raid(calls=2, minutes=5), budget=0)
-    (held,) = engine.incidents.held()
-    engine.incidents.policy = Policy(audits=0, open_threshold=1.0, budget=5)
-    engine.incidents.sweep(engine.model)
+    (held,) = engine.held()
+    engine.policy = Policy(audits=0, open_threshold=1.0, budget=5)
+    engine = engine.restarted()
+    engine.move_to(engine.windows.watermark_ms)
     (alert,) = money.opened(engine)
-    assert alert["at_risk"] == held["at_risk"] > 0
+    assert alert["at_risk"] == held.at_risk > 0
     assert alert["at"] - alert["late"] * SECOND == money.NIGHT + 5 * MINUTE + 10 * SECOND
 
-    (standing,) = Standings(engine.incidents).update(engine.model, {})
-    assert standing.at_risk == alert["at_risk"]
+    (totals,) = engine.totals
+    assert (totals.total.calls, totals.total.cost) == (2, pytest.approx(10))
 
-    crossing, *_ = reported_late(money.raid(), block_over=50).incidents.crossings
+    crossing, *_ = reported_late(money.raid(), block_over=50).crossings
     assert crossing.at_ms < money.NIGHT + HOUR
 
 
@@ -146,10 +146,10 @@ def test_a_trunks_counts_are_those_of_its_calls_in_order(name, peers, lines, win
 @pytest.mark.parametrize("name", ["halves swapped", "a backfill beside live calls"])
 def test_a_trunks_late_calls_are_scored_alike_in_any_batches(name):
     calls = trunks(4000, 1000, span_ms=3 * DAY, prefix="+331")[disorder(name, 4000)]
-    whole, single = (Engine(Model.blank(Shape()), Policy(), lambda sample: None) for _ in range(2))
+    whole, single = (Driven(Model.blank(Shape()), Policy()) for _ in range(2))
     parts = [single.feed(calls[first : first + 23]) for first in range(0, len(calls), 23)]
     assert np.array_equal(whole.feed(calls), np.concatenate(parts))
-    assert whole.incidents.alerts == single.incidents.alerts
+    assert whole.alerts == single.alerts
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -103,7 +103,7 @@ def test_verdicts_match_an_accounts_alert_and_make_ranges_suspect_until_correcte
 def test_the_allow_list_holds_for_an_account(names, habits_only, alerts):
     run = Run()
     for name in names:
-        run.replay.engine.incidents.allow(run.replay.model, name, ATTACK_MS + DAY, habits_only)
+        run.replay.engine.allow(name, ATTACK_MS + DAY, habits_only)
     assert len(run.play().account_alerts) == alerts
     assert not any(set(names) & set(alert["lines"]) for alert in run.account_alerts)
 

@@ -2,8 +2,8 @@
 
 Its sign is a leaky sum of the line's spend on numbers that are new to it, at modest prices too. Each call's part is
 capped, so that one long talk is no sign. The line's earliest retained days say which numbers it knew, and how much it
-spends on new ones anyway. So a line, or a whole network, that is new has no sum. Nothing is stored: the sum follows
-from the retained calls.
+spends on new ones anyway. So a line, or a whole network, has no sum in its first two days.
+Nothing is stored: the sum follows from the retained calls.
 """
 
 from __future__ import annotations
@@ -12,27 +12,35 @@ import math
 
 import numpy as np
 
-from dialwatch_core.calls import DAY, mix
+from dialwatch_core.calls import DAY, HOUR, mix
 from dialwatch_core.intruders.dear_calls import CHEAP, Pricing, is_the_owners, list_calls, oldest_kept
 from dialwatch_core.intruders.habits import TALK_MS
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.windows.channels import end_of
 from dialwatch_core.windows.store import NONE, Store
 
-TIMES_THE_THRESHOLD = 5.0  # the sum that raises an alert, against `risk_threshold`
-LEAKS_MS = 7 * DAY  # in which a call's part falls to 1/e
-MOST_PART = 2.0  # in relative units
+TIMES_THE_THRESHOLD = 4.5  # the sum that raises an alert, against `risk_threshold`
+LEAKS_MS = 10 * DAY  # in which a call's part falls to 1/e
+MOST_PART = 2.0  # in relative units, as are the next two
+MOST_HIGH_PART = 4.0
+HIGH_RATE = 0.2
+HIGH_WEIGHT = 1.5
+AGAIN = 0.5  # the weight of a further call to one number, since a new friend has only one
+TALKS_BACK = 0.1  # and of a call to a destination from which somebody has rung the line, and talked
 LEAST_PAST_MS = 4 * DAY
 MOST_RECENT_MS = 14 * DAY
+# A fraud that begins within those first days would be taken for the past. So a young line is also held against less.
+YOUNG_MS = 12 * DAY
+YOUNG_PAST_MS = 30 * HOUR
+YOUNG_WEIGHT = 2 / 3
 LEAST_DAYS = 2  # with such calls
 TIMES_USUAL = 3.0  # that a line may spend on new numbers in a destination, before any of it counts
-AGAIN = 0.5  # the weight of a further call to one number, since a new friend has only one
 MOST_CALLS = 6000  # that a line retains. A busier one always has new numbers.
 MOST_COSTLY = 2000
 
 NUMBER = np.dtype([("peer", "u8"), ("is_known", "?"), ("was_called", "?")], align=True)
 NUMBER_ROOM = 4096
-SPEND = np.dtype([("usual", "f8"), ("recent", "f8")])  # by destination
+SPEND = np.dtype([("usual", "f8"), ("recent", "f8"), ("weight", "f8")])  # by destination
 
 
 @inline
@@ -53,14 +61,32 @@ def slow_sum(
     now_ms = line["latest_ms"]
     oldest = oldest_kept(store, slot)
     retained = line["base"] + line["size"] - oldest
-    if not 0 < retained <= MOST_CALLS or now_ms - end_of(store.calls[oldest]) < LEAST_PAST_MS + DAY:
+    if not 0 < retained <= MOST_CALLS or now_ms - end_of(store.calls[oldest]) < 2 * DAY:
         return 0.0, 0
     began_ms = end_of(store.calls[oldest])
-    recent_ms = max(began_ms + max(LEAST_PAST_MS, (now_ms - began_ms) // 3), now_ms - MOST_RECENT_MS)
     count = list_calls(store, slot, pricing, 0, calls)
     if count == len(calls):
         return 0.0, 0
 
+    scale = pricing.prices.scale
+    young_ms = began_ms + YOUNG_PAST_MS
+    recent_ms = max(began_ms + max(LEAST_PAST_MS, (now_ms - began_ms) // 3), now_ms - MOST_RECENT_MS)
+    if now_ms - began_ms < YOUNG_MS:
+        total = _sum_since(calls[:count], began_ms, recent_ms, now_ms, scale, numbers, spend)
+        young = YOUNG_WEIGHT * _sum_since(calls[:count], began_ms, young_ms, now_ms, scale, numbers, spend)
+        if young >= total:
+            return young, count
+    return _sum_since(calls[:count], began_ms, recent_ms, now_ms, scale, numbers, spend), count
+
+
+@no_alloc
+def _sum_since(
+    calls: np.ndarray, began_ms: int, recent_ms: int, now_ms: int, scale: float, numbers: np.ndarray, spend: np.ndarray
+) -> float:
+    """The calls up to `recent_ms` are the past."""
+    if now_ms < recent_ms + DAY // 2:
+        return 0.0
+    count = len(calls)
     size = 2 * count + 1
     for place in range(size):
         numbers[place]["peer"] = 0
@@ -69,13 +95,16 @@ def slow_sum(
     for i in range(count):
         spend[calls[i]["destination"]]["usual"] = 0.0
         spend[calls[i]["destination"]]["recent"] = 0.0
+        spend[calls[i]["destination"]]["weight"] = 1.0
+    for i in range(count):
         has_talked = calls[i]["incoming"] and calls[i]["end_ms"] - calls[i]["start_ms"] >= TALK_MS
+        if has_talked and calls[i]["abroad"]:
+            spend[calls[i]["destination"]]["weight"] = TALKS_BACK
         if has_talked or (calls[i]["end_ms"] <= recent_ms and not calls[i]["incoming"] and is_the_owners(calls[i])):
             _entry(numbers, size, calls[i]["peer"])["is_known"] = True
 
     # What a steady habit of the past days would have left in the sum by now.
     leak = (1 - math.exp((recent_ms - now_ms) / LEAKS_MS)) * LEAKS_MS / (recent_ms - began_ms)
-    scale = pricing.prices.scale
     usual_in_all = 0.0
     for i in range(count):
         call = calls[i]
@@ -84,6 +113,9 @@ def slow_sum(
             continue
         number = _entry(numbers, size, call["peer"])
         part = min(call["cost"], MOST_PART * scale)
+        if call["rate"] >= HIGH_RATE * scale:
+            part = min(HIGH_WEIGHT * call["cost"], MOST_HIGH_PART * scale)
+        part *= spend[call["destination"]]["weight"]
         if call["end_ms"] <= recent_ms:
             if not number["was_called"] and is_the_owners(call):
                 spend[call["destination"]]["usual"] += leak * part
@@ -108,4 +140,4 @@ def slow_sum(
         there = spend[calls[i]["destination"]]
         total += max(there["recent"] - TIMES_USUAL * there["usual"], 0.0)
         there["recent"] = 0.0
-    return (max(total - usual_in_all, 0.0) if days >= LEAST_DAYS else 0.0), count
+    return max(total - usual_in_all, 0.0) if days >= LEAST_DAYS else 0.0

@@ -187,7 +187,7 @@ class Command(Struct):
     @property
     def lasts(self) -> bool:
         """Whether its effect is kept only in the state topic, so that it must be repeated if that is lost."""
-        return self.action in ("allow", "forget", "range_fraud", "range_normal", "range_withdrawn")
+        return self.action in ("allow", "forget", "judge", "range_fraud", "range_normal", "range_withdrawn")
 
 
 class Reply(Struct):

@@ -12,13 +12,13 @@ from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
 from dialwatch.simulator.toll import simulate_toll_fraud
 from dialwatch_core.calls import DAY, END, HOUR, MINUTE, SECOND
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import subscriber_key
+from tests.driving import Driven
 
 NIGHT = 1_767_578_400_000
 SHAPE = Shape(region="GB")
@@ -42,7 +42,7 @@ def life(number, answer_ms=NIGHT, minutes=120, line="201", peer="+25261234567{}"
 
 
 def engine(**policy):
-    return Engine(Model.blank(SHAPE), Policy(**policy), lambda sample: None)
+    return Driven(Model.blank(SHAPE), Policy(**policy))
 
 
 def minutes_so_far(engine, line="201"):
@@ -52,12 +52,12 @@ def minutes_so_far(engine, line="201"):
 def test_a_raid_alerts_and_crosses_the_limit_while_its_calls_are_up():
     live = engine(block_over=20)
     live.feed(rows([event for number in range(5) for event in life(number)[:2]]), heard_ms=NIGHT)
-    (alert,) = live.incidents.alerts
+    (alert,) = live.alerts
     assert alert["at"] <= NIGHT
     assert "still in progress" in alert["summary"]
     for now_ms in range(NIGHT, NIGHT + 20 * MINUTE, SECOND):
         live.tick(now_ms)
-    first = live.incidents.crossings[0]
+    first = live.crossings[0]
     a_second = first.at_risk * SECOND / (first.at_ms - NIGHT)
     assert 20 <= first.at_risk <= 20 + 2 * a_second
     assert minutes_so_far(live) == pytest.approx(5 * 20, rel=0.25)
@@ -67,7 +67,7 @@ def test_ringing_costs_nothing_and_home_calls_are_not_followed():
     live = engine()
     live.feed(rows([life(0)[0], *life(1, peer="02079460123")[:2], *life(2, direction="in")[:2]]), heard_ms=NIGHT)
     live.tick(NIGHT + HOUR)
-    assert len(live.in_progress.table) == 1
+    assert live.figures().calls_in_progress == 1
     assert live.explain("201")["at_risk"] == 0
 
 
@@ -80,7 +80,7 @@ def test_a_call_with_no_end_is_dropped_and_leaves_no_money_anywhere():
     assert sum(network.link.watch.accounts.get("firm").spend.values()) > 0
     live.move_to(NIGHT + 2 * HOUR)
     network.exchange()
-    assert live.in_progress.table.tally == {"dropped": 1}
+    assert live.followed == {"dropped": 1}
     assert sum(network.link.watch.accounts.get("firm").spend.values()) == pytest.approx(0)
 
 
@@ -98,11 +98,11 @@ def test_an_answer_that_later_records_overtook_counts_from_them(has_id):
     later = [life(number, NIGHT + (30 + number) * MINUTE, minutes=0.1)[2] for number in range(3)]
     _, answer, end = life(3, minutes=0.1)
     live.feed(rows([*later, answer]), heard_ms=NIGHT + HOUR)
-    assert live.incidents.crossings == []
+    assert live.crossings == []
     live.tick(NIGHT + HOUR + MINUTE)
     assert minutes_so_far(live) == pytest.approx(1.3, abs=0.01)
     live.feed(rows([end | {"id": end["id"] * has_id}]), heard_ms=NIGHT + HOUR + MINUTE)
-    assert live.in_progress.table.tally == {"ended": 1}
+    assert live.followed == {"ended": 1}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -123,7 +123,7 @@ def test_lost_repeated_and_shuffled_events_leave_the_counts_and_the_money_of_the
         network.exchange()
         account = network.link.watch.accounts.get("firm")
         cells = driven.windows.current("201")[0].tolist()
-        return len(driven.in_progress.table), cells, len(account.calls), round(sum(account.spend.values()), 2)
+        return driven.figures().calls_in_progress, cells, len(account.calls), round(sum(account.spend.values()), 2)
 
     assert after(records) == after(ends)
 
@@ -134,7 +134,7 @@ def test_an_erasure_takes_the_calls_in_progress():
     live.forget(subscriber_key("201"))
     live.tick(NIGHT + HOUR)
     assert live.explain("201") is None
-    assert live.in_progress.table.changed == {subscriber_key("201"): None}
+    assert live.drain().busy_lines == {subscriber_key("201"): None}
 
 
 @pytest.fixture(scope="module")
@@ -163,7 +163,7 @@ def test_a_live_replay_is_the_same_in_any_batches_and_counts_what_a_plain_one_do
     plain = Replay(Model.blank(SHAPE), Policy(refresh_minutes=0), Training())
     plain.run([week], until)
     assert list(whole.scores(whole.ranking())) == list(plain.scores(plain.ranking()))
-    assert not whole.engine.in_progress.table.lines
+    assert not whole.engine.snapshot().busy_lines
 
 
 def test_a_live_replay_sees_no_duration_before_the_end(week, whole_week):

@@ -7,7 +7,6 @@ import pytest
 
 from dialwatch.storage import envelope
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, Calls, Texts
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.incidents.policy import Policy
@@ -19,7 +18,9 @@ from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.numbers.prices import ALWAYS_MS, RATE
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.output import Snapshot
 from dialwatch_core.windows.shape import Shape
+from tests.driving import Driven
 from tests.reference import Call, columns
 
 MONDAY = 1_767_571_200_000
@@ -62,7 +63,7 @@ def in_order(calls):
 
 def engine_of(tariff=None, model=None, **policy):
     policy = Policy(**{"audits": 0, "open_threshold": 1.0} | policy)
-    return Engine(model or Model.blank(SHAPE), policy, lambda sample: None, tariff=tariff)
+    return Driven(model or Model.blank(SHAPE), policy, lambda sample: None, tariff=tariff)
 
 
 def run(calls, engine=None, **policy):
@@ -72,7 +73,7 @@ def run(calls, engine=None, **policy):
 
 
 def opened(engine):
-    return [alert for alert in engine.incidents.alerts if alert["state"] == "open"]
+    return [alert for alert in engine.alerts if alert["state"] == "open"]
 
 
 def test_a_raid_is_alerted_at_its_first_call_escalates_once_and_closes():
@@ -87,13 +88,13 @@ def test_a_raid_is_alerted_at_its_first_call_escalates_once_and_closes():
     assert worse["summary"].startswith("10 calls to Somalia since 02:10, 10 at once, 200.00 so far")
     assert worse["follows"] == first["id"]
     assert worse["intruder"]["prototype"] == "raid with parallel calls"
-    assert [(alert["id"], alert["state"]) for alert in engine.incidents.alerts] == [
+    assert [(alert["id"], alert["state"]) for alert in engine.alerts] == [
         (first["id"], "open"),
         (first["id"], "closed"),
         (worse["id"], "open"),
         (worse["id"], "closed"),
     ]
-    assert engine.incidents.alerts[-1]["at_risk"] == pytest.approx(14 * 20, rel=0.01)
+    assert engine.alerts[-1]["at_risk"] == pytest.approx(14 * 20, rel=0.01)
 
 
 def test_with_no_deck_it_speaks_of_minutes_and_on_the_first_day_of_no_past():
@@ -121,7 +122,7 @@ def test_the_owners_dear_calls_raise_nothing_and_are_not_blamed_in_a_raid():
     family = daily(LINE, f"{CUBA}999", minutes=25, hours=(1, 19))
     assert [alert for alert in opened(run(quiet() + family)) if alert["at"] > MONDAY + 2 * DAY] == []
     engine = run([call for call in quiet() + family + raid() if call.start < NIGHT + HOUR])
-    assert engine.intruder_numbers(LINE, NIGHT + HOUR) == [call.peer for call in raid()]
+    assert engine.take_verdict(Label(LINE, True), NIGHT + HOUR) == [call.peer for call in raid()]
     assert engine.explain(LINE)["at_risk"] == pytest.approx(14 * 20, rel=0.05)
 
 
@@ -157,18 +158,18 @@ def test_a_spent_budget_holds_small_money_in_plain_sight_and_passes_serious_mone
     calls = in_order(quiet(11) + raid(calls=100, minutes=5, every=5 * MINUTE + 5000))
     engine = engine_of(deck(), budget=0)
     engine.feed(calls[calls.ends < NIGHT + 16 * MINUTE])
-    assert [(held["subscriber"], held["held_by"]) for held in engine.incidents.held()] == [(LINE, "budget")]
+    assert [(held.name, held.held_by) for held in engine.held()] == [(LINE, "budget")]
     assert opened(engine) == []
     engine.feed(calls[calls.ends >= NIGHT + 16 * MINUTE])
     assert 20 <= opened(engine)[0]["at_risk"] < 30
-    assert engine.incidents.held() == []
+    assert engine.held() == []
 
 
 def test_an_old_open_incident_does_not_swallow_a_raid():
     engine = engine_of(deck(), close_threshold=0.0)  # so that it stays open
-    engine.incidents.restore([Incident("old", LINE, "open", MONDAY)])
+    engine.restore(Snapshot(incidents=[Incident("old", LINE, "open", MONDAY)]))
     run(quiet(11) + raid(calls=2), engine)
-    closed, new = engine.incidents.alerts
+    closed, new = engine.alerts
     assert (closed["id"], closed["state"], new["follows"], new["cause"]) == ("old", "closed", "old", "intruder")
 
 
@@ -176,7 +177,7 @@ def test_a_finished_fraud_raises_no_alert_on_later_days(trained):
     def alert_days(forgetful):
         engine = engine_of(deck(), replace(trained, shape=replace(trained.shape, region="GB")), open_threshold=0.51)
         if forgetful:
-            engine.incidents._is_old_news = lambda *_: False
+            engine._incidents._is_old_news = lambda *_: False
         run(quiet() + raid(calls=200, minutes=10, every=MINUTE), engine)
         days = {(alert["at"] - NIGHT) // DAY for alert in opened(engine) if alert["subscriber"] == LINE}
         return {day for day in days if day >= 0}
@@ -188,7 +189,7 @@ def test_a_finished_fraud_raises_no_alert_on_later_days(trained):
 def test_an_entry_for_habits_allows_those_and_not_a_new_destination(habits_only, summaries):
     centre = [call for day in range(12) for call in raid("+234803000", 30, MONDAY + day * DAY + 9 * HOUR)]
     engine = engine_of(deck())
-    engine.incidents.allow(engine.model, LINE, MONDAY + 30 * DAY, habits_only)
+    engine.allow(LINE, MONDAY + 30 * DAY, habits_only)
     run(quiet(12) + centre + raid(CUBA, 8), engine)
     later = [alert["summary"] for alert in opened(engine) if alert["at"] > MONDAY + 2 * DAY]
     assert len(later) == summaries
@@ -210,7 +211,7 @@ def test_alerts_do_not_depend_on_batches():
     whole.feed(calls)
     for first in range(0, len(calls), 7):
         split.feed(calls[first : first + 7])
-    assert whole.incidents.alerts == split.incidents.alerts != []
+    assert whole.alerts == split.alerts != []
 
 
 def test_a_trunk_with_more_dear_calls_than_are_looked_at_still_meets_its_ceiling():
@@ -258,10 +259,10 @@ def test_never_called_there_counts_from_the_first_call_and_names_an_earlier_day(
     first = raid("+25290700", calls=1, at=NIGHT - 15 * HOUR, minutes=2)
     assert summary_after(first + raid()) == (
         "15 calls to Somalia since 11:10 on 14 January, 14 at once, 282.00 so far; "
-        "this line has never called there in 10 days of records"
+        "this line has never called there in 9 days of records"
     )
 
 
-def test_it_does_not_say_never_of_a_past_that_was_only_skimmed():
+def test_it_says_never_only_of_a_long_past_with_no_call_there():
     centre = [call for day in range(10) for call in raid("+3319900", 250, MONDAY + day * DAY + 9 * HOUR, 1, 2 * MINUTE)]
-    assert summary_after(centre + raid()).endswith("this line has seldom if ever called there in 10 days of records")
+    assert summary_after(centre + raid()).endswith("this line has never called there in 10 days of records")

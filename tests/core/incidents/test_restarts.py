@@ -5,38 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dialwatch.storage.envelope import pack, unpack
 from dialwatch_core.calls import DAY, MINUTE
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.ceilings import Ceilings
-from dialwatch_core.incidents.incident import Incident, TrackerState
 from dialwatch_core.incidents.policy import Policy
-from dialwatch_core.windows.windows import Windows
 from tests.core.incidents.test_money import LINE, NIGHT, in_order, quiet, raid
-
-
-def restarted(engine, stored):
-    """`stored` has the incidents that earlier engines changed, by id."""
-    for name, incident in engine.incidents.changed.items():
-        stored[name] = incident and pack("incident", incident)
-    windows = Windows(engine.windows.shape, engine.windows.horizon_minutes)
-    windows.clock = engine.windows.clock.copy()
-    windows.add(engine.windows.export(0, 10**9)[0], ticking=False)
-    fresh = Engine(engine.model, engine.policy, engine.on_sample, windows)
-    fresh.incidents.state = unpack("ledger", pack("ledger", engine.incidents.state), TrackerState)
-    fresh.incidents.restore([unpack("incident", value, Incident) for value in stored.values() if value])
-    return fresh
+from tests.driving import Driven
 
 
 def alerts_of(model, policy, calls, cuts=()):
-    engine = Engine(model, policy, lambda sample: None)
-    stored = {}
-    alerts = []
+    engine = Driven(model, policy)
     for first, stop in zip([0, *cuts], [*cuts, len(calls)], strict=True):
         engine.feed(calls[first:stop])
-        alerts += engine.incidents.alerts
-        engine = restarted(engine, stored)
-    return alerts
+        engine = engine.restarted()
+    return engine.alerts
 
 
 @pytest.mark.parametrize("budget", [None, 5])

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, MINUTE, SECOND
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.windows import packing
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.store import ARENA_LIVE, OPEN, PLACE_BYTES
 from dialwatch_core.windows.windows import Windows
+from tests.driving import Driven
 from tests.reference import Call, columns
 
 T0 = 1_767_571_200_000
@@ -33,7 +33,7 @@ def shaken(calls, rng):
 
 def everything_from(model, calls, cuts):
     samples = []
-    engine = Engine(model, Policy(), samples.append)
+    engine = Driven(model, Policy(), samples.append)
     scored = np.concatenate([engine.feed(calls[first:stop]) for first, stop in pairwise(cuts)])
     windows = engine.windows
     windows.pack_idle()
@@ -42,7 +42,7 @@ def everything_from(model, calls, cuts):
     names = sorted(set(calls.subscribers()))
     results = {
         "scored": [scored[name].tolist() for name in scored.dtype.names],
-        "alerts": engine.incidents.alerts,
+        "alerts": engine.alerts,
         "samples": [(sample.keys.tolist(), sample.cells.tolist()) for sample in samples],
         "kept": (kept.rows.tobytes(), kept.subscribers()),
         "explained": [engine.explain(name) for name in names[::10]],

@@ -8,7 +8,6 @@ import pytest
 
 from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT
-from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
@@ -16,6 +15,7 @@ from dialwatch_core.windows.counting import COUNTED, TOO_OLD
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.watermark import is_clock
 from dialwatch_core.windows.windows import Windows, subscriber_key
+from tests.driving import Driven
 from tests.reference import Call, columns, minute_counts
 
 T0 = 1_767_571_200_000
@@ -32,7 +32,7 @@ def shifted(calls, by_ms):
 
 
 def fed(calls):
-    engine = Engine(Model.blank(Shape(region="GB")), Policy(audits=0, open_threshold=1.0), lambda sample: None)
+    engine = Driven(Model.blank(Shape(region="GB")), Policy(audits=0, open_threshold=1.0))
     return engine, engine.feed(columns(calls))
 
 
@@ -132,7 +132,7 @@ def test_time_goes_back_when_the_only_switch_is_mended():
     assert 0 < np.count_nonzero(scored["outcome"] == TOO_OLD) < 100
     assert scored["at_ms"][2600:].tolist() == [call.start + call.duration for call in calls[2600:]]
     assert 0 <= calls[-1].start - engine.windows.watermark_ms < 2 * HOUR
-    assert engine.incidents.state.day == calls[-1].start // DAY
+    assert engine.snapshot().alerting.day == calls[-1].start // DAY
 
 
 def test_a_wrong_date_that_was_believed_for_a_while_costs_the_other_lines_no_window():
@@ -166,7 +166,7 @@ def test_a_raid_under_a_wrong_clock_is_alerted_closes_once_it_is_mended_and_hold
     engine, _ = fed(good[:1000])
     network = LocalNetwork(engine, lambda alert: None)
     engine.feed(columns(raid + good[1000:]), network.exchange)
-    assert [alert["state"] for alert in engine.incidents.alerts] == ["open", "closed"]
+    assert [alert["state"] for alert in engine.alerts] == ["open", "closed"]
     assert len(network.link.watch.ranges) == 0
 
 
