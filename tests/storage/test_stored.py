@@ -21,7 +21,7 @@ from dialwatch_core.model.explanation import explain
 from dialwatch_core.windows.channels import ALL_CELLS
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import Windows
-from tools.stored import FIRST_KINDS, HEAD, KINDS, sample_of, values_by_kind
+from tools.stored import HEAD, KINDS, KINDS_OF_VERSION, sample_of, values_by_kind
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def spoiled(data, rng):
 @pytest.mark.parametrize("version", range(1, envelope.VERSION + 1))
 def test_every_kind_of_record_of_a_released_version_opens(version):
     found = values_by_kind(version)
-    assert found.keys() == (FIRST_KINDS if version == 1 else KINDS).keys()
+    assert found.keys() == KINDS_OF_VERSION[version]
     for kind, values in found.items():
         for value in values:
             opened = unpack(kind, value, KINDS[kind])

@@ -22,7 +22,7 @@ from dialwatch_core.attacks.totals import Kind, Sum
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS, OUTGOING
 from dialwatch_core.intruders.habits import REAL_MONEY, SURGE_CALLS, TRUNK_CALLS
-from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
+from dialwatch_core.numbers.prefixes import destination_of, packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
 
 RAID_MS = 3 * HOUR  # of talk within a day, at which an attack is a raid and not a trickle
@@ -52,9 +52,9 @@ class Attribution:
         where = packed_destination(int(blamed["peer"][money_of(blamed).argmax()])) if blamed["abroad"].any() else -1
 
         def may_go_on(attack: Attack) -> bool:
-            """One that only a range or an account has made is about their calls, and takes in no others."""
-            is_close = where in attack.destinations() and not attack.is_wangiri
-            return attack.is_its_lines or is_close or money[attack.rank] >= SHARED_PART * money_of(blamed).sum()
+            """A wangiri, or what only a range or an account has found, is about those calls and takes in no others."""
+            is_open = (attack.is_its_lines or where in attack.destinations()) and not attack.is_wangiri
+            return is_open or money[attack.rank] >= SHARED_PART * money_of(blamed).sum()
 
         def fit(attack: Attack) -> tuple[bool, float, int, int]:
             """A raid comes before the lasting state that it broke out of."""
@@ -196,6 +196,8 @@ class Attribution:
         has_some = attack is not None and bool((self.register.ranks_of(calls) == attack.rank).any())
         if attack and word.scope == DEAR_ONLY and has_some:  # a ceiling that has long been reached takes in no raid
             return attack if attack.is_habit or word.at_ms < word.alerted_ms + HOUR else None
+        if has_some and word.name == destination_of(word.name) and not calls["abroad"].any():
+            return None  # frauds that share only the home country are not one attack
         if attack and word.scope != DEAR_ONLY:
             names = set(self.pricer.names_of(slot, calls["peer"]))
             is_a_state = attack.is_a_state and attack.is_lasting(word.at_ms, self.pricer.scale)

@@ -33,7 +33,8 @@ MOST_CLAIMS = 500  # of one attack, since every costly call of its line is held 
 MOST_SPARED = 30  # in one destination
 FEW_NUMBERS = 8
 A_CROWD = 40  # of numbers, among which some will share a range by chance
-SLIGHT = 0.2  # of the attack's money. With less, a destination that is cheap, familiar or at home is the owner's.
+SLIGHT = 0.3  # of the attack's money. With less, a cheap or familiar destination is the owner's.
+AT_HOME = 0.6  # likewise for home numbers, since an intruder goes either there or abroad
 TEST_CALL_MS = MINUTE
 NEW_FOR_MS = 16 * DAY  # a number that the line has called for longer is the owner's
 SETTLING_MS = 2 * DAY  # and so is one from the line's first days, if it is older than a day
@@ -125,8 +126,9 @@ class Blame:
         known = Counter(calls["peer"][owners(calls) & ~theirs & (~is_new | (calls["end_ms"] < onset_ms))].tolist())
         is_cheap = calls["rate"].max() < CHEAP * self._scale
         is_held = any(packed_destination(held) == packed_destination(int(calls["peer"][0])) for held, _ in self._claims)
-        is_usual = (known and not is_held) or is_cheap or not calls["abroad"].any()
-        if share < SLIGHT and is_usual and not (is_held and self._is_at_home) and not calls["listed"].any():
+        is_usual = bool(known and not is_held) or is_cheap
+        least = SLIGHT * is_usual if calls["abroad"].any() else AT_HOME * (not (is_held and self._is_at_home))
+        if share < least and not calls["listed"].any():
             return
 
         prefix = packed_destination(int(calls["peer"][blamed][0])) if calls["abroad"].all() else 0

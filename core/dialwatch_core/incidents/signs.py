@@ -86,10 +86,17 @@ class Signs:
     def gather_strays(self, slot: int, assessment: Assessment) -> None:
         """With no limit reached, give an attack that is going on the calls that fit it."""
         strays = assessment.calls[[is_stray(call, self._meter.pricer.scale) for call in assessment.calls]]
-        self.gather(slot, strays, assessment.as_of_ms)
+        if len(strays):
+            now_ms = assessment.as_of_ms
+            self._gather(slot, self._attribution.going_on(slot, strays, now_ms), strays, now_ms)
 
-    def gather(self, slot: int, calls: np.ndarray, now_ms: int) -> None:
+    def gather_slow(self, slot: int, calls: np.ndarray, now_ms: int) -> None:
+        """Likewise with the calls behind a slow sum that is too low for an alert. They fit only a slow fraud."""
         attack = self._attribution.going_on(slot, calls, now_ms) if len(calls) else None
+        if attack and attack.is_chronic(now_ms + DAY) and attack.totals.last_ms > now_ms - DAY:
+            self._gather(slot, attack, calls, now_ms)
+
+    def _gather(self, slot: int, attack: Attack | None, calls: np.ndarray, now_ms: int) -> None:
         if attack is None or attack.is_a_catch_all or self._attribution.is_over(attack, calls[-1:]):
             return
         if not (attack.is_a_state and attack.is_lasting(now_ms, self._meter.pricer.scale)):

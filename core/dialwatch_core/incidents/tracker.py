@@ -132,7 +132,7 @@ class IncidentTracker:
         if is_alarming:
             self._follow_sign(moment, slow_sign(self.meter, calls), self._assess(moment.slot, moment.at_ms))
         else:
-            self._signs.gather(moment.slot, calls, moment.at_ms)
+            self._signs.gather_slow(moment.slot, calls, moment.at_ms)
 
     def _follow_sign(self, moment: Moment, sign: Sign, assessment: Assessment) -> None:
         """Give its calls to an attack. If they are news, open an incident, hold one, or escalate the open one."""
