@@ -6,18 +6,21 @@ Such texts are rare, so they are found in bulk and then cleaned one at a time.
 from __future__ import annotations
 
 import re
+import unicodedata
 from functools import lru_cache
+from urllib.parse import unquote
 
 import numpy as np
 
 from dialwatch_core.calls import Texts
 
 _SHORTEST = 8  # bytes, of a whole number and its clutter
-_LONGEST = 200
+_LONGEST = 1000
 
 # A text is looked at if it has one of these bytes, or ends in `.0`.
 _SIGNS = np.zeros(256, np.bool_)
-_SIGNS[list(b"'=\\%:<*~,;xXE")] = True
+_SIGNS[list(b"'=\\%:<*xXE")] = True
+_SIGNS[[0xD9, 0xDB, 0xE0, 0xEF]] = True  # in UTF-8, these begin the digits of other scripts
 
 _NUMBER = r"(?P<number>\+?[-.() 0-9]{7,}?)"
 _WRAPPED = [
@@ -31,10 +34,9 @@ _WRAPPED = [
 _WRAPPED_PEER = [
     re.compile(pattern, re.ASCII | re.IGNORECASE)
     for pattern in (
-        rf"{_NUMBER}(?:,+|;ext=|x|ext\.?)[ ,#*0-9]+",  # an extension, or tones to send after the answer
+        rf"{_NUMBER}ext\.?[ ,#*0-9]+",  # an extension
         rf"[^<]*<{_NUMBER}>",  # a caller's name
         r"[a-z]+:(?P<number>\+\d{7,})",  # a channel, as in whatsapp:+44...
-        r"\*(?:67|82)(?P<number>\d{7,})",  # North America's codes to hide or show the caller id
     )
 ]
 _ROUNDED = re.compile(r"([1-9])[.,](\d+)E\+(09|1[0-6])", re.ASCII)
@@ -72,6 +74,13 @@ def _number_in(raw: bytes, dialled: bool) -> str | None:
         return (rounded[1] + rounded[2]).ljust(int(rounded[3]) + 1, "0")
     if masked := _MASKED.fullmatch(text):
         return masked[1] + "0" * len(masked[2])
-    # A `+` that was escaped for a URL, and the wait for a second dial tone in 8~10.
-    plain = text.replace("%2B", "+").replace("~", "")
+    plain = plainly(text)
     return plain if plain != text else None
+
+
+def plainly(text: str) -> str:
+    """With what was escaped for a URL restored, and with ASCII digits."""
+    text = unquote(text)
+    if text.isascii():
+        return text
+    return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), unicodedata.normalize("NFKC", text))

@@ -20,15 +20,22 @@ from dialwatch_core.numbers.automaton import Automaton
 ANY = 0
 POSSIBLE = 1  # a real country code, and a length that the country uses
 VALID = 2
+OVERDIALLED = 3  # a valid number and then more digits, which an exchange ignores
 
 LONGEST_EXTENSION = 6
 LONGEST_NUMBER = 17
+LONGEST_NATIONAL = 14  # in any region, with the prefixes of an outside line and of a national call
+MOST_DIALLED = 62  # digits that are looked at, with every prefix
 READING = np.dtype(
-    [(name, "<i8") for name in ("head", "fewest_digits", "most_digits", "needs", "marker_at", "dialled_only")]
+    [
+        (name, "<i8")
+        for name in ("head", "fewest_digits", "most_digits", "needs", "marker_at", "dialled_only", "is_guess")
+    ]
 )
 _OUTSIDE_LINE = "[09]"
 # Intruders try the commonest exit codes, behind whatever might select a trunk or a carrier.
 _PROBE = r"\d{0,8}(?:00|011|810)"
+_COMMON_EXIT_CODES = "00|011|810|0011|010"
 # By country code, what callers dial before a number to hide or show their own, or to choose a carrier.
 _SERVICE_CODES = {
     1: r"101\d{4}",
@@ -51,11 +58,12 @@ class _Reading(NamedTuple):
     needs: int = VALID
     marker_at: int = 0  # Argentina's mobile marker, 15, stands this far after the prefix and is dropped
     dialled_only: bool = False  # a caller may dial so, but no line is named so
+    is_guess: bool = False  # no prefix of the region's says that the number begins here
 
 
 def reading_tables(metadata: PhoneMetadata | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows of READING, and an automaton's moves and ends. The prefixes of row i are matched from state i + 1."""
-    readings = _readings(metadata) if metadata else []
+    readings = _readings(metadata) if metadata else _readings_anywhere()
     automaton = Automaton()
     moves, marks = automaton.table([automaton.match(reading.prefix, automaton.end(1)) for reading in readings])
     # A head is stored backwards behind a 1, so that division gives its digits in order.
@@ -98,7 +106,7 @@ def _readings(metadata: PhoneMetadata) -> list[_Reading]:
     abroad = _Reading(metadata.international_prefix or "00", "", 7)
     national = _national_readings(metadata)
     # Where a national prefix is the rule, a short number without it is a local one whose area we cannot know.
-    bare = _Reading("", code, max(shortest, 7) if metadata.national_prefix else min(shortest, 7))
+    bare = _Reading("", code, max(shortest, 7) if metadata.national_prefix else min(shortest, 7), is_guess=True)
     own_code = _Reading(code, code, max(shortest, 6))
 
     valid = [abroad, *national, bare._replace(most_digits=longest), own_code]
@@ -107,25 +115,60 @@ def _readings(metadata: PhoneMetadata) -> list[_Reading]:
         for reading in [*national[-1:], own_code]
     ]
     bare_possible = bare._replace(fewest_digits=max(shortest, 7), most_digits=longest, needs=POSSIBLE)
-    probe = _Reading(_PROBE, "", 9, dialled_only=True)
-    bare_foreign = _Reading("", "", 10)
+    probe = _Reading(_PROBE, "", 9, dialled_only=True, is_guess=True)
+    bare_foreign = _Reading("", "", 10, is_guess=True)
     service_code = _SERVICE_CODES.get(metadata.country_code or 0)
-    behind_service_code = _behind(f"{_OUTSIDE_LINE}?(?:{service_code})", valid + possible) if service_code else []
+    service_codes = [f"{_OUTSIDE_LINE}?(?:{service_code})"] if service_code else []
+    behind_service_code = [reading for code in service_codes for reading in _behind(code, valid + possible)]
+    # The caller asked for an international line, whatever followed.
+    attempt = abroad._replace(prefix=f"9?(?:{abroad.prefix})", fewest_digits=5, needs=ANY, dialled_only=True)
+    at_home = [*national, own_code, bare]
+    at_home += [reading for code in (_OUTSIDE_LINE, *service_codes) for reading in _behind(code, at_home)]
     return [
         *valid,
         *_behind(_OUTSIDE_LINE, valid),
         *possible,
         *behind_service_code,
-        probe._replace(prefix="00|011", dialled_only=False),
+        probe._replace(prefix="00|011", dialled_only=False, is_guess=False),
         bare_foreign,
         probe,
         bare,
         *_behind(_OUTSIDE_LINE, possible),
+        probe._replace(prefix="00|011", fewest_digits=7, is_guess=False),
         bare_possible._replace(dialled_only=True),
         probe._replace(needs=POSSIBLE),
         bare_foreign._replace(fewest_digits=11, needs=POSSIBLE, dialled_only=True),
-        # The caller asked for an international line, whatever followed.
-        abroad._replace(prefix=f"9?(?:{abroad.prefix})", fewest_digits=5, needs=ANY, dialled_only=True),
+        attempt,
+        *_overdialled([attempt, probe, *at_home, bare_foreign]),
+        attempt._replace(most_digits=MOST_DIALLED),
+    ]
+
+
+def _readings_anywhere() -> list[_Reading]:
+    """With no region. National numbers begin like exit codes too, as 0113 in Leeds, but have fewer digits after."""
+    abroad = _Reading(f"{_OUTSIDE_LINE}?(?:{_COMMON_EXIT_CODES})", "", 9, dialled_only=True)
+    attempt = abroad._replace(prefix="00", fewest_digits=5, needs=ANY)
+    long_attempt = abroad._replace(prefix="9?(?:00|011)", fewest_digits=11, needs=ANY)
+    probe = _Reading(_PROBE, "", 10, dialled_only=True, is_guess=True)
+    return [
+        attempt._replace(needs=VALID),
+        abroad,
+        attempt._replace(needs=POSSIBLE),
+        abroad._replace(fewest_digits=10, needs=POSSIBLE),
+        probe,
+        probe._replace(fewest_digits=11, needs=POSSIBLE),
+        attempt,
+        long_attempt,
+        *_overdialled([abroad._replace(fewest_digits=12), probe._replace(fewest_digits=13)]),
+        long_attempt._replace(most_digits=MOST_DIALLED),
+    ]
+
+
+def _overdialled(readings: list[_Reading]) -> list[_Reading]:
+    return [
+        reading._replace(most_digits=MOST_DIALLED, needs=OVERDIALLED, dialled_only=True)
+        for reading in readings
+        if not reading.marker_at
     ]
 
 

@@ -1,64 +1,109 @@
-"""Whether a call may be to the emergency services, for those who must never refuse one.
+"""Whether a call may be for help, for those who must never refuse one.
 
-`plan` knows one region's emergency numbers, to tell the kind of a call. This errs far to the other side: it takes every
-country's numbers, whatever the region, in any way that a caller or a switch may write them. They are too short to be
-numbers that a fraud could earn from.
+No list has every country's lifeboats, poison centres and crisis lines. So this errs far to one side: any short code may
+be one, in any way that a caller or a switch may write it. Short codes are no numbers that a fraud abroad earns from.
 """
 
 from __future__ import annotations
 
 import re
-import unicodedata
+from collections.abc import Collection
 from functools import cache
-from urllib.parse import unquote
 
-from phonenumbers import SUPPORTED_REGIONS, country_code_for_region
+from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata, country_code_for_region
 
-from dialwatch_core.numbers.dialling import own_emergency_numbers
+from dialwatch_core.calls import peer_text
+from dialwatch_core.numbers.clutter import plainly
+from dialwatch_core.numbers.destinations import DESTINATIONS
+from dialwatch_core.numbers.dialling import LONGEST_EXTENSION, own_emergency_numbers
+from dialwatch_core.numbers.kinds import INVALID, PREMIUM, Number
 
 _EVERYWHERE = ("112", "911", "999")
-_NOT_IN_THE_METADATA = ("08", "18000")  # a mobile phone with no SIM takes the first; British textphones dial the second
-_OUTSIDE_LINES = ("", "0", "1", "8", "9", "00", "90", "91", "99")
+_EUROPEAN_HELPLINE = re.compile(r"116\d{3}")
+# Shorter codes are not trusted to be premium-rate: the metadata has France's line for battered women, 3919, among them.
+_SHORTEST_PREMIUM_CODE = 5
+
 # Codes that hide or show the caller id, or call through a text relay.
-_SERVICE_CODES = ("", "141", "1470", "18001", "18002", "1831", "1832", "184", "186", "3651", "067", "1167", "1182")
-_EXIT_CODES = ("", "00", "011", "0011", "810")
+_SERVICE_CODES = "141|1470|1800[12]|183[12]|18[46]|3651|067|1167|1182"
+_BEHIND_A_LEAD = re.compile(rf"(?:[089]|[09]?(?:{_SERVICE_CODES}))\d{{2,6}}|(?:00|9[019]|1)\d{{2,5}}")
 
-# RFC 5031's service names, and the SIP user that came before them.
-_SOS = re.compile(r"urn:service:sos\b|(?:^|sips?:)sos(?:$|[.@;>])", re.I)
-_USER = re.compile(r"(?:[^<]*<)?\s*(?:(?:sips?|tel):)?([^@;>?:]*)", re.I)
+_USER = re.compile(r"(?:[^<]*<)?\s*(?:[a-z]+:)*([^@;>?:]*)", re.I)
 _FEATURE_CODE = re.compile(r"^(?:[*#]{1,2}\d{2,3}[*#]|\*\d\d)")  # such as #31# and *67
-_PUNCTUATION = re.compile(r"[\W_]|(?<=\d)[pw](?=\d|$)", re.I)  # with the marks for a pause
-# An exchange connects these as soon as it has them, whatever a frightened caller adds.
-_WITH_STRAY_DIGITS = re.compile(rf"[09]?(?:{'|'.join(_EVERYWHERE)})\d{{1,3}}")
+_SEPARATORS = re.compile(r"\(0\)|[-./()\s]")
 
 
-def may_be_emergency(peer: str) -> bool:
-    """`peer` is as the switch sent it."""
-    text = unicodedata.normalize("NFKC", unquote(peer)).strip()
-    if _SOS.search(text):
-        return True
+def may_be_for_help(peer: str, number: Number, region: str | None, listed: Collection[str] = ()) -> bool:
+    """`peer` is as the switch sent it, and `number` is what it was read as. `listed` are prefixes known to be dear.
+
+    So may a peer with no digits, such as urn:service:sos, or the `s` that a dial plan sends by mistake.
+    """
+    text = plainly(peer).strip()
     user = _USER.match(text)
     assert user is not None  # the pattern matches any text
-    dialled = user[1].replace("(0)", "")
-    for spelling in (dialled, _FEATURE_CODE.sub("", dialled), re.split("[,#]", dialled)[0]):
-        digits = _PUNCTUATION.sub("", spelling)
-        if digits.isdecimal() and not digits.isascii():
-            digits = "".join(str(unicodedata.decimal(digit)) for digit in digits)
-        if digits in _spellings() or _WITH_STRAY_DIGITS.fullmatch(digits):
-            return True
-    return False
+    parts = re.findall("[0-9]+", _SEPARATORS.sub("", _FEATURE_CODE.sub("", user[1])))
+    digits = "".join(parts)
+    read = peer_text(int(number.peer)) or ""
+    is_whole = read.startswith("+") and number.kind != INVALID
+    is_dear = number.abroad or number.kind == PREMIUM
+
+    if not digits or digits in _EVERYWHERE:
+        return True
+    if len(digits) <= LONGEST_EXTENSION and is_whole and number.abroad and "phone-context" in text.lower():
+        return _is_a_code_behind_its_country(read, number)  # or the end of a whole number, which the context begins
+    if digits in _emergency_spellings() or _EUROPEAN_HELPLINE.fullmatch(digits):
+        return True
+    if len(digits) <= LONGEST_EXTENSION:
+        return not (is_whole and is_dear) and not _is_premium_code(digits, region, listed)
+    if _is_a_code_behind_its_country(read, number) or (not is_whole and _BEHIND_A_LEAD.fullmatch(digits)):
+        return True
+    # An account's code may come first, and a frightened caller may go on pressing keys.
+    is_dear_by_chance = read[1:] == digits and "+" not in user[1] and len(parts) == 2  # as 4321#116117 is Austrian
+    if len(parts) < 2 or (is_dear and not is_dear_by_chance):
+        return False
+    if parts[-1] in _EVERYWHERE or _EUROPEAN_HELPLINE.fullmatch(parts[-1]):
+        return True
+    is_short = max(map(len, parts)) <= LONGEST_EXTENSION + 2 and min(len(parts[0]), len(parts[-1])) <= LONGEST_EXTENSION
+    is_whole_by_chance = len(parts) == 2 and not digits.startswith("0")  # as 54321#3114 is in France
+    return not is_dear and (is_short or parts[0] in _EVERYWHERE) and (not is_whole or (is_short and is_whole_by_chance))
+
+
+def _is_a_code_behind_its_country(read: str, number: Number) -> bool:
+    """As in +33196. Some islands' whole numbers are as short."""
+    destination = DESTINATIONS[number.destination]
+    if not read.startswith("+") or destination.region is None:
+        return False
+    code = read.removeprefix(f"+{destination.calling_code}")
+    metadata = destination.metadata()
+    lengths = [length for kind in (metadata.fixed_line, metadata.mobile) if kind for length in kind.possible_length]
+    may_be_dear = number.kind == PREMIUM or (number.abroad and len(code) in lengths)
+    return len(code) <= LONGEST_EXTENSION and (not may_be_dear or bool(_EUROPEAN_HELPLINE.fullmatch(code)))
+
+
+def _is_premium_code(code: str, region: str | None, listed: Collection[str]) -> bool:
+    if len(code) < _SHORTEST_PREMIUM_CODE:
+        return code in listed
+    if any(code[:size] in listed for size in range(3, len(code) + 1)):
+        return True
+    short = PhoneMetadata.short_metadata_for_region(region) if region else None
+    if short is None:
+        return False
+    is_premium, is_free = (
+        re.fullmatch((kind and kind.national_number_pattern) or "", code)
+        for kind in (short.premium_rate, short.toll_free)
+    )
+    return bool(is_premium and not is_free)
 
 
 @cache
-def _spellings() -> frozenset[str]:
-    """Digits alone: each number behind the codes that may come before it, and behind its own country's code."""
-    numbers = set(_NOT_IN_THE_METADATA)
+def _emergency_spellings() -> frozenset[str]:
+    """Those that the metadata has, which pass even where they are spelled like a whole number."""
+    numbers = set()
     international = set()
     for region in SUPPORTED_REGIONS:
         own = {*own_emergency_numbers(region), *_EVERYWHERE}
         numbers |= own
         international |= {f"{country_code_for_region(region)}{number}" for number in own}
-    leads = {line + code for line in _OUTSIDE_LINES for code in _SERVICE_CODES if not code or line in "09"}
+    leads = ("", "0", "9", "00", "90", "91", "99", "8", "1", "141", "1470", "18001", "18002")
+    exits = {line + code for line in ("", "0", "9") for code in ("", "00", "011", "0011", "810")}
     national = {lead + number for lead in leads for number in numbers}
-    exits = {line + code for line in ("", "0", "9") for code in _EXIT_CODES}
     return frozenset(national | {code + number for code in exits for number in international})

@@ -10,7 +10,7 @@ from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 
 from dialwatch_core.calls import Texts, pack_peers
 from dialwatch_core.numbers.destinations import DESTINATIONS, OWN_COUNTRY, SATELLITE_CODES, UNKNOWN_COUNTRY
-from dialwatch_core.numbers.dialling import emergency_numbers, reading_tables, usual_lengths
+from dialwatch_core.numbers.dialling import LONGEST_NATIONAL, emergency_numbers, reading_tables, usual_lengths
 from dialwatch_core.numbers.world import IS_MOBILE, IS_PREFIX, IS_PREMIUM, world
 from dialwatch_core.references import by_reference
 
@@ -49,7 +49,7 @@ class NumberPlan(NamedTuple):
     def of(region: str | None) -> NumberPlan:
         metadata = None
         home = OWN_COUNTRY
-        longest_national = 99
+        longest_national = LONGEST_NATIONAL
         if region is not None:
             region = check_region(region)
             metadata = PhoneMetadata.metadata_for_region(region)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,22 +11,22 @@ import numpy as np
 from dialwatch.blocks.table import BlockTable
 from dialwatch.records.times import now_ms
 from dialwatch.settings import Settings
+from dialwatch.settings.shared import Shared
 from dialwatch.storage.blocks import Block
-from dialwatch_core.calls import MAX_DIGITS, Texts, pack_peers, peer_text
+from dialwatch_core.calls import MAX_DIGITS, OPAQUE, Texts, pack_peers, peer_text
 from dialwatch_core.intruders.claims import Claims
 from dialwatch_core.intruders.dear_calls import DEAR, Pricing, price
 from dialwatch_core.intruders.pricer import listed_ranges
 from dialwatch_core.intruders.suspects import Suspects
-from dialwatch_core.numbers.emergency import may_be_emergency
-from dialwatch_core.numbers.kinds import own_country
+from dialwatch_core.numbers.emergency import may_be_for_help
+from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscriber
 from dialwatch_core.numbers.tariff import Tariff
 
 OUTCOMES = ("allowed", "refused", "emergency", "reported", "unchecked")
-
-# An exchange ignores digits after a whole number. Too many would make it a name, which is in no range and has no price.
-_OVERDIALLED = re.compile(r"(\d{15})\d{3,}")
+REMEMBERED = 10_000  # lines, as the switch spells them
+LONGEST_NAME = 1000
 
 
 class Decision(NamedTuple):
@@ -37,40 +38,41 @@ class Gate:
     def __init__(self, settings: Settings) -> None:
         self.table: BlockTable | None = None  # None while the blocks are not known to be up to date
         self._plan = NumberPlan.of(settings.region)
-        self._price_scale = settings.price_scale
+        self._region = settings.region
         self._never_blocked = {self._packed(number) for number in settings.actions.never_block}
-        self._listed = listed_ranges(settings.ceilings.prefixes, settings.region)
+        self._line = lru_cache(REMEMBERED)(partial(normalise_subscriber, self._plan))
+        self._own = Shared.of(settings)
         self.use(Tariff.built_in(settings.region))
 
-    def use(self, tariff: Tariff) -> None:
-        """Take up other prices, which decide what is dear."""
-        prices = tariff.scaled(self._price_scale).prices
-        self._pricing = Pricing(tariff.plan, prices, self._listed, Suspects.of({}), Claims.empty())
+    def use(self, tariff: Tariff, group: Shared | None = None) -> None:
+        """Take up other prices, and the workers' settings, which decide what is dear."""
+        shared = group or self._own
+        prices = tariff.scaled(shared.price_scale).prices
+        listed = listed_ranges(shared.listed, self._region)
+        self._pricing = Pricing(tariff.plan, prices, listed, Suspects.of({}), Claims.empty())
+        self._listed_prefixes = frozenset(shared.listed)
 
     def warm(self) -> None:
         """Load the kernels, so that no call waits for that."""
         line = normalise_subscriber(self._plan, "sip:+442079460123@example.org")
         self._is_dear(line, self._packed("tel:112"), 0)
-        may_be_emergency("112")
+        self._may_be_for_help("sip:1234567@example.org", self._packed("+33#1234567"))
 
-    def decide(self, subscriber: str, peer: str, account: str = "") -> Decision:
-        """The numbers are as the switch has them. Any thread may ask."""
-        if may_be_emergency(peer):
-            return Decision("emergency")
+    def decide(self, subscriber: str, peer: str, account: str = "", aliases: Sequence[str] = ()) -> Decision:
+        """The numbers are as the switch has them. `aliases` are other names that its records may give the line."""
         table = self.table
         if table is None:
             return Decision("unchecked")
         at_ms = now_ms()
-        line = normalise_subscriber(self._plan, subscriber.strip())
-        account = account.strip()
-        blocks = [*table.of("line", line), *(table.of("account", account) if account else table.of("member", line))]
+        line, *others = (self._line(name.strip()[:LONGEST_NAME]) for name in (subscriber, *aliases))
+        blocks = list(table.of("account", account.strip()))
+        for name in (line, *others):
+            blocks += (*table.of("line", name), *(() if account.strip() else table.of("member", name)))
         if not blocks and not table.has_any("range"):  # as for nearly every call, whose peer then needs no look
             return Decision("allowed")
 
-        packed = self._packed(_OVERDIALLED.sub(r"\1", peer.strip()))
-        if not packed:  # with no number, it cannot be told from an emergency call
-            return Decision("unchecked")
-        if packed in self._never_blocked:
+        packed = self._packed(peer.strip())
+        if self._may_be_for_help(peer, packed):
             return Decision("emergency")
         blocks = [block for block in (*blocks, *_ranges_around(table, packed)) if table.is_live(block, at_ms)]
         if not all(block.all_calls for block in blocks) and not self._is_dear(line, packed, at_ms):
@@ -83,8 +85,14 @@ class Gate:
     def _packed(self, peer: str) -> int:
         return int(pack_peers(*normalise_peers(self._plan, Texts.of([peer])))[0])
 
+    def _may_be_for_help(self, peer: str, packed: int) -> bool:
+        number = classify_peer(self._plan, packed)
+        return packed in self._never_blocked or may_be_for_help(peer, number, self._region, self._listed_prefixes)
+
     def _is_dear(self, line: str, peer: int, at_ms: int) -> bool:
-        """By the same test that picks the calls whose money is counted."""
+        """By the same test that picks the calls whose money is counted. A name with many digits may hide any number."""
+        if peer >= OPAQUE:
+            return True
         name = Texts.of([line]).data
         country = own_country(name, 0, len(name))
         return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, np.zeros(1, DEAR)[0]))

@@ -127,7 +127,9 @@ def test_spellings_of_one_number(region, number, spellings):
     assert [normalise_peer(NumberPlan.of(region), text) for text in spellings] == [number] * len(spellings)
 
 
-@pytest.mark.parametrize("text", ["", "201", "100234", "*97", "s", "anonymous", "sip:alice@example.com", "é", "9" * 99])
+@pytest.mark.parametrize(
+    "text", ["", "201", "100234", "*97", "s", "anonymous", "sip:alice@example.com", "é", "u4420794601"]
+)
 @pytest.mark.parametrize("region", ["US", "GB", "DE", "IT", None])
 def test_what_is_no_whole_number_stays(region, text):
     assert normalise_peer(NumberPlan.of(region), text) == text
@@ -193,3 +195,75 @@ def test_every_destination_has_a_name():
 def test_an_unknown_region_is_refused():
     with pytest.raises(ValueError, match="two-letter"):
         NumberPlan.of("England")
+
+
+@pytest.mark.parametrize(
+    ("region", "exit_code"), [("GB", "00"), ("US", "011"), ("AU", "0011"), ("JP", "010"), ("FR", "00"), (None, "011")]
+)
+def test_no_dial_string_hides_a_number_abroad(region, exit_code):
+    leads = ["", "9", "9,", "9w", "101#", "999#", "*67", "#31#", "12*34*", "1010288", "01013", "trunk"]
+    tails = ["", "#", "##", "*1", "p1", "#999", ",,1234#", ";npdi", ";npdi;rn=+4420", "A1", "1" * 9, "1" * 80]
+    plan = NumberPlan.of(region)
+    for lead in leads:
+        if exit_code == "010" and lead in ("1010288", "01013"):
+            continue
+        for tail in tails:
+            for spelling in (f"{lead}{exit_code}252612345678{tail}", f"sip:{lead}{exit_code}252612345678{tail}@pbx"):
+                read = normalise_peer(plan, spelling)
+                assert read.startswith("+252612345678"), spelling
+                assert normalise_peer(plan, read) == read
+
+
+@pytest.mark.parametrize("region", ["GB", "US", "DE", None])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("011252612345678", "900252612345678", "9011252612345678", "810252612345678", "0011252612345678"),
+        *("+252612345678;npdi", "9,00,252,612345678", "00252#612345678", "9+252612345678", "%30%30252612345678"),
+        *("612345678;phone-context=+252", "tel:0612345678;phone-context=%2B252", "tel:678;phone-context=+252612345"),
+        *("sip:00252612345678:secret@pbx", "sip:00252612345678;phone-context=+44@pbx", "\uff10\uff10252612345678"),
+    ],
+)
+def test_spellings_of_a_number_in_somalia(region, spelling):
+    assert normalise_peer(NumberPlan.of(region), spelling) == "+252612345678"
+
+
+@pytest.mark.parametrize(
+    ("region", "peer", "expected"),
+    [
+        ("GB", "0909 879 01231", ("premium", "GB", False)),
+        ("GB", "+44909879012311", ("premium", "GB", False)),
+        ("GB", "09098790123" + "1" * 20, ("premium", "GB", False)),
+        ("GB", "09098790123*1", ("premium", "GB", False)),
+        ("GB", "+4400252612345678", ("foreign", "SO", True)),
+        ("US", "187652301231", ("foreign", "JM", True)),
+        ("US", "2025550123#18765230123", ("foreign", "JM", True)),
+        ("US", "5500#2025550123", ("home", "US", False)),
+        ("US", "2025550123,,81234567890#", ("home", "US", False)),
+        ("US", "5550123,,123456#", ("home", "US", False)),
+        ("US", "*98*1234*5678#", ("internal", None, False)),
+        ("GB", "999##", ("emergency", None, False)),
+        ("GB", "999;phone-context=+44", ("emergency", None, False)),
+        ("GB", "2079460123a9f0c3e1b7d24466", ("internal", None, False)),
+        (None, "0113 496 0123", ("home", None, False)),
+        (None, "9 0116 496 0123", ("home", None, False)),
+        (None, "810 555 0123", ("home", None, False)),
+        (None, "2025550123,,81234567890#", ("home", None, False)),
+        *((region, "9" * size, ("invalid", None, True)) for region in ("GB", None) for size in (15, 18, 99)),
+        *((region, "101#" + "9" * 16 + "#1", ("invalid", None, True)) for region in ("GB", None)),
+    ],
+)
+def test_surplus_digits_and_codes(region, peer, expected):
+    assert described(region, peer) == expected
+
+
+def test_with_no_region_everyday_national_numbers_stay_at_home():
+    rng = random.Random(3)
+    abroad = []
+    for region in REGIONS:
+        for text in near_examples(region, rng, [PhoneNumberType.FIXED_LINE, PhoneNumberType.MOBILE]):
+            number = phonenumbers.parse(text)
+            dialled = phonenumbers.format_number(number, PhoneNumberFormat.NATIONAL)
+            if phonenumbers.is_valid_number(number) and described(None, dialled)[2]:
+                abroad.append(dialled)
+    assert not abroad

@@ -1,0 +1,89 @@
+"""The gate's decisions, with no Kafka."""
+
+import pytest
+from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
+
+from dialwatch.blocks.gate import Gate
+from dialwatch.blocks.table import BlockTable
+from dialwatch.settings import settings_from
+from dialwatch.storage.blocks import Block
+from dialwatch_core.calls import NEVER_MS
+
+
+def refused(region, peers, all_calls, kind="line", target="201", **settings):
+    gate = Gate(settings_from({"region": region, **settings}))
+    gate.table = BlockTable()
+    gate.table.apply("block/a", Block("a", kind, target, 0, NEVER_MS, "ana", all_calls=all_calls))
+    return [peer for peer in peers if gate.decide("201", peer).outcome == "refused"]
+
+
+@pytest.mark.parametrize(
+    ("region", "country", "codes"),
+    [
+        ("FR", "33", ["196", "3114", "3919", "15", "116000"]),
+        ("ES", "34", ["061", "062", "016", "024"]),
+        ("US", "1", ["988", "911", "211", "933"]),
+        ("GB", "44", ["999", "111", "105", "18000", "116123"]),
+        ("DE", "49", ["110", "116117"]),
+        ("AU", "61", ["000", "106", "131114"]),
+        ("IN", "91", ["14416", "1098"]),
+    ],
+)
+@pytest.mark.parametrize("has_region", [True, False])
+def test_a_short_code_passes_a_block_of_all_calls_in_any_spelling(region, country, codes, has_region):
+    forms = ["{}", "9{}", "0{}", "9,{}", "{}#", "{}##", "*67{}", "#31#{}", "54321#{}", "sip:{}@pbx", "{};npdi"]
+    forms += [f"+{country}{{}}", f"tel:{{}};phone-context=+{country}", '"Desk 2079460123" <sip:{}@10.0.0.1:5060>']
+    peers = [form.format(code) for code in codes for form in forms]
+    assert refused(region if has_region else None, peers, all_calls=True) == []
+
+
+@pytest.mark.parametrize("region", ["GB", "US", None])
+def test_what_may_stand_for_a_call_for_help_passes(region):
+    peers = ["s", "", "h", "sos", "urn:service:sos.fire", "sip:sos@192.168.100.200", "%39%31%31", "\u0661\u0661\u0662"]
+    peers += [
+        "9119111",
+        "911,,1234567",
+        "12345678#112",
+        "2025550123#911",
+        "18001999",
+        "141999",
+        "141116123",
+        "0033196",
+        "202",
+    ]
+    assert refused(region, peers, all_calls=True) == []
+
+
+def test_every_regions_own_short_examples_pass():
+    for region in sorted(SUPPORTED_REGIONS)[::4]:
+        if short := PhoneMetadata.short_metadata_for_region(region):
+            codes = [kind.example_number for kind in (short.emergency, short.toll_free) if kind and kind.example_number]
+            assert refused(region, [lead + code for code in codes for lead in ("", "9")], all_calls=True) == [], region
+
+
+def test_a_short_code_that_is_known_to_be_premium_rate_does_not():
+    assert refused("FR", ["118712", "3919"], all_calls=True) == ["118712"]
+    listed = {"prefixes": ["118", "3680", "1", "999"]}
+    assert refused("GB", ["118118", "3680", "111", "999"], all_calls=False, ceilings=listed) == ["118118", "3680"]
+
+
+DEAR = [
+    *("101#00252612345678", "999#00252612345678", "112,00252612345678", "00252612345678#999", "9,00252612345678"),
+    *("+252612345678;npdi", "612345678;phone-context=+252", "tel:101;phone-context=+252612345", "00252612345678##"),
+    *("1010288011252612345678", "0101300252612345678", "00252612345678*1", "00252612345678p1", "011252612345678"),
+    *("00252612345678" + "1" * 99, "00252612345678;x=urn:service:sos", '"urn:service:sos" <sip:00252612345678@pbx>'),
+]
+
+
+@pytest.mark.parametrize("region", ["GB", "US", "DE", None])
+def test_no_spelling_passes_a_block(region):
+    unplaced = ["7" * 30, "x9999991234567890", "+6834002", "9+68221234"]
+    assert refused(region, DEAR + unplaced, all_calls=False) == DEAR + unplaced
+    assert refused(region, DEAR, all_calls=True, kind="range", target="+25261") == DEAR
+
+
+@pytest.mark.parametrize("region", ["GB", None])
+def test_home_calls_are_refused_only_by_a_block_of_all_calls(region):
+    peers = ["02079460123", "101#02079460123", "902079460123", "02079460123,,12#", "0113 496 0123"]
+    assert refused(region, peers, all_calls=False) == []
+    assert refused(region, peers, all_calls=True) == peers
