@@ -9,7 +9,7 @@ import numpy as np
 
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.calls import ANSWER, END, IN, MINUTE, SECOND, Calls
-from dialwatch_core.in_progress.table import BusyLine, CallUp, Table
+from dialwatch_core.in_progress.table import LONGEST_RINGING_MS, BusyLine, CallUp, Table
 from dialwatch_core.incidents.alerts import Moment
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
@@ -116,7 +116,9 @@ class Follower:
 
     def _drop_overdue(self, line: BusyLine) -> None:
         """The end of such a call was lost, so nobody knows what it cost. The ranges take back what they were told."""
-        for call in [call for call in line.calls if line.now_ms - call.start_ms >= self._longest_ms]:
+        for call in list(line.calls):
+            if line.now_ms - call.start_ms < (self._longest_ms if call.answered_ms else LONGEST_RINGING_MS):
+                continue
             self.table.remove(line, call, "dropped")
             if last := call.sighting:
                 self.on_sighting(last._replace(known_ms=line.now_ms, duration_ms=0, cost=0.0, cost_before=last.cost))

@@ -203,9 +203,11 @@ def _distance_ms(call: CallUp, start_ms: int) -> int:
 
 
 def _has_ended(event: np.void, finished: np.ndarray) -> bool:
-    """Whether the end of an event's call came before the event."""
+    """Whether the end of an event's call came before the event. A failed attempt may be tried again under its id."""
     at_ms = int(event["start_ms"])
     ends_ms = ends_of(finished)
-    by_id = (finished["ident"] == event["ident"]) & (ends_ms >= at_ms - LONGEST_RINGING_MS)
+    was_talk = (finished["duration_ms"] > 0) | (event["event"] != ANSWER)
+    by_id = finished["ident"] == event["ident"]
+    by_id &= ends_ms >= at_ms - np.where(was_talk, LONGEST_RINGING_MS, SAME_MOMENT_MS)
     by_number = (finished["ident"] == 0) & (finished["peer"] == event["peer"]) & (finished["direction"] != IN)
     return bool(np.any(by_id | (by_number & (ends_ms > at_ms))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from dialwatch_core.calls import MINUTE
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.intruders.pricer import Pricer
@@ -16,6 +17,10 @@ from dialwatch_core.windows.windows import Windows
 # In relative units: see Prices.scale.
 RISK_THRESHOLD = 2.0
 SERIOUS = 20.0  # this much at risk passes the budget
+
+# So many calls in progress, answered so close together, are a raid and not a few lost ends.
+BURST_CALLS = 3
+BURST_MS = 15 * MINUTE
 
 
 class RiskMeter:
@@ -48,6 +53,17 @@ class RiskMeter:
         up = self.pricer.calls_so_far(slot, as_of_ms)
         store = self.windows.opened([slot])
         return Assessment.of(store, slot, self.assessor(model), as_of_ms, allows_habits, up)
+
+    def known_risk(self, model: Model, slot: int, assessment: Assessment, allows_habits: bool) -> float:
+        """The money at risk that a block may rest on. A call in progress counts only in a burst: it may have ended."""
+        answers = [call.start_ms for call in assessment.up if call.answered]
+        spans = zip(answers, answers[BURST_CALLS - 1 :], strict=False)
+        bursts = [(first, last) for first, last in spans if last - first <= BURST_MS]
+        up = [call for call in assessment.up if any(first <= call.start_ms <= last for first, last in bursts)]
+        if len(up) == len(assessment.up):
+            return assessment.at_risk
+        store = self.windows.opened([slot])
+        return Assessment.of(store, slot, self.assessor(model), assessment.as_of_ms, allows_habits, up).at_risk
 
     def slow_calls(self, slot: int) -> tuple[bool, np.ndarray]:
         """Whether the line's slow sum raises an alert, and the calls behind it."""

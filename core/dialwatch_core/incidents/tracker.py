@@ -166,7 +166,7 @@ class IncidentTracker:
             attack.was_at_a_ceiling |= sign.is_at_a_ceiling
             self._attacks.note_change(attack)
         if incident.is_open and may_open and sign.at_risk >= (self.policy.block_over or np.inf) and not sign.is_slow:
-            self._note_crossing(incident, moment.as_of_ms, sign.at_risk)
+            self._note_crossing(incident, moment, assessment)
         self.changed[incident.id] = incident
 
     def follow_score(self, moment: Moment) -> None:
@@ -320,10 +320,14 @@ class IncidentTracker:
             self.changed[earlier.id] = earlier
             self.windows.store.watch[self.windows.admit(subscriber)] = CALM
 
-    def _note_crossing(self, incident: Incident, at_ms: int, at_risk: float) -> None:
-        if at_ms >= incident.crossed_ms + CROSSING_AGAIN_MS:
-            incident.crossed_ms = at_ms
-            self.crossings.append(Crossing(incident.subscriber, at_ms, incident.id, at_risk))
+    def _note_crossing(self, incident: Incident, moment: Moment, assessment: Assessment) -> None:
+        if moment.as_of_ms < incident.crossed_ms + CROSSING_AGAIN_MS:
+            return
+        allows_habits = self.allowed.allows_habits(incident.subscriber, assessment.as_of_ms)
+        at_risk = self.meter.known_risk(self.model, moment.slot, assessment, allows_habits)
+        if at_risk >= (self.policy.block_over or np.inf):
+            incident.crossed_ms = moment.as_of_ms
+            self.crossings.append(Crossing(incident.subscriber, moment.as_of_ms, incident.id, at_risk))
 
     def _release_held(self, levels: dict[int, float]) -> None:
         """Open held incidents, by money and then by level, and drop those beyond the most that can be held."""

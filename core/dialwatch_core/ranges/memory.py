@@ -74,12 +74,9 @@ class Memory(Generic[S]):
         self.changed = {name: None for name, subject in self.changed.items() if subject is None}
 
     def expire(self, now_ms: int) -> None:
-        """Drop the unmarked subjects whose whole past is too old to count."""
-        while self._others:
-            oldest = next(iter(self._others.values()))
-            if oldest.last_ms > now_ms - PAST_DAYS * DAY:
-                break
-            self.drop(oldest)
+        """Drop the unmarked subjects whose whole past is too old to count. A late use may have put one last."""
+        for subject in [one for one in self._others.values() if one.last_ms <= now_ms - PAST_DAYS * DAY]:
+            self.drop(subject)
 
     def _evict(self, held: OrderedDict[str, S]) -> None:
         self.drop(next(iter(held.values())))

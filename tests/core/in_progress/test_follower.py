@@ -66,9 +66,41 @@ def test_a_raid_alerts_and_crosses_the_limit_while_its_calls_are_up():
 def test_ringing_costs_nothing_and_home_calls_are_not_followed():
     live = engine()
     live.feed(rows([life(0)[0], *life(1, peer="02079460123")[:2], *life(2, direction="in")[:2]]), heard_ms=NIGHT)
-    live.tick(NIGHT + HOUR)
+    live.tick(NIGHT + 4 * MINUTE)
     assert live.figures().calls_in_progress == 1
     assert live.explain("201")["at_risk"] == 0
+
+
+def test_an_attempt_with_no_end_is_dropped_once_it_cannot_be_ringing():
+    live = engine()
+    live.feed(rows(life(0)[:1]), heard_ms=NIGHT)
+    live.tick(NIGHT + 7 * MINUTE)
+    assert live.figures().calls_in_progress == 0
+
+
+@pytest.mark.parametrize("answers_at", [[0], [0, 0], [0, 20, 40, 60, 80]])
+def test_lost_ends_alone_block_nothing_but_a_known_end_does(answers_at):
+    live = engine(block_over=20)
+    for minute in range(230):
+        lives = [life(number, NIGHT + at * MINUTE) for number, at in enumerate(answers_at) if at == minute]
+        if minute == 200:
+            lives.append(life(9, NIGHT + minute * MINUTE, minutes=0.2)[1:])
+        if lives:
+            live.feed(rows([event for one in lives for event in one[:2]]), heard_ms=NIGHT + minute * MINUTE)
+        live.tick(NIGHT + minute * MINUTE)
+    assert live.explain("201")["at_risk"] > 20
+    assert live.alerts
+    assert live.crossings == []
+    live.feed(rows(life(0, minutes=230)[2:]), heard_ms=NIGHT + 230 * MINUTE)
+    assert len(live.crossings) == 1
+
+
+def test_an_attempt_that_is_tried_again_under_its_id_is_followed():
+    live = engine()
+    start, answer, _ = life(0)
+    live.feed(rows([start, start | {"event": "end", "duration": 0}, start, answer]), heard_ms=NIGHT)
+    live.tick(NIGHT + MINUTE)
+    assert minutes_so_far(live) == pytest.approx(1, abs=0.01)
 
 
 def test_a_call_with_no_end_is_dropped_and_leaves_no_money_anywhere():

@@ -329,3 +329,11 @@ def test_a_watch_goes_on_alike_from_what_it_stored():
     watched(calls[3:], after)
     assert (after.range_alerts, after.account_alerts) == (whole.range_alerts, whole.account_alerts)
     assert after.range_alerts and after.account_alerts
+
+
+def test_a_range_goes_after_its_28_days_though_a_newer_one_was_used_before_it():
+    watch = watched([call(1, "+252612345678", NOW + 20 * DAY), call(2, "+252712345678", NOW)])
+    watch.take(Message(0, watermark_ms=NOW + 27 * DAY))
+    assert len(watch.ranges) == 2
+    watch.take(Message(0, watermark_ms=NOW + 28 * DAY))
+    assert [one.name for one in watch.ranges] == [RANGE]
