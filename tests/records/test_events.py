@@ -48,9 +48,12 @@ def test_an_event_needs_an_id(read):
     assert [reject.detail for reject in rejects] == ["id is missing"]
 
 
-def row(kind, seconds, channel, exten="00252612345678", app="", unique="1767578400.1"):
-    cells = [kind, f"{1767578400 + seconds}.000000", "Desk", "201", "", "", "", exten, "from-internal", channel]
-    return ",".join(f'"{cell}"' for cell in [*cells, app, "", 3, "firm", unique, "1767578400.1", "", "", "", ""])
+def row(kind, seconds, channel, exten="00252612345678", app="", unique="1767578400.1", dnid="", extra=""):
+    cells = [kind, f"{1767578400 + seconds}.000000", "Desk", "201", "", "", dnid, exten, "from-internal", channel]
+    return ",".join(
+        '"{}"'.format(str(cell).replace('"', '""'))
+        for cell in [*cells, app, "", 3, "firm", unique, "1767578400.1", "", "", "", extra]
+    )
 
 
 def test_a_feed_of_cel_leaves_out_its_backlog_whose_ends_may_not_have_been_sent():
@@ -96,3 +99,90 @@ def test_freeswitch_events(read):
         channel | {"Event-Name": "CHANNEL_HANGUP_COMPLETE", "variable_billsec": "60"},
     ]
     assert read(map(json.dumps, events), format="freeswitch-events", trunks=("external",)) == LIFE
+
+
+def hangup(cause, dial_status=""):
+    return json.dumps({"hangupcause": cause, "hangupsource": "", "dialstatus": dial_status}, separators=",:")
+
+
+def test_freepbx_answers_from_extension_s_and_a_refused_call_ends(read):
+    channel = "PJSIP/201-00000001"
+    number = "00252612345678"
+    answered = [
+        row("CHAN_START", 0, channel),
+        row("ANSWER", 7, channel, "s", "Dial", dnid=number),
+        row("HANGUP", 67, channel, "h", dnid=number, extra=hangup(16, "ANSWER")),
+        row("HANGUP", 67, channel, "h", dnid="*97", extra=hangup(16)),
+    ]
+    assert read(answered, format="asterisk-cel", trunks=("carrier",)) == LIFE[:2]
+    refused = [answered[0], row("HANGUP", 0, channel, "h", dnid=number, extra=hangup(21))]
+    ended = CALL | {"start": DIALLED, "duration": 0}
+    assert read(refused, format="asterisk-cel", trunks=("carrier",)) == [LIFE[0], ended]
+
+
+def leg(channel, dialled, a_leg=None, **more):
+    return {
+        "Event-Name": "CHANNEL_HANGUP_COMPLETE",
+        "Unique-ID": channel,
+        "Call-Direction": "outbound" if a_leg else "inbound",
+        "Channel-Name": channel,
+        "Caller-Caller-ID-Number": "07700900123",
+        "Caller-Destination-Number": dialled,
+        "Caller-Channel-Created-Time": "1767578400000123",
+        "Caller-Channel-Answered-Time": "1767578407000456",
+        "variable_billsec": "60",
+        "Other-Leg-Channel-Name": a_leg and a_leg["Channel-Name"],
+        "Other-Leg-Destination-Number": a_leg and a_leg["Caller-Destination-Number"],
+        "Caller-RDNIS": a_leg and (a_leg["Caller-RDNIS"] or a_leg["Caller-Destination-Number"]),
+    } | more
+
+
+ABROAD = "00252612345678"
+GATEWAY = f"sofia/external/{ABROAD}"
+DIRECT = leg("sofia/internal/201@pbx", f"9{ABROAD}")
+INCOMING = leg("sofia/external/07700900123@carrier", "201")
+TRANSFERRED = leg("sofia/external/07700900123@carrier", ABROAD, **{"Caller-RDNIS": "201"})
+OUT = ("201", "+252612345678", "out")
+IN = ("201", "+447700900123", "in")
+
+
+def through_loopback(a_leg):
+    first = leg(f"loopback/{ABROAD}-a", ABROAD, a_leg)
+    second = leg(f"loopback/{ABROAD}-b", ABROAD, **{"Caller-RDNIS": first["Caller-RDNIS"]})
+    return [a_leg, first, second, leg(GATEWAY, ABROAD, second)]
+
+
+@pytest.mark.parametrize(
+    ("legs", "expected"),
+    [
+        ([DIRECT, leg(GATEWAY, ABROAD, DIRECT)], [OUT]),
+        (through_loopback(DIRECT), [OUT]),
+        ([INCOMING, leg("sofia/internal/201@10.0.0.5", "201", INCOMING)], [IN]),
+        ([INCOMING, leg(GATEWAY, ABROAD, INCOMING)], [IN, OUT]),
+        (through_loopback(INCOMING), [IN, OUT]),
+        ([TRANSFERRED, leg(GATEWAY, ABROAD, TRANSFERRED)], [OUT]),
+    ],
+)
+def test_a_freeswitch_call_that_goes_out_counts_once_on_the_line_that_pays(read, legs, expected):
+    calls = read(map(json.dumps, legs), format="freeswitch-events", trunks=("external",))
+    assert [(call["subscriber"], call["peer"], call["direction"]) for call in calls] == expected
+
+
+@pytest.mark.parametrize(
+    ("channel", "dialled", "line"),
+    [
+        ("sofia/internal/201@pbx", ABROAD, "201"),
+        ("sofia/external/x@y", "201", "201"),
+        ("sofia/external/x@y", ABROAD, "external"),
+    ],
+)
+def test_a_loopback_counts_once_in_freeswitchs_call_records(read, channel, dialled, line):
+    def record(channel, dialled, bridged):
+        times = {"start_epoch": "1767578400", "answer_epoch": "1767578407", "billsec": "60"}
+        profile = {"caller_id_number": "07700900123", "destination_number": dialled}
+        variables = times | {"uuid": channel, "channel_name": channel, "bridge_channel": bridged}
+        return json.dumps({"variables": variables, "callflow": [{"caller_profile": profile}]})
+
+    records = [record(channel, dialled, f"loopback/{ABROAD}-a"), record(f"loopback/{ABROAD}-b", ABROAD, GATEWAY)]
+    calls = read(records, format="freeswitch-json", trunks=("external",))
+    assert [(call["subscriber"], call["peer"], call["direction"]) for call in calls] == [(line, *OUT[1:])]

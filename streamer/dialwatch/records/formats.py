@@ -32,6 +32,20 @@ class Test(NamedTuple):
         return re.fullmatch(self.pattern, first_value(row, self.column)) is not None
 
 
+class BLeg(NamedTuple):
+    """How to read the legs that the switch dials, where only they show a forward. The others are skipped."""
+
+    test: Test
+    gateway: str  # is set if the leg goes to one
+    redirected_from: str  # the number that the call had before
+    a_leg_channel: str
+    a_leg_dialled: str
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.test.column, self.gateway, self.redirected_from, self.a_leg_channel, self.a_leg_dialled]
+
+
 @dataclass(frozen=True)
 class Layout:
     """The columns of a file without a header. The optional ones may be cut off at the end."""
@@ -59,7 +73,7 @@ class Format:
     shape: Sequence[Test]  # every record passes these, and another switch's records do not
     layouts: Sequence[Layout] = ()  # for files without a header
     skip_if: Mapping[Test, str] = field(default_factory=dict)  # records that are no calls, each with its note
-    keep_only: Test | None = None  # in a stream of events of many kinds, those that are read
+    keep_only: Sequence[Test] = ()  # in a stream of events of many kinds, those that pass one are read
     json: bool = False  # the switch writes JSON, so a topic can carry its records
     url_encoded: bool = False
     applies_to_maps: bool = False  # a file with these columns would be misread through `--map` alone
@@ -112,6 +126,7 @@ class Format:
     forwarder: str = ""
     forwarded_if: Test | None = None
     dial_string: str = ""  # holds the number that was sent to the trunk
+    b_leg: BLeg | None = None
 
     @property
     def joins_legs(self) -> bool:
@@ -121,13 +136,14 @@ class Format:
     def columns(self) -> list[str]:
         """Every column that is read."""
         tests = [*self.shape, *self.skip_if, self.answered_if, self.originated_if, self.forwarded_if]
-        tests += [self.keep_only, self.start_if, self.answer_if]
+        tests += [*self.keep_only, self.start_if, self.answer_if]
         named = [getattr(self, fact) for fact in MAPPED.values()]
         named += [test.column for test in tests if test]
         named += [self.answer_time, self.total_seconds]
         named += [self.call_id, self.next_leg, self.parent_call]
         named += [*self.origin, *self.target]
         named += [self.line, self.origin_line, self.target_line, self.forwarder, self.dial_string]
+        named += self.b_leg.columns if self.b_leg else []
         return list(dict.fromkeys(name for choice in named for name in choice.split("|") if name))
 
     def fits(self, row: Mapping[str, str]) -> bool:
@@ -173,6 +189,7 @@ _ASTERISK_TABLE = (
     "accountcode uniqueid"
 )
 _FREEPBX_EXTRAS = "userfield did recordingfile cnum cnam outbound_cnum"
+_LOOPBACK = "loopback/.*"  # its second half is inbound, and tells of the same call again
 _PROFILE = "callflow.caller_profile"  # callflow runs from the newest step to the oldest, which is the one read
 
 FORMATS = {
@@ -220,10 +237,12 @@ FORMATS = {
         shape=[Test("eventtype", "[A-Z][A-Z_]+"), Test("eventtime", rf"{_TIME}|\d{{10}}(\.\d+)?")],
         skip_if={
             Test("appname", "App(Dial2?|Queue)"): notes.B_LEG,
-            Test("exten", "s?"): notes.B_LEG,
+            Test("cid_dnid|exten", "[sh]?"): notes.B_LEG,  # FreePBX dials from s, and keeps the number in cid_dnid
+            Test("extra", r'.*"hangupcause": ?(0|16)\b.*'): notes.OTHER_EVENT,
             Test("channame", "Local/.*"): notes.B_LEG,
         },
-        keep_only=Test("eventtype", "CHAN_START|ANSWER"),
+        # A call that is refused before Dial() gets no call record, so its HANGUP stands for one.
+        keep_only=[Test("eventtype", "CHAN_START|ANSWER"), Test("extra", '.*"dialstatus": ?"".*')],
         layouts=[
             Layout(  # cel_custom
                 "eventtype eventtime cid_name cid_num cid_ani cid_rdnis cid_dnid exten context channame appname "
@@ -233,6 +252,7 @@ FORMATS = {
         ],
         dial_time="eventtime",
         talk_seconds="",
+        answered_if=Test("eventtype", "ANSWER"),
         start_if=Test("eventtype", "CHAN_START"),
         answer_if=Test("eventtype", "ANSWER"),
         caller="cid_num",
@@ -272,6 +292,7 @@ FORMATS = {
                 f"|{_PROFILE}.originator",
                 ".+",
             ): notes.B_LEG,
+            Test(f"variables.channel_name|{_PROFILE}.chan_name", _LOOPBACK): notes.B_LEG,
         },
         json=True,
         url_encoded=True,
@@ -287,6 +308,7 @@ FORMATS = {
             "variables.sip_gateway|variables.sip_gateway_name",
             f"{_PROFILE}.context",
         ],
+        relay=_LOOPBACK,
         target=["variables.bridge_channel", "variables.last_arg"],
         endpoint="^sofia/[^/]+/(?:sip:)?(?P<line>[^@/]+)@",
         trunk_name="^sofia/(?:gateway/)?(?P<name>[^/]+)",
@@ -297,8 +319,8 @@ FORMATS = {
     ),
     "freeswitch-events": Format(
         shape=[Test("Event-Name", "[A-Z][A-Z_]+")],
-        skip_if={Test("Call-Direction", "outbound"): notes.B_LEG},
-        keep_only=Test("Event-Name", "CHANNEL_(CREATE|ANSWER|HANGUP_COMPLETE)"),
+        skip_if={Test("Channel-Name", _LOOPBACK): notes.B_LEG},
+        keep_only=[Test("Event-Name", "CHANNEL_(CREATE|ANSWER|HANGUP_COMPLETE)")],
         json=True,
         dial_time="Caller-Channel-Created-Time",
         answer_time="Caller-Channel-Answered-Time",
@@ -314,6 +336,14 @@ FORMATS = {
         endpoint="^sofia/[^/]+/(?:sip:)?(?P<line>[^@/]+)@",
         trunk_name="^sofia/(?:gateway/)?(?P<name>[^/]+)",
         origin_line="variable_sip_auth_username|variable_user_name",
+        relay=_LOOPBACK,
+        b_leg=BLeg(
+            Test("Call-Direction", "outbound"),
+            gateway="variable_sip_gateway_name",
+            redirected_from="Caller-RDNIS",
+            a_leg_channel="Other-Leg-Channel-Name",
+            a_leg_dialled="Other-Leg-Destination-Number",
+        ),
     ),
     "cucm": Format(
         shape=[Test("dateTimeOrigination", r"\d+"), Test("dateTimeConnect", r"\d+")],

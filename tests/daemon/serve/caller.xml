@@ -1,5 +1,5 @@
 <?xml version="1.0"?>
-<!-- Dials [service] from [line]. It logs "refused", "cut" or, after [hold] milliseconds, "finished". -->
+<!-- Dials [service] from [line], and again when challenged. It logs "refused", "cut" or, after [hold] milliseconds, "finished". -->
 <scenario name="caller">
   <send retrans="500"><![CDATA[
     INVITE sip:[service]@[remote_ip]:[remote_port] SIP/2.0
@@ -14,6 +14,31 @@
   ]]></send>
   <recv response="100" optional="true"/>
   <recv response="603" optional="true" next="refused"/>
+  <recv response="407"/>
+  <send><![CDATA[
+    ACK sip:[service]@[remote_ip]:[remote_port] SIP/2.0
+    [last_Via:]
+    [last_From:]
+    [last_To:]
+    Call-ID: [call_id]
+    CSeq: 1 ACK
+    Max-Forwards: 70
+    Content-Length: 0
+  ]]></send>
+  <pause milliseconds="20"/>
+  <send retrans="500"><![CDATA[
+    INVITE sip:[service]@[remote_ip]:[remote_port] SIP/2.0
+    Via: SIP/2.0/UDP [local_ip]:[local_port];branch=[branch]
+    From: <sip:[line]@[local_ip]>;tag=[pid]-[call_number]
+    To: <sip:[service]@[remote_ip]>
+    Call-ID: [call_id]
+    CSeq: 2 INVITE
+    Contact: <sip:[line]@[local_ip]:[local_port]>
+    Max-Forwards: 70
+    Content-Length: 0
+  ]]></send>
+  <recv response="100" optional="true"/>
+  <recv response="603" optional="true" next="refused"/>
   <recv response="200" rrs="true"/>
   <send><![CDATA[
     ACK [next_url] SIP/2.0
@@ -22,7 +47,7 @@
     [last_From:]
     [last_To:]
     Call-ID: [call_id]
-    CSeq: 1 ACK
+    CSeq: 2 ACK
     Max-Forwards: 70
     Content-Length: 0
   ]]></send>
@@ -45,7 +70,7 @@
     [last_From:]
     [last_To:]
     Call-ID: [call_id]
-    CSeq: 2 BYE
+    CSeq: 3 BYE
     Max-Forwards: 70
     Content-Length: 0
   ]]></send>

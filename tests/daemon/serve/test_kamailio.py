@@ -49,10 +49,10 @@ class Switch:
         return process
 
     def call(self, line, number, calls=1, seconds=1):
-        """What became of each call. The number may be a URN."""
+        """What became of each call. The number may be a URN or a tel URI."""
         name = self.folder / uuid.uuid4().hex
         scenario = (HERE / "caller.xml").read_text().replace("[hold]", str(1000 * seconds))
-        if number.startswith("urn:"):
+        if number.startswith(("urn:", "tel:")):
             scenario = scenario.replace("sip:[service]@[remote_ip]:[remote_port]", number)
         name.with_suffix(".xml").write_text(scenario)
         who = ["-key", "line", line, "-s", number.rpartition(":")[2], "-m", str(calls), "-l", str(calls)]
@@ -97,6 +97,9 @@ def test_an_emergency_urn_passes_a_block_of_all_calls(site, serve, switch, cli):
     until(lambda: not server.allows("203"), "the block")
     kamailio = switch(server.url)
     assert kamailio.call("203", "02079460123") == ["refused"]
+    assert kamailio.call("203", "tel:12345;phone-context=+2526123") == ["refused"]
+    assert kamailio.call("203", "-" * 300 + "00252612345678") == ["refused"]
+    assert kamailio.call("203", "111") == ["finished"]
     assert kamailio.call("203", "urn:service:sos.fire") == ["finished"]
 
 

@@ -54,8 +54,8 @@ LEG = np.dtype(
     align=True,
 )
 
-# As in PJSIP/0044...@trunk, SIP/trunk/0044... or PJSIP/trunk/sip:0044...@host.
-_NUMBER_SENT = r"(?:^|/|sips?:)(?P<number>\+?\d{7,})(?:[@,#&;]|$)"
+# As in PJSIP/0044...@trunk, SIP/trunk/0044..., loopback/0044...-a or PJSIP/trunk/sip:0044...@host.
+_NUMBER_SENT = r"(?:^|/|sips?:)(?P<number>\+?\d{7,})(?:[@,#&;/]|-a/|-a$|$)"
 _WITHHELD = col.of(["anonymous", "unknown", "<unknown>", "unavailable", "restricted", "private", "withheld", "blocked"])
 _EPOCH_DIGITS = 10
 _HALF_HOUR = 30 * MINUTE
@@ -138,6 +138,7 @@ def read_legs(
     batch.read_ends()
     batch.read_links()
     batch.follow_dial_strings()
+    batch.keep_forwards_of_b_legs()
     batch.keep_doubtful_records(records)
 
     legs = Legs(batch.facts, pa.record_batch(batch.texts))
@@ -167,7 +168,7 @@ class _Batch:
 
     def skip_what_is_no_call(self) -> None:
         if self._switch.keep_only:
-            kept = self._columns.passing(self._switch.keep_only)
+            kept = np.logical_or.reduce([self._columns.passing(test) for test in self._switch.keep_only])
             self._note(notes.OTHER_EVENT, ~kept)
             self.usable &= kept
         for test, note in self._switch.skip_if.items():
@@ -303,13 +304,37 @@ class _Batch:
         dialled = self.texts["dialled"]
         came_in = self.facts["origin"] == OUTSIDE
         digits = col.digit_counts(dialled)
-        may_differ = (self.facts["target"] == OUTSIDE) & (came_in | (digits <= col.LONGEST_EXTENSION))
+        leads_on = (self.facts["target"] == RELAY) & (not self._switch.joins_legs)  # no other leg will say where
+        may_differ = ((self.facts["target"] == OUTSIDE) | leads_on) & (came_in | (digits <= col.LONGEST_EXTENSION))
         if not may_differ.any():
             return
         sent = col.extract(col.where(may_differ, self._columns[self._switch.dial_string]), _NUMBER_SENT)
         differs = col.is_set(sent) & ~col.are_same_numbers(sent, dialled)
         self.texts["forwarder"] = col.where(differs & (digits > 0), dialled, self.texts["forwarder"])
         self.texts["dialled"] = col.where(differs, sent, dialled)
+        self.facts["target"][differs] = OUTSIDE
+
+    def keep_forwards_of_b_legs(self) -> None:
+        """A B leg that takes another number to a trunk than its A leg has is a call of the line that forwarded it."""
+        if not (b_leg := self._switch.b_leg):
+            return
+        columns = self._columns
+        dialled = self.texts["dialled"]
+        is_b_leg = columns.passing(b_leg.test)
+        before = columns[b_leg.redirected_from]
+        is_behind_a_relay = col.fits(columns[b_leg.a_leg_channel], self._switch.relay)
+        a_dialled = col.first_set(col.where(~is_behind_a_relay, columns[b_leg.a_leg_dialled]), before)
+        is_forward = is_b_leg & ((self.facts["origin"] == OUTSIDE) | col.is_set(columns[b_leg.gateway]))
+        is_forward &= col.are_public_numbers(dialled) & (col.digit_counts(a_dialled) > 0)
+        is_forward &= ~col.are_same_numbers(a_dialled, dialled)
+        self._note(notes.B_LEG, is_b_leg & ~is_forward)
+        self.usable &= is_forward | ~is_b_leg
+
+        # After a transfer, the A leg has the new number itself.
+        was_transferred = ~is_b_leg & (self.facts["origin"] == OUTSIDE) & col.are_extensions(before)
+        self.texts["forwarder"] = col.where(is_forward, a_dialled, col.where(was_transferred, before))
+        self.texts["origin_line"] = col.where(is_forward, a_dialled, self.texts["origin_line"])
+        self.facts["origin"][is_forward] = INSIDE
 
     def keep_doubtful_records(self, records: Sequence[Any]) -> None:
         """A call is rejected after merging if it has no fit subscriber. Its dead letter then needs the record."""

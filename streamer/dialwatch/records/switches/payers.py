@@ -132,13 +132,14 @@ class _Parties:
         came_in = self.fact("origin", "first_leg") == OUTSIDE
         target = self.fact("target")
         no_line_has = self._numbers_of_no_line(came_in & (target != OUTSIDE))
+        was_forwarded = self._is_public & col.is_set(self.text("forwarder"))
         if self._switch.target or self._switch.inbound:
-            was_forwarded = self._is_public & col.is_set(self.text("forwarder"))
             went_out = (target == OUTSIDE) | (self._left_by_relay & self._redirected)
             went_out |= (target == NOTHING) & was_forwarded  # no trunk took it
+            went_out |= (target == RELAY) & no_line_has & self._talked
         else:  # the switch does not say where a leg went, so its number must
             was_put_through = self._talked | (self.fact("target", "first_leg") == RELAY)
-            went_out = self._redirected | (no_line_has & was_put_through)
+            went_out = self._redirected | (no_line_has & was_put_through) | was_forwarded
         incoming = came_in & ~went_out
 
         forwarder = col.where(went_out, self._forwarder(came_in))
