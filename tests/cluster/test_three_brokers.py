@@ -156,7 +156,6 @@ SWITCH = {"address": "127.0.0.1:0", "switch_token": "token"}
 WORKERS = {
     "run": {},
     "and with rekey": {"rekey": True},
-    "and with rates": {"rates": "own-deck.csv"},
     "and with block_over": {"actions": {"block_over": 20}},
     "and with topics.scores": {},  # see `Rights.settings`
 }
@@ -186,8 +185,8 @@ COMMANDS = {
     "cases, report": ["cases", "report"],
     "block": [f"block {LINE}", "block", f"block {LINE} --remove"],
     "and with --account": ["block --account acme"],
-    "rates": ["rates"],
-    "and to change the deck": ["rates deck.csv", "rates --remove"],
+    "rates, settings": ["rates", "settings"],
+    "and to change them": ["rates deck.csv", "rates --remove"],
     "check": ["check"],
     "forget": [f"forget {LINE}"],
 }
@@ -299,7 +298,7 @@ def test_each_command_works_with_its_row_and_does_nothing_with_less(rights, logs
         )
         return cluster.ends((name, 0) for name in names)
 
-    worker = Worker(rights.settings("and with rates") | WORKERS["and with rates"], rebuild=False)
+    worker = Worker(rights.settings("run") | {"rates": "own-deck.csv"}, rebuild=False)
     try:
         worker.reach("ready", 1)
         for row, commands in COMMANDS.items():

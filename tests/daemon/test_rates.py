@@ -85,3 +85,27 @@ def test_without_the_topic_a_worker_goes_by_its_own_file(site, follow, tmp_path)
     deck(tmp_path / "own.csv", 2, 3)
     until(lambda: worker.prices == [2, 3], "the changed file")
     assert site.topic("rates") not in site.cluster.partition_counts()
+
+
+def test_a_deck_in_another_currency_or_half_written_does_not_go_live(site, follow, cli, tmp_path):
+    pounds = [(44, 0.01), (33, 0.02), (49, 0.02), (252, 0.65)]
+
+    def write(name, rows, times=1, cut=None):
+        text = "prefix,rate\n" + "".join(f"{prefix},{price * times}\n" for prefix, price in rows)
+        (tmp_path / name).write_text(text[:cut])
+        return tmp_path / name
+
+    worker = follow(rates=write("own.csv", pounds))
+    live = worker.prices
+    for refused, (rows, times, cut) in enumerate([(pounds, 190, None), (pounds[:3], 1, None), (pounds, 1, -2)], 1):
+        write("own.csv", rows, times, cut)
+        until(lambda refused=refused: worker.refused == refused, "the refusal")
+        assert worker.prices == live
+    assert follow(rates=write("yen.csv", pounds, 190)).prices == live  # nor at a start
+    assert "190 times" in cli("rates", tmp_path / "yen.csv", *site.config, status=2).err
+    assert "cut short" in cli("rates", write("half.csv", pounds[:2]), *site.config, status=2).err
+
+    write("own.csv", pounds, 2)
+    until(lambda: max(worker.prices) == 1.3, "a rise in prices")
+    cli("rates", tmp_path / "yen.csv", "--force", *site.config)
+    until(lambda: max(worker.prices) > 100, "the forced deck")

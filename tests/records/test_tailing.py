@@ -181,16 +181,18 @@ def test_a_file_that_would_be_misread_is_not_sent(start, kafka, tmp_path, capsys
     assert cause in " ".join(capsys.readouterr().err.split())
 
 
-def test_a_followed_file_gets_the_warnings_of_any_other(start, tmp_path, capsys, monkeypatch):
+def test_a_followed_file_that_seems_misread_is_not_sent(start, kafka, tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "QUIET_MS", 0)
     (live := tmp_path / "calls.csv").write_text(HEADER + "a,1,45210\nb,1,12034\nc,1,80450\n")
-    start(live).turn()
-    assert "--duration-unit ms" in " ".join(capsys.readouterr().err.split())
+    with pytest.raises(UserError, match="--duration-unit ms"):
+        start(live).turn()
 
-    (tmp_path / "checkpoint").unlink()
+    (tmp_path / "checkpoint").unlink(missing_ok=True)
     live.write_text(row("07700900123", "201", "PJSIP/trunk-01", "PJSIP/201-02", 0, 5, 65) + "\n")
-    start(live, Dialect(format="asterisk", timezone="UTC")).turn()
-    assert "try --trunks trunk" in " ".join(capsys.readouterr().err.split())
+    for _ in range(2):
+        with pytest.raises(UserError, match="try --trunks trunk"):
+            start(live, Dialect(format="asterisk", timezone="UTC")).turn()
+    assert kafka.kept + kafka.unflushed == []
 
 
 def test_a_rotation_between_listing_and_opening_loses_no_file(tmp_path):

@@ -158,7 +158,6 @@ def test_every_list_of_records_in_a_page_is_read_and_no_other(calls_in):
         ("cost", ["0,25", "1,234"], {}, {notes.ODD_COSTS}),
         ("cost", ["-0.25"], {}, {notes.ODD_COSTS}),
         ("cost", ["0", "", "NULL", "$1"], {}, set()),
-        ("Cost (pence)", ["25"], {"fields": {"cost": "Cost (pence)"}}, {notes.HUNDREDTHS}),
         ("account", ["acme", "Caf\ufffd"], {}, {notes.ODD_ACCOUNTS}),
         ("account", ["Café", ""], {}, set()),
     ],

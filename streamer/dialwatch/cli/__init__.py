@@ -39,6 +39,7 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     ),
     "Owners": (
         rates.rates,
+        service.settings,
         owner.forget,
         serve.password,
     ),

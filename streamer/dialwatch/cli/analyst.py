@@ -117,7 +117,7 @@ def explain(
     subscriber: o.Subscriber, as_json: o.AsJson = False, brokers: o.Brokers = None, config: o.Config = None
 ) -> None:
     """Show a subscriber's money at risk, score, reasons, roles and latest calls, as they are now."""
-    cluster = o.cluster_of(locals())
+    cluster = o.cluster_for_numbers(locals())
     from dialwatch.kafka.control import ask
 
     found = next(

@@ -33,7 +33,7 @@ def block(
     config: o.Config = None,
 ) -> None:
     """Have the switch refuse a line's dear calls, an account's, or all calls to a range."""
-    cluster = o.cluster_of(locals())
+    cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import BlockTable
     from dialwatch.cases.commands import note_action

@@ -108,7 +108,7 @@ def calls(
     config: o.Config = None,
 ) -> None:
     """Show all the calls that are held of a line, newest first, with their costs and the intruder's marked."""
-    cluster = o.cluster_of(locals())
+    cluster = o.cluster_for_numbers(locals())
     from functools import partial
     from itertools import islice
 

@@ -42,7 +42,7 @@ def run_demo(seed: int) -> None:
         if not daemon.ended.done():
             feeder.result()
             _conclude(cluster, traffic, opened)
-            demo_raid.stop_a_raid(cluster, _a_quiet_line(traffic, opened))
+            demo_raid.stop_a_raid(daemon, _a_quiet_line(traffic, opened))
 
 
 def _a_quiet_line(traffic: Traffic, opened: list[dict[str, Any]]) -> str:
@@ -65,22 +65,26 @@ def _show(alert: dict[str, Any], traffic: Traffic) -> None:
 
 
 def _watch(daemon: Daemon, traffic: Traffic, feeder: Future) -> list[dict[str, Any]]:
-    """Print an alert now and then, until two seconds after the daemon has taken the last call."""
+    """Print an alert now and then, until the daemon has taken the last call. Returns all that it has opened."""
     cluster = daemon.cluster
-    opened = []
+    sources = cluster.partitions_of(cluster.topics.alerts)
     printed = 0.0
-    taken_at = None
-    for batch in alerts.follow(cluster, dict.fromkeys(cluster.partitions_of(cluster.topics.alerts), 0)):
-        for alert in (alert for alert in batch if alert["state"] == "open" and not alert["audit"]):
-            opened.append(alert)
+    for batch in alerts.follow(cluster, dict.fromkeys(sources, 0)):
+        for alert in filter(_is_news, batch):
             if time.monotonic() - printed > PLAY_SECONDS / SHOWN:
                 printed = time.monotonic()
                 _show(alert, traffic)
-        if taken_at is None and feeder.done() and (feeder.exception() or daemon.calls_taken >= len(traffic)):
-            taken_at = time.monotonic()
-        if daemon.ended.done() or (taken_at and time.monotonic() - taken_at > 2):
+        if daemon.ended.done() or (feeder.done() and feeder.exception()):
+            return []
+        if feeder.done() and daemon.calls_taken >= len(traffic):
             break
-    return opened
+    daemon.ask("held")
+    batches = (batch for source in sources for batch in cluster.read(source))
+    return [alert for batch in batches for alert in alerts.alerts_among(cluster, batch) if _is_news(alert)]
+
+
+def _is_news(alert: dict[str, Any]) -> bool:
+    return alert["state"] == "open" and not alert["audit"]
 
 
 def _conclude(cluster: Cluster, traffic: Traffic, opened: list[dict[str, Any]]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import closing
 
 import msgspec
@@ -11,8 +10,8 @@ import numpy as np
 from dialwatch.blocks.gate import Gate
 from dialwatch.blocks.topic import BlockReader
 from dialwatch.cli import screen
+from dialwatch.cli.embedded import Daemon
 from dialwatch.kafka import alerts
-from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.sending import Sender
 from dialwatch.records.times import now_ms
 from dialwatch_core.calls import HOUR, MINUTE, SECOND, Calls, Texts
@@ -22,12 +21,11 @@ BLOCK_OVER = 20
 CALLS = 30
 CALL_MS = 2 * HOUR
 GAP_MS = 30 * SECOND
-SECONDS_A_GAP = 0.5  # on the wall
-PATIENCE_SECONDS = 20  # for the block, after the last call
 
 
-def stop_a_raid(cluster: Cluster, line: str) -> None:
+def stop_a_raid(daemon: Daemon, line: str) -> None:
     """Play a switch that asks the gate before each call, and cuts the line's calls at the first refusal."""
+    cluster = daemon.cluster
     screen.say("")
     screen.say(f"An intruder on {line} dials {CALLS} two-hour calls to Somalia, one every {GAP_MS // SECOND} s.")
     peers = [f"+2526123450{number:02}" for number in range(CALLS)]
@@ -37,22 +35,23 @@ def stop_a_raid(cluster: Cluster, line: str) -> None:
     placed = 0
     with closing(BlockReader(cluster)) as blocks:
         gate.table = blocks.table
-
-        def is_refused_within(seconds: float) -> bool:
-            deadline = time.monotonic() + seconds
-            while gate.decide(line, peers[0]).outcome != "refused":
-                if time.monotonic() > deadline:
-                    return False
-                blocks.poll(0.05)
-            return True
-
-        while placed < CALLS and not is_refused_within(SECONDS_A_GAP):
+        while placed < CALLS:
             call = {"subscriber": line, "peer": peers[placed], "id": f"raid-{placed}", "direction": "out"}
             sender.call(line, msgspec.json.encode(call | {"event": "answer", "start": int(answers_ms[placed])}))
             sender.flush()
             placed += 1
-        if not is_refused_within(PATIENCE_SECONDS):
+            daemon.wait_for(lambda: daemon.count("call_events_total") >= placed)  # noqa: B023
+            standing = next(filter(None, daemon.ask("explain", subscriber=line).values()))
+            if standing["at_risk"] >= BLOCK_OVER:
+                break
+        else:
             return screen.say("The raid was not stopped.")
+
+        def is_refused() -> bool:
+            blocks.poll()
+            return gate.decide(line, peers[0]).outcome == "refused"
+
+        daemon.wait_for(is_refused)
 
     ends = cluster.ends(cluster.partitions_of(cluster.topics.alerts))
     for alert in alerts.open_incidents(cluster, ends):

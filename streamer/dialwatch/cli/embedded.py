@@ -8,9 +8,9 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +18,11 @@ from confluent_kafka import Producer
 
 from dialwatch.cli import screen
 from dialwatch.daemon.metrics import Metrics
-from dialwatch.daemon.service import log_as_json, serve
-from dialwatch.kafka import topics
+from dialwatch.daemon.service import serve
+from dialwatch.errors import UserError
+from dialwatch.kafka import control, topics
 from dialwatch.kafka.cluster import Cluster
+from dialwatch.logs import log_as_json
 from dialwatch.settings import settings_from
 from dialwatch_core.windows.shape import Shape
 
@@ -32,14 +34,31 @@ class Daemon:
     ended: Future[None]
     pool: ThreadPoolExecutor  # with a thread to spare
 
+    def wait_for(self, has_happened: Callable[[], object]) -> None:
+        """However long the machine takes. If the daemon fails first, this raises why."""
+        while not has_happened():
+            if self.ended.done():
+                return self.ended.result()
+            time.sleep(0.02)
+
     def wait_until_ready(self) -> None:
-        while not self.metrics.registry.get_sample_value("dialwatch_ready") and not self.ended.done():
-            time.sleep(0.1)
+        self.wait_for(lambda: self.count("ready"))
+
+    def ask(self, action: str, **details: Any) -> dict[int, Any]:
+        """The answers come after all that the daemon has made of the calls that it has taken."""
+        while not self.ended.done():
+            with suppress(UserError):  # a busy machine has outlasted a command's patience
+                return control.ask(self.cluster, action, **details)
+        self.ended.result()
+        raise UserError("the daemon has stopped")
+
+    def count(self, name: str) -> float:
+        samples = (sample for family in self.metrics.registry.collect() for sample in family.samples)
+        return sum(sample.value for sample in samples if sample.name == f"dialwatch_{name}")
 
     @property
     def calls_taken(self) -> float:
-        samples = (sample for family in self.metrics.registry.collect() for sample in family.samples)
-        return sum(sample.value for sample in samples if sample.name == "dialwatch_calls_total")
+        return self.count("calls_total")
 
 
 @contextmanager

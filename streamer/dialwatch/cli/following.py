@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dialwatch.cli import screen
-from dialwatch.cli.inputs import Rejects, say_what_was_found
+from dialwatch.cli.inputs import Rejects, refuse_to_send_misread, say_what_was_found
 from dialwatch.errors import UserError
 from dialwatch.kafka.sending import Sender
 from dialwatch.records import files
@@ -54,7 +54,13 @@ def _say_passed_over(cause: str) -> None:
 
 class Follower:
     def __init__(
-        self, path: Path, dialect: Dialect, sender: Sender, checkpoint: Path, letters: BinaryIO | None
+        self,
+        path: Path,
+        dialect: Dialect,
+        sender: Sender,
+        checkpoint: Path,
+        letters: BinaryIO | None,
+        force: bool = False,
     ) -> None:
         try:
             saved = unpack("checkpoint", checkpoint.read_bytes(), Checkpoint) if checkpoint.exists() else None
@@ -69,6 +75,7 @@ class Follower:
         self._rejects = Rejects(str(path), dialect, letters)
         self._position: Position | None = None  # of the file whose header the stream has
         self._sent = 0
+        self._is_trusted = force or self._has_read_a_call  # the reading of the feed
         self._has_unsaved_work = True
         self._has_unreported_work = False
         self._save_at = 0.0
@@ -117,6 +124,9 @@ class Follower:
             first = rejects[0]
             advice = files.remedy(first, self._dialect)
             raise UserError(f"{block.path}: no row is usable; line {first.line}: {first.detail}{advice}")
+        if self._has_read_a_call and not self._is_trusted:
+            refuse_to_send_misread(self._rejects.name, self._findings(), self._dialect)
+            self._is_trusted = True
         for reject in rejects:
             self._reject(reject)
         self._has_unsaved_work = True
@@ -155,9 +165,11 @@ class Follower:
     def _report(self) -> None:
         """The totals since the start."""
         self._rejects.report()
-        # A few calls since a restart may all be internal, so it is no sign if none met a trunk.
-        report = files.Report(counts=self._stream.counts, advice=self._stream.advice, met_a_trunk=True)
-        say_what_was_found(self._rejects.name, report, self._dialect)
+        say_what_was_found(self._rejects.name, self._findings(), self._dialect)
         screen.say(f"Sent {self._sent:,} calls to topic {self._sender.calls_topic} so far.")
         self._report_at = time.monotonic() + REPORT_SECONDS
         self._has_unreported_work = False
+
+    def _findings(self) -> files.Report:
+        """A few calls since a restart may all be internal, so it is no sign if none met a trunk."""
+        return files.Report(counts=self._stream.counts, advice=self._stream.advice, met_a_trunk=True)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,6 +24,7 @@ from dialwatch.records.files import CallFile, FileReject, Report
 from dialwatch.records.outputs import replacing
 from dialwatch.records.times import parse_time
 from dialwatch.settings import Settings
+from dialwatch.settings.costs import CostCheck
 from dialwatch_core.calls import Calls
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
@@ -62,17 +64,31 @@ def say_what_was_found(name: str, report: Report, dialect: Dialect, console: Con
     sentences = [notes.SENTENCES[note].format(count) for note, count in report.counts.items()]
     if report.format and not dialect.format:
         sentences.insert(0, f"this has the columns that {report.format} writes, and was read in that format")
-    if report.advice and report.advice.applies:
-        likely = ",".join([*dialect.trunks, *report.advice.likely_trunks()])
-        suggestion = f"try --trunks {shlex.quote(likely)}" if report.advice.likely_trunks() else ""
-        if dialect.trunks and not report.met_a_trunk:
-            sentences.append(f"no call came or went by a trunk of --trunks{suggestion and ': '}{suggestion}")
-        elif dialect.trunks and suggestion:
-            sentences.append(f"--trunks may lack a trunk, which then counts as a line: {suggestion}")
-        elif not dialect.trunks and report.advice.share_of_outside_callers() > 0.5:
-            sentences.append(f"most subscribers look like outside callers, and not like your lines: {suggestion}")
-    for sentence in sentences:
+    for sentence in [*sentences, *_doubts_of_trunks(report, dialect)]:
         screen.say(f"{name}: {sentence}", console)
+
+
+def refuse_to_send_misread(name: str, report: Report, dialect: Dialect) -> None:
+    """Kafka takes nothing back, and calls that are sent again under other settings count twice."""
+    doubts = [notes.SENTENCES[note] for note in notes.MISREADINGS if report.counts[note]]
+    if report.advice and report.advice.likely_trunks():
+        doubts += _doubts_of_trunks(report, dialect)
+    if doubts:
+        raise UserError(f"{name}: nothing was sent, since {'; '.join(doubts)}. If it is read rightly, add --force")
+
+
+def _doubts_of_trunks(report: Report, dialect: Dialect) -> list[str]:
+    if not (report.advice and report.advice.applies):
+        return []
+    likely = ",".join([*dialect.trunks, *report.advice.likely_trunks()])
+    suggestion = f"try --trunks {shlex.quote(likely)}" if report.advice.likely_trunks() else ""
+    if dialect.trunks and not report.met_a_trunk:
+        return [f"no call came or went by a trunk of --trunks{suggestion and ': '}{suggestion}"]
+    if dialect.trunks and suggestion:
+        return [f"--trunks may lack a trunk, which then counts as a line: {suggestion}"]
+    if not dialect.trunks and report.advice.share_of_outside_callers() > 0.5:
+        return [f"most subscribers look like outside callers, and not like your lines: {suggestion}"]
+    return []
 
 
 @dataclass
@@ -143,6 +159,9 @@ def reading(
             file = stack.enter_context(files.read_calls(calls, dialect, bad_calls, on_progress, report))
         bad_calls.report()
         say_what_was_found(name, report, dialect)
+        for first in islice(file.batches(), 1):
+            if (first.rows["cost"] > 0).any():
+                CostCheck(settings).see(first, settings.tariff())
         if end is None:
             end, doubts = ending_of(file, model.shape.window_minutes)
             for doubt in doubts:

@@ -31,6 +31,7 @@ def inspect(
     trunks: o.Trunks = None,
     log_timezone: o.LogTimezone = None,
     duration_unit: o.DurationUnit = None,
+    cost_unit: o.CostUnit = None,
     codes: o.Codes = None,
     region: o.Region = None,
     config: o.Config = None,

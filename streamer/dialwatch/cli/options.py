@@ -33,6 +33,7 @@ Format = Annotated[
 Trunks = Annotated[str | None, Option(help="The switch's channels that face outside, as in carrierA,gw-*.")]
 LogTimezone = Annotated[str | None, Option(metavar="ZONE", help="Of the calls' times, if not that of --timezone.")]
 DurationUnit = Annotated[str | None, Option(metavar="UNIT", help="s, ms, min or mm:ss (default: as the name says).")]
+CostUnit = Annotated[str | None, Option(metavar="UNIT", help="whole or cents (default: as the name says).")]
 Codes = Annotated[str | None, Option(help="The file's own codes, as in out=2,in=1,in=3,unanswered=-1.")]
 Region = Annotated[str | None, Option(metavar="CODE", help="Where numbers are dialled, such as GB or US.")]
 Rates = Annotated[Path | None, Option(help="A rate deck, as CSV or a workbook.")]
@@ -56,6 +57,19 @@ def cluster_of(flags: dict[str, Any]) -> Cluster:
     from dialwatch.kafka.cluster import Cluster
 
     return Cluster(settings_of(flags))
+
+
+def cluster_for_numbers(flags: dict[str, Any]) -> Cluster:
+    """For a command that names lines, and must spell them as the workers do. With no region, it takes theirs."""
+    from dialwatch.kafka.agreement import settings_of_group
+
+    cluster = cluster_of(flags)
+    own = cluster.settings.region
+    if (group := settings_of_group(cluster)) is None or (region := group.reading.get("region")) == own:
+        return cluster
+    if own:
+        raise UserError(f"region is {own} here, and {region or 'not set'} in the group, so lines would get other names")
+    return cluster_of(flags | {"region": region})
 
 
 def number(subscriber: str, settings: Settings) -> str:

@@ -138,7 +138,7 @@ def _reached_by_erasure(cluster: "Cluster") -> list[str]:
 
 def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config = None) -> None:
     """Erase a subscriber from windows, incidents, examples, samples, blocks, cases, notes and later snapshots."""
-    cluster = o.cluster_of(locals())
+    cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.cases import commands
     from dialwatch.kafka.control import ask

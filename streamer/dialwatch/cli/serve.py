@@ -31,6 +31,7 @@ def serve(
     trunks: o.Trunks = None,
     log_timezone: o.LogTimezone = None,
     duration_unit: o.DurationUnit = None,
+    cost_unit: o.CostUnit = None,
     codes: o.Codes = None,
     region: o.Region = None,
     rates: o.Rates = None,
@@ -38,7 +39,7 @@ def serve(
 ) -> None:
     """Serve the review page, the switch's routes and notifications. Several can run."""
     settings = o.settings_of(locals())
-    from dialwatch.daemon.service import log_as_json
+    from dialwatch.logs import log_as_json
 
     if bool(calls) != bool(labels):
         raise UserError("--calls and --labels go together. The labels file is made if it does not exist")
@@ -99,13 +100,14 @@ def notify(
     """Send a test notification to the receivers in the settings."""
     settings = o.settings_of(locals())
     from dialwatch.notify import notices
-    from dialwatch.notify.receivers import NotDelivered, sender_for
+    from dialwatch.notify.receivers import NotDelivered, senders_for
 
     if not settings.notify:
         raise UserError("the settings have no receiver: add a table such as [notify.oncall], with a url")
     if receiver is not None and receiver not in settings.notify:
         raise UserError(f"there is no receiver {receiver!r}: choose from {', '.join(settings.notify)}")
-    senders = {name: sender_for(name, settings.notify[name]) for name in ([receiver] if receiver else settings.notify)}
+    names = [receiver] if receiver else settings.notify
+    senders = {single: send for name in names for single, send in senders_for(name, settings.notify[name]).items()}
     failed = False
     for name, send in senders.items():
         try:

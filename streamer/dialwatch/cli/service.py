@@ -7,6 +7,7 @@ from typer import Exit, Option
 
 from dialwatch.cli import options as o
 from dialwatch.cli import screen
+from dialwatch.errors import UserError
 
 
 def run(
@@ -27,8 +28,9 @@ def run(
     settings = o.settings_of(locals())
     stop = o.stop_on_signals()
     from dialwatch.daemon.heap import share_heaps
-    from dialwatch.daemon.service import log_as_json, serve
+    from dialwatch.daemon.service import serve
     from dialwatch.kafka.cluster import Cluster
+    from dialwatch.logs import log_as_json
 
     share_heaps()  # before any client starts its threads
     Cluster(settings).partition_counts()  # before librdkafka's notes are shown, so that a failure is one line
@@ -48,6 +50,33 @@ def demo(
     from dialwatch.cli.demo import run_demo
 
     run_demo(seed or 0)
+
+
+def settings(
+    apply: Annotated[bool, Option("--apply", help="Make these the group's. Workers with others then stop.")] = False,
+    brokers: o.Brokers = None,
+    config: o.Config = None,
+) -> None:
+    """Show the settings in which a group's processes must agree, or change them while it runs."""
+    cluster = o.cluster_of(locals())
+    from dialwatch.kafka.rates import RatesTopic
+    from dialwatch.settings.shared import Shared, differences
+
+    cluster.require(read=[cluster.rates], write=[cluster.rates] * apply)
+    topic = RatesTopic(cluster)
+    own = Shared.of(cluster.settings)
+    group = topic.settings()
+    if apply and group and (found := differences(own.reading, group.reading)):
+        raise UserError(f"{found}. That changes how records are read: stop every worker, and start them with --rebuild")
+    if apply:
+        topic.publish_settings(group := own)
+    if group is None:
+        return screen.say(f"No worker of group {cluster.settings.group} has published its settings.")
+    screen.say(
+        f"The settings of group {cluster.settings.group} are at their defaults" + ", but for:" * bool(group.texts)
+    )
+    for name, text in sorted(group.texts.items()):
+        screen.say(f"  {name} = {text}")
 
 
 def check(

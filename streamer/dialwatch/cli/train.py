@@ -24,6 +24,7 @@ def train(
     trunks: o.Trunks = None,
     log_timezone: o.LogTimezone = None,
     duration_unit: o.DurationUnit = None,
+    cost_unit: o.CostUnit = None,
     codes: o.Codes = None,
     region: o.Region = None,
     rates: o.Rates = None,

@@ -33,7 +33,7 @@ def label(
     config: o.Config = None,
 ) -> None:
     """Give a verdict, and hear what the model made of it. To correct one, give the other with its --alert or --at."""
-    cluster = o.cluster_of(locals())
+    cluster = o.cluster_for_numbers(locals())
     from dialwatch.cases.commands import send_label
     from dialwatch.cases.wording import receipt_sentence
     from dialwatch.records.times import parse_time
@@ -101,7 +101,7 @@ def allow(
     config: o.Config = None,
 ) -> None:
     """Raise no alerts on a subscriber's habits for a while. It is still scored."""
-    cluster = o.cluster_of(locals())
+    cluster = o.cluster_for_numbers(locals())
     from dialwatch.cases.commands import note_action
     from dialwatch.kafka.control import ask
     from dialwatch.records.times import format_time

@@ -16,6 +16,7 @@ from dialwatch.daemon.context import Context
 from dialwatch.daemon.gathering import Gatherer
 from dialwatch.daemon.outbox import Outbox, Record, are_full
 from dialwatch.daemon.refresher import Refresher
+from dialwatch.daemon.splits import Splits
 from dialwatch.daemon.state import State
 from dialwatch.daemon.tallies import Tallies
 from dialwatch.kafka import models
@@ -116,6 +117,7 @@ class Learning:
         self.learner = learner
         self.ledger = ledger
         self._tallies = tallies
+        self._splits = Splits(context)
         self._published = (learner.model.version, learner.progress.frozen) if published else None
         self._cause = "start"
         self.has_changed = True  # since the last handing over. A restore may have changed the ledger
@@ -180,6 +182,8 @@ class Learning:
             if offset_of(message) < self.ledger.old_reports:
                 self._drop_what_is_past(report, message.timestamp()[1])
             self._take(report)
+            if report.lines:
+                self._splits.hear(*report.lines, message.timestamp()[1])
         except Damaged as error:
             source = (self.context.cluster.learner, 0)
             self.outbox.dead_letter("report", "malformed", str(error), source, offset_of(message), message.value())

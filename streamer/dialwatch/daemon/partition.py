@@ -19,6 +19,7 @@ from dialwatch.daemon.pulse import Pulser
 from dialwatch.daemon.restore import Restored
 from dialwatch.daemon.scores import score_records
 from dialwatch.daemon.snapshots import Snapshotter
+from dialwatch.daemon.splits import LineSample
 from dialwatch.daemon.ticking import Ticker
 from dialwatch.daemon.timeliness import too_old_among
 from dialwatch.daemon.watching import Watching
@@ -30,6 +31,7 @@ from dialwatch.kafka.reader import Batch
 from dialwatch.records import outputs
 from dialwatch.records.messages import Decoded, Reject
 from dialwatch.records.times import format_time
+from dialwatch.settings.costs import CostCheck
 from dialwatch.storage.blocks import Release
 from dialwatch.storage.envelope import pack
 from dialwatch.storage.ranges import pack_without_arrays
@@ -88,6 +90,8 @@ class Partition:
         self.pacer = Pacer(context.shape, number)
         self.ticker = Ticker(self.ledger.feed)
         self.pulser = Pulser(self.engine, self.outbox, self.ledger)
+        self._costs = CostCheck(context.cluster.settings)
+        self._lines = LineSample()
         self.last_call = time.time()
         self._is_at_end = False
         self._is_urgent = False  # the outbox has an alert that no transaction has taken
@@ -133,6 +137,9 @@ class Partition:
         messages = batch.messages
         decoded = intake.decode(context.decoder, messages, context.partitions > 1)
         self._watch_keys(decoded)
+        self._costs.see(decoded.calls, self.engine.tariff)
+        if context.partitions > 1 and not context.cluster.settings.rekey:
+            self._lines.see(decoded.calls.keys())
         now_ms = int(time.time() * SECOND)
         scored = self.engine.feed(decoded.calls, self._after_sweep, now_ms)
         if len(scored) < len(decoded.calls):
@@ -173,6 +180,8 @@ class Partition:
         if self.watching:
             self.watching.prepare(time.time() - self.last_call if self._is_at_end else 0)
         self._drain()
+        if lines := self._lines.take_news():
+            outbox.report(Report(lines=(self.number, lines)))
         self._is_urgent = False
         self.pulser.beat(self.labels.waiting + self.commands.waiting)
         if (ledger := pack("ledger", self.ledger)) != self._written:

@@ -2,13 +2,16 @@
 
 The rates topic has the last word, so that all workers price alike. The file of the `rates` setting is published there
 when it differs from the last file published so. A restart with an unchanged file therefore leaves alone a deck that
-`dialwatch rates` has published since. A worker that may not use the topic goes by its own file.
+`dialwatch rates` has published since. Nor does a worker that joins others bring its own deck, or two with different
+files would take turns. A worker that may not use the topic goes by its own file.
 """
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -16,9 +19,10 @@ from confluent_kafka import KafkaException
 
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.errors import UserError
+from dialwatch.kafka import members
 from dialwatch.kafka.cluster import Cluster, Unreachable, is_refusal
 from dialwatch.kafka.rates import RatesTopic, checksum_of
-from dialwatch.records.decks import read_deck
+from dialwatch.records.decks import check_successor, read_deck
 from dialwatch.storage.envelope import Damaged, NewerFormat
 from dialwatch_core.numbers.tariff import Tariff
 
@@ -39,6 +43,7 @@ class RateFollower:
         self._topic_end = 0
         self._live_id: str | None = None
         self._unpublished: Tariff | None = None
+        self._ends_its_lines = False  # the last file that was read
         self._last_warning = ""
         self._too_new: NewerFormat | None = None
         self._file_read = self._file_seen = _version_of(self._path)
@@ -51,7 +56,7 @@ class RateFollower:
             if not self._tariff.is_money:
                 raise
             self._refuse(error)
-        self._try(self._publish)
+        self._try(partial(self._publish, is_joining=True))
         self._try(self._follow_topic)
 
     def tariff(self) -> Tariff:
@@ -75,26 +80,47 @@ class RateFollower:
 
     def _read_file(self) -> None:
         settings = self._cluster.settings
-        if self._path:
-            self._unpublished = read_deck(self._path, settings.region, settings.timezone)
+        if not self._path:
+            return
+        tariff = read_deck(self._path, settings.region, settings.timezone)
+        ends_its_lines = _ends_with_a_newline(self._path)
+        if _version_of(self._path) != self._file_read or (self._ends_its_lines and not ends_its_lines):
+            raise UserError(f"{self._path}: it seems to be half written")
+        self._ends_its_lines = ends_its_lines
+        self._unpublished = tariff
 
-    def _publish(self) -> None:
+    def _publish(self, is_joining: bool = False) -> None:
         tariff = self._unpublished
         if tariff is None or self._path is None:
             return
         checksum = checksum_of(tariff)
         try:
             topic = RatesTopic(self._cluster)
-            if not topic.was_configured(checksum):
+            if not topic.was_configured(checksum) and self._may_go_live(tariff, checksum, is_joining):
                 published = topic.publish(tariff, self._path.name, configured=True)
                 self._live_id = published.id
                 self._use(tariff, checksum)
         except (UserError, KafkaException) as error:
-            self._use(tariff, checksum)
+            if self._may_go_live(tariff, checksum):
+                self._use(tariff, checksum)
+            else:
+                self._unpublished = None
             if not _is_outage(error):
                 self._unpublished = None
             raise
         self._unpublished = None
+
+    def _may_go_live(self, tariff: Tariff, checksum: str, is_joining: bool = False) -> bool:
+        if checksum == self._checksum:
+            return True
+        try:
+            if is_joining and self._tariff.is_money and members.client_ids(self._cluster):
+                raise UserError(f"{self._path}: running workers use another deck. To change it, run `dialwatch rates`")
+            check_successor(tariff, self._tariff, str(self._path))
+        except UserError as error:
+            self._refuse(error)
+            return False
+        return True
 
     def _follow_topic(self) -> None:
         place = (self._cluster.rates, 0)
@@ -141,6 +167,15 @@ class RateFollower:
 
 def _is_outage(error: UserError | KafkaException) -> bool:
     return not is_refusal(error.args[0]) if isinstance(error, KafkaException) else isinstance(error, Unreachable)
+
+
+def _ends_with_a_newline(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            file.seek(-2, os.SEEK_END)
+            return not {*b"\r\n"}.isdisjoint(file.read())
+    except OSError:
+        return False
 
 
 def _version_of(path: Path | None) -> tuple[int, int, int] | None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import gc
-import logging
 import sys
 import threading
 import time
 import uuid
+from functools import partial
 
 import structlog
 from confluent_kafka import KafkaException
 
 from dialwatch.blocks.topic import ensure_topic as ensure_blocks_topic
+from dialwatch.daemon import background
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.daemon.probes import Health, serving
@@ -21,6 +22,7 @@ from dialwatch.daemon.topic_watch import TopicReplaced, TopicWatch
 from dialwatch.daemon.worker import Worker
 from dialwatch.errors import UserError
 from dialwatch.kafka import grants, members, topics
+from dialwatch.kafka.agreement import Agreement
 from dialwatch.kafka.cluster import Cluster, OffsetGone, Unreachable, is_refusal
 from dialwatch.kafka.converted import decoder_for
 from dialwatch.kafka.ranges import ensure_range_topics
@@ -34,16 +36,6 @@ WATCH_SECONDS = 2
 STAND_BY_SECONDS = 0.5
 
 log = structlog.get_logger()
-
-
-def log_as_json(level: int = logging.INFO) -> None:
-    """One JSON object a line on standard error, librdkafka's notes included."""
-    stamps = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
-    handler = logging.StreamHandler(sys.stderr)
-    formatter = structlog.stdlib.ProcessorFormatter
-    handler.setFormatter(formatter(structlog.processors.JSONRenderer(), foreign_pre_chain=stamps))  # type: ignore[arg-type]
-    logging.basicConfig(level=level, handlers=[handler], force=True)
-    structlog.configure([*stamps, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory())  # type: ignore[list-item]
 
 
 def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: Metrics | None = None) -> None:
@@ -60,6 +52,8 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
     if settings.actions.block_over is not None:
         ensure_blocks_topic(cluster)
     grants.require_for_worker(cluster)  # again, since Kafka can tell only of topics that exist
+    agreement = Agreement(cluster, stop)
+    counts.update(cluster.partition_counts())
     watches_ranges = _can_watch_ranges(cluster, shape, counts)
     metrics.ranges_watched.set(watches_ranges)
     writes_totals = _can_write_totals(cluster, shape, counts)
@@ -73,6 +67,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
         log.info("starting", group=settings.group, port=port, partitions=context.partitions)
         rates = RateFollower(cluster, metrics, counts)
         threading.Thread(target=watch_kafka, args=(context, counts, health, stop), daemon=True).start()
+        agreeing = background.start("settings", partial(agreement.watch, lambda: health.waiting_for is None, stop))
         threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
         warm_worker(settings.rule, stop)  # before joining the group, or compiling would hold up its partitions
         gc.collect()
@@ -83,6 +78,8 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
             keep_working(context, name, first, rates, health, counts, stop)
         finally:
             stop.set()
+    if background.wait(agreeing, 0.2):
+        agreeing.result()
     log.info("stopped")
 
 

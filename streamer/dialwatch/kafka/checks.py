@@ -10,15 +10,19 @@ import numpy as np
 from confluent_kafka import KafkaException, Message
 from confluent_kafka.admin import ConfigResource, ResourceType
 
+from dialwatch.errors import UserError
 from dialwatch.kafka import intake, permissions, topics
+from dialwatch.kafka.agreement import finding_on_settings
 from dialwatch.kafka.cluster import LARGEST_RECORD_BYTES, PATIENCE_SECONDS, Cluster, partition_of
 from dialwatch.kafka.converted import decoder_for
 from dialwatch.kafka.group_checks import Finding, alert_findings, state_findings
+from dialwatch.kafka.rates import live_tariff
 from dialwatch.kafka.registry import SchemaPending, schemas_for
 from dialwatch.records.faults import Fault
 from dialwatch.records.messages import CallDecoder, Reject, decode_label
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
+from dialwatch.settings.costs import CostCheck
 from dialwatch_core.windows.shape import Shape
 
 SAMPLE = 1000  # records from the end of each partition
@@ -33,6 +37,7 @@ def findings(cluster: Cluster) -> Iterator[Finding]:
     existing = cluster.partition_counts()
     yield "ok", f"connected to {cluster.brokers}"
     yield from _topics(cluster, shape, existing)
+    yield from finding_on_settings(cluster)
     if not cluster.hidden([cluster.state]):
         yield from state_findings(cluster, shape, existing)
     if cluster.topics.calls in existing:
@@ -126,9 +131,20 @@ def _calls(cluster: Cluster, decoder: CallDecoder, partitions: int) -> Iterator[
     yield from _rejects("calls", len(messages), decoded.rejects, "map, timezone or format")
     homes = defaultdict(set)
     for subscriber, i in zip(decoded.calls.subscribers(), decoded.index.tolist(), strict=True):
-        homes[subscriber].add(partition_of(messages[i]))
-    if keyed and (split := sum(len(sources) > 1 for sources in homes.values())):
-        yield ("change", f"{split} subscribers are in several partitions: use one partitioner, or set rekey = true")
+        homes[subscriber].add((messages[i].key(), partition_of(messages[i])))
+    split = [places for places in homes.values() if keyed and len({source for _, source in places}) > 1]
+    if respelled := sum(len(dict(places)) == len(places) for places in split):  # each key is in one partition
+        advice = "give `serve` and every producer the workers' region, or set rekey = true"
+        yield (
+            "change",
+            f"{respelled} subscribers are in several partitions, under keys of different spellings: {advice}",
+        )
+    if scattered := len(split) - respelled:
+        yield "change", f"{scattered} subscribers are in several partitions: use one partitioner, or set rekey = true"
+    try:
+        CostCheck(cluster.settings).see(decoded.calls, live_tariff(cluster))
+    except UserError as error:
+        yield "change", str(error)
     for field in ("peer", "direction"):
         if len(decoded.calls) and not decoded.calls.rows[field].any():
             yield "note", f"no call has a {field}, which hides much fraud: name the field in map"

@@ -1,6 +1,6 @@
-"""Telling whether workers of format 1 are in the group.
+"""Telling which workers are in the group.
 
-Such a worker takes a newer record for a damaged one, and skips it. So nothing may be written for it to read.
+One of format 1 takes a newer record for a damaged one, and skips it. So nothing may be written for it to read.
 Workers of later formats stop at a record that is too new for them, and need no such care.
 """
 
@@ -20,16 +20,20 @@ def format_1_workers(cluster: Cluster) -> int:
     """How many there are. It is 0 where that cannot be told: under a client.id of the operator's, or with no right."""
     if "client.id" in cluster.settings.kafka or not _last_model_has_format_1(cluster):
         return 0
+    return client_ids(cluster).count(_CLIENT_ID_OF_FORMAT_1)
+
+
+def client_ids(cluster: Cluster) -> list[str]:
+    """Of the group's members. Ask seldom: librdkafka can abort the process if a broker dies during the request."""
     group = cluster.settings.group
     try:
         described = cluster.admin.describe_consumer_groups([group], request_timeout=PATIENCE_SECONDS)[group].result()
     except KafkaException:
-        return 0
-    return sum(member.client_id == _CLIENT_ID_OF_FORMAT_1 for member in described.members)
+        return []
+    return [member.client_id for member in described.members]
 
 
 def _last_model_has_format_1(cluster: Cluster) -> bool:
-    """Only then is the group described: librdkafka can abort the process if a broker dies during that request."""
     if permissions.lacking(cluster.admin, {cluster.models: {"read"}}, PATIENCE_SECONDS):
         return False
     last = None

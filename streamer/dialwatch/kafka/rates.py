@@ -3,6 +3,7 @@
     chunk/ID/N    part N of the compressed deck of one publication
     live          the publication that workers use, written only after Kafka has all its chunks
     configured    the checksum of the deck that a worker last published from its `rates` setting
+    settings      the settings of the group: see `agreement`
 
 So a publication that stops half way changes nothing.
 """
@@ -14,12 +15,14 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from dialwatch.kafka import permissions, topics
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
+from dialwatch.settings.shared import Shared
 from dialwatch.storage.decks import Publication, pack_deck, unpack_deck
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch_core.numbers.tariff import Tariff
@@ -31,6 +34,16 @@ ABANDONED_AFTER_MS = 3_600_000
 def checksum_of(tariff: Tariff) -> str:
     """It does not depend on how a deck is stored, so an upgrade does not make an old file look changed."""
     return hashlib.sha256(tariff.prices.rows.tobytes() + "\n".join(tariff.names).encode()).hexdigest()[:16]
+
+
+def live_tariff(cluster: Cluster) -> Tariff:
+    """The published deck, or else that of the settings."""
+    with suppress(permissions.Forbidden, Damaged):
+        cluster.require(read=[cluster.rates])
+        topic = RatesTopic(cluster)
+        if live := topic.live():
+            return topic.tariff(live)
+    return cluster.settings.tariff()
 
 
 class RatesTopic:
@@ -51,6 +64,16 @@ class RatesTopic:
         message = self._latest.get("live")
         return unpack("publication", message.value(), Publication) if message else None
 
+    def settings(self) -> Shared | None:
+        message = self._latest.get("settings")
+        with suppress(Damaged):
+            return unpack("settings", message.value(), Shared) if message else None
+        return None
+
+    def publish_settings(self, shared: Shared) -> None:
+        self._ensure()
+        self._write([("settings", pack("settings", shared))])
+
     def was_configured(self, checksum: str) -> bool:
         message = self._latest.get("configured")
         return message is not None and unpack("checksum", message.value(), str) == checksum
@@ -70,8 +93,7 @@ class RatesTopic:
         prefixes = len(np.unique(tariff.prices.rows["prefix"]))
         now_ms = int(time.time() * 1000)
         new = Publication(uuid.uuid4().hex, len(chunks), checksum_of(tariff), file_name, prefixes, now_ms)
-        self._cluster.require(write=[self._cluster.rates])
-        topics.ensure(self._cluster, self._cluster.settings.shape, only=self._cluster.rates)
+        self._ensure()
         self._write((f"chunk/{new.id}/{n}", chunk) for n, chunk in enumerate(chunks))
         self._write([("live", pack("publication", new))])
         if configured:
@@ -82,6 +104,10 @@ class RatesTopic:
     def remove(self) -> None:
         self._write([("live", None)])
         self._delete_old_chunks()
+
+    def _ensure(self) -> None:
+        self._cluster.require(write=[self._cluster.rates])
+        topics.ensure(self._cluster, self._cluster.settings.shape, only=self._cluster.rates)
 
     def _delete_old_chunks(self) -> None:
         """Those of the deck that was live. Others may belong to a publication under way, unless they are old."""

@@ -35,8 +35,10 @@ def for_the_topic(settings: Settings, value: bytes) -> bytes:
         value = marked(value)
     elif settings.format:
         raise UserError(f"the daemon expects {settings.format} records on its topic, which dialwatch cannot write")
-    elif settings.map or settings.dialect.unit != "s":
+    elif settings.map or settings.dialect.unit != "s" or settings.dialect.costs_are_cents:
         call = msgspec.json.decode(value)
+        if settings.dialect.costs_are_cents and isinstance(call.get("cost"), int | float):
+            call["cost"] *= 100
         if settings.dialect.unit != "s" and "duration" in call:
             call["duration"] = f"{call['duration']} s"  # or the daemon would take it for its own unit
         value = _renamed(call, settings.map)
@@ -52,6 +54,7 @@ class Sender:
         """With `delivery_ms` 0 it waits out any outage."""
         self.cluster = cluster
         self.calls_topic = calls_topic(cluster)
+        self.sent = 0  # records, of which Kafka has all only after a `flush`
         self._failure = None
         self._ensured: set[str] = set()
         cluster.partition_counts()
@@ -96,7 +99,9 @@ class Sender:
             self._ensured.add(topic)
         while True:
             try:
-                return self._producer.produce(topic, value, key, on_delivery=self._failed)
+                self._producer.produce(topic, value, key, on_delivery=self._failed)
+                self.sent += 1
+                return
             except BufferError:
                 self._producer.poll(0.02)
                 if self._failure:

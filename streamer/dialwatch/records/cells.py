@@ -21,7 +21,6 @@ from dialwatch.records.expansion import gunzipped, safe_workbook
 SEPARATORS = ",;\t|"
 NOT_UTF_8 = "this is not UTF-8 text: save it as CSV UTF-8, as JSON or as a workbook"
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx, xlsb and ods are zip files; then xls
-HUNDREDTHS_IN_TITLE = re.compile(r"(?<![a-z])((euro)?cents?|cts?|pence|ppm)(?![a-z])|¢|\([pc]\)|\b[pc] ?/ ?min")
 MOST_SHEET_LINES = 2_200_000  # of a CSV file that is held in memory, blank ones included
 MOST_SHEET_CHARS = 1 << 28
 LONGEST_SHEET_LINE = 1 << 20

@@ -17,6 +17,7 @@ DISPENSABLE_FIELDS = ("account", "cost", "event", "kind")
 LABEL_FIELDS = ("subscriber", "label", "alert", "at", "known", "kind")
 LONGEST_CALL_SECONDS = 20 * 86400  # durations are stored as 32-bit milliseconds
 DURATION_UNITS = ("s", "ms", "min", "mm:ss")
+COST_UNITS = ("whole", "cents")
 CODE_MEANINGS = ("out", "in", "unanswered")
 
 # How the name of a column or field declares its unit, as in `Duration (ms)`, `duration_min` or `durationMillis`.
@@ -25,6 +26,7 @@ _UNIT_NAMES = {
     "ms": r"(?:\b|_)(?i:ms|msecs?|millis|milliseconds)|(?<=[a-z])(?:Ms|Millis|Milliseconds|msec)",
     "min": r"(?:\b|_)(?i:mins?|minutes)|(?<=[a-z])(?:Mins?|Minutes)",
 }
+HUNDREDTHS_IN_TITLE = re.compile(r"(?<![a-z])((euro)?cents?|cts?|pence|ppm)(?![a-z])|¢|\([pc]\)|\b[pc] ?/ ?min")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Dialect:
     log_timezone: str | None = None
     duration_unit: str | None = None
     codes: tuple[tuple[str, str], ...] = ()  # pairs of a meaning and the source's code for it
+    cost_unit: str | None = None
 
     def __post_init__(self) -> None:
         for timezone in self.timezone, self.log_timezone:
@@ -56,6 +59,8 @@ class Dialect:
             raise UserError(f"unknown format {self.format!r}: choose from {', '.join(FORMATS)}")
         if self.duration_unit not in (None, *DURATION_UNITS):
             raise UserError(f"unknown duration unit {self.duration_unit!r}: choose from {', '.join(DURATION_UNITS)}")
+        if self.cost_unit not in (None, *COST_UNITS):
+            raise UserError(f"unknown cost unit {self.cost_unit!r}: choose from {', '.join(COST_UNITS)}")
         if not all(pattern.strip("* ") for pattern in self.trunks):
             raise UserError("a trunk's name cannot be empty or only *, which would leave no line inside")
         _check_mapping("call", self.fields, CALL_FIELDS)
@@ -74,7 +79,7 @@ class Dialect:
 
     def as_plain(self) -> "Dialect":
         """For plain records: the same region, zones and limits, without the source's format, names and codes."""
-        return replace(self, fields={}, format=None, trunks=(), duration_unit=None, codes=())
+        return replace(self, fields={}, format=None, trunks=(), duration_unit=None, codes=(), cost_unit=None)
 
     @cached_property
     def switch(self) -> Format | None:
@@ -89,6 +94,11 @@ class Dialect:
     def unit(self) -> str:
         """Of durations: as declared, or else as the name of their field says."""
         return self.duration_unit or split_unit(self.fields.get("duration", ""))[1]
+
+    @cached_property
+    def costs_are_cents(self) -> bool:
+        """As declared, or else as the name of their field says."""
+        return self.cost_unit == "cents" if self.cost_unit else names_cents(self.fields.get("cost", ""))
 
     @cached_property
     def unanswered_codes(self) -> list[str]:
@@ -138,6 +148,11 @@ def split_unit(name: str) -> tuple[str, str]:
         if match := re.search(rf"(?:{pattern})[)\]]?\s*$", name):
             return name[: match.start()], unit
     return name, "s"
+
+
+def names_cents(name: str) -> bool:
+    """As `Cost (pence)` and `priceCents` do."""
+    return bool(HUNDREDTHS_IN_TITLE.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _check_codes(codes: Sequence[tuple[str, str]]) -> None:

@@ -17,7 +17,6 @@ DAYS = "days"
 MINUTES_AS_HOURS = "minutes_as_hours"
 ODD_ACCOUNTS = "odd_accounts"
 ODD_COSTS = "odd_costs"
-HUNDREDTHS = "hundredths"
 UTC_TITLE = "utc_title"
 
 SENTENCES = {
@@ -36,7 +35,6 @@ SENTENCES = {
     MINUTES_AS_HOURS: "durations such as 01:03:00 count as hours: if a spreadsheet made them from 1:03, keep them text",
     ODD_ACCOUNTS: "some accounts cannot be read, and count as absent: save them as plain text, in UTF-8",
     ODD_COSTS: "some costs are negative or cannot be read, and count as absent: write them as 1234.5",
-    HUNDREDTHS: "the cost's title says cents or pence, but costs count as whole units: divide them by 100",
     UTC_TITLE: "the start's title says UTC, but its times were read in --timezone: give --log-timezone UTC",
     REPEATED_HOUR: (
         "{:,} times fall in the hour that repeats when the clocks go back, and were read as its first pass: "
@@ -44,3 +42,6 @@ SENTENCES = {
     ),
     OTHER_ZONE: "the times disagree with the epoch time in each id: give the log's zone, often UTC, as --log-timezone",
 }
+
+# Those whose remedy gives the calls other times or lengths. Sent again after it, each call would count twice.
+MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, UTC_TITLE, OTHER_ZONE, UNANSWERED_TALK)

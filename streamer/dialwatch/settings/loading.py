@@ -38,6 +38,13 @@ class Settings(BaseSettings, KafkaSettings, DetectionSettings):
             self.rekey = True
         return self
 
+    @model_validator(mode="after")
+    def _scale_is_in_the_costs_unit(self) -> Settings:
+        """With no deck, a `price_scale` is in the unit in which the records have their costs, whatever that is."""
+        if self.price_scale and not self.rates:
+            self.cost_unit = self.cost_unit or "whole"
+        return self
+
     @property
     def converts(self) -> bool:
         """Whether the call topic holds records that are converted on their way to the rekeyed topic."""

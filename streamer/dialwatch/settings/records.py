@@ -56,6 +56,7 @@ class RecordSettings(BaseModel):
     region: Region | None = None
     trunks: Items = []
     duration_unit: str | None = None
+    cost_unit: str | None = None
     codes: Codes = {}
     limits: Limits = Limits()
 
@@ -70,6 +71,7 @@ class RecordSettings(BaseModel):
             region=self.region,
             trunks=tuple(self.trunks),
             duration_unit=self.duration_unit,
+            cost_unit=self.cost_unit,
             codes=tuple((meaning, code) for meaning, codes in self.codes.items() for code in codes),
             **self.limits.model_dump(),
         )
@@ -81,6 +83,7 @@ class RecordSettings(BaseModel):
             "region": self.region,
             "trunks": ",".join(sorted(self.trunks)) if self.format else None,  # plain records name no trunk
             "duration_unit": self.duration_unit,
+            "cost_unit": "cents" if self.cost_unit == "cents" else None,
             "codes": ",".join(f"{meaning}={code}" for meaning, code in sorted(self.dialect.codes)),
         }
         return {name: value for name, value in values.items() if value}

@@ -250,3 +250,4 @@ class Report(Struct):
     crossings: list[Crossing] = []
     releases: list[Release] = []
     ran_out: int | None = None  # a partition that has read all its calls
+    lines: tuple[int, list[int]] | None = None  # a partition, and the keys of some lines that have calls in it

@@ -73,7 +73,10 @@ def pack_columns(dialect: Dialect, subscriber: Texts, peer: Texts, **others: Any
     plan = NumberPlan.of(dialect.region)
     names = normalise_subscribers(plan, subscriber)
     own_names = Texts(names.data.copy(), names.offsets)  # a view would keep every column of its batch alive
-    return Calls.of(own_names, peer=normalise_peers(plan, peer), **others)
+    calls = Calls.of(own_names, peer=normalise_peers(plan, peer), **others)
+    if dialect.costs_are_cents:
+        calls.rows["cost"][calls.rows["cost"] > 0] /= 100
+    return calls
 
 
 def pack_rows(calls: Sequence[Call], dialect: Dialect) -> Calls:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, ndd_prefix_for_region, region_code_for_country_code
 
 from dialwatch.errors import UserError
-from dialwatch.records.cells import HUNDREDTHS_IN_TITLE
+from dialwatch.records.dialect import HUNDREDTHS_IN_TITLE
 from dialwatch.records.faults import quoted
 from dialwatch.records.times import day_and_month, parse_time
 from dialwatch_core.numbers.destinations import SATELLITE_CODES

@@ -11,7 +11,7 @@ from typing import Any
 from dialwatch.errors import UserError
 from dialwatch.records import tables
 from dialwatch.records.cells import NOT_UTF_8, SEPARATORS, likeliest_separator, plain_name
-from dialwatch.records.dialect import CALL_FIELDS, DISPENSABLE_FIELDS, LABEL_FIELDS, Dialect, split_unit
+from dialwatch.records.dialect import CALL_FIELDS, DISPENSABLE_FIELDS, LABEL_FIELDS, Dialect, names_cents, split_unit
 from dialwatch.records.faults import Fault, quoted
 from dialwatch.records.files.sources import JsonLines, Kind, Source, Switch, Table
 from dialwatch.records.formats import FORMATS, Format
@@ -244,6 +244,8 @@ def _table_by_position(lines: Sequence[str], kind: Kind, dialect: Dialect) -> Ta
         _, unit = split_unit(names[places["duration"][0]])
         if unit != "s" and not dialect.duration_unit:
             dialect = replace(dialect, duration_unit=unit)
+        if places.get("cost") and names_cents(names[places["cost"][0]]):
+            dialect = replace(dialect, cost_unit=dialect.cost_unit or "cents")
     return Table(tables.Header(titles - 1, separator, names), places, kind, dialect)
 
 

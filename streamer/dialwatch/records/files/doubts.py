@@ -7,7 +7,6 @@ from statistics import median
 from typing import Any
 
 from dialwatch.records import notes
-from dialwatch.records.cells import HUNDREDTHS_IN_TITLE
 from dialwatch.records.dialect import CALL_FIELDS, Dialect
 from dialwatch.records.faults import Fault
 from dialwatch.records.files.sources import Source, Table
@@ -44,7 +43,6 @@ def doubts_about(records: Sequence[str], source: Source) -> list[str]:
         notes.ROUNDED_PEERS: any(map(ROUNDED_NUMBER.fullmatch, texts("peer"))),
         notes.ODD_ACCOUNTS: not all(account_of(text, dialect) for text in texts("account")),
         notes.ODD_COSTS: any(_is_odd_cost(text, dialect) for text in texts("cost")),
-        notes.HUNDREDTHS: bool(HUNDREDTHS_IN_TITLE.search(_title("cost", source).lower())),
         notes.UTC_TITLE: bool(_UTC_IN_TITLE.search(_title("start", source))) and _are_shifted(texts("start"), dialect),
     }
     return [note for note, is_seen in signs.items() if is_seen] + _doubts_of_unit(texts("duration"), dialect)
