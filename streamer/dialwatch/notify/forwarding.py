@@ -6,13 +6,15 @@ Each receiver has a thread and a consumer group of its own, so a dead one delays
 
 from __future__ import annotations
 
+import heapq
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
-from typing import Any
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
 import structlog
 from confluent_kafka import Consumer, TopicPartition
@@ -23,27 +25,31 @@ from dialwatch.kafka.alerts import alerts_among
 from dialwatch.kafka.cluster import Cluster, OffsetGone, sift
 from dialwatch.kafka.permissions import reading_as
 from dialwatch.notify import notices
-from dialwatch.notify.news import Interest, News, news_of
-from dialwatch.notify.notices import Notice
+from dialwatch.notify.news import MUCH_WORSE, Interest, News, news_of
 from dialwatch.notify.receivers import NotDelivered, Send
+from dialwatch.notify.retries import Retries, Unsent
 from dialwatch.records.times import now_ms, zone
-from dialwatch.storage.cases import Opening, Receiver
+from dialwatch.storage.cases import Opening, Receiver, Told
 from dialwatch_core.incidents.meter import RISK_THRESHOLD
 
 SINGLES = 10  # notices in a span, after which cases are summed up once a span
 SPAN_SECONDS = 60.0
 MOST_SUMMED = 2000  # cases
+MOST_UNSENT = 30  # notices, beyond which the cases of the least go into a later summary
 SETTLING_SECONDS = 0.5  # for the totals that were committed with an alert, and may join it to a case that is known
 JOINING_SECONDS = 15.0  # for the workers to find that a line is one of a ring, or of an attack on its account
-FIRST_RETRY_SECONDS = 1.0
-LONGEST_RETRY_SECONDS = 60.0
 FIRST_LOOK_BACK_MS = 600_000  # a new receiver is told of the cases that had an alert or a call this lately
 
 log = structlog.get_logger()
 
 
+class _Waiting(NamedTuple):
+    since: float  # on the monotonic clock
+    weight: tuple[bool, float]
+
+
 class Forwarder:
-    """`count` is told the outcome of each attempt: "sent" or "failed"."""
+    """`count` is told the outcome of each attempt: "sent", "failed" or "dropped"."""
 
     def __init__(
         self, cluster: Cluster, group: Group, name: str, over: float, send: Send, count: Callable[[str], object]
@@ -57,14 +63,16 @@ class Forwarder:
         self._zone = zone(cluster.settings.timezone or "UTC")
         self._began_ms = now_ms()
         self._interest: Interest | None = None  # while it is this server's turn
-        self._waiting: dict[str, float] = {}  # by id: since when each case has had news that is in no notice yet
+        self._waiting: dict[str, _Waiting] = {}  # by id: the cases with news that is in no notice yet
         self._put_off: set[str] = set()  # those among them that have been given the time to join another
-        self._unsent: deque[tuple[Notice, list[Change]]] = deque()  # each with what to record once it is delivered
+        self._retries = Retries()
+        self._unsent_told: dict[str, Told] = {}  # by anchor, of the news in its notices
+        self._greatest = 0.0  # money at risk in one case, among those that have been told since the storm began
+        self._has_urgent_news = False  # that may not wait for the next summary
         self._noticed_at: deque[float] = deque(maxlen=SINGLES)  # on the monotonic clock, as are the next three
+        self._hurried_at: deque[float] = deque(maxlen=SINGLES)
         self._look_at = 0.0
         self._summary_at = 0.0
-        self._retry_at = 0.0
-        self._retry_seconds = FIRST_RETRY_SECONDS
 
     def run(self, stop: threading.Event) -> None:
         cluster = self._cluster
@@ -79,7 +87,11 @@ class Forwarder:
         with reading_as(group), closing(cluster.consumer(**membership)) as consumer:
             consumer.subscribe([cluster.cases], on_revoke=lambda consumer, revoked: self._start_over())
             while not stop.is_set():
-                if self._has_the_turn(consumer):
+                if not self._has_the_turn(consumer):
+                    continue
+                if self._retries.is_gone:
+                    self._complain()
+                else:
                     interest = self._interest or self._take_over()
                     self._look(interest)
                     self._make_notices(interest)
@@ -97,7 +109,8 @@ class Forwarder:
         self._interest = None
         self._waiting.clear()
         self._put_off.clear()
-        self._unsent.clear()
+        self._retries.unsent.clear()
+        self._unsent_told.clear()
 
     def _take_over(self) -> Interest:
         table = self._group.table
@@ -116,39 +129,82 @@ class Forwarder:
                 if case.kind != "line" and case.id in self._put_off:  # it has joined
                     self._put_off.remove(case.id)
                     del self._waiting[case.id]
-                if news_of(case, interest):
-                    self._waiting.setdefault(case.id, began)
+                if news := news_of(case, interest, self._unsent_told):
+                    self._wait(news, began)
             self._look_at = time.monotonic() + min(4 * (time.monotonic() - began), 2)
+
+    def _wait(self, news: News, now: float) -> None:
+        since = self._waiting[news.case.id].since if news.case.id in self._waiting else now
+        self._waiting[news.case.id] = _Waiting(since, news.weight)
+        self._has_urgent_news |= self._is_urgent(news.weight)
+
+    def _is_urgent(self, weight: tuple[bool, float]) -> bool:
+        is_a_block, at_risk = weight
+        return is_a_block or at_risk > MUCH_WORSE * self._greatest
 
     def _make_notices(self, interest: Interest) -> None:
         now = time.monotonic()
-        if self._unsent or now < self._summary_at:
+        if now < self._summary_at:
+            return self._hurry(interest, now)
+        storm = self._take_due(list(self._waiting), MOST_SUMMED, interest, now)
+        if not storm:
             return
+        room = SINGLES - sum(at > now - SPAN_SECONDS for at in self._noticed_at)
+        self._greatest = max(interest.small, *(news.case.at_risk for news in storm))
+        if len(storm) > max(room, 0):
+            self._summary_at = now + SPAN_SECONDS
+        for part in [[news] for news in storm] if len(storm) <= room else [storm]:
+            self._add(part, now)
+            self._noticed_at.append(now)
+
+    def _hurry(self, interest: Interest, now: float) -> None:
+        """Between summaries, a few blocks and cases that dwarf the others are told at once."""
+        room = SINGLES - sum(at > now - SPAN_SECONDS for at in self._hurried_at)
+        if not (room and self._has_urgent_news):
+            return
+        urgent = [name for name, waiting in self._waiting.items() if self._is_urgent(waiting.weight)]
+        self._has_urgent_news = bool(urgent)
+        for news in self._take_due(urgent, room, interest, now):
+            self._add([news], now)
+            self._hurried_at.append(now)
+
+    def _take_due(self, names: list[str], most: int, interest: Interest, now: float) -> list[News]:
+        """The weightiest of these cases that have waited long enough."""
         due: dict[str, News] = {}
         has_company = cache(self._has_company)
-        for name in [name for name, since in self._waiting.items() if since <= now - SETTLING_SECONDS][:MOST_SUMMED]:
-            since = self._waiting.pop(name)
-            if not (case := self._group.table.get(name)) or not (news := news_of(case, interest)):
+        settled = [name for name in names if self._waiting[name].since <= now - SETTLING_SECONDS]
+        for name in heapq.nlargest(most, settled, key=lambda name: self._waiting[name].weight):
+            since, weight = self._waiting.pop(name)
+            if not (case := self._group.table.get(name)) or not (news := news_of(case, interest, self._unsent_told)):
                 continue
             around = [("range", prefix) for prefix in case.ranges] + [("account", one) for one in case.accounts]
             may_join = news.kind == "opened" and case.kind == "line" and name not in self._put_off
             if may_join and any(has_company(*subject) for subject in around):
                 self._put_off.add(name)
-                self._waiting[name] = since + JOINING_SECONDS
+                self._waiting[name] = _Waiting(since + JOINING_SECONDS, weight)
             else:
                 due[case.id] = news
         self._put_off &= self._waiting.keys()
-        storm = sorted(due.values(), key=lambda news: (news.alert.written_ms, news.alert.id))
-        room = SINGLES - sum(at > now - SPAN_SECONDS for at in self._noticed_at)
-        if len(storm) <= max(room, 1):
-            for news in storm:
-                alert = self._record_of(news.alert) if news.kind == "opened" else None
-                self._unsent.append((notices.of_news(news, alert, self._zone), [news.change]))
+        return sorted(due.values(), key=lambda news: (news.alert.written_ms, news.alert.id))
+
+    def _add(self, storm: list[News], now: float) -> None:
+        """One notice of these."""
+        if len(storm) > 1:
+            notice = notices.of_storm(storm, self._zone)
         else:
-            self._unsent.append((notices.of_storm(storm, self._zone), [news.change for news in storm]))
-        if len(storm) > max(room, 0):
-            self._summary_at = now + SPAN_SECONDS
-        self._noticed_at += [now] * len(self._unsent)
+            alert = self._record_of(storm[0].alert) if storm[0].kind == "opened" else None
+            notice = notices.of_news(storm[0], alert, self._zone)
+        unsent = self._retries.unsent
+        if len(unsent) >= MOST_UNSENT:
+            least = min(unsent, key=lambda one: one.weight)
+            unsent.remove(least)
+            self._note_unsent()
+            self._waiting |= {news.case.id: _Waiting(now, news.weight) for news in least.news}
+        unsent.append(Unsent(notice, storm, now))
+        self._unsent_told |= {news.told.anchor: news.told for news in storm}
+
+    def _note_unsent(self) -> None:
+        self._unsent_told = {news.told.anchor: news.told for one in self._retries.unsent for news in one.news}
 
     def _has_company(self, kind: str, name: str) -> bool:
         """Whether more than one case with an incident that is still open names this range or account."""
@@ -169,19 +225,40 @@ class Forwarder:
         return next((record for record in found if record["id"] == alert.id), None)
 
     def _deliver(self) -> None:
-        if not self._unsent or time.monotonic() < self._retry_at:
+        if (one := self._retries.next_due(time.monotonic())) is None:
             return
-        notice, told = self._unsent[0]
         try:
-            self._send(notice)
+            self._send(one.notice)
         except NotDelivered as error:
             self._count("failed")
-            log.warning("a notification will be sent again", receiver=self._name, cause=str(error))
-            self._retry_at = time.monotonic() + self._retry_seconds
-            self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
+            if error.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and len(one.news) > 1:
+                return self._halve(one)
+            if not self._retries.failed(one, error, time.monotonic()):
+                return log.warning("a notification was not delivered", receiver=self._name, cause=str(error))
+            self._count("dropped")
+            log.error("a notification is given up", receiver=self._name, notice=one.notice.id, cause=str(error))
         else:
             self._count("sent")
-            self._unsent.popleft()
-            self._retry_seconds = FIRST_RETRY_SECONDS
-            self._group.table.owe(told)  # so that it is not told again, however long Kafka takes
-            self._group.record(told)
+            self._retries.taken(one)
+        # A later notice of the same case may have overtaken this one.
+        table = self._group.table
+        told: list[Change] = []
+        for key, new in (news.change for news in one.news):
+            if not (old := table.record(key)) or old.notices < new.notices:
+                told.append((key, new))
+        table.owe(told)  # so that it is not told again, however long Kafka takes
+        self._note_unsent()
+        self._group.record(told)
+
+    def _halve(self, one: Unsent) -> None:
+        self._retries.unsent.remove(one)
+        middle = len(one.news) // 2
+        for half in one.news[:middle], one.news[middle:]:
+            self._add(half, one.made_at)
+
+    def _complain(self) -> None:
+        """For as long as the settings name a receiver that is gone."""
+        if time.monotonic() >= self._summary_at:
+            self._summary_at = time.monotonic() + SPAN_SECONDS
+            self._count("failed")
+            log.error("a receiver answered 410, and is sent nothing more until a restart", receiver=self._name)

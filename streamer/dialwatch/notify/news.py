@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 from dialwatch.cases.case import Case
 from dialwatch.cases.incident import Incident
 from dialwatch.cases.links import case_id
-from dialwatch.cases.table import Change
 from dialwatch.storage.cases import Action, Opening, Told
 
 MUCH_WORSE = 10.0  # times the money at risk at the last notice
@@ -30,18 +30,24 @@ class News(NamedTuple):
     block: Action | None = None
 
     @property
-    def change(self) -> Change:
+    def weight(self) -> tuple[bool, float]:
+        """The greater is told first."""
+        return self.kind == "blocked", self.case.at_risk
+
+    @property
+    def change(self) -> tuple[str, Told]:
         return f"told/{case_id(self.alert.kind, self.alert.name)}/{self.told.receiver}-{self.alert.id}", self.told
 
 
-def news_of(case: Case, interest: Interest) -> News | None:
-    """Once this is told, there may be more."""
+def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = None) -> News | None:
+    """Once this is told, there may be more. What is in a notice that is `unsent`, by its anchor, counts as told."""
     alerts = [one for one in (case.current.incidents if case.current else ()) if not one.held_by and not one.is_audit]
     if not alerts:
         return None
     alerts = alerts if case.has_totals else _latest_spell(alerts)
     ids = {one.id for one in alerts}
     earlier = [told for told in case.told if told.receiver == interest.receiver and told.anchor in ids]
+    earlier += [unsent[anchor] for anchor in ids if anchor in unsent] if unsent else []
     alert = min(alerts, key=lambda one: (one.at_risk < interest.over, not one.is_about_money, one.seniority)).opening
     amount = max((told.amount for told in earlier), default=0.0)
     told = Told(

@@ -5,7 +5,11 @@ import email
 import json
 import socket
 import threading
+import time
+from dataclasses import replace
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -14,7 +18,8 @@ from standardwebhooks import Webhook
 from dialwatch.cases.topic import read_stored
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
-from dialwatch.notify import forwarding
+from dialwatch.notify import forwarding, notices, retries
+from dialwatch.notify.receivers import NotDelivered, senders_for
 from dialwatch.records.times import now_ms
 from dialwatch.settings import load_settings, settings_from
 from dialwatch.storage.blocks import Block
@@ -28,6 +33,10 @@ SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 class Hook(ThreadingHTTPServer):
     status = 204
+    retry_after = None
+
+    def status_for(self, payload):
+        return self.status
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), HookHandler)
@@ -45,10 +54,12 @@ class Hook(ThreadingHTTPServer):
 class HookHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        status = self.server.status
         payload = Webhook(SECRET).verify(body, dict(self.headers))
+        status = self.server.status_for(payload)
         self.server.attempts.append((self.headers["webhook-id"], payload, status))
         self.send_response(status)
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
 
     def log_message(self, *_):
@@ -66,6 +77,12 @@ def hook():
 @pytest.fixture
 def mailbox():
     class Mailbox(list):
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            if address.startswith("dead"):
+                return "550 No such user"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
         async def handle_DATA(self, server, session, envelope):
             self.append(email.message_from_bytes(envelope.content))
             return "250 OK"
@@ -192,6 +209,73 @@ def test_a_storm_is_summed_up_and_leaves_out_no_alert(site, serve, hook, monkeyp
     until(lambda: len(hook.told()) >= 300, "every alert")
     assert sorted(hook.told()) == sorted(f"a{n}" for n in range(300))
     assert len(hook.attempts) <= 30
+
+
+def test_a_refused_notice_or_a_dead_address_holds_up_no_other(site, serve, hook, mailbox, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_RETRY_SECONDS", 0.1)
+    hook.status_for = lambda payload: 400 if payload["data"]["id"] == "a0" else 204
+    notify = {"hook": hook.settings, "mail": {"url": mailbox.url.replace("to=", "to=dead@example.org,")}}
+    send(site, [0])
+    server = serve(notify=notify)
+    until(lambda: hook.attempts, "the refusal")
+    for number in (1, 2, 3):
+        send(site, [number])
+        until(lambda number=number: f"a{number}" in hook.told(), "a later notice")
+    until(lambda: server.metric("notifications_total", receiver="hook", outcome="dropped"), "it to be given up")
+    until(lambda: server.metric("notifications_total", receiver="mail", outcome="failed") >= 6, "retries")
+    until(lambda: sum(len(case.told) for case in read_stored(site.cluster).all()) == 8, "the records", pause=0.3)
+    server.stop()
+    attempts = len(hook.attempts)
+    send(site, [4])
+    serve(notify=notify)
+    until(lambda: "a4" in hook.told() and len(mailbox) >= 5, "the next notice")
+    assert (len(hook.attempts), len(mailbox)) == (attempts + 1, 5)
+
+
+def test_the_worst_is_told_first_and_at_once_and_a_summary_that_is_too_large_is_halved(site, serve, hook, monkeypatch):
+    monkeypatch.setattr(forwarding, "MOST_SUMMED", 20)
+    hook.status_for = lambda payload: 413 if payload["data"].get("count", 1) > 10 else 204
+    send(site, range(100))
+    send(site, [100], at_risk=500)
+    serve(notify={"hook": hook.settings})
+    until(lambda: len(hook.told()) == 20, "the first summary")
+    assert "a100" in hook.told()
+    send(site, [101], at_risk=99_999)
+    until(lambda: "a101" in hook.told(), "the new alert", seconds=30)
+    assert len(hook.told()) == 21
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "quiet_seconds"),
+    [(503, "120", 120), (429, "date", 120), (429, None, 1), (410, None, None), (500, "soon", 0), (400, None, 0)],
+)
+def test_a_receiver_is_left_alone_for_as_long_as_it_asks(hook, status, retry_after, quiet_seconds):
+    hook.status = status
+    hook.retry_after = formatdate(time.time() + 120, usegmt=True) if retry_after == "date" else retry_after
+    [post] = senders_for("hook", settings_from({"notify": {"hook": hook.settings}}).notify["hook"]).values()
+    queue = retries.Retries()
+    failed, later = (retries.Unsent(notices.of_test(), [SimpleNamespace(weight=(False, 1))], 0) for _ in range(2))
+    queue.unsent = [failed, later]
+    with pytest.raises(NotDelivered) as error:
+        post(failed.notice)
+    assert not queue.failed(failed, error.value, 0)
+    first = next((now for now in range(1000) if queue.next_due(now)), None)
+    assert first == (quiet_seconds and pytest.approx(quiet_seconds, rel=0.1))
+    assert first is None or queue.next_due(first) is later
+
+
+@pytest.mark.parametrize("url", ["pagerduty://key@token", "workflows://example.org/workflow/signature"])
+def test_a_long_summary_is_cut_to_what_pagerduty_and_teams_take(url, monkeypatch):
+    posted = []
+
+    def post(url, data, **options):
+        posted.append(data)
+        return SimpleNamespace(status_code=202, content=b"", headers={})
+
+    monkeypatch.setattr("requests.post", post)
+    [notify] = senders_for("pager", settings_from({"notify": {"pager": {"url": url}}}).notify["pager"]).values()
+    notify(replace(notices.of_test(), text="Z" * 5000))
+    assert 900 < posted[0].count("Z") <= 1000 + 24 - len("dialwatch: a test")
 
 
 def test_the_test_command_names_each_outcome_and_no_secret(cli, hook, closed_port, tmp_path, monkeypatch):
