@@ -1,6 +1,9 @@
 """How fast the gate answers, and how soon it refuses a line whose money has crossed the limit."""
 
+import asyncio
 import json
+import multiprocessing
+import os
 import socket
 import time
 import uuid
@@ -14,6 +17,7 @@ import numpy as np
 from dialwatch.blocks.topic import ensure_topic, write
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.records.times import now_ms
+from dialwatch.serve.front import allow_many_files
 from dialwatch.settings import settings_from
 from dialwatch.storage.blocks import Block
 from dialwatch_core.calls import DAY
@@ -28,6 +32,9 @@ RAID_CALLS = 6
 SECONDS_BETWEEN_RAIDS = 0.2
 PRICE_A_SECOND = 1.0
 BLOCK_OVER = 30.0
+POSTERS = 200
+CALLS_A_POST = 1000
+SILENT_CONNECTIONS = 1050
 TOKEN = "benchmark"
 DEAR = "+25261{:07}"
 
@@ -83,6 +90,45 @@ def _answer_times(switch: Switch) -> dict[str, float]:
     return _percentiles(waits)
 
 
+def _crowd(port: int) -> None:
+    """Hold silent connections open, and post large batches without a break, until the process is ended."""
+    allow_many_files()
+    os.nice(5)  # it stands for other machines
+    call = {"start": time.time() - 100, "duration": 60, "peer": _line(0)}
+    body = json.dumps([call | {"subscriber": _line(4 * BLOCKS + n)} for n in range(CALLS_A_POST)]).encode()
+    head = f"POST /v1/calls HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}\r\n\r\n"
+
+    async def post() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        while True:
+            writer.write(head.encode() + body)
+            await reader.readuntil(b"}")
+
+    async def post_together() -> None:
+        await asyncio.gather(*(post() for _ in range(POSTERS)))
+
+    with ExitStack() as stack:
+        for _ in range(SILENT_CONNECTIONS):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        asyncio.run(post_together())
+
+
+def _answer_times_in_a_crowd(server: Process, switch: Switch) -> dict[str, float]:
+    crowd = multiprocessing.get_context("spawn").Process(target=_crowd, args=(server.port,))
+    before = server.metric("dialwatch_posted_calls_total")
+    crowd.start()
+    try:
+        until(lambda: server.metric("dialwatch_posted_calls_total") > before, "the first post")
+        before = server.metric("dialwatch_posted_calls_total")
+        times = _answer_times(switch)
+        posted = server.metric("dialwatch_posted_calls_total") - before
+        resident = server.metric("process_resident_memory_bytes")
+        return {**times, "posted_per_second": posted / SECONDS, "resident_mb": resident / 1e6}
+    finally:
+        crowd.kill()
+        crowd.join()
+
+
 def _refusal_times(switch: Switch, first_line: int, accruing: bool) -> dict[str, float]:
     """A raid crosses the limit either with the ends of its calls, or in silence while they are up."""
     seconds_to_cross = BLOCK_OVER / (RAID_CALLS * PRICE_A_SECOND)
@@ -131,8 +177,10 @@ def measure(broker: Broker, folder: Path) -> dict[str, Any]:
         stack.callback(server.stop)
         until(lambda: worker.ready and server.ready, "the worker and the gate", 300)
         switch = stack.enter_context(closing(Switch(server.port)))
-        return {
+        figures = {
             "answer": {"blocks": BLOCKS, "requests_per_second": REQUESTS_PER_SECOND, **_answer_times(switch)},
             "refusal_after_an_end": _refusal_times(switch, 2 * BLOCKS, accruing=False),
             "refusal_while_calls_are_up": _refusal_times(switch, 3 * BLOCKS, accruing=True),
         }
+        worker.stop()  # which would take the processor from the rest, to read the posted calls
+        return figures | {"answer_in_a_crowd": _answer_times_in_a_crowd(server, switch)}

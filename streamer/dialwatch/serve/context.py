@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from dialwatch.blocks.gate import Gate
+from dialwatch.errors import UserError
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.serve.metrics import Metrics
 from dialwatch.settings import Settings
 
-# A background job runs until the event is set. If it raises, it is logged and started again.
-Job = Callable[[threading.Event], None]
 
-
-@dataclass(frozen=True)
+@dataclass
 class Context:
     settings: Settings
     cluster: Cluster
     metrics: Metrics
     gate: Gate
+    has_prices: threading.Event = field(default_factory=threading.Event)
+    stop: threading.Event = field(default_factory=threading.Event)  # ends `serve`
+    faults: list[UserError] = field(default_factory=list)  # that have ended it
 
     @classmethod
     def of(cls, settings: Settings) -> Context:
         return cls(settings, Cluster(settings), Metrics(), Gate(settings))
+
+    def fail(self, fault: UserError) -> None:
+        self.faults.append(fault)
+        self.stop.set()
+
+    def wait_until_loaded(self, seconds: float, also: threading.Event | None = None) -> None:
+        deadline = time.monotonic() + seconds
+        while not (self.gate.table and self.has_prices.is_set() and (also is None or also.is_set())):
+            if self.stop.wait(0.02) or time.monotonic() > deadline:
+                return

@@ -14,6 +14,7 @@ from confluent_kafka import KafkaException
 from dialwatch.blocks.table import BlockTable
 from dialwatch.blocks.topic import BlockReader, ensure_topic, write
 from dialwatch.errors import UserError
+from dialwatch.kafka.agreement import Disagreement, require_same_reading
 from dialwatch.kafka.cluster import Asked, Cluster, Unreachable
 from dialwatch.kafka.rates import RatesTopic
 from dialwatch.records.times import now_ms
@@ -106,24 +107,33 @@ def _count(table: BlockTable) -> Counter[tuple[str, str]]:
     return counts
 
 
-def follow_rates(context: Context, own: Tariff, loaded: threading.Event, stop: threading.Event) -> None:
-    """Use the deck that the workers use. While the topic has none, use the `own` deck of the settings."""
+def follow_rates(context: Context, own: Tariff, stop: threading.Event) -> None:
+    """Price as the workers do, or by the `own` deck while they publish none. End `serve` if they read differently."""
     cluster = context.cluster
+    if not context.has_prices.is_set():
+        context.gate.use(own)
     cluster.require(read=[cluster.rates])  # or a hidden deck would pass for none
     source = (cluster.rates, 0)
     read_to = 0
     live_id = None
+    tariff = own
     while not stop.is_set():
         end = cluster.ends([source])[source] if cluster.rates in cluster.partition_counts() else 0
         if end != read_to:
             read_to = end
             topic = RatesTopic(cluster)
+            group = topic.settings()
+            try:
+                require_same_reading(cluster, group)
+            except Disagreement as error:
+                return context.fail(error)
             live = topic.live()
             if live is None:
-                context.gate.use(own)
+                tariff = own
             elif live.id != live_id:
-                context.gate.use(topic.tariff(live))
+                tariff = topic.tariff(live)
                 log.info("rate deck in use", checksum=live.checksum)
             live_id = live.id if live else None
-        loaded.set()
+            context.gate.use(tariff, group)
+        context.has_prices.set()
         stop.wait(WATCH_SECONDS)

@@ -12,6 +12,8 @@ from fastapi.responses import PlainTextResponse
 
 from dialwatch.cases.casework import Casework
 from dialwatch.serve import listening
+from dialwatch.serve.front import Front, channel
+from dialwatch.serve.jobs import started
 from dialwatch.serve.page.access import Access
 from dialwatch.serve.page.routes import add_page
 from dialwatch.serve.page.site import Site
@@ -27,6 +29,14 @@ def running(
     app = FastAPI(openapi_url=None)
     app.get("/healthz")(lambda: PlainTextResponse("alive\n"))
     add_page(app, Site(settings, casework, access))
-    with closing(casework), listening.answering(app, listener, stop) as port:
+    fronts_end, own_end = channel()
+    with (
+        fronts_end,
+        own_end,
+        closing(casework),
+        listening.answering(app, own_end, stop),
+        started({"front": lambda ended: Front(listener, fronts_end).run(ended)}),
+    ):
+        listener.listen()
         casework.finish(workers_are_idle=True, is_alone=True)
-        yield listening.link_to(settings.serve.address, port, access.link_token)
+        yield listening.link_to(settings.serve.address, listener.getsockname()[1], access.link_token)

@@ -10,7 +10,6 @@ from dialwatch.serve.context import Context
 def probe_routes(context: Context) -> APIRouter:
     router = APIRouter(default_response_class=PlainTextResponse)
     disable_created_metrics()
-    context.metrics.gate_ready.set_function(lambda: context.gate.table is not None)
 
     @router.get("/healthz")
     async def healthz() -> str:
@@ -20,7 +19,7 @@ def probe_routes(context: Context) -> APIRouter:
     @router.get("/readyz", responses={503: {"description": "The gate lets every call through."}})
     async def readyz() -> Response:
         """200 while the gate's blocks are up to date."""
-        if context.gate.table is None:
+        if not context.metrics.has_blocks:
             return PlainTextResponse("waiting for the blocks\n", 503)
         return PlainTextResponse("ready\n")
 

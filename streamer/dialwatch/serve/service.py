@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import gc
-import sys
+import os
 import threading
-import time
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import structlog
-from confluent_kafka import KafkaException
 from fastapi import FastAPI
 
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.group import Group
-from dialwatch.errors import UserError
 from dialwatch.notify.forwarding import Forwarder
-from dialwatch.notify.receivers import sender_for
-from dialwatch.serve import following, listening
+from dialwatch.notify.receivers import senders_for
+from dialwatch.serve import following, front, gate_process, listening
 from dialwatch.serve.app import make_app
 from dialwatch.serve.calls import Checker, Courier
-from dialwatch.serve.context import Context, Job
+from dialwatch.serve.context import Context
+from dialwatch.serve.jobs import Job, started
 from dialwatch.serve.page.access import Access
 from dialwatch.serve.page.routes import add_page
 from dialwatch.serve.page.site import Site
-from dialwatch.serve.switch import with_quick_gate
 from dialwatch.settings import Settings
 
 LOADING_SECONDS = 5.0  # that the first request waits at most for Kafka
-RETRY_SECONDS = 1.0
-STOPPING_SECONDS = 5.0
+NICER_BY = 5  # than the gate, which then gets a busy processor first
 FINISHING_SECONDS = 2.0  # between looks for actions on cases that were left unfinished
 
 log = structlog.get_logger()
@@ -46,58 +40,68 @@ def jobs_of(context: Context, group: Group) -> dict[str, Job]:
     }
     for name, receiver in context.settings.notify.items():
         count = context.metrics.counting_notifications(name)
-        send = sender_for(name, receiver)
-        jobs[f"notify.{name}"] = Forwarder(context.cluster, group, name, receiver.over, send, count).run
+        for single, send in senders_for(name, receiver).items():
+            jobs[f"notify.{single}"] = Forwarder(context.cluster, group, single, receiver.over, send, count).run
     return jobs
 
 
 def serve(settings: Settings, stop: threading.Event) -> None:
     """Run until `stop` is set."""
-    with running(Context.of(settings), stop):
-        gc.collect()
-        gc.freeze()  # or each full collection would walk numba's many objects, while a call waits
-        sys.setswitchinterval(0.001)  # how long a request may wait for a background job to let go of the interpreter
+    with running(Context.of(settings), stop, apart=True):
+        gate_process.favour_requests()
         stop.wait()
     log.info("stopped")
 
 
 @contextmanager
-def running(context: Context, stop: threading.Event, access: Access | None = None) -> Iterator[int]:
+def running(
+    context: Context, stop: threading.Event, access: Access | None = None, apart: bool = False
+) -> Iterator[int]:
     """Serve in threads for as long as the block lasts, and set `stop` when it ends. Yields the port.
 
-    The review page is there if somebody can sign in to it, by the settings or by `access`.
+    The review page is there if somebody can sign in to it, by the settings or by `access`. With `apart`, the gate has a
+    process of its own, where nothing else can hold the interpreter.
     """
     settings = context.settings
+    context.stop = stop
     own_deck = settings.tariff()
-    context.gate.use(own_deck)
-    courier = Courier(context.cluster)
-    has_prices = threading.Event()
-    group = Group(context.cluster, lambda: context.gate.table)
-    jobs = jobs_of(context, group)
-    jobs["rates"] = partial(following.follow_rates, context, own_deck, has_prices)
-    jobs["calls"] = courier.run
-    app = make_app(context, courier)
-    if access or settings.serve.has_page or settings.notify:
-        jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}
-    if access or settings.serve.has_page:
-        jobs |= _with_the_page(app, context, group, access or Access(settings.serve))
-    else:
-        log.info("there is no review page, since neither serve.users nor serve.proxy is set")
-    with listening.bound(settings.serve.address) as listener, _started(jobs, context):
-        context.gate.warm()
-        Checker(context.cluster).check([b'{"subscriber": "1", "start": 1000000000, "duration": 1}'])
+    with ExitStack() as stack:
+        listener = stack.enter_context(listening.bound(settings.serve.address))
+        fronts_end, own_end = map(stack.enter_context, front.channel())
+        keep = gate_process.keep_apart if apart else gate_process.keep
+        gate: dict[str, Job] = {"gate": partial(keep, context, LOADING_SECONDS, listener, fronts_end)}
+        stack.enter_context(started(gate, context.metrics.job_failures))
+        if apart:
+            os.nice(NICER_BY)  # on Linux, this thread and those that it starts from now on
 
-        # Until it listens, a switch's connection is refused at once, and the call goes through.
-        deadline = time.monotonic() + LOADING_SECONDS
-        while not (context.gate.table and has_prices.is_set() and courier.has_topics.is_set()):
-            if stop.wait(0.02) or time.monotonic() > deadline:
-                break
-        # It ends before the jobs do, since the last posts wait for them.
-        with listening.answering(with_quick_gate(app, context), listener, stop) as port:
-            log.info("serving", host=listener.getsockname()[0], port=port)
-            if settings.serve.switch_token is None:
-                log.warning("no switch can call, since serve.switch_token is not set")
-            yield port
+        courier = Courier(context.cluster)
+        group = Group(context.cluster, lambda: context.gate.table)
+        jobs = jobs_of(context, group)
+        jobs |= {"rates": partial(following.follow_rates, context, own_deck), "calls": courier.run}
+        app = make_app(context, courier)
+        if access or settings.serve.has_page or settings.notify:
+            jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}
+        if access or settings.serve.has_page:
+            jobs |= _with_the_page(app, context, group, access or Access(settings.serve))
+        else:
+            log.info("there is no review page, since neither serve.users nor serve.proxy is set")
+        stack.enter_context(started(jobs, context.metrics.job_failures))
+        Checker(context.cluster).check([b'{"subscriber": "1", "start": 1000000000, "duration": 1}'])
+        context.wait_until_loaded(LOADING_SECONDS, also=courier.has_topics)
+
+        # The back ends before the jobs do, since the last posts wait for them.
+        stack.enter_context(listening.answering(app, own_end, stop, context.metrics.hear))
+        while not context.metrics.has_heard.wait(0.02) and not stop.is_set():
+            pass
+        if context.faults:
+            raise context.faults[0]
+        host, port = listener.getsockname()[:2]
+        log.info("serving", host=host, port=port)
+        if settings.serve.switch_token is None:
+            log.warning("no switch can call, since serve.switch_token is not set")
+        yield port
+    if context.faults:
+        raise context.faults[0]
 
 
 def _with_the_page(app: FastAPI, context: Context, group: Group, access: Access) -> dict[str, Job]:
@@ -114,46 +118,3 @@ def _with_the_page(app: FastAPI, context: Context, group: Group, access: Access)
         casework.close()
 
     return {"replies": group.follow_replies, "actions": finish_actions}
-
-
-@contextmanager
-def _started(jobs: dict[str, Job], context: Context) -> Iterator[None]:
-    stop = threading.Event()
-    threads = [
-        threading.Thread(target=_keep_running, args=(name, job, context, stop), name=name, daemon=True)
-        for name, job in jobs.items()
-    ]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        deadline = time.monotonic() + STOPPING_SECONDS
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-
-
-def _keep_running(name: str, job: Job, context: Context, stop: threading.Event) -> None:
-    """One job's trouble must not stop the others. The same cause is logged once a minute."""
-    failures = context.metrics.job_failures.labels(name)
-    logged = ("", 0)
-    while not stop.is_set():
-        try:
-            return job(stop)
-        except KafkaException as error:
-            cause = f"Kafka: {error.args[0].str()}"
-        except UserError as error:
-            cause = str(error)
-        except Exception as error:  # its text may hold a number or a secret, so only its kind and place are told
-            cause = _place_of(error)
-        failures.inc()
-        if (news := (cause, int(time.monotonic() // 60))) != logged:
-            logged = news
-            log.warning("a background job starts again", job=name, cause=cause)
-        stop.wait(RETRY_SECONDS)
-
-
-def _place_of(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"

@@ -1,33 +1,29 @@
 """The routes that a switch calls. Its token opens these two, and nothing else."""
 
 import asyncio
-import re
-import secrets
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Annotated, Any
-from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dialwatch.records.faults import Fault, Reject
-from dialwatch.records.times import format_time
-from dialwatch.serve.calls import MOST_BODY_BYTES, MOST_CALLS, Checker, Courier, Undelivered, split
+from dialwatch.serve import questions
+from dialwatch.serve.calls import MOST_BODY_BYTES, MOST_CALLS, Checker, Courier, Outgoing, Undelivered, split
 from dialwatch.serve.context import Context
-from dialwatch.storage.blocks import Block
 
 BODY_SECONDS = 10
-MOST_PARAMETER_CHARS = 1000
 MOST_REJECTS_SHOWN = 20
+MOST_POSTS = 500  # at once, which leaves room for the page and the probes
+MOST_POSTED_BYTES = 64 << 20
 
-_STATUS = {"invalid": 400, "token": 401, "timeout": 408, "too_large": 413, "kafka": 503}
-# A `+` that was not escaped in a query arrives as a space.
-_LOST_PLUS = re.compile(r"(?:^|(?<=:)|(?<=context=)) (?=[1-9])")
+_STATUS = {"invalid": 400, "token": 401, "timeout": 408, "too_large": 413, "busy": 503, "kafka": 503}
+_HEADERS = {"token": {"WWW-Authenticate": "Bearer"}, "busy": {"Retry-After": "1"}}
 
 
 class Failure(Exception):
@@ -42,8 +38,7 @@ class Failure(Exception):
         body: dict[str, Any] = {"error": self.sentence}
         if self.rejects:
             body["rejects"] = [reject._asdict() for reject in self.rejects[:MOST_REJECTS_SHOWN]]
-        headers = {"WWW-Authenticate": "Bearer"} if self.reason == "token" else {}
-        return JSONResponse(body, _STATUS[self.reason], headers)
+        return JSONResponse(body, _STATUS[self.reason], _HEADERS.get(self.reason))
 
 
 class GateAnswer(BaseModel):
@@ -87,25 +82,28 @@ _BODY = {"oneOf": [_CALL, {"type": "array", "items": _CALL, "maxItems": MOST_CAL
 def switch_routes(context: Context, courier: Courier) -> APIRouter:
     metrics = context.metrics
     checker = Checker(context.cluster)
-    token = context.settings.serve.switch_token
-    bearer = HTTPBearer(scheme_name="switch_token", auto_error=False)
+    checking = ThreadPoolExecutor(1, "checking")
+    posts = _Posts()
 
-    async def require_token(given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> None:
-        if token is None:
+    async def require_token(request: Request) -> None:
+        if context.settings.serve.switch_token is None:
             raise Failure("token", "no switch may call, since serve.switch_token is not set")
-        if not given or not secrets.compare_digest(given.credentials.encode(), token.get_secret_value().encode()):
+        if not questions.has_token(context.settings, request.headers.get("authorization", "")):
             raise Failure("token", "send the switch's token, in the header Authorization: Bearer TOKEN")
 
-    router = APIRouter(prefix="/v1", dependencies=[Depends(require_token)], responses={"4XX": {"model": Error}})
+    guards = [Depends(HTTPBearer(scheme_name="switch_token", auto_error=False)), Depends(require_token)]
+    router = APIRouter(prefix="/v1", dependencies=guards, responses={"4XX": {"model": Error}})
 
     @router.get("/gate", response_model=GateAnswer)
     async def gate(
-        subscriber: Annotated[str, Query(max_length=MOST_PARAMETER_CHARS, description="The line that calls.")],
-        peer: Annotated[str, Query(max_length=MOST_PARAMETER_CHARS, description="The number that it dials.")],
-        account: Annotated[str, Query(max_length=MOST_PARAMETER_CHARS, description="The line's account.")] = "",
+        subscriber: Annotated[list[str], Query(description="The line that calls. Repeat it for each of its names.")],
+        peer: Annotated[str, Query(description="The number that it dials.")],
+        account: Annotated[str, Query(description="The line's account.")] = "",
     ) -> JSONResponse:
         """Whether a call may be put through. Refuse it only on a 200 with `"allow": false`."""
-        return _gate_answer(context, subscriber, peer, account)
+        body, timing = questions.ask(context.gate, subscriber, peer, account)
+        metrics.count_answer(timing)
+        return JSONResponse(body, headers={"Cache-Control": "no-store"})
 
     @router.post(
         "/calls",
@@ -115,56 +113,50 @@ def switch_routes(context: Context, courier: Courier) -> APIRouter:
     )
     async def calls(request: Request) -> Accepted:
         """One call, or an array of them. The answer is 202 once Kafka has them all. If any is bad, none is sent."""
-        try:
-            records = split(await _body(request))
-        except Fault as fault:
-            raise Failure("too_large" if fault.reason == "too_large" else "invalid", fault.detail) from None
-        outgoing, rejects = checker.check(records)
-        if rejects:
-            which = "the call" if len(records) == 1 else f"call {rejects[0].index}"
-            raise Failure("invalid", f"nothing was sent, since {which} is not valid: {rejects[0].detail}", rejects)
-        try:
-            with metrics.post_seconds.time():
-                await courier.deliver(outgoing)
-        except Undelivered as error:
-            raise Failure("kafka", f"{error}. Post the calls again") from None
+        with posts.admitting(int(request.headers.get("content-length", MOST_BODY_BYTES))):
+            loop = asyncio.get_running_loop()
+            outgoing = await loop.run_in_executor(checking, _checked, checker, await _body(request))
+            try:
+                with metrics.post_seconds.time():
+                    await courier.deliver(outgoing)
+            except Undelivered as error:
+                raise Failure("kafka", f"{error}. Post the calls again") from None
         metrics.posted_calls.inc(len(outgoing))
         return Accepted(accepted=len(outgoing))
 
     return router
 
 
-def _gate_answer(context: Context, subscriber: str, peer: str, account: str = "") -> JSONResponse:
-    began = time.perf_counter()
-    decision = context.gate.decide(*(_LOST_PLUS.sub("+", text) for text in (subscriber, peer, account)))
-    context.metrics.gate_seconds.observe(time.perf_counter() - began)
-    context.metrics.gate_answers.labels(decision.outcome).inc()
-    answer: dict[str, Any] = {"allow": True}
-    if decision.block and decision.outcome == "refused":
-        answer = {"allow": False, "reason": _reason(decision.block)}
-    return JSONResponse(answer, headers={"Cache-Control": "no-store"})
+class _Posts:
+    """Those that are being read, checked or delivered."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._bytes = 0
+
+    @contextmanager
+    def admitting(self, size: int) -> Iterator[None]:
+        if size <= MOST_BODY_BYTES and (self._count >= MOST_POSTS or self._bytes + size > MOST_POSTED_BYTES):
+            raise Failure("busy", "too many posts are waiting, so nothing was sent. Post the calls again")
+        self._count += 1
+        self._bytes += size
+        try:
+            yield
+        finally:
+            self._count -= 1
+            self._bytes -= size
 
 
-def with_quick_gate(app: ASGIApp, context: Context) -> ASGIApp:
-    """Answer a plainly valid question to the gate at once, since the framework costs more than the answer does.
-
-    Any other request goes to `app`, whose own route for the gate gives the same answers, and all the errors.
-    """
-    if (token := context.settings.serve.switch_token) is None:
-        return app
-    authorization = f"Bearer {token.get_secret_value()}".encode()
-
-    async def quick(scope: Scope, receive: Receive, send: Send) -> None:
-        is_gate = scope.get("path") == "/v1/gate" and scope.get("method") == "GET"
-        if is_gate and len(scope["query_string"]) <= MOST_PARAMETER_CHARS:
-            query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
-            given = dict(scope["headers"]).get(b"authorization", b"")
-            if "subscriber" in query and "peer" in query and secrets.compare_digest(given, authorization):
-                answer = _gate_answer(context, query["subscriber"], query["peer"], query.get("account", ""))
-                return await answer(scope, receive, send)
-        await app(scope, receive, send)
-
-    return quick
+def _checked(checker: Checker, body: bytes) -> list[Outgoing]:
+    try:
+        records = split(body)
+    except Fault as fault:
+        raise Failure("too_large" if fault.reason == "too_large" else "invalid", fault.detail) from None
+    outgoing, rejects = checker.check(records)
+    if rejects:
+        which = "the call" if len(records) == 1 else f"call {rejects[0].index}"
+        raise Failure("invalid", f"nothing was sent, since {which} is not valid: {rejects[0].detail}", rejects)
+    return outgoing
 
 
 async def _body(request: Request) -> bytes:
@@ -183,10 +175,3 @@ async def _body(request: Request) -> bytes:
     except (TimeoutError, ClientDisconnect):
         raise Failure("timeout", f"the body did not come whole within {BODY_SECONDS} s") from None
     return bytes(body)
-
-
-def _reason(block: Block) -> str:
-    """A switch may put this in a SIP header for the caller to read, so it leaves out the block's own reason."""
-    calls = "calls" if block.all_calls else "dear calls"
-    whose = "to this range" if block.kind == "range" else f"from this {block.kind}"
-    return f"{calls} {whose} are blocked until {format_time(block.until_ms // 1000 * 1000)}"

@@ -1,12 +1,16 @@
 """The routes that a switch calls, and blocks that people make."""
 
 import json
+import socket
 import time
+from contextlib import ExitStack
 
 import pytest
+import requests
 
+from dialwatch.serve import front, switch
 from tests.daemon.serve.conftest import SOMALIA, TOKEN, raid
-from tools.chaos.processes import until
+from tools.chaos.processes import Process, until
 
 LINE = "+442079460123"
 HOME = "02079460999"
@@ -49,8 +53,10 @@ def test_a_block_holds_on_every_server_in_any_spelling_until_it_is_removed(site,
         assert server.allows("+442079460124")
     unescaped = servers[0].get(f"/v1/gate?subscriber={LINE}&peer={SOMALIA}").json()
     assert unescaped["allow"] is False
-    lower_case = {"Authorization": f"bearer {TOKEN}"}  # which takes the framework's route
-    assert servers[0].get(f"/v1/gate?subscriber={LINE}&peer={SOMALIA}", headers=lower_case).json() == unescaped
+    question = f"/v1/gate?subscriber=&subscriber={LINE}&peer={SOMALIA}"
+    assert servers[0].get(question, auth=("switch", TOKEN)).json() == unescaped
+    assert servers[0].get(question, data="a body, which takes the framework's route").json() == unescaped
+    assert not servers[0].allows(LINE, "-" * 5000 + SOMALIA)
     assert servers[0].get(f"/v1/gate?subscriber={LINE}").status_code == 400
     assert unescaped["reason"].startswith("dear calls from this line are blocked until")
     assert "7946" not in servers[0].get("/metrics").text
@@ -119,3 +125,65 @@ def test_calls_pass_and_posts_are_refused_without_kafka(serve, closed_port, monk
 )
 def test_a_block_that_makes_no_sense_is_refused(site, cli, words):
     assert cli("block", *words, *site.config, status=2).err.count("\n") == 1
+
+
+def test_silent_connections_and_a_crowd_of_posts_keep_nobody_out(serve, monkeypatch):
+    monkeypatch.setattr(front, "MOST_CONNECTIONS", 30)
+    monkeypatch.setattr(switch, "MOST_POSTS", 3)
+    server = serve()
+    address = ("127.0.0.1", int(server.url.rpartition(":")[2]))
+    question = f"GET /v1/gate?subscriber=1&peer=2 HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode()
+    post = f"POST /v1/calls HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 2\r\n\r\n".encode()
+    with ExitStack() as stack:
+
+        def connect(sent):
+            connection = stack.enter_context(socket.create_connection(address, timeout=30))
+            connection.sendall(sent)
+            return connection
+
+        asking = connect(question)
+        assert asking.recv(1000).endswith(b'{"allow":true}')
+        unfinished = [connect(post) for _ in range(3)]
+        silent = [connect(b"GET /v1/ga" * (i % 2)) for i in range(90)]
+        assert silent[0].recv(1) == b""
+        asking.sendall(question[:9])
+        assert server.get("/healthz").ok
+        asking.sendall(question[9:])
+        assert asking.recv(1000).endswith(b'{"allow":true}')
+        busy = server.post([])
+        assert (busy.status_code, busy.headers["Retry-After"]) == (503, "1")
+        assert server.allows(LINE)
+        for connection in unfinished:
+            connection.sendall(b"[]")
+            assert connection.recv(1000).startswith(b"HTTP/1.1 202")
+        assert server.post([]).status_code == 202
+        assert connect(b"GET /" + b"a" * (front.MOST_HEAD_BYTES - 5)).recv(1000).startswith(b"HTTP/1.1 431")
+
+
+def test_the_gate_answers_while_the_rest_of_serve_is_frozen_and_ends_with_it(site, cli):
+    site.settings["serve"] = {"address": "127.0.0.1:0", "switch_token": TOKEN}
+    cli("block", "201", *site.config)
+    server = Process(site.folder, site.settings, subcommand="serve")
+    site.processes.append(server)
+    url = f"http://127.0.0.1:{server.port}"
+    with requests.Session() as session:
+        session.trust_env = False
+        session.auth = ("switch", TOKEN)
+
+        def allows():
+            return session.get(f"{url}/v1/gate?subscriber=201&peer={SOMALIA}", timeout=30).json()["allow"]
+
+        until(lambda: server.ready, "the gate")
+        server.freeze()
+        assert not allows()
+        server.thaw()
+        assert session.post(f"{url}/v1/calls", json=raid("201"), timeout=30).status_code == 202
+        assert not allows()
+        assert server.metric("dialwatch_gate_answers_total", outcome="refused") == 2
+    server.kill()
+
+    def is_free():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", server.port)) != 0
+
+    until(is_free, "the gate's process to end")
