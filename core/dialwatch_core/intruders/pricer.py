@@ -24,13 +24,17 @@ def listed_ranges(prefixes: Sequence[str], region: str | None) -> Suspects:
     return Suspects.of(dict.fromkeys(prefixes, NEVER_MS))
 
 
+def _none_in_progress(slot: int, as_of_ms: int) -> Sequence[CallSoFar]:
+    return ()
+
+
 class Pricer:
     def __init__(self, windows: Windows, tariff: Tariff, listed: Sequence[str]) -> None:
         self.windows = windows
         self.tariff = tariff
         self.suspects = Suspects.of({})
         self.claims = Claims.empty()
-        self.calls_so_far: Callable[[int, int], Sequence[CallSoFar]] = lambda slot, as_of_ms: ()  # those in progress
+        self.calls_so_far: Callable[[int, int], Sequence[CallSoFar]] = _none_in_progress
         self._listed = listed_ranges(listed, windows.shape.region)
 
     @property

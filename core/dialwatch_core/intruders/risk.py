@@ -25,7 +25,7 @@ from dialwatch_core.intruders.describing import describe
 from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new, surge_share
 from dialwatch_core.intruders.owner import Usual, expect_owner
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
-from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND
+from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND, SPEND_ROOM
 from dialwatch_core.intruders.traits import N_CELLS, Described
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.numbers.destinations import DESTINATIONS
@@ -111,7 +111,7 @@ class Workspace(NamedTuple):
             shares=np.zeros(MOST_PROTOTYPES),
             costly=np.zeros(MOST_COSTLY, DEAR),
             numbers=np.zeros(NUMBER_ROOM, NUMBER),
-            spend=np.zeros(len(DESTINATIONS), SPEND),
+            spend=np.zeros(SPEND_ROOM, SPEND),
             owned=np.zeros(MOST_OWNED, DEAR),
             owned_count=np.zeros(1, np.int64),
         )

@@ -16,6 +16,8 @@ from dialwatch_core.calls import DAY, HOUR, mix
 from dialwatch_core.intruders.dear_calls import CHEAP, Pricing, is_the_owners, list_calls, oldest_kept
 from dialwatch_core.intruders.habits import TALK_MS
 from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.numbers.destinations import DESTINATIONS
+from dialwatch_core.numbers.plan import PREMIUM
 from dialwatch_core.windows.channels import end_of
 from dialwatch_core.windows.store import NONE, Store
 
@@ -33,14 +35,24 @@ MOST_RECENT_MS = 14 * DAY
 YOUNG_MS = 12 * DAY
 YOUNG_PAST_MS = 30 * HOUR
 YOUNG_WEIGHT = 2 / 3
-LEAST_DAYS = 2  # with such calls
+LEAST_SPAN_MS = 20 * HOUR  # of a destination's calls, since one evening's burst is not slow
 TIMES_USUAL = 3.0  # that a line may spend on new numbers in a destination, before any of it counts
 MOST_CALLS = 6000  # that a line retains. A busier one always has new numbers.
 MOST_COSTLY = 2000
 
 NUMBER = np.dtype([("peer", "u8"), ("is_known", "?"), ("was_called", "?")], align=True)
 NUMBER_ROOM = 4096
-SPEND = np.dtype([("usual", "f8"), ("recent", "f8"), ("weight", "f8")])  # by destination
+SPEND = np.dtype([("usual", "f8"), ("recent", "f8"), ("weight", "f8"), ("first_ms", "i8"), ("last_ms", "i8")])
+HOME_BANDS = 8  # of price, which stand in for destinations at home
+SPEND_ROOM = len(DESTINATIONS) + HOME_BANDS
+
+
+@inline
+def _place(call: np.void, scale: float) -> int:
+    """Its row of SPEND."""
+    if call["abroad"]:
+        return wide(call["destination"])
+    return SPEND_ROOM - HOME_BANDS + min(int(1.5 * math.log2(max(call["rate"] / (CHEAP * scale), 1.0))), HOME_BANDS - 1)
 
 
 @inline
@@ -83,7 +95,10 @@ def slow_sum(
 def _sum_since(
     calls: np.ndarray, began_ms: int, recent_ms: int, now_ms: int, scale: float, numbers: np.ndarray, spend: np.ndarray
 ) -> float:
-    """The calls up to `recent_ms` are the past."""
+    """The calls up to `recent_ms` are the past. Hardly anybody calls costly home numbers daily, so a short past excuses
+    only calls abroad.
+    """
+    is_short = recent_ms - began_ms < LEAST_PAST_MS
     if now_ms < recent_ms + DAY // 2:
         return 0.0
     count = len(calls)
@@ -93,14 +108,16 @@ def _sum_since(
         numbers[place]["is_known"] = False
         numbers[place]["was_called"] = False
     for i in range(count):
-        spend[calls[i]["destination"]]["usual"] = 0.0
-        spend[calls[i]["destination"]]["recent"] = 0.0
-        spend[calls[i]["destination"]]["weight"] = 1.0
+        there = spend[_place(calls[i], scale)]
+        there["usual"] = there["recent"] = 0.0
+        there["first_ms"] = there["last_ms"] = 0
+        there["weight"] = 1.0
     for i in range(count):
         has_talked = calls[i]["incoming"] and calls[i]["end_ms"] - calls[i]["start_ms"] >= TALK_MS
         if has_talked and calls[i]["abroad"]:
-            spend[calls[i]["destination"]]["weight"] = TALKS_BACK
-        if has_talked or (calls[i]["end_ms"] <= recent_ms and not calls[i]["incoming"] and is_the_owners(calls[i])):
+            spend[_place(calls[i], scale)]["weight"] = TALKS_BACK
+        is_past = calls[i]["end_ms"] <= recent_ms and (calls[i]["abroad"] or not is_short)
+        if has_talked or (is_past and not calls[i]["incoming"] and is_the_owners(calls[i])):
             _entry(numbers, size, calls[i]["peer"])["is_known"] = True
 
     # What a steady habit of the past days would have left in the sum by now.
@@ -113,31 +130,42 @@ def _sum_since(
             continue
         number = _entry(numbers, size, call["peer"])
         part = min(call["cost"], MOST_PART * scale)
-        if call["rate"] >= HIGH_RATE * scale:
+        if call["rate"] >= HIGH_RATE * scale and (call["abroad"] or call["kind"] != PREMIUM):
             part = min(HIGH_WEIGHT * call["cost"], MOST_HIGH_PART * scale)
-        part *= spend[call["destination"]]["weight"]
-        if call["end_ms"] <= recent_ms:
+        there = spend[_place(call, scale)]
+        part *= there["weight"]
+        if call["end_ms"] <= recent_ms and (call["abroad"] or not is_short):
             if not number["was_called"] and is_the_owners(call):
-                spend[call["destination"]]["usual"] += leak * part
+                there["usual"] += leak * part
                 usual_in_all += leak * part
         elif not number["is_known"] and call["claim"] == NONE:
             weight = math.exp((call["end_ms"] - now_ms) / LEAKS_MS) * (AGAIN if number["was_called"] else 1.0)
-            spend[call["destination"]]["recent"] += weight * part
+            there["recent"] += weight * part
+            there["first_ms"] = there["first_ms"] or call["end_ms"]
+            there["last_ms"] = call["end_ms"]
             call["posterior"] = 1.0
         number["was_called"] |= call["cost"] > 0
 
-    total = 0.0
-    days = 0
-    last_day = 0
-    for i in range(count):
-        there = spend[calls[i]["destination"]]
-        if there["recent"] <= TIMES_USUAL * there["usual"]:
-            calls[i]["posterior"] = 0.0
-        elif calls[i]["posterior"] > 0 and calls[i]["end_ms"] // DAY != last_day:
-            last_day = calls[i]["end_ms"] // DAY
-            days += 1
-    for i in range(count):
-        there = spend[calls[i]["destination"]]
-        total += max(there["recent"] - TIMES_USUAL * there["usual"], 0.0)
-        there["recent"] = 0.0
-    return max(total - usual_in_all, 0.0) if days >= LEAST_DAYS else 0.0
+    return max(_beyond_the_usual(calls, scale, spend) - usual_in_all, 0.0)
+
+
+@inline
+def _beyond_the_usual(calls: np.ndarray, scale: float, spend: np.ndarray) -> float:
+    """Of the destinations abroad together, or of one band at home. It unmarks the calls that have no part in that."""
+    abroad = 0.0
+    at_home = 0.0
+    band = NONE
+    for call in calls:
+        there = spend[_place(call, scale)]
+        if there["weight"]:  # at its first call
+            there["weight"] = 0.0
+            is_slow = there["last_ms"] - there["first_ms"] >= LEAST_SPAN_MS
+            there["recent"] = max(there["recent"] - TIMES_USUAL * there["usual"], 0.0) * is_slow
+            abroad += there["recent"] * call["abroad"]
+            if not call["abroad"] and there["recent"] > at_home:
+                at_home = there["recent"]
+                band = _place(call, scale)
+    for call in calls:
+        counts = call["abroad"] if abroad >= at_home else _place(call, scale) == band
+        call["posterior"] *= counts and spend[_place(call, scale)]["recent"] > 0
+    return max(abroad, at_home)
