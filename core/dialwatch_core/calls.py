@@ -41,6 +41,9 @@ CALL = np.dtype(
         ("duration_ms", "<i4"),
         ("ident", "<u4"),  # a hash of the record id; 0 without one
         ("cost", "<f4"),  # what the switch says that the call cost, or UNRATED
+        ("caller", "<u4"),  # a hash of the caller id; 0 without one
+        ("source", "<u2"),  # a hash of the address from which the call was placed; 0 without one
+        ("sip_code", "<u2"),  # the final response; 0 without one
         ("direction", "u1"),
         ("event", "u1"),
     ],
@@ -49,6 +52,8 @@ CALL = np.dtype(
 UNRATED = -1.0
 LONGEST_CALL_MS = 20 * DAY  # durations are 32-bit
 MAX_DIGITS = 17
+LEAST_SIP_CODE = 100
+GREATEST_SIP_CODE = 699
 
 # The columns of a call that are stored, with the least and the greatest value of each.
 _STORED_RANGES = {
@@ -58,7 +63,11 @@ _STORED_RANGES = {
     "ident": (0, 2**32 - 1),
     "direction": (UNKNOWN, IN),
     "cost": (UNRATED, 1e30),
+    "caller": (0, 2**32 - 1),
+    "source": (0, 2**16 - 1),
+    "sip_code": (0, GREATEST_SIP_CODE),
 }
+_OPTIONAL_COLUMNS = {"caller", "source", "sip_code"}  # left out where no call has a value
 OPAQUE = np.uint64(1 << 63)
 
 
@@ -96,8 +105,11 @@ class Calls:
         account: Texts | None = None,
         cost: Any = UNRATED,
         event: Any = END,
+        caller_id: Texts | None = None,
+        source_ip: Texts | None = None,
+        sip_code: Any = 0,
     ) -> Calls:
-        """Pack valid columns. An empty peer, id or account is an absent one."""
+        """Pack valid columns. An empty text is an absent one, and so is a number that is no SIP code."""
         names = subscriber.data
         rows = np.zeros(len(subscriber.offsets) - 1, CALL)
         rows["name_at"] = subscriber.offsets[:-1]
@@ -111,6 +123,13 @@ class Calls:
             rows["peer"] = pack_peers(*peer)
         if ident is not None:
             rows["ident"] = _hash_ids(*ident)
+        if caller_id is not None and len(caller_id.data):
+            rows["caller"] = hash_callers(pack_peers(*caller_id))
+        if source_ip is not None and len(source_ip.data):
+            rows["source"] = _hash_hosts(*source_ip)
+        if np.any(sip_code):
+            codes = np.asarray(sip_code)
+            rows["sip_code"] = np.where((codes >= LEAST_SIP_CODE) & (codes <= GREATEST_SIP_CODE), codes, 0)
         if account is not None and len(account.data):
             rows["account_at"] = len(names) + account.offsets[:-1]
             rows["account_size"] = np.diff(account.offsets)
@@ -155,16 +174,16 @@ class Calls:
 
 def stored_columns(rows: np.ndarray) -> dict[str, np.ndarray]:
     """Rows of CALL as snapshots and examples store them, without their subscribers."""
-    return {name: rows[name].copy() for name in _STORED_RANGES}
+    return {name: rows[name].copy() for name in _STORED_RANGES if name not in _OPTIONAL_COLUMNS or rows[name].any()}
 
 
 def rows_from(columns: dict[str, np.ndarray]) -> np.ndarray:
     """The inverse of stored_columns. Kernels trust their input, so this raises ValueError for anything unsound."""
-    if columns.keys() != _STORED_RANGES.keys():
+    if columns.keys() | _OPTIONAL_COLUMNS != _STORED_RANGES.keys():
         raise ValueError("the calls have other columns")
     rows = np.zeros(columns["start_ms"].size, CALL)
-    for name, (least, greatest) in _STORED_RANGES.items():
-        values = columns[name]
+    for name, values in columns.items():
+        least, greatest = _STORED_RANGES[name]
         if values.dtype != CALL[name] or values.shape != rows.shape:
             raise ValueError(f"the calls' {name} has another type or length")
         if not np.all((least <= values) & (values <= greatest)):
@@ -204,6 +223,60 @@ def _hash_ids(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     for i in range(len(out)):
         if offsets[i + 1] > offsets[i]:
             out[i] = hash_bytes(data, offsets[i], offsets[i + 1]) >> np.uint64(32)
+    return out
+
+
+@kernel
+def hash_callers(numbers: np.ndarray) -> np.ndarray:
+    """Numbers that are packed like peers, as the `caller` of a call."""
+    out = np.zeros(len(numbers), np.uint32)
+    for i in range(len(out)):
+        if numbers[i]:
+            out[i] = max(1, wide(mix(numbers[i]) >> np.uint64(32)))
+    return out
+
+
+_COLON, _DOT, _AT, _OPEN, _CLOSE, _SEMICOLON, _SLASH, _LESS, _GREATER, _SPACE = b":.@[];/<> "
+
+
+@inline
+def _host_in(data: np.ndarray, first: int, stop: int) -> tuple[int, int]:
+    """Where the host lies in such text as `udp:192.0.2.1:5060`, `<sip:a@[2001:db8::1]:5060;lr>` or `2001:db8::1`."""
+    while first < stop and data[first] <= _SPACE:
+        first += 1
+    for at in range(first, stop):
+        if data[at] == _AT or data[at] == _OPEN:
+            first = at + 1
+        elif data[at] == _CLOSE or data[at] == _SEMICOLON or data[at] == _GREATER:
+            stop = at
+            break
+    while first < stop and data[stop - 1] <= _SPACE:
+        stop -= 1
+    part = first
+    colons = 0
+    has_dot = False
+    for at in range(first, stop):
+        if data[at] == _COLON or data[at] == _SLASH or data[at] == _LESS:
+            if has_dot:
+                return part, at
+            colons += data[at] == _COLON
+            part = at + 1
+        has_dot |= data[at] == _DOT
+    if has_dot:
+        return part, stop
+    return first, part - 1 if colons == 1 else stop
+
+
+@kernel
+def _hash_hosts(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(offsets) - 1, np.uint16)
+    for i in range(len(out)):
+        first, stop = _host_in(data, offsets[i], offsets[i + 1])
+        if first < stop:
+            h = np.uint64(0)
+            for at in range(first, stop):
+                h = (h ^ np.uint64(data[at] | 32)) * np.uint64(0x100000001B3)  # in lower case
+            out[i] = max(1, wide(mix(h) >> np.uint64(48)))
     return out
 
 

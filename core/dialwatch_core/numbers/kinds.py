@@ -21,11 +21,23 @@ from dialwatch_core.numbers.plan import (
     MOBILE,
     PREMIUM,
     SATELLITE,
+    TOLL_FREE,
     NumberPlan,
 )
 from dialwatch_core.numbers.world import DESTINATION_PREFIXES, VALID_NUMBERS
 
-__all__ = ["EMERGENCY", "FOREIGN", "HOME", "INTERNAL", "INVALID", "KIND_NAMES", "MOBILE", "PREMIUM", "SATELLITE"]
+__all__ = [
+    "EMERGENCY",
+    "FOREIGN",
+    "HOME",
+    "INTERNAL",
+    "INVALID",
+    "KIND_NAMES",
+    "MOBILE",
+    "PREMIUM",
+    "SATELLITE",
+    "TOLL_FREE",
+]
 
 POWERS = 10 ** np.arange(19, dtype=np.int64)
 _TEN = np.uint64(10)
@@ -99,7 +111,7 @@ def classify(plan: NumberPlan, peer: np.uint64, country: int) -> Number:
         return Number(peer, wide(HOME), plan.home, False)
     abroad = meaning["home_code"] != country if plan.home == OWN_COUNTRY else destination != plan.home
     kind = wide(meaning["kind"])
-    if abroad and kind in (HOME, MOBILE):
+    if abroad and kind in (HOME, MOBILE, TOLL_FREE):
         kind = FOREIGN
     return Number(peer, kind, destination, abroad)
 

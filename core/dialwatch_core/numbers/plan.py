@@ -11,7 +11,7 @@ from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 from dialwatch_core.calls import Texts, pack_peers
 from dialwatch_core.numbers.destinations import DESTINATIONS, OWN_COUNTRY, SATELLITE_CODES, UNKNOWN_COUNTRY
 from dialwatch_core.numbers.dialling import LONGEST_NATIONAL, emergency_numbers, reading_tables, usual_lengths
-from dialwatch_core.numbers.world import IS_MOBILE, IS_PREFIX, IS_PREMIUM, world
+from dialwatch_core.numbers.world import IS_MOBILE, IS_PREFIX, IS_PREMIUM, IS_TOLL_FREE, world
 from dialwatch_core.references import by_reference
 
 # The kinds of number.
@@ -23,7 +23,8 @@ PREMIUM = 4  # at home or abroad
 SATELLITE = 5
 FOREIGN = 6
 INVALID = 7  # at home or abroad
-KIND_NAMES = ("internal", "emergency", "home", "mobile", "premium", "satellite", "foreign", "invalid")
+TOLL_FREE = 8  # at home
+KIND_NAMES = ("internal", "emergency", "home", "mobile", "premium", "satellite", "foreign", "invalid", "toll-free")
 
 # What a number that ends in a state of the automaton is. `kind` is what it would be at home. With no region, it is at
 # home for a subscriber whose country code, packed like a peer, is `home_code`.
@@ -99,4 +100,6 @@ def _kind(code: int, bits: int) -> int:
         return SATELLITE
     if bits & IS_PREMIUM:
         return PREMIUM
+    if bits & IS_TOLL_FREE:
+        return TOLL_FREE
     return {IS_PREFIX: INVALID, IS_MOBILE: MOBILE}.get(bits, HOME)

@@ -30,11 +30,11 @@ IS_ORDINARY = 1
 IS_MOBILE = 2
 IS_PREMIUM = 4
 IS_PREFIX = 8
-_BITS = 4
+IS_TOLL_FREE = 16
+_BITS = 5
 _TYPES = {
-    **dict.fromkeys(
-        ("fixed_line", "toll_free", "shared_cost", "personal_number", "voip", "pager", "uan", "voicemail"), IS_ORDINARY
-    ),
+    **dict.fromkeys(("fixed_line", "shared_cost", "personal_number", "voip", "pager", "uan", "voicemail"), IS_ORDINARY),
+    "toll_free": IS_TOLL_FREE,
     "mobile": IS_MOBILE,
     "premium_rate": IS_PREMIUM,
 }

@@ -51,6 +51,9 @@ KEPT = np.dtype(
         ("destination", "u1"),
         ("cost", "f4"),  # as the switch rated it, or UNRATED
         ("before", "i4"),  # the minute of the previous call with this peer, unless this one is new
+        ("caller", "u4"),  # these three are as in CALL
+        ("source", "u2"),
+        ("sip_code", "u2"),
     ]
 )
 

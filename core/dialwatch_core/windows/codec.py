@@ -8,6 +8,9 @@ and then as numbers the counts that are too large for that. The calls follow, ne
 - how long before the next call it ended, and its duration;
 - its peer: how many calls later it comes again, or else the bits in which it differs from the next call's;
 - its cover, its id and its cost, if it has them.
+
+Last comes the signalling: caller id, source and SIP code. These seldom change from one call to the next, so only the
+changes are written, oldest first. A line that has none of them spends one byte.
 """
 
 from typing import Any
@@ -27,6 +30,12 @@ _HAS_COVER = 32
 _HAS_IDENT = 64
 _HAS_COST = 128
 
+# What a change of signalling holds. These bits stand below the count of calls since the last change.
+_NEW_CALLER = 1
+_NEW_SOURCE = 2
+_NEW_SIP_CODE = 4
+_CHANGE_BITS = 3
+
 _LARGE = 15  # in the four bits of a count that is written as a number
 
 _MORE = np.uint64(128)  # in each byte of a number but its last
@@ -34,7 +43,7 @@ _SEVEN = np.uint64(7)
 
 
 def most_bytes(calls: int) -> int:
-    return 11 * SPAN_CELLS + 40 * calls
+    return 11 * SPAN_CELLS + 52 * calls + 1
 
 
 @inline
@@ -101,6 +110,50 @@ def read_counts(data: np.ndarray, at: int, counts: np.ndarray) -> int:
 
 
 @inline
+def _write_signalling(calls: np.ndarray, first: int, stop: int, out: np.ndarray, at: int) -> int:
+    caller = source = sip_code = 0
+    changed_at = first
+    for i in range(first, stop):
+        call = calls[np.uint64(i)]
+        change = _NEW_CALLER * (call["caller"] != caller) + _NEW_SOURCE * (call["source"] != source)
+        change += _NEW_SIP_CODE * (call["sip_code"] != sip_code)
+        if change:
+            caller, source, sip_code = wide(call["caller"]), wide(call["source"]), wide(call["sip_code"])
+            at = _put(out, at, np.uint64((i - changed_at) << _CHANGE_BITS | change))
+            changed_at = i
+            if change & _NEW_CALLER:
+                at = _put_four(out, at, call["caller"])
+            if change & _NEW_SOURCE:
+                at = _put(out, at, np.uint64(source))
+            if change & _NEW_SIP_CODE:
+                at = _put(out, at, np.uint64(sip_code))
+    return _put(out, at, np.uint64(0))
+
+
+@inline
+def _read_signalling(data: np.ndarray, at: int, calls: np.ndarray, first: int, stop: int) -> None:
+    caller = np.uint32(0)
+    source = sip_code = np.uint64(0)
+    changed_at = first
+    change, at = _get(data, at)
+    for i in range(first, stop):
+        if change and i == changed_at + (wide(change) >> _CHANGE_BITS):
+            changed_at = i
+            if wide(change) & _NEW_CALLER:
+                caller = _get_four(data, at)
+                at += 4
+            if wide(change) & _NEW_SOURCE:
+                source, at = _get(data, at)
+            if wide(change) & _NEW_SIP_CODE:
+                sip_code, at = _get(data, at)
+            change, at = _get(data, at)
+        call = calls[np.uint64(i)]
+        call["caller"] = caller
+        call["source"] = source
+        call["sip_code"] = sip_code
+
+
+@inline
 def write_calls(calls: np.ndarray, first: int, stop: int, latest_ms: int, out: np.ndarray, at: int) -> int:
     """None of calls[first:stop] may end after `latest_ms`. Returns where in `out` they end."""
     next_end_ms = latest_ms
@@ -131,7 +184,7 @@ def write_calls(calls: np.ndarray, first: int, stop: int, latest_ms: int, out: n
             at = _put_four(out, at, np.float32(call["cost"]).view(np.uint32))
         next_end_ms -= before_ms
         next_peer = call["peer"]
-    return at
+    return _write_signalling(calls, first, stop, out, at)
 
 
 @no_alloc
@@ -179,3 +232,4 @@ def read_calls(data: np.ndarray, at: int, latest_ms: int, calls: np.ndarray, fir
         if flags & _HAS_COST:
             call["cost"] = np.uint32(_get_four(data, at)).view(np.float32)
             at += 4
+    _read_signalling(data, at, calls, first, stop)

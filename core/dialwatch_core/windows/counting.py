@@ -213,6 +213,9 @@ def _keep(call: np.void, row: np.void, minute: int, locality: Locality, country:
     call["ident"] = row["ident"]
     call["direction"] = row["direction"]
     call["cost"] = row["cost"]
+    call["caller"] = row["caller"]
+    call["source"] = row["source"]
+    call["sip_code"] = row["sip_code"]
     call["hour"] = local_hour(locality, row["start_ms"])
     call["destination"] = destination(locality, row["peer"], country)
     call["new"] = 1

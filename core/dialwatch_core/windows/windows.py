@@ -164,6 +164,9 @@ def _export(store: Store, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             row["ident"] = call["ident"]
             row["direction"] = call["direction"]
             row["cost"] = call["cost"]
+            row["caller"] = call["caller"]
+            row["source"] = call["source"]
+            row["sip_code"] = call["sip_code"]
             row["name_at"] = at
             row["name_size"] = size
             n += 1

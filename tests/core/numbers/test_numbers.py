@@ -51,10 +51,11 @@ def test_kinds_and_countries_agree_with_phonenumbers():
             if expected != "invalid":
                 assert country == phonenumbers.region_code_for_number(number), text
             if expected == "foreign" and country == "GB":
-                expected = "mobile" if phonenumbers.number_type(number) == PhoneNumberType.MOBILE else "home"
+                at_home = {PhoneNumberType.MOBILE: "mobile", PhoneNumberType.TOLL_FREE: "toll-free"}
+                expected = at_home.get(phonenumbers.number_type(number), "home")
             assert kind == expected, text
             seen.add(kind)
-    assert seen == {"home", "mobile", "premium", "foreign", "invalid"}
+    assert seen == {"home", "mobile", "toll-free", "premium", "foreign", "invalid"}
 
 
 def test_what_phonenumbers_tells_a_caller_to_dial_is_read_back_in_every_region():
@@ -170,7 +171,7 @@ def test_subscribers(region, written, name):
         ("US", "201", "1 876 523 0123", ("foreign", "JM", True)),
         ("US", "201", "1 876 000 0123", ("invalid", "JM", True)),
         ("US", "201", "7779991234567890", ("invalid", None, True)),
-        ("CA", "201", "1 800 234 5678", ("home", "CA", False)),
+        ("CA", "201", "1 800 234 5678", ("toll-free", "CA", False)),
         ("AU", "201", "000", ("emergency", None, False)),
         (None, "201", "999", ("emergency", None, False)),
         (None, "201", "02079460123", ("home", None, False)),

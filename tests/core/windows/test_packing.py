@@ -19,7 +19,7 @@ NEVER = 10**9
 
 
 def shaken(calls, rng):
-    """Some calls come late, some twice and some a year ahead. Some have an id, a cost or a fraction of a second."""
+    """Some calls come late, twice or a year ahead. Some have an id, a cost, signalling or a fraction of a second."""
     count = len(calls)
     chosen = np.concatenate([np.arange(count), rng.integers(0, count, count // 50)])
     delays = np.where(rng.random(len(chosen)) < 0.05, rng.integers(0, count // 5, len(chosen)), 0)
@@ -28,6 +28,8 @@ def shaken(calls, rng):
     rows["start_ms"] += 365 * DAY * (rng.random(count) < 0.001)
     rows["ident"] = rng.integers(1, 2**32, count) * (rng.random(count) < 0.5)
     rows["cost"] = np.where(rng.random(count) < 0.2, rng.random(count), rows["cost"])
+    for name, values in (("caller", [0, 1, 2**32 - 1]), ("source", [0, 1, 2**16 - 1]), ("sip_code", [0, 200, 699])):
+        rows[name] = rng.choice(values, count, p=[0.8, 0.1, 0.1])
     return calls[chosen[np.argsort(chosen + delays, kind="stable")]]
 
 
