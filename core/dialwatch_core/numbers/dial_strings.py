@@ -11,7 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.jit import inline, no_alloc, wide
-from dialwatch_core.numbers.dialling import LONGEST_EXTENSION, LONGEST_NUMBER, MOST_DIALLED, POSSIBLE, VALID
+from dialwatch_core.numbers.dialling import (
+    LONGEST_EXTENSION,
+    LONGEST_NATIONAL,
+    LONGEST_NUMBER,
+    MOST_DIALLED,
+    POSSIBLE,
+    VALID,
+)
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.reading import GUESSED, INTERNATIONAL, is_dear, quality_of, read
 
@@ -21,14 +28,16 @@ _TOO_MANY_FOR_CODES = 16  # digits, in parts that are all short
 
 # What a byte is, if it is no digit.
 _LETTER = 0
-_SEPARATOR = 1
-_MARK = 2
-_PAUSE = 3  # a mark after a digit, and a letter before any
-_PARAMETERS = 4  # and all that follows
+_SEPARATOR = 1  # that `pack_peers` knows
+_ODD_SEPARATOR = 2
+_MARK = 3
+_PAUSE = 4  # a mark after a digit, and a letter before any
+_PARAMETERS = 5  # and all that follows
 _BYTES = np.zeros(256, np.uint8)
-_BYTES[list(b" \t\r\n-./()")] = _SEPARATOR
+_BYTES[list(b" -.()")] = _SEPARATOR
+_BYTES[list(b"\t\r\n/")] = _ODD_SEPARATOR
 # The bytes of the no-break spaces, dashes and direction marks that come with a number copied from a page.
-_BYTES[list("\u00a0\u202f\u2010\u2011\u2012\u2013\u202a\u202c\u202d\u200e".encode())] = _SEPARATOR
+_BYTES[list("\u00a0\u202f\u2010\u2011\u2012\u2013\u202a\u202c\u202d\u200e".encode())] = _ODD_SEPARATOR
 _BYTES[list(b"*#+,~!^")] = _MARK
 _BYTES[list(b"pPwWxX")] = _PAUSE
 _BYTES[list(b";?")] = _PARAMETERS
@@ -67,7 +76,7 @@ def respell_all(
             stop = _read_parts(plan, digits, text, out, at)
         elif text.size >= _SHORTEST_READ or (text.size and text.pluses):
             stop = read(plan, digits[: text.size], text.pluses != 0, dialled, out, at)[0]
-        if stop == at and dialled and not text.is_name:
+        if stop == at and dialled and not text.is_name and not _is_plain(data[offsets[i] : text.stop], text):
             stop = _write_unplaced(digits, text, out, at)
         if stop == at:
             for source in range(offsets[i], text.stop):
@@ -95,7 +104,7 @@ def _scan(data: np.ndarray, first: int, stop: int, dialled: bool, digits: np.nda
                 count += 1
             if at == first + 2 and data[first] == _STAR:  # a feature code, such as *67
                 cuts |= 1 << count
-        elif _BYTES[c] == _SEPARATOR:
+        elif _BYTES[c] in (_SEPARATOR, _ODD_SEPARATOR):
             end += end == at
         elif not dialled and (c != _PLUS or count > 0):
             return _Scanned(0, 0, 0, False, stop)
@@ -158,6 +167,15 @@ def _score(
     if way == GUESSED and (quality != VALID or _longest_part(text)[1] > LONGEST_EXTENSION):
         return 0  # such as a local number and a conference's code
     return _ONE_PART_OR_VALID if quality == VALID else _READ
+
+
+@inline
+def _is_plain(data: np.ndarray, text: _Scanned) -> bool:
+    """Whether it can stay as it was written."""
+    is_plain = not text.cuts and text.size <= LONGEST_NATIONAL
+    for c in data:
+        is_plain &= _ZERO <= c <= _NINE or c == _PLUS or _BYTES[c] == _SEPARATOR
+    return is_plain
 
 
 @inline

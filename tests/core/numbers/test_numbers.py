@@ -248,6 +248,8 @@ def test_spellings_of_a_number_in_somalia(region, spelling):
         ("GB", "2079460123a9f0c3e1b7d24466", ("internal", None, False)),
         (None, "0113 496 0123", ("home", None, False)),
         (None, "9 0116 496 0123", ("home", None, False)),
+        (None, "030/23125123", ("home", None, False)),
+        (None, "+0252612345678", ("invalid", None, True)),
         (None, "810 555 0123", ("home", None, False)),
         (None, "2025550123,,81234567890#", ("home", None, False)),
         *((region, "9" * size, ("invalid", None, True)) for region in ("GB", None) for size in (15, 18, 99)),
