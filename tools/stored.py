@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from dialwatch.cli.following import Checkpoint
+from dialwatch.settings.shared import Shared
 from dialwatch.storage.blocks import Block, Lift, Made
 from dialwatch.storage.cases import RECORD_TYPES, Action
 from dialwatch.storage.decks import Publication
@@ -45,12 +46,12 @@ KINDS: dict[str, Any] = {
     **FIRST_KINDS,
     **{"allowed_habits": dict[str, int], "publication": Publication, "checksum": str, "checkpoint": Checkpoint},
     **{"watch": WatchLedger, "range": Range, "destination": Destination, "account": Account},
-    **{"sightings": Message, "suspect": Suspect, "attack": Attack, "totals": Totals},
+    **{"sightings": Message, "suspect": Suspect, "attack": Attack, "totals": Totals, "settings": Shared},
     **{"busy": BusyLine, "block": Block, "lift": Lift, "made": Made},
     **{"pulse": Pulse, "receipt": Receipt, "tally": Tally, "forwarder": ForwarderLedger},
     **{**RECORD_TYPES, "actions": list[Action]},
 }
-_NEW_IN_3 = {"attack", "totals", "part", "told", "receiver"}
+_NEW_IN_3 = {"attack", "totals", "settings", "part", "told", "receiver"}
 KINDS_OF_VERSION = {1: set(FIRST_KINDS), 2: KINDS.keys() - _NEW_IN_3, 3: KINDS.keys() - {"worst"}}
 HEAD = 10  # bytes of the envelope before its kind
 
