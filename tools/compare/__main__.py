@@ -17,7 +17,7 @@ from dialwatch.errors import UserError
 from dialwatch.simulator.kinds import FRAUDS
 from dialwatch.simulator.toll import VARIANTS as OPERATORS
 from tools.broker.java import BUILD
-from tools.compare import attacks
+from tools.compare import attacks, learning
 from tools.compare.money import Figures, online, with_no_labels
 from tools.compare.ranking import rank
 from tools.compare.reddit import reddit
@@ -40,6 +40,7 @@ MONEY_EXPERIMENTS: dict[str, Callable[..., Figures]] = {
     "live": partial(with_no_labels, live=True),
     "online": online,
     "attacks": attacks.attacks,
+    "learning": learning.learning,
 }
 DECKS = {"with": [True], "without": [False], "both": [True, False]}
 
@@ -50,11 +51,18 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5), help="tune on 100 and up, never on 0 to 4")
     parser.add_argument(
-        "--variants", nargs="+", choices=OPERATORS, default=list(OPERATORS), help="for money, live, online, attacks"
+        "--variants",
+        nargs="+",
+        choices=OPERATORS,
+        default=list(OPERATORS),
+        help="for money, live, online, attacks, learning",
     )
     parser.add_argument("--deck", choices=DECKS, default="both", help="whether dialwatch gets the rate deck")
-    parser.add_argument("--lines", type=int, default=attacks.LINES, help="for attacks")
-    parser.add_argument("--days", type=int, default=attacks.DAYS, help="for attacks")
+    parser.add_argument("--lines", type=int, default=attacks.LINES, help="for attacks and learning")
+    parser.add_argument("--days", type=int, default=attacks.DAYS, help="for attacks and learning")
+    parser.add_argument(
+        "--parts", nargs="*", choices=learning.PARTS, default=learning.PARTS, help="for learning: its further runs"
+    )
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--output", type=Path, default=BUILD / "compare.json")
     return parser.parse_args()
@@ -62,7 +70,9 @@ def _arguments() -> argparse.Namespace:
 
 def _results(pool: Executor, name: str, args: argparse.Namespace) -> Iterator[Figures]:
     if name in MONEY_EXPERIMENTS:
-        size = {"lines": args.lines, "days": args.days} if name == "attacks" else {}
+        size = {"lines": args.lines, "days": args.days} if name in ("attacks", "learning") else {}
+        if name == "learning":
+            size["parts"] = args.parts
         for variant in args.variants:
             yield MONEY_EXPERIMENTS[name](pool, variant, args.seeds, DECKS[args.deck], **size)
         return
@@ -78,7 +88,7 @@ def _print(figures: Figures) -> None:
     for setting, measures in figures.items():
         print(setting)
         for measure, values in measures.items():
-            spread = f"  ({min(values):.3f} to {max(values):.3f})" if len(values) > 1 else ""
+            spread = f"  ({', '.join(f'{value:g}' for value in values)})" if len(values) > 1 else ""
             print(f"  {measure:<38}{mean(values):7.3f}{spread}")
 
 

@@ -10,15 +10,18 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dialwatch.offline.backtest.money import Frauds
 from dialwatch.offline.cases import ReplayedCases
+from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, NEVER_MS
+from dialwatch_core.learning.labels import Label
 from tools.broker.java import BUILD
-from tools.compare.money import Alerts, Figures, false_alert_counts, new_replay
+from tools.compare.money import Alerts, Figures, false_alert_counts, listen, new_replay
 from tools.compare.months import Month, month
 
 LINES = 3000
@@ -59,20 +62,18 @@ class Run:
     line_days: float
 
 
-def detect(traffic: Month, with_deck: bool) -> tuple[Alerts, list[Told]]:
-    """With no labels. The operator allows the habits of the lines that the traffic lists."""
+def detect_with(traffic: Month, replay: Replay, labels: Iterable[Label] = ()) -> tuple[Alerts, list[Told]]:
+    """The operator allows the habits of the lines that the traffic lists."""
     alerts: Alerts = []
     until_ms = traffic.frauds.ledger.until_ms
-    replay = new_replay(traffic, with_deck, alerts.append)
-    cases = ReplayedCases(replay)
+    cases = ReplayedCases(listen(replay, alerts.append))
     entries = [(at, partial(replay.engine.allow, line, until_ms + DAY, True)) for line, at in traffic.allowed.items()]
-    replay.run([traffic.calls], until_ms, entries)
+    replay.run([traffic.calls], until_ms, [*entries, *replay.verdicts(labels, until_ms)])
     opened = [case for case in cases.table().all() if case.waits_as == "open"]
     return alerts, [Told(frozenset(one.id for one in c.incidents), c.total.calls, c.total.cost) for c in opened]
 
 
-def _attacks_of(frauds: Frauds, alerts: Alerts) -> np.ndarray:
-    """All but what the cases say."""
+def attacks_of(frauds: Frauds, alerts: Alerts, cases: Iterable[Told]) -> np.ndarray:
     outcome = frauds.judge(alerts).frauds
     attacks = np.zeros(len(outcome), ATTACK)
     for column in ("kind", "cost", "lost"):
@@ -83,39 +84,42 @@ def _attacks_of(frauds: Frauds, alerts: Alerts) -> np.ndarray:
     attacks["alerted"] = outcome["alerted_ms"] != NEVER_MS
     before = frauds.calls["end_ms"] <= outcome["alerted_ms"][frauds.fraud_of_call]
     attacks["calls_before_alert"] = np.bincount(frauds.fraud_of_call[before], minlength=len(attacks))
-    return attacks
-
-
-def judge(traffic: Month, alerts: Alerts, cases: Iterable[Told]) -> Run:
-    frauds = traffic.frauds
-    attacks = _attacks_of(frauds, alerts)
     covered = {alert["id"]: frauds.covered_by(alert) for alert in alerts}
-    false_cases = 0
     for case in cases:
         rows = sorted({row for alert in case.alerts for row in covered.get(alert, [])})
-        false_cases += not rows
         attacks["cases"][rows] += 1
         attacks["told_calls"][rows] += case.calls
         attacks["told_cost"][rows] += case.cost
-    false_alerts = [alert for alert in alerts if not covered[alert["id"]]]
+    return attacks
+
+
+def judge(traffic: Month, alerts: Alerts, cases: Sequence[Told]) -> Run:
+    frauds = traffic.frauds
+    attacks = attacks_of(frauds, alerts, cases)
+    false_alerts = [alert for alert in alerts if not frauds.covered_by(alert)]
+    true_ids = {alert["id"] for alert in alerts} - {alert["id"] for alert in false_alerts}
+    false_cases = sum(not case.alerts & true_ids for case in cases)
     line_days = len(frauds.ledger.lines) * frauds.ledger.days
     return Run(attacks, false_alerts, false_alert_counts(traffic, false_alerts), false_cases, line_days)
 
 
-def _run(variant: str, with_deck: bool, lines: int, days: int, seed: int) -> Run:
-    """Also lists each attack and each false alert in a file, to look into."""
-    traffic = month(variant, seed, lines, days, True)
-    run = judge(traffic, *detect(traffic, with_deck))
-    rows = [dict(zip(ATTACK.names or (), attack, strict=True)) for attack in run.attacks.tolist()]
-    shown = ("subscriber", "account", "range", "at", "cause", "summary")
-    rows += [{"false": alert["id"]} | {k: v for k, v in alert.items() if k in shown} for alert in run.false_alerts]
-    DETAILS.mkdir(parents=True, exist_ok=True)
-    path = DETAILS / f"{variant}-{seed}{'' if with_deck else '-no-deck'}.jsonl"
+def write_details(path: Path, attacks: np.ndarray, false_alerts: Alerts) -> None:
+    """A row for each attack and each false alert, to look into."""
+    rows = [dict(zip(ATTACK.names or (), attack, strict=True)) for attack in attacks.tolist()]
+    shown = ("subscriber", "account", "range", "at", "cause", "summary", "day", "on", "lookalike")
+    rows += [{"false": alert["id"]} | {k: v for k, v in alert.items() if k in shown} for alert in false_alerts]
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _run(variant: str, with_deck: bool, lines: int, days: int, seed: int) -> Run:
+    traffic = month(variant, seed, lines, days, True)
+    run = judge(traffic, *detect_with(traffic, new_replay(traffic, with_deck)))
+    write_details(DETAILS / f"{variant}-{seed}{'' if with_deck else '-no-deck'}.jsonl", run.attacks, run.false_alerts)
     return run
 
 
-def _measures(attacks: np.ndarray, with_deck: bool) -> dict[str, float]:
+def measures_of(attacks: np.ndarray, with_deck: bool) -> dict[str, float]:
     """Those of cases are over the attacks that were alerted. With no deck, a case's cost is not in money."""
     measures = {
         "attacks": len(attacks),
@@ -137,11 +141,11 @@ def figures_of(setting: str, runs: Sequence[Run], with_deck: bool) -> Figures:
     """Pooled over the runs. Rates of false alerts are for LINES lines."""
     attacks = np.concatenate([run.attacks for run in runs])
     days = sum(run.line_days for run in runs) / LINES
-    figures: Figures = {setting: {name: [value] for name, value in _measures(attacks, with_deck).items()}}
+    figures: Figures = {setting: {name: [value] for name, value in measures_of(attacks, with_deck).items()}}
     figures[setting]["false alerts a day"] = [sum(len(run.false_alerts) for run in runs) / days]
     figures[setting]["false cases a day"] = [sum(run.false_cases for run in runs) / days]
     for kind in sorted(set(attacks["kind"])):
-        for name, value in _measures(attacks[attacks["kind"] == kind], with_deck).items():
+        for name, value in measures_of(attacks[attacks["kind"] == kind], with_deck).items():
             figures.setdefault(f"{setting}, by kind: {name}", {})[kind] = [value]
     counts = sum((run.counts for run in runs), Counter[str]())
     figures[f"{setting}, false alerts a day"] = {key: [counts[key] / days] for key in sorted(counts)}

@@ -36,16 +36,23 @@ LAST_VERDICT_DAY = 38  # so that some weeks are left to measure in
 MEDIAN_VERDICT_HOURS = 6
 
 
-def new_replay(traffic: Month, with_deck: bool, on_open: Callable[[Alert], object]) -> Replay:
+def blank_model(traffic: Month) -> Model:
+    return Model.blank(Shape(timezone=traffic.timezone, region=traffic.region))
+
+
+def new_replay(traffic: Month, with_deck: bool, model: Model | None = None) -> Replay:
     """Default settings, but for the operator's region, time zone and deck."""
+    tariff = read_deck(traffic.deck, traffic.region) if with_deck else Tariff.built_in(traffic.region)
+    return Replay(model or blank_model(traffic), Policy(), Training(), tariff=tariff)
+
+
+def listen(replay: Replay, on_open: Callable[[Alert], object]) -> Replay:
+    """For the alerts that open incidents, without audits."""
 
     def on_alert(alert: Alert) -> None:
         if alert["state"] == "open" and not alert.get("audit"):
             on_open(alert)
 
-    tariff = read_deck(traffic.deck, traffic.region) if with_deck else Tariff.built_in(traffic.region)
-    shape = Shape(timezone=traffic.timezone, region=traffic.region)
-    replay = Replay(Model.blank(shape), Policy(), Training(), tariff=tariff)
     replay.on_alert = on_alert
     replay.on_range_alert = on_alert
     return replay
@@ -54,7 +61,7 @@ def new_replay(traffic: Month, with_deck: bool, on_open: Callable[[Alert], objec
 def alerts_with_no_labels(traffic: Month, with_deck: bool, live: bool = False) -> Alerts:
     alerts: Alerts = []
     batches = with_answers([traffic.calls], DAY) if live else [traffic.calls]
-    new_replay(traffic, with_deck, alerts.append).run(batches, traffic.frauds.ledger.until_ms)
+    listen(new_replay(traffic, with_deck), alerts.append).run(batches, traffic.frauds.ledger.until_ms)
     return alerts
 
 
@@ -158,7 +165,7 @@ def alerts_with_verdicts(traffic: Month, with_deck: bool, seed: int) -> tuple[Al
             heapq.heappush(waiting, (alert["at"] + rng.lognormal(0, 1) * MEDIAN_VERDICT_HOURS * HOUR, len(alerts)))
         alerts.append(alert)
 
-    replay = new_replay(traffic, with_deck, on_open)
+    replay = listen(new_replay(traffic, with_deck), on_open)
     ends = traffic.calls.ends
     done = 0
     for now_ms in range(ledger.began_ms, ledger.began_ms + LAST_VERDICT_DAY * DAY, HOUR):

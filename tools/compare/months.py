@@ -21,6 +21,7 @@ from dialwatch.simulator.simulation import MONDAY
 from dialwatch.simulator.toll import VARIANTS, TollTraffic, simulate_toll_fraud
 from dialwatch.simulator.toll.destinations import look_up
 from dialwatch.simulator.toll.network import Story
+from dialwatch_core import calls
 from dialwatch_core.calls import DAY, OUT, Calls
 from tools.broker.java import BUILD
 
@@ -36,7 +37,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @cache
 def _source_digest() -> str:
     """Changes whenever the code behind a cached result does."""
-    modules = [Path(module.__file__ or "") for module in (ledger, money, spend_rule, tuning)]
+    modules = [Path(module.__file__ or "") for module in (calls, ledger, money, spend_rule, tuning)]
     files = [*sorted(Path(simulator.__file__).parent.rglob("*.py")), *modules, Path(__file__)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
@@ -69,13 +70,25 @@ class Month:
     frauds: Frauds
     lookalikes: Frauds  # the honest stories, so that a false alert can be put down to one
     allowed: dict[str, int]  # the lines whose habits the operator allows, and from when
+    costless: Frauds  # the frauds that cost nothing, which are not among `frauds`
+    kinds: dict[str, str]  # of each line
 
 
 def ledger_of(traffic: TollTraffic, variant: str, days: int) -> tuple[Ledger, np.ndarray]:
     """The ledger at the simulator's own prices, and the story of each entry."""
     home = VARIANTS[variant].home
-    ordinary = (f"+{home.fixed.prefix}", f"+{home.mobile.prefix}")
-    rows = np.flatnonzero([not peer.startswith(ordinary) for peer in traffic.peer])
+    ordinary = (f"+{home.fixed.prefix}", f"+{home.mobile.prefix}", f"+{home.toll_free.prefix}")
+    return _ledger_of_rows(traffic, np.flatnonzero([not peer.startswith(ordinary) for peer in traffic.peer]), days)
+
+
+def _costless_frauds(traffic: TollTraffic, days: int) -> Frauds:
+    stories = [index for index, story in enumerate(traffic.stories) if story.costless]
+    ledger, story_of_entry = _ledger_of_rows(traffic, np.flatnonzero(np.isin(traffic.story, stories)), days)
+    ledger.entries["outgoing"] = True  # so that an alert on a flooded line covers the flood
+    return marked(ledger, story_of_entry, traffic.stories, fraud=True)
+
+
+def _ledger_of_rows(traffic: TollTraffic, rows: np.ndarray, days: int) -> tuple[Ledger, np.ndarray]:
     peers = traffic.peer[rows].tolist()
     account_of_line = [account or line for account, line in zip(traffic.accounts, traffic.names, strict=True)]
     accounts, account_index = np.unique(account_of_line, return_inverse=True)
@@ -99,14 +112,24 @@ def marked(ledger: Ledger, story_of_entry: np.ndarray, stories: list[Story], fra
 
 
 @_on_disk
-def month(variant: str, seed: int, lines: int, days: int, hard: bool = False) -> Month:
-    traffic = simulate_toll_fraud(lines, days, variant=variant, seed=seed, hard=hard)
-    deck = _path("deck", variant, seed, lines, f"{days}.csv")
+def month(variant: str, seed: int, lines: int, days: int, hard: bool = False, costless: bool = False) -> Month:
+    traffic = simulate_toll_fraud(lines, days, variant=variant, seed=seed, hard=hard, costless=costless)
+    deck = _path("deck", variant, seed, lines, f"{days}{'-costless' * costless}.csv")
     simulator.write_rates(traffic, deck)
     ledger, story_of_entry = ledger_of(traffic, variant, days)
     frauds = marked(ledger, story_of_entry, traffic.stories, fraud=True)
     lookalikes = marked(ledger, story_of_entry, traffic.stories, fraud=False)
-    return Month(traffic.calls(), traffic.region, traffic.timezone, deck, frauds, lookalikes, traffic.allowed)
+    return Month(
+        traffic.calls(),
+        traffic.region,
+        traffic.timezone,
+        deck,
+        frauds,
+        lookalikes,
+        traffic.allowed,
+        _costless_frauds(traffic, days),
+        traffic.kinds,
+    )
 
 
 def seen_live(frauds: Frauds) -> Frauds:

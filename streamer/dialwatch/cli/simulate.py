@@ -24,6 +24,9 @@ def simulate(
     hard: Annotated[
         bool, Option("--hard", help="With --scenario: add repeat raids, trunks, heavy callers and slow frauds.")
     ] = False,
+    costless: Annotated[
+        bool, Option("--costless", help="With --scenario: add robocalls, SIM boxes, toll-free pumping and floods.")
+    ] = False,
     subscribers: int = 2000,
     days: float = 28,
     fraud_share: Annotated[float, Option(help="Of the subscribers.")] = FRAUD_SHARE,
@@ -45,8 +48,8 @@ def simulate(
         raise UserError("say where the traffic goes: --calls FILE and --labels FILE, or --kafka")
     if deck and scenario is None:
         raise UserError("only a scenario has a rate deck: add --scenario development")
-    if hard and scenario is None:
-        raise UserError("--hard applies only to a scenario: add --scenario development")
+    if (hard or costless) and scenario is None:
+        raise UserError(f"--{'hard' if hard else 'costless'} applies only to a scenario: add --scenario development")
     if scenario is not None and (fraud_share != FRAUD_SHARE or wrong_labels):
         raise UserError("--fraud-share and --wrong-labels do not apply to a scenario")
     refuse_overwriting([config], [calls, labels, deck])
@@ -62,7 +65,7 @@ def simulate(
             advice = ""
         else:
             traffic = simulator.simulate_toll_fraud(
-                subscribers, days, variant=scenario, seed=settings.seed, start=start, hard=hard
+                subscribers, days, variant=scenario, seed=settings.seed, start=start, hard=hard, costless=costless
             )
             frauds = len(traffic.frauds)
             advice = f" Read them with --region {traffic.region} --timezone {traffic.timezone}."
@@ -76,6 +79,6 @@ def simulate(
             for sent in sender.play(traffic, speed):
                 progress.update(task, description="Sending", total=len(traffic), completed=sent)
     screen.say(
-        f"Simulated {len(traffic):,} calls of {subscribers:,} subscribers over {days:g} days, "
+        f"Simulated {len(traffic):,} calls of {len(traffic.names):,} subscribers over {days:g} days, "
         f"with {frauds:,} frauds and {len(traffic.labels):,} labels.{advice}"
     )

@@ -15,7 +15,7 @@ from dialwatch.simulator.traffic import Traffic, iso_times
 def write_calls(traffic: Traffic, path: str | Path) -> None:
     fields = ["subscriber", "start", "duration", "peer", "direction", "id"]
     if isinstance(traffic, TollTraffic):
-        fields += ["account", "fraud", "fraud_kind"]
+        fields += ["account", *traffic.signalling, "fraud", "fraud_kind"]
     _write(Path(path), fields, traffic.records())
 
 

@@ -20,6 +20,7 @@ from dialwatch.offline.backtest.ledger import Ledger
 from dialwatch_core.calls import DAY, NEVER_MS, peer_text
 
 GRACE_MS = DAY
+RATE_LINES = 10_000  # rates of false alerts are given for so many lines
 NO_FRAUD = -1
 RESULT = np.dtype(
     [

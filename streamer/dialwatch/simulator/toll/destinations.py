@@ -123,6 +123,11 @@ class Home:
     premium: Destination
     voting: Destination
     costly: tuple[Destination, ...]  # at modest prices, of which the holder of the number still gets a share
+    toll_free: Destination
+
+    def ordinary(self, keys: np.ndarray) -> np.ndarray:
+        """One number for each key: three in five are mobiles."""
+        return np.where(keys % 5 < 3, self.mobile.numbers(keys), self.fixed.numbers(keys))
 
 
 BRITAIN = Home(
@@ -137,6 +142,7 @@ BRITAIN = Home(
         Destination("United Kingdom personal numbers", "44", "701", 7, 0.35),
         Destination("United Kingdom service numbers", "44", "871", 7, 0.15),
     ),
+    Destination("United Kingdom toll-free", "44", "800", 7, 0.0),
 )
 AMERICA = Home(
     "US",
@@ -151,6 +157,7 @@ AMERICA = Home(
         Destination("United States rural South Dakota", "1", "605475", 4, 0.12),
         Destination("United States rural Minnesota", "1", "218339", 4, 0.18),
     ),
+    Destination("United States toll-free", "1", "800", 7, 0.0),
 )
 GERMANY = Home(
     "DE",
@@ -164,6 +171,7 @@ GERMANY = Home(
         Destination("Germany shared cost", "49", "1805", 6, 0.2),
         Destination("Germany personal numbers", "49", "700", 8, 0.42),
     ),
+    Destination("Germany toll-free", "49", "800", 7, 0.0),
 )
 AUSTRALIA = Home(
     "AU",
@@ -177,6 +185,7 @@ AUSTRALIA = Home(
         Destination("Australia shared cost", "61", "1300", 6, 0.16),
         Destination("Australia satellite", "61", "147", 6, 0.45),
     ),
+    Destination("Australia toll-free", "61", "1800", 6, 0.0),
 )
 
 Deck = dict[str, tuple[float, str]]  # prefix -> rate a minute and name

@@ -65,8 +65,7 @@ def add_everyday_calls(network: Network) -> None:
     for role, habit in AT_HOME.items():
         lines = network.lines(role)
         calls = dial(rng, habit, lines, network.joined_s[lines], np.full(len(lines), network.end_s))
-        keys = calls["peer"] % NUMBERS
-        peers = np.where(keys % 5 < 3, network.home.mobile.numbers(keys), network.home.fixed.numbers(keys))
+        peers = network.home.ordinary(calls["peer"] % NUMBERS)
         network.add(EVERYDAY, calls["line"], calls["start"], calls["talk"], peers, calls["direction"])
     _add_foreign_habits(network)
     for line in network.some(households, 0.01 * len(households)):

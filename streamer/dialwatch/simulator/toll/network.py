@@ -12,8 +12,20 @@ from dialwatch.simulator.toll.variants import Between, Variant
 from dialwatch_core.calls import OUT
 
 PLACED = np.dtype(
-    [("line", "i4"), ("start", "i8"), ("talk", "i4"), ("peer", "i8"), ("direction", "u1"), ("story", "i4")]
+    [
+        ("line", "i4"),
+        ("start", "i8"),
+        ("talk", "i4"),
+        ("peer", "i8"),
+        ("direction", "u1"),
+        ("story", "i4"),
+        ("caller_id", "i8"),  # this and the next two are 0 where `signalling` is to fill them in
+        ("source_ip", "u4"),
+        ("sip_code", "i2"),
+    ]
 )
+NOT_FOUND = 404
+SHARED_ADDRESSES = 100 << 24 | 64 << 16  # 100.64.0.0/10, which is not routed on the internet
 EVERYDAY = -1  # the story of a call that belongs to none
 
 
@@ -24,6 +36,7 @@ class Story:
     id: str
     kind: str
     fraud: bool
+    costless: bool = False  # a fraud whose harm is not in the price of its calls
 
 
 class Network:
@@ -55,6 +68,21 @@ class Network:
 
     def lines(self, *roles: str) -> np.ndarray:
         return np.flatnonzero(np.isin(self.roles, roles))
+
+    def new_line(self, role: str, joined_s: float) -> int:
+        """One more line, with an account of its own."""
+        self.roles = np.append(self.roles, role)
+        self.account = np.append(self.account, self.account.max() + 1)
+        self.joined_s = np.append(self.joined_s, int(joined_s))
+        return len(self.roles) - 1
+
+    def strangers(self, count: int, mobiles: float = 0.6) -> np.ndarray:
+        """Ordinary home numbers."""
+        keys = self.rng.integers(10**9, size=count)
+        return np.where(self.rng.random(count) < mobiles, self.home.mobile.numbers(keys), self.home.fixed.numbers(keys))
+
+    def addresses(self, count: int) -> np.ndarray:
+        return SHARED_ADDRESSES + self.rng.integers(1 << 22, size=count)
 
     def firm(self) -> np.ndarray:
         """The extensions of one firm. Larger firms are the likelier."""
@@ -103,21 +131,41 @@ class Network:
         lengths = np.minimum(np.ceil(self.rng.lognormal(np.log(median_s), sigma, count)), 4 * 3600)
         return lengths * (self.rng.random(count) >= unanswered)
 
-    def begin_story(self, kind: str, fraud: bool) -> int:
+    def begin_story(self, kind: str, fraud: bool, costless: bool = False) -> int:
         """Returns the number that marks the story's calls."""
         number = 1 + sum(story.kind == kind for story in self.stories)
-        self.stories.append(Story(f"{kind}-{number}", kind, fraud))
+        self.stories.append(Story(f"{kind}-{number}", kind, fraud, costless))
         return len(self.stories) - 1
 
-    def add(self, story: int, line: Any, start_s: np.ndarray, talk_s: Any, peer: Any, direction: Any = OUT) -> None:
-        """Add a call for each start. The other columns are arrays of the same length, or single values."""
-        calls = np.empty(len(start_s), PLACED)
+    def add(
+        self,
+        story: int,
+        line: Any,
+        start_s: np.ndarray,
+        talk_s: Any,
+        peer: Any,
+        direction: Any = OUT,
+        *,
+        caller_id: Any = 0,
+        source_ip: Any = 0,
+        invalid: float = 0.0,
+    ) -> None:
+        """Add a call for each start. The other columns are arrays of the same length, or single values.
+
+        About the share `invalid` of the calls, taken from the unanswered ones, find that the number does not exist.
+        """
+        calls = np.zeros(len(start_s), PLACED)
+        calls["caller_id"] = caller_id
+        calls["source_ip"] = source_ip
         calls["story"] = story
         calls["line"] = line
         calls["start"] = start_s
         calls["talk"] = talk_s
         calls["peer"] = peer
         calls["direction"] = direction
+        if invalid:
+            unanswered = self.rng.permutation(np.flatnonzero(calls["talk"] == 0))
+            calls["sip_code"][unanswered[: round(invalid * len(calls))]] = NOT_FOUND
         self.calls.append(calls)
 
 

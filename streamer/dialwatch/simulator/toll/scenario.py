@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from ipaddress import IPv4Address
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 from dialwatch.errors import UserError
 from dialwatch.simulator.rhythms import HOUR_S
 from dialwatch.simulator.simulation import MONDAY, MOST_SUBSCRIBER_DAYS, require
-from dialwatch.simulator.toll import heavy, slow
+from dialwatch.simulator.toll import businesses, heavy, signalling, slow
+from dialwatch.simulator.toll.costless import FRAUDS as COSTLESS_FRAUDS
 from dialwatch.simulator.toll.destinations import Deck, look_up, make_deck
 from dialwatch.simulator.toll.frauds import FRAUDS, Attack, first_raid
 from dialwatch.simulator.toll.honest import EVENTS, add_everyday_calls
@@ -42,6 +45,10 @@ class TollTraffic(Traffic):
     story: np.ndarray  # of each call: an index into `stories`, or -1
     stories: list[Story]  # the frauds and the honest look-alikes
     allowed: dict[str, int]  # the lines whose habits the operator allows, and from when
+    # Of each call, in traffic with costless frauds. The first two are str objects, empty on incoming calls.
+    caller_id: np.ndarray | None = None
+    source_ip: np.ndarray | None = None
+    sip_code: np.ndarray | None = None
 
     @property
     def cost(self) -> np.ndarray:
@@ -54,8 +61,18 @@ class TollTraffic(Traffic):
         present = np.unique(self.story[self.story != EVERYDAY]).tolist()
         return [self.stories[index] for index in present if self.stories[index].fraud]
 
+    @property
+    def signalling(self) -> dict[str, np.ndarray]:
+        """Those of the three columns that it has, by name."""
+        return {name: column for name in signalling.SIGNALLING if (column := getattr(self, name)) is not None}
+
     def calls(self) -> Calls:
         lines = self.subscriber.tolist()
+        columns: dict[str, Any] = {
+            name: Texts.of(column.tolist()) if column.dtype == object else column
+            for name, column in self.signalling.items()
+            if name in Calls.of.__annotations__
+        }
         return Calls.of(
             Texts.of([self.names[line] for line in lines]),
             self.start,
@@ -64,11 +81,14 @@ class TollTraffic(Traffic):
             self.direction,
             Texts.of([str(number) for number in self.id.tolist()]),
             Texts.of([self.accounts[line] for line in lines]),
+            **columns,
         )
 
     def records(self) -> Iterator[dict[str, Any]]:
         """A fraud's calls also carry `fraud` and `fraud_kind`, which no detector reads."""
-        for record, line, story in zip(super().records(), self.subscriber, self.story, strict=True):
+        columns = self.signalling
+        for row, (record, line, story) in enumerate(zip(super().records(), self.subscriber, self.story, strict=True)):
+            record.update((name, value) for name, column in columns.items() if (value := column.item(row)))
             if self.accounts[line]:
                 record["account"] = self.accounts[line]
             if story != EVERYDAY and self.stories[story].fraud:
@@ -85,11 +105,14 @@ def simulate_toll_fraud(
     seed: int = 0,
     start: int = MONDAY,
     hard: bool = False,
+    costless: bool = False,
 ) -> TollTraffic:
     """Simulate one of the operators in VARIANTS. The same settings give the same traffic.
 
     The numbers of frauds and of honest events grow with subscribers times days. `hard` adds repeat raids, heavy
-    callers and raids on them, and slow frauds with their look-alikes. It leaves the other calls as they were.
+    callers and raids on them, and slow frauds with their look-alikes. `costless` adds robocalls, SIM boxes, pumping of
+    toll-free numbers and floods, with their look-alikes on lines beyond `subscribers`, and gives calls a caller id, a
+    source address and a SIP code. Each leaves the other calls as they were.
     """
     if variant not in VARIANTS:
         raise UserError(f"unknown scenario {variant!r}; choose from {', '.join(VARIANTS)}")
@@ -115,16 +138,20 @@ def simulate_toll_fraud(
     if hard:
         _add_hard_traffic(network, seeds, size)
     deck = make_deck(rng, operator.home, operator.markup, operator.zones)
-    return _with_labels(rng, _traffic_of(network, deck, offset_s))
+    if costless:
+        _add_costless_traffic(network, seeds, size)
+        deck[operator.home.toll_free.prefix] = (0.0, operator.home.toll_free.name)
+    return _with_labels(rng, _traffic_of(network, deck, offset_s, costless))
+
+
+def _use_stream(network: Network, seeds: list[int], name: str) -> np.random.Generator:
+    """Each kind draws from a random stream of its own, so that a new kind does not reshuffle the others."""
+    network.rng = np.random.default_rng([*seeds, zlib.crc32(name.encode())])
+    return network.rng
 
 
 def _add_hard_traffic(network: Network, seeds: list[int], size: float) -> None:
-    """Each kind draws from a random stream of its own, so that a new kind does not reshuffle the others."""
-
-    def use_stream(name: str) -> np.random.Generator:
-        network.rng = np.random.default_rng([*seeds, zlib.crc32(name.encode())])
-        return network.rng
-
+    use_stream = partial(_use_stream, network, seeds)
     for add in (heavy.add_trunks, heavy.add_allowed_lines, slow.add_service_calls):
         use_stream(add.__name__)
         add(network)
@@ -136,11 +163,25 @@ def _add_hard_traffic(network: Network, seeds: list[int], size: float) -> None:
             fraud(Attack(network, fraud.__name__))
 
 
+def _add_costless_traffic(network: Network, seeds: list[int], size: float) -> None:
+    use_stream = partial(_use_stream, network, seeds)
+    expected = len(network.roles) * businesses.SHARE_OF_LINES
+    for kind, share in businesses.KINDS.items():
+        for _ in range(_round_by_chance(use_stream(kind.__name__), expected * share)):
+            kind(businesses.Business(network, kind.__name__, network.chance(businesses.NEW_CUSTOMERS)))
+    use_stream("help lines")
+    businesses.add_help_line_calls(network)
+    for name, fraud in COSTLESS_FRAUDS.items():
+        for _ in range(max(1, _round_by_chance(use_stream(name), size))):
+            fraud(network, network.begin_story(name, fraud=True, costless=True))
+    use_stream("signalling")
+
+
 def _round_by_chance(rng: np.random.Generator, expected: float) -> int:
     return int(expected + rng.random())
 
 
-def _traffic_of(network: Network, deck: Deck, offset_s: int) -> TollTraffic:
+def _traffic_of(network: Network, deck: Deck, offset_s: int, signalled: bool) -> TollTraffic:
     """The calls that fall within their line's time of use, in order of end."""
     operator = network.variant
     calls = np.concatenate(network.calls)
@@ -150,7 +191,7 @@ def _traffic_of(network: Network, deck: Deck, offset_s: int) -> TollTraffic:
     numbers, which = np.unique(calls["peer"], return_inverse=True)
     digits = [str(number) for number in numbers.tolist()]
     names = [f"+{number}" for number in operator.home.fixed.numbers(np.arange(len(network.roles))).tolist()]
-    return TollTraffic(
+    traffic = TollTraffic(
         names=names,
         subscriber=calls["line"].copy(),
         start=(calls["start"] - offset_s) * SECOND,
@@ -170,16 +211,31 @@ def _traffic_of(network: Network, deck: Deck, offset_s: int) -> TollTraffic:
         stories=network.stories,
         allowed={names[line]: (since_s - offset_s) * SECOND for line, since_s in network.allowed_s.items()},
     )
+    if not signalled:
+        return traffic
+    signalling.fill_in(network, calls)
+    return replace(
+        traffic,
+        caller_id=_spelled(calls["caller_id"], "+{}".format),
+        source_ip=_spelled(calls["source_ip"], lambda address: str(IPv4Address(address))),
+        sip_code=calls["sip_code"].copy(),
+    )
+
+
+def _spelled(values: np.ndarray, spell: Callable[[int], str]) -> np.ndarray:
+    distinct, which = np.unique(values, return_inverse=True)
+    return np.array([spell(value) if value else "" for value in distinct.tolist()], object)[which]
 
 
 def _with_labels(rng: np.random.Generator, traffic: TollTraffic) -> TollTraffic:
-    """Label the lines that paid most in each story, whether it is a fraud or honest.
+    """Label the lines that paid most in each story, whether it is a fraud or honest, and each costless fraud's line.
 
     A label describes the end of the line's middle call in the story, and is known about two days later.
     """
     ends = traffic.start + traffic.duration
     cost = traffic.cost
-    paid = np.flatnonzero((cost > 0) & (traffic.story != EVERYDAY))
+    costless = np.array([story.costless for story in traffic.stories])
+    paid = np.flatnonzero(((cost > 0) | costless[traffic.story]) & (traffic.story != EVERYDAY))
     labels = []
     for index, story in enumerate(traffic.stories):
         rows = paid[traffic.story[paid] == index]

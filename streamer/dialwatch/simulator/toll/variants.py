@@ -34,9 +34,41 @@ class Style:
 
 
 @dataclass(frozen=True)
+class Costless:
+    """The pace of the frauds that cost nothing, and of the businesses that look like them."""
+
+    robocalls_an_hour: Between = (300, 4000)
+    robocall_hours: Between = (1, 6)  # a day
+    robocall_days: Between = (1, 3)
+    robocall_talk_s: Between = (6, 20)  # this and the other lengths are medians
+    robocalls_unanswered: Between = (0.4, 0.8)
+    spoofed_ids: Between = (200, 20_000)  # in a robocaller's stock
+    sim_box_calls_a_day: Between = (60, 300)
+    sim_box_days: Between = (3, 14)
+    sim_box_talk_s: Between = (60, 200)
+    sim_boxes_by_day: float = 0.4  # the share that rest at night, to pass for people
+    pumping_trunks: Between = (2, 15)
+    pumping_hours: Between = (3, 10)  # a day
+    pumping_days: Between = (1, 5)
+    pumping_talk_s: Between = (240, 2400)
+    pumped_numbers: Between = (2, 60)
+    flood_hours: Between = (0.5, 6)
+    home_flood_an_hour: Between = (100, 1200)
+    centre_flood_an_hour: Between = (800, 5000)
+    flood_talk_s: Between = (2, 12)
+    # Honest businesses.
+    dialled_a_day: Between = (400, 3000)
+    honest_ids: Between = (3, 20)  # in a dialler's pool
+    reminders_a_day: Between = (60, 700)
+    received_a_day: Between = (250, 2000)
+    meetings_a_day: Between = (1.5, 10)
+
+
+@dataclass(frozen=True)
 class Variant:
     home: Home
     style: Style
+    costless: Costless = Costless()
     # Shares of the lines. The rest are households.
     extensions: float = 0.3
     switchboards: float = 0.04
@@ -96,6 +128,32 @@ VARIANTS = {
             pumped_a_day=(8, 40),
             pumped_talk_s=(1200, 5400),
         ),
+        # Robocalls are fast and brief, and pumping is spread over many numbers in calls of a few minutes.
+        Costless(
+            robocalls_an_hour=(1500, 12_000),
+            robocall_hours=(0.5, 3),
+            robocall_days=(1, 2),
+            robocall_talk_s=(4, 14),
+            robocalls_unanswered=(0.55, 0.88),
+            spoofed_ids=(1000, 100_000),
+            sim_box_calls_a_day=(120, 400),
+            sim_box_days=(2, 8),
+            sim_box_talk_s=(45, 140),
+            pumping_trunks=(4, 25),
+            pumping_hours=(2, 8),
+            pumping_days=(1, 3),
+            pumping_talk_s=(90, 900),
+            pumped_numbers=(20, 600),
+            flood_hours=(0.3, 4),
+            home_flood_an_hour=(200, 2000),
+            centre_flood_an_hour=(2000, 10_000),
+            flood_talk_s=(2, 25),
+            dialled_a_day=(800, 5000),
+            honest_ids=(5, 60),
+            reminders_a_day=(100, 1200),
+            received_a_day=(400, 3000),
+            meetings_a_day=(3, 20),
+        ),
         extensions=0.65,
         switchboards=0.08,
         exporters=0.02,
@@ -128,6 +186,32 @@ VARIANTS = {
             resold_countries=(1, 2),
             pumped_a_day=(4, 30),
             pumped_talk_s=(300, 1500),
+        ),
+        # SIM boxes carry long family calls for weeks, and pumping holds a few numbers for an hour at a time.
+        Costless(
+            robocalls_an_hour=(200, 2000),
+            robocall_hours=(2, 9),
+            robocall_days=(1, 4),
+            robocall_talk_s=(10, 30),
+            robocalls_unanswered=(0.35, 0.7),
+            spoofed_ids=(100, 5000),
+            sim_box_calls_a_day=(50, 180),
+            sim_box_days=(6, 20),
+            sim_box_talk_s=(130, 350),
+            sim_boxes_by_day=0.25,
+            pumping_trunks=(1.5, 6),
+            pumping_hours=(6, 20),
+            pumping_talk_s=(1200, 5000),
+            pumped_numbers=(1, 8),
+            flood_hours=(1, 12),
+            home_flood_an_hour=(60, 500),
+            centre_flood_an_hour=(500, 3000),
+            flood_talk_s=(1, 6),
+            dialled_a_day=(300, 1800),
+            honest_ids=(2, 8),
+            reminders_a_day=(40, 300),
+            received_a_day=(150, 1500),
+            meetings_a_day=(1, 5),
         ),
         extensions=0.06,
         switchboards=0.015,
@@ -169,6 +253,30 @@ VARIANTS = {
             resold_countries=(1, 3),
             pumped_a_day=(3, 10),
             pumped_talk_s=(400, 1500),
+        ),
+        # All keep near the pace of an honest business, and most SIM boxes keep a person's hours.
+        Costless(
+            robocalls_an_hour=(80, 500),
+            robocall_hours=(4, 9),
+            robocall_days=(2, 7),
+            robocall_talk_s=(10, 35),
+            robocalls_unanswered=(0.4, 0.7),
+            spoofed_ids=(40, 1000),
+            sim_box_calls_a_day=(30, 100),
+            sim_box_days=(8, 21),
+            sim_box_talk_s=(70, 220),
+            sim_boxes_by_day=0.8,
+            pumping_trunks=(1, 3),
+            pumping_hours=(4, 12),
+            pumping_days=(4, 12),
+            pumping_talk_s=(300, 1500),
+            pumped_numbers=(8, 100),
+            flood_hours=(3, 16),
+            home_flood_an_hour=(30, 200),
+            centre_flood_an_hour=(300, 1200),
+            flood_talk_s=(5, 30),
+            dialled_a_day=(300, 2500),
+            honest_ids=(3, 30),
         ),
         trunk_calls_a_day=(700, 1500),
         trunk_mix=(3, 4, 3),
