@@ -125,8 +125,10 @@ def _readings(metadata: PhoneMetadata) -> list[_Reading]:
     at_home = [*national, own_code, bare]
     at_home += [reading for code in (_OUTSIDE_LINE, *service_codes) for reading in _behind(code, at_home)]
     return [
-        *valid,
-        *_behind(_OUTSIDE_LINE, valid),
+        *valid[:-1],
+        *_behind(_OUTSIDE_LINE, [abroad]),  # in Turkey, 900 is not the country's own code and a stray 0
+        own_code,
+        *_behind(_OUTSIDE_LINE, valid[1:]),
         *possible,
         *behind_service_code,
         probe._replace(prefix="00|011", dialled_only=False, is_guess=False),

@@ -127,7 +127,9 @@ class Front:
         """Deal with each request whose head has come. Returns whether to close the connection."""
         while b"\r\n\r\n" in held.unread:
             head, _, rest = held.unread.partition(b"\r\n\r\n")
-            answer = self._answerer.respond(head) if self._answerer else None
+            answer = None
+            with suppress(Exception):  # the back then meets the same fault, and logs it. No other connection suffers
+                answer = self._answerer.respond(head) if self._answerer else None
             if answer is None:
                 self._for_the_back.append((self._release(connection), held.unread))
                 return False
