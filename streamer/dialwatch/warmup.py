@@ -111,6 +111,7 @@ def warm_counting() -> None:
 
 def warm_reading() -> None:
     call = {"subscriber": "1", "start": 10**9, "duration": 1, "peer": "tel:02079460123", "cost": 1, "event": "end"}
+    call |= {"caller_id": "02079460000", "source_ip": "192.0.2.1", "sip_code": 200}
     decoded = CallDecoder(Dialect(region="GB")).decode([json.dumps(call).encode()], np.zeros(1, np.int64))
     intake.keys_match(decoded.calls, [b""])
 

@@ -11,6 +11,7 @@ from dialwatch.records.stream import CallStream
 DIALLED = "2026-01-05T02:00:00Z"
 ANSWERED = "2026-01-05T02:00:07Z"
 CALL = {"subscriber": "201", "peer": "+252612345678", "direction": "out", "id": "1767578400.1", "account": "firm"}
+CALL["caller_id"] = "201"
 LIFE = [
     CALL | {"event": "start", "start": DIALLED},
     CALL | {"event": "answer", "start": ANSWERED},
@@ -98,7 +99,8 @@ def test_freeswitch_events(read):
         channel | {"Event-Name": "CHANNEL_HANGUP"},
         channel | {"Event-Name": "CHANNEL_HANGUP_COMPLETE", "variable_billsec": "60"},
     ]
-    assert read(map(json.dumps, events), format="freeswitch-events", trunks=("external",)) == LIFE
+    expected = [record | {"caller_id": "+442079460000"} for record in LIFE]
+    assert read(map(json.dumps, events), format="freeswitch-events", trunks=("external",)) == expected
 
 
 def hangup(cause, dial_status=""):

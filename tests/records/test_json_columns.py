@@ -8,11 +8,11 @@ import random
 import pytest
 
 from dialwatch.records.bulk.json_columns import JsonColumns
-from dialwatch.records.dialect import CALL_FIELDS, Dialect
+from dialwatch.records.dialect import CALL_FIELDS, SIGNALLING_FIELDS, Dialect
 
 NESTED = Dialect(fields={"subscriber": "from.number", "peer": "to.party.number", "id": "id"})
 DECIMALS = {"start": 3, "duration": 3, "cost": 6}
-KEYS = ["from", "to", "party", "number", "id", "start", "duration", "cost", "account", "starts", "", "né"]
+KEYS = ["from", "to", "party", "number", "id", "start", "duration", "cost", "account", "caller_id", "starts", "", "né"]
 
 
 def cells(messages, dialect=NESTED):
@@ -29,6 +29,8 @@ def expected_cells(message):
         value = record
         for key in NESTED.call_paths[name].split("."):
             value = None if value is None else value.get(key)
+        if type(value) is dict and name in SIGNALLING_FIELDS:
+            value = None
         if type(value) is float:
             scaled = math.floor(value * 10 ** DECIMALS[name] + 0.5)
             value = f"{scaled // 10 ** DECIMALS[name]}.{scaled % 10 ** DECIMALS[name]:0{DECIMALS[name]}}"

@@ -72,6 +72,10 @@ def inspect(
     screen.say(f"Directions: {_commonest(census.directions)}")
     screen.say(f"Countries: {_commonest(census.countries)}")
     screen.say(f"Kinds of number: {_commonest(census.kinds, most=None)}")
+    if census.with_caller_id or census.with_source:
+        screen.say(f"Calls with a caller id: {census.with_caller_id:,}; with a source address: {census.with_source:,}")
+    if census.sip_codes:
+        screen.say(f"SIP codes: {_commonest(census.sip_codes)}")
     screen.say(f"Rejects: {_commonest(rejects.counts, most=None)}")
     rejects.report(screen.out)
     say_what_was_found(rejects.name, report, dialect, screen.out)

@@ -30,6 +30,9 @@ class Census:
         self.directions: Counter[str] = Counter()
         self.countries: Counter[str] = Counter()
         self.kinds: Counter[str] = Counter()
+        self.sip_codes: Counter[str] = Counter()
+        self.with_caller_id = 0
+        self.with_source = 0
 
     @classmethod
     def of(cls, batches: Iterable[Calls], region: str | None) -> Census:
@@ -70,6 +73,9 @@ class Census:
         self.directions += _counted(rows["direction"], lambda direction: DIRECTIONS[direction] or "unknown")
         self.countries += _counted(destinations[destinations != NOWHERE], destination_name)
         self.kinds += _counted(kinds[rows["peer"] != 0], KIND_NAMES.__getitem__)
+        self.sip_codes += _counted(rows["sip_code"][rows["sip_code"] != 0], str)
+        self.with_caller_id += int(np.count_nonzero(rows["caller"]))
+        self.with_source += int(np.count_nonzero(rows["source"]))
 
 
 def _counted(values: np.ndarray, name_of: Callable[[int], str]) -> Counter[str]:

@@ -47,4 +47,5 @@ def _answers_of(calls: Calls) -> Calls:
     rows["event"] = ANSWER
     rows["duration_ms"] = 0
     rows["cost"] = UNRATED
+    rows["sip_code"] = 0
     return answers

@@ -11,9 +11,21 @@ from dialwatch.errors import UserError
 from dialwatch.records.formats import FORMATS, MAPPED, Format
 from dialwatch.records.times import zone
 
-CALL_FIELDS = ("subscriber", "start", "duration", "peer", "direction", "id", "account", "cost", "event")
+SIGNALLING_FIELDS = ("caller_id", "source_ip", "sip_code")
+CALL_FIELDS: tuple[str, ...] = (
+    "subscriber",
+    "start",
+    "duration",
+    "peer",
+    "direction",
+    "id",
+    "account",
+    "cost",
+    "event",
+)
+CALL_FIELDS += SIGNALLING_FIELDS
 # An odd value of these counts as absent, and rejects no record.
-DISPENSABLE_FIELDS = ("account", "cost", "event", "kind")
+DISPENSABLE_FIELDS = ("account", "cost", "event", "kind", *SIGNALLING_FIELDS)
 LABEL_FIELDS = ("subscriber", "label", "alert", "at", "known", "kind")
 LONGEST_CALL_SECONDS = 20 * 86400  # durations are stored as 32-bit milliseconds
 DURATION_UNITS = ("s", "ms", "min", "mm:ss")

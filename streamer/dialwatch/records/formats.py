@@ -19,6 +19,9 @@ MAPPED = {
     "id": "id",
     "account": "account",
     "cost": "cost",
+    "caller_id": "caller_id",
+    "source_ip": "source_ip",
+    "sip_code": "sip_code",
 }
 
 
@@ -100,6 +103,11 @@ class Format:
     account: str = ""
     cost: str = ""
     negative_cost: bool = False
+
+    # Signalling.
+    caller_id: str = ""  # the number that an outgoing call showed, which need not be its `caller`
+    source_ip: str = ""
+    sip_code: str = ""
 
     # Which legs belong together. A format has one of the first three, or none if each record is a call.
     call_id: str = ""  # shared by all legs of a call
@@ -223,6 +231,7 @@ FORMATS = {
         dialled="dst",
         id="uniqueid",
         account="accountcode",
+        caller_id="outbound_cnum|src",  # FreePBX writes the first
         call_id="linkedid|uniqueid",
         relay="Local/.*",
         origin=["channel"],
@@ -259,6 +268,7 @@ FORMATS = {
         dialled="cid_dnid|exten",
         id="uniqueid",
         account="accountcode",
+        caller_id="cid_num",
         origin=["channame"],
         numbered_channels=True,
         endpoint="^[^/]*/(?P<line>[^@]+)",
@@ -281,6 +291,9 @@ FORMATS = {
         dialled="destination_number",
         id="uuid",
         account="accountcode",
+        caller_id="effective_caller_id_number|caller_id_number",
+        source_ip="sip_network_ip|network_addr",  # like the next, only in a template that has them
+        sip_code="sip_invite_failure_status|sip_term_status",
         next_leg="bleg_uuid",
         origin=["context"],
     ),
@@ -303,6 +316,9 @@ FORMATS = {
         dialled=f"{_PROFILE}.destination_number",
         id="variables.uuid",
         account="variables.accountcode",
+        caller_id=f"variables.effective_caller_id_number|{_PROFILE}.caller_id_number",
+        source_ip=f"variables.sip_network_ip|{_PROFILE}.network_addr",
+        sip_code="variables.sip_invite_failure_status|variables.sip_term_status",
         origin=[
             f"variables.channel_name|{_PROFILE}.chan_name",
             "variables.sip_gateway|variables.sip_gateway_name",
@@ -332,6 +348,9 @@ FORMATS = {
         dialled="Caller-Destination-Number",
         id="Unique-ID",
         account="variable_accountcode",
+        caller_id="variable_effective_caller_id_number|Caller-Caller-ID-Number",
+        source_ip="variable_sip_network_ip|Caller-Network-Addr",
+        sip_code="variable_sip_invite_failure_status|variable_sip_term_status",
         origin=["Channel-Name", "variable_sip_gateway|variable_sip_gateway_name", "Caller-Context"],
         endpoint="^sofia/[^/]+/(?:sip:)?(?P<line>[^@/]+)@",
         trunk_name="^sofia/(?:gateway/)?(?P<name>[^/]+)",
@@ -355,6 +374,8 @@ FORMATS = {
         dialled="finalCalledPartyNumber",
         id="pkid",
         account="clientMatterCode",
+        caller_id="outpulsedCallingPartyNumber|callingPartyNumber",
+        source_ip="origIpv4v6Addr",
         origin=["origDeviceName"],
         target=["destDeviceName"],
         forwarder="lastRedirectDn",
@@ -377,6 +398,7 @@ FORMATS = {
         account="account_sid",
         cost="price",
         negative_cost=True,
+        caller_id="from",
         parent_call="parent_call_sid",
         direction="direction",
         inbound="(?i:inbound|incoming|trunking.originating)",
@@ -417,6 +439,8 @@ FORMATS = {
         masked_numbers=True,
         id="id",
         cost="charge",
+        caller_id="callerNumber",
+        sip_code="finalSipCode",
         direction="callType",
         inbound="(?i:(byot|.*_)in.*)",
         line="userPrincipalName",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.records.bulk.json_columns import JsonColumns
-from dialwatch.records.bulk.plain import Decoded, pack_rows, read_plain
+from dialwatch.records.bulk.plain import Decoded, Unhashed, pack_rows, read_plain
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import REASONS, Fault, Reject
 from dialwatch.records.formats import FORMATS
@@ -72,17 +73,16 @@ class CallDecoder:
         return pack_rows([check_call(call_values(call, self._dialect), self._dialect)], self._dialect)
 
 
-def encode_calls(
-    calls: Calls, peers: Sequence[str], ids: Sequence[str], dialect: Dialect
-) -> Iterator[tuple[bytes, bytes]]:
-    """Each call's key and plain JSON. `Calls` keeps only hashes of some peers and of ids, so their text is needed."""
-    data, offsets = normalise_peers(NumberPlan.of(dialect.region), Texts.of(peers))
-    peer_bytes = data.tobytes()
-    peer_ends = offsets.tolist()
+def encode_calls(calls: Calls, texts: Unhashed, dialect: Dialect) -> Iterator[tuple[bytes, bytes]]:
+    """Each call's key and plain JSON."""
+    peers = _respelled(texts.peers, dialect)
+    caller_ids = _respelled(texts.caller_ids, dialect)
     accounts = calls.accounts()
-    rows = calls.rows[["start_ms", "duration_ms", "direction", "cost", "event"]].tolist()
+    rows = calls.rows[
+        ["start_ms", "duration_ms", "direction", "cost", "event", "caller", "source", "sip_code"]
+    ].tolist()
     for i, subscriber in enumerate(calls.subscribers()):
-        start_ms, duration_ms, direction, cost, event = rows[i]
+        start_ms, duration_ms, direction, cost, event, caller, source, sip_code = rows[i]
         call = {
             "subscriber": subscriber,
             "start": format_time(start_ms),
@@ -92,15 +92,24 @@ def encode_calls(
             del call["duration"]
             call["event"] = EVENTS[event]
         optional = {
-            "peer": peer_bytes[peer_ends[i] : peer_ends[i + 1]].decode(),
+            "peer": peers[i],
             "direction": DIRECTIONS[direction],
-            "id": ids[i],
+            "id": texts.ids[i],
             "account": accounts[i],
+            "caller_id": caller and caller_ids[i],
+            "source_ip": source and texts.source_ips[i],
+            "sip_code": sip_code,
         }
         call.update((name, value) for name, value in optional.items() if value)
         if cost >= 0:
             call["cost"] = float(str(np.float32(cost)))  # the shortest decimal that reads back the same
         yield subscriber.encode(), msgspec.json.encode(call)
+
+
+def _respelled(numbers: Sequence[str], dialect: Dialect) -> list[str]:
+    data, offsets = normalise_peers(NumberPlan.of(dialect.region), Texts.of(numbers))
+    joined = data.tobytes()
+    return [joined[first:stop].decode() for first, stop in pairwise(offsets.tolist())]
 
 
 def decode_label(value: Message, dialect: Dialect) -> Label | Reject:

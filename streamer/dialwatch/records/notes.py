@@ -16,6 +16,7 @@ ROUNDED_PEERS = "rounded_peers"
 DAYS = "days"
 MINUTES_AS_HOURS = "minutes_as_hours"
 ODD_ACCOUNTS = "odd_accounts"
+ODD_CALLER_IDS = "odd_caller_ids"
 ODD_COSTS = "odd_costs"
 UTC_TITLE = "utc_title"
 
@@ -34,6 +35,7 @@ SENTENCES = {
     DAYS: "most calls last under 0.1 s: if a spreadsheet saved fractions of a day, format that column as h:mm:ss",
     MINUTES_AS_HOURS: "durations such as 01:03:00 count as hours: if a spreadsheet made them from 1:03, keep them text",
     ODD_ACCOUNTS: "some accounts cannot be read, and count as absent: save them as plain text, in UTF-8",
+    ODD_CALLER_IDS: "some caller ids cannot be read, and count as absent: save them as plain text, in UTF-8",
     ODD_COSTS: "some costs are negative or cannot be read, and count as absent: write them as 1234.5",
     UTC_TITLE: "the start's title says UTC, but its times were read in --timezone: give --log-timezone UTC",
     REPEATED_HOUR: (

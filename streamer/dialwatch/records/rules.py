@@ -59,6 +59,9 @@ class Call(NamedTuple):
     account: str
     cost: float
     event: int
+    caller_id: str
+    source_ip: str
+    sip_code: str  # as it was written
 
 
 def read_object(message: Message, dialect: Dialect) -> dict[str, Any]:
@@ -113,7 +116,9 @@ def join_date_and_time(parts: Sequence[Any]) -> str | None:
 
 
 def check_call(values: Sequence[Any], dialect: Dialect, day_first: bool | None = None) -> Call:
-    subscriber, start, duration, peer, direction, ident, account, cost, event_name = values
+    subscriber, start, duration, peer, direction, ident, account, cost, event_name, caller_id, source_ip, sip_code = (
+        values
+    )
     event = _event_of(event_name)
     if event != END and _is_absent(duration):
         require("id", ident, dialect.call_paths)
@@ -129,9 +134,12 @@ def check_call(values: Sequence[Any], dialect: Dialect, day_first: bool | None =
         text_of("peer", peer),
         check_direction(direction, dialect),
         text_of("id", ident),
-        account_of(account, dialect),
+        optional_text(account, dialect),
         cost_of(cost),
         event,
+        optional_text(caller_id, dialect),
+        optional_text(source_ip, dialect),
+        optional_text(sip_code, dialect),
     )
     return call if call.id and not call.duration_ms else call._replace(event=END)
 
@@ -271,8 +279,10 @@ def check_direction(value: Any, dialect: Dialect) -> int:
     return direction
 
 
-def account_of(value: Any, dialect: Dialect) -> str:
-    """An account is spelled like a subscriber. A call is of use without one, so an odd value counts as absent."""
+def optional_text(value: Any, dialect: Dialect) -> str:
+    """An account, say. It is spelled like a subscriber. A call is of use without it, so an odd one counts as absent."""
+    if value is None:
+        return ""
     try:
         return check_subscriber(value, dialect)
     except Fault:

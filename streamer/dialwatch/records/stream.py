@@ -18,7 +18,7 @@ from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Reject
 from dialwatch.records.files.choosing import choose_source, is_json
 from dialwatch.records.files.parts import LineBatch
-from dialwatch.records.files.sources import JsonLines, Source, Switch, peers_and_ids
+from dialwatch.records.files.sources import JsonLines, Source, Switch, unhashed
 from dialwatch.records.files.survey import Misread, survey_feed
 from dialwatch.records.messages import encode_calls
 from dialwatch.records.rules import Message
@@ -184,8 +184,8 @@ class CallStream:
         received_ms = np.full(len(records), now_ms)
         if not isinstance(source, Switch):
             decoded = source.calls(records, received_ms, None)
-            peers, ids = peers_and_ids(source, [records[i] for i in decoded.index])
-            self._ready += encode_calls(decoded.calls, peers, ids, source.dialect)
+            texts = unhashed(source, [records[i] for i in decoded.index])
+            self._ready += encode_calls(decoded.calls, texts, source.dialect)
             return decoded.rejects
         legs, rejects = read_legs(source.rows, records, received_ms, source.dialect, None, self.counts)
         if source.dialect.switch and not source.dialect.switch.talk_seconds:
@@ -235,5 +235,5 @@ class CallStream:
         settled = settle(legs, dialect, self.counts)
         self.second_calls += settled.second_calls
         self.unplaced += [(records[reject.index], reject) for reject in settled.rejects]
-        calls = list(encode_calls(settled.calls, settled.peers.to_pylist(), settled.ids.to_pylist(), dialect))
+        calls = list(encode_calls(settled.calls, settled.unhashed(), dialect))
         self._ready += [calls[i] for i in np.argsort(settled.calls.ends, kind="stable")]

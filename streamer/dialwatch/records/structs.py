@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from dialwatch.records.dialect import DISPENSABLE_FIELDS, Dialect
+from dialwatch.records.dialect import DISPENSABLE_FIELDS, SIGNALLING_FIELDS, Dialect
 from dialwatch.records.rules import UNDECODABLE, Message
 
 CHUNK = 512  # structs are made, used and freed while they are still in the processor's cache
@@ -45,14 +45,14 @@ class Salvager:
     """For a plain call that does not decode whole, as when a caller's name in it is not UTF-8."""
 
     def __init__(self, dialect: Dialect) -> None:
-        vital = {name: path for name, path in dialect.call_paths.items() if name not in DISPENSABLE_FIELDS}
-        self._decoders: list[Any] = [
-            msgspec.json.Decoder(_struct(path_tree(paths))) for paths in (dialect.call_paths, vital)
-        ]
+        self._decoders: list[Any] = []
+        for left_out in (), SIGNALLING_FIELDS, DISPENSABLE_FIELDS:
+            paths = {name: path for name, path in dialect.call_paths.items() if name not in left_out}
+            self._decoders.append(msgspec.json.Decoder(_struct(path_tree(paths))))
         self._longest = dialect.max_message_bytes
 
     def __call__(self, message: Message) -> dict[str, Any] | None:
-        """The call's fields, or else those that it cannot do without. None if these fail too."""
+        """The call's fields, or else fewer, down to those that it cannot do without. None if these fail too."""
         for decoder in self._decoders:
             [struct] = decode_each(decoder.decode, [message], self._longest)
             if struct is not None:

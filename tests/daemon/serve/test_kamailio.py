@@ -116,3 +116,5 @@ def test_events_keep_their_order_through_an_outage(site, serve, switch):
     assert [event["event"] for event in events] == ["start", "answer", "end"] * 3
     assert [event["start"] for event in events] == sorted(event["start"] for event in events)
     assert {event["peer"] for event in events} == {"+252612345678"}
+    assert {(event["caller_id"], event["source_ip"]) for event in events} == {("203", "127.0.0.1")}
+    assert [event.get("sip_code") for event in events] == [None, None, 200] * 3

@@ -25,7 +25,7 @@ from dialwatch.records.bulk.json_syntax import (
     find_values,
     past_digits,
 )
-from dialwatch.records.dialect import CALL_FIELDS, Dialect
+from dialwatch.records.dialect import CALL_FIELDS, SIGNALLING_FIELDS, Dialect
 from dialwatch.records.rules import Message
 from dialwatch.records.structs import path_tree
 from dialwatch_core.calls import Texts
@@ -33,6 +33,7 @@ from dialwatch_core.jit import inline, no_alloc, wide
 
 _DECIMALS = {"start": 3, "duration": 3, "cost": 6}  # the fields that may be floats, and the decimals that they keep
 _DECIMALS_BY_COLUMN = np.array([_DECIMALS.get(name, 0) for name in CALL_FIELDS])
+_IS_SIGNALLING = np.isin(CALL_FIELDS, SIGNALLING_FIELDS)  # other records may well have an object under such a name
 _NUMBER_BYTES = 24  # the most that a number takes as text
 _MOST_DIGITS = 18  # of a float that are read
 _LARGEST_FLOAT = 9e12
@@ -124,6 +125,8 @@ def _copy_values(
         if column == _NO_COLUMN:
             if byte_at(data, at) != OPEN_OBJECT:
                 return False
+            continue
+        if byte_at(data, at) == OPEN_OBJECT and _IS_SIGNALLING[column]:
             continue
         if byte_at(data, at) == QUOTE:
             to = _copy_text(data, at + 1, cells[column], offsets[column, row])

@@ -8,11 +8,11 @@ import numpy as np
 from dialwatch.records.bulk import values
 from dialwatch.records.bulk.digits import UNREAD
 from dialwatch.records.bulk.times import read_times
-from dialwatch.records.dialect import Dialect
+from dialwatch.records.dialect import SIGNALLING_FIELDS, Dialect
 from dialwatch.records.faults import Fault, Reject
 from dialwatch.records.rules import Call, check_call
 from dialwatch.records.times import format_time
-from dialwatch_core.calls import END, EVENTS, SECOND, UNRATED, Calls, Texts
+from dialwatch_core.calls import END, EVENTS, IN, SECOND, UNRATED, Calls, Texts
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscribers
 
@@ -21,6 +21,15 @@ class Decoded(NamedTuple):
     calls: Calls
     index: np.ndarray  # type: ignore[assignment]  # of each call's record in its batch
     rejects: list[Reject]
+
+
+class Unhashed(NamedTuple):
+    """For each call, the text of the fields that `Calls` may keep only as hashes."""
+
+    peers: Sequence[str]
+    ids: Sequence[str]
+    caller_ids: Sequence[str]
+    source_ips: Sequence[str]
 
 
 def read_plain(
@@ -69,18 +78,27 @@ def ending_in_the_future(ends_ms: np.ndarray, received_ms: np.ndarray, dialect: 
 
 
 def pack_columns(dialect: Dialect, subscriber: Texts, peer: Texts, **others: Any) -> Calls:
-    """`Calls.of`, with the numbers in their one spelling. Every call that is read passes through here."""
+    """`Calls.of`, with the numbers in their one spelling and SIP codes as text. All that is read passes here."""
     plan = NumberPlan.of(dialect.region)
     names = normalise_subscribers(plan, subscriber)
     own_names = Texts(names.data.copy(), names.offsets)  # a view would keep every column of its batch alive
+    if "caller_id" in others:
+        others["caller_id"] = normalise_peers(plan, others["caller_id"])
+    if "sip_code" in others:
+        others["sip_code"] = values.read_sip_codes(others["sip_code"])
     calls = Calls.of(own_names, peer=normalise_peers(plan, peer), **others)
+    if "caller_id" in others or "source_ip" in others:
+        is_own = calls.rows["direction"] != IN  # those of an incoming call say nothing about the line
+        calls.rows["caller"] *= is_own
+        calls.rows["source"] *= is_own
     if dialect.costs_are_cents:
         calls.rows["cost"][calls.rows["cost"] > 0] /= 100
     return calls
 
 
 def pack_rows(calls: Sequence[Call], dialect: Dialect) -> Calls:
-    subscriber, start_ms, duration_ms, peer, direction, ident, account, cost, event = zip(*calls, strict=True)
+    subscriber, start_ms, duration_ms, peer, direction, ident, account, cost, event, *others = zip(*calls, strict=True)
+    signalling = {name: Texts.of(texts) for name, texts in zip(SIGNALLING_FIELDS, others, strict=True) if any(texts)}
     return pack_columns(
         dialect,
         Texts.of(subscriber),
@@ -92,12 +110,14 @@ def pack_rows(calls: Sequence[Call], dialect: Dialect) -> Calls:
         account=Texts.of(account),
         cost=cost,
         event=event,
+        **signalling,
     )
 
 
 def _read_in_bulk(columns: Sequence[Texts], dialect: Dialect) -> tuple[Calls, np.ndarray]:
     """A call for every record, and whether the kernels could read it. The others hold nonsense."""
-    subscriber, start, duration, peer, direction, ident, account, cost, event = columns
+    subscriber, start, duration, peer, direction, ident, account, cost, event, *others = columns
+    signalling = {name: texts for name, texts in zip(SIGNALLING_FIELDS, others, strict=True) if len(texts.data)}
     start_ms = read_times(start, dialect.call_timezone)
     duration_ms = values.read_durations(duration, dialect)
     events: Any = END
@@ -109,8 +129,9 @@ def _read_in_bulk(columns: Sequence[Texts], dialect: Dialect) -> tuple[Calls, np
     directions = values.read_directions(direction, dialect)
     is_read &= (start_ms != UNREAD) & (duration_ms != UNREAD) & (directions != UNREAD)
     is_read &= values.are_names(subscriber, dialect) & values.are_trimmed(peer) & values.are_trimmed(ident)
-    if len(account.data):
-        is_read &= values.are_names(account, dialect, optional=True)
+    for texts in account, *signalling.values():
+        if len(texts.data):
+            is_read &= values.are_names(texts, dialect, optional=True)
     costs: Any = UNRATED
     if len(cost.data):
         costs = values.read_costs(cost)
@@ -126,6 +147,7 @@ def _read_in_bulk(columns: Sequence[Texts], dialect: Dialect) -> tuple[Calls, np
         account=account,
         cost=costs,
         event=events,
+        **signalling,
     )
     return calls, is_read
 

@@ -1,4 +1,4 @@
-"""Columns of durations, costs, directions and names. Each function reads a part of what `rules` accepts."""
+"""Columns of durations, costs, SIP codes, directions and names. Each function reads a part of what `rules` accepts."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -32,6 +32,13 @@ def read_costs(column: Texts) -> np.ndarray:
     costs = _per_row(column, np.float64)
     _read_costs(column.data, column.offsets, costs)
     return costs
+
+
+def read_sip_codes(column: Texts) -> np.ndarray:
+    """The first word of three digits, as in `486`, `486.0`, `sip:486` and `SIP/2.0 486 Busy Here`; or 0."""
+    codes = _per_row(column, np.uint16)
+    _read_sip_codes(column.data, column.offsets, codes)
+    return codes
 
 
 def read_directions(column: Texts, dialect: Dialect) -> np.ndarray:
@@ -89,6 +96,17 @@ def _read_costs(data: np.ndarray, offsets: np.ndarray, costs: np.ndarray) -> Non
         elif 0 < point - first <= 9 and (point == stop or _is_fraction(data, first, point, stop)):
             millionths = whole_number(data, first, point) * MILLIONTHS + decimals(data, point + 1, stop, 6)
             costs[i] = millionths / MILLIONTHS
+
+
+@no_alloc
+def _read_sip_codes(data: np.ndarray, offsets: np.ndarray, codes: np.ndarray) -> None:
+    for i in range(len(codes)):
+        codes[i] = 0
+        for at in range(offsets[i], offsets[i + 1] - 2):
+            begins_a_word = at == offsets[i] or data[at - 1] == ord(" ") or data[at - 1] == ord(":")
+            if begins_a_word and end_of_digits(data, at, offsets[i + 1]) == at + 3:
+                codes[i] = whole_number(data, at, at + 3)
+                break
 
 
 @inline

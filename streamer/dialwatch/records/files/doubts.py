@@ -10,7 +10,7 @@ from dialwatch.records import notes
 from dialwatch.records.dialect import CALL_FIELDS, Dialect
 from dialwatch.records.faults import Fault
 from dialwatch.records.files.sources import Source, Table
-from dialwatch.records.rules import ROUNDED_NUMBER, account_of, check_duration, cost_of
+from dialwatch.records.rules import ROUNDED_NUMBER, check_duration, cost_of, optional_text
 from dialwatch.records.tables import cells_if_any
 from dialwatch.records.times import parse_time
 from dialwatch_core.calls import HOUR, SECOND
@@ -41,7 +41,8 @@ def doubts_about(records: Sequence[str], source: Source) -> list[str]:
     signs = {
         notes.UNANSWERED_TALK: _has_unanswered_talk(rows, source),
         notes.ROUNDED_PEERS: any(map(ROUNDED_NUMBER.fullmatch, texts("peer"))),
-        notes.ODD_ACCOUNTS: not all(account_of(text, dialect) for text in texts("account")),
+        notes.ODD_ACCOUNTS: not all(optional_text(text, dialect) for text in texts("account")),
+        notes.ODD_CALLER_IDS: not all(optional_text(text, dialect) for text in texts("caller_id")),
         notes.ODD_COSTS: any(_is_odd_cost(text, dialect) for text in texts("cost")),
         notes.UTC_TITLE: bool(_UTC_IN_TITLE.search(_title("start", source))) and _are_shifted(texts("start"), dialect),
     }

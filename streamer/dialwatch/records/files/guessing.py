@@ -21,6 +21,9 @@ _USUAL_NAMES = {
     "id": "id callid uniqueid uuid",
     "account": "account accountcode customer tenant",
     "cost": "cost charge price",
+    "caller_id": "callerid cli",
+    "source_ip": "sourceip srcip",
+    "sip_code": "sipcode sipstatus sipresponsecode",
 }
 
 
@@ -39,7 +42,7 @@ def guess_map(lines: Sequence[str], dialect: Dialect) -> dict[str, str]:
     if "time" in by_plain_name and guesses["start"] == by_plain_name.get("date"):
         guesses["start"] = f"{by_plain_name['date']}+{by_plain_name['time']}"
     spelled = str if is_json(lines) else plain_name
-    return {field: name for field, name in guesses.items() if spelled(name) != field}
+    return {field: name for field, name in guesses.items() if spelled(name) != spelled(field)}
 
 
 def _bare_name(name: str) -> str:

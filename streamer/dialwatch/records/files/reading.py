@@ -12,6 +12,7 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.records import notes
+from dialwatch.records.bulk.plain import Unhashed
 from dialwatch.records.bulk.times import repeats
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Fault
@@ -19,7 +20,7 @@ from dialwatch.records.files.choosing import Empty, Unfit, choose_source, kind_o
 from dialwatch.records.files.ordering import CallFile
 from dialwatch.records.files.parts import LineBatch, Part, find_files, in_larger_blocks, open_parts
 from dialwatch.records.files.quotes import join_quoted_lines
-from dialwatch.records.files.sources import JsonLines, Kind, Source, Switch, Table, peers_and_ids
+from dialwatch.records.files.sources import JsonLines, Kind, Source, Switch, Table, unhashed
 from dialwatch.records.files.survey import Findings, UnclearDates, survey
 from dialwatch.records.messages import encode_calls
 from dialwatch.records.rules import check_label
@@ -67,7 +68,7 @@ class Report:
 
 class _Batch(NamedTuple):
     calls: Calls
-    peers_and_ids: Callable[[], tuple[list[str], list[str]]]
+    unhashed: Callable[[], Unhashed]
 
 
 def read_calls(
@@ -288,7 +289,7 @@ class _Pass:
             self._reject(FileReject(block.numbers[i], reason, detail, block.records[i], self._report.parts[-1]))
         self._usable += len(decoded.calls)
         self._note_repeated_hour(decoded.calls.rows["start_ms"], findings)
-        return _Batch(decoded.calls, lambda: peers_and_ids(source, [block.records[i] for i in decoded.index]))
+        return _Batch(decoded.calls, lambda: unhashed(source, [block.records[i] for i in decoded.index]))
 
     def _legs(self, source: Switch, findings: Findings, block: LineBatch) -> Legs:
         report = self._report
@@ -318,7 +319,7 @@ class _Pass:
             record = legs.texts["record"][i].as_py()
             self._reject(FileReject(int(leg["position"]), reason, detail, record, self._report.parts[leg["part"]]))
         self._usable += len(settled.calls)
-        return _Batch(settled.calls, lambda: (settled.peers.to_pylist(), settled.ids.to_pylist()))
+        return _Batch(settled.calls, settled.unhashed)
 
     def _note_repeated_hour(self, starts_ms: np.ndarray, findings: Findings) -> None:
         timezone = self._dialect.call_timezone
@@ -376,6 +377,6 @@ def _now_ms(block: LineBatch) -> np.ndarray:
 
 def _carrying_messages(batch: _Batch, dialect: Dialect) -> Calls:
     """Calls that carry their key and message in place of a name, so that the one sort orders these too."""
-    messages = encode_calls(batch.calls, *batch.peers_and_ids(), dialect)
+    messages = encode_calls(batch.calls, batch.unhashed(), dialect)
     texts = [(key + b"\n" + message).decode() for key, message in messages]
     return Calls.of(Texts.of(texts), batch.calls.rows["start_ms"], batch.calls.rows["duration_ms"])

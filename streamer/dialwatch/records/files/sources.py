@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from dialwatch.records import tables
-from dialwatch.records.bulk.plain import Decoded, read_plain
+from dialwatch.records.bulk.plain import Decoded, Unhashed, read_plain
 from dialwatch.records.dialect import CALL_FIELDS, LABEL_FIELDS, Dialect
 from dialwatch.records.formats import first_value
 from dialwatch.records.messages import CallDecoder
-from dialwatch.records.rules import join_date_and_time, label_values, read_object, text_of
+from dialwatch.records.rules import join_date_and_time, label_values, optional_text, read_object, text_of
 from dialwatch.records.switches import columns as col
 from dialwatch.records.switches.rows import JsonRows, Rows
 from dialwatch_core.calls import Texts
@@ -95,11 +95,16 @@ class Switch:
 Source = JsonLines | Table | Switch
 
 
-def peers_and_ids(source: JsonLines | Table, records: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The text of two fields that `Calls` keeps only as hashes, from records that were accepted."""
+def unhashed(source: JsonLines | Table, records: Sequence[str]) -> Unhashed:
+    """Of records that were accepted."""
     rows = [source.values(record) or () for record in records]
-    peers = [text_of("peer", row[CALL_FIELDS.index("peer")]) for row in rows]
-    return peers, [text_of("id", row[CALL_FIELDS.index("id")]) for row in rows]
+    peer, ident, caller_id, source_ip = map(CALL_FIELDS.index, ("peer", "id", "caller_id", "source_ip"))
+    return Unhashed(
+        [text_of("peer", row[peer]) for row in rows],
+        [text_of("id", row[ident]) for row in rows],
+        [optional_text(row[caller_id], source.dialect) for row in rows],
+        [optional_text(row[source_ip], source.dialect) for row in rows],
+    )
 
 
 def _joined(parts: Sequence[Texts]) -> Texts:

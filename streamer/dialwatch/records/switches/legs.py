@@ -57,6 +57,7 @@ LEG = np.dtype(
 # As in PJSIP/0044...@trunk, SIP/trunk/0044..., loopback/0044...-a or PJSIP/trunk/sip:0044...@host.
 _NUMBER_SENT = r"(?:^|/|sips?:)(?P<number>\+?\d{7,})(?:[@,#&;/]|-a/|-a$|$)"
 _WITHHELD = col.of(["anonymous", "unknown", "<unknown>", "unavailable", "restricted", "private", "withheld", "blocked"])
+_ANSWERED = col.of(["200"])[0]
 _EPOCH_DIGITS = 10
 _HALF_HOUR = 30 * MINUTE
 
@@ -135,6 +136,7 @@ def read_legs(
     batch.read_times()
     batch.refuse_the_future(received_ms)
     batch.read_numbers_and_money()
+    batch.read_signalling()
     batch.read_ends()
     batch.read_links()
     batch.follow_dial_strings()
@@ -227,17 +229,25 @@ class _Batch:
         if switch.forwarded_if:
             forwarder = col.where(columns.passing(switch.forwarded_if), forwarder)
         self.texts["forwarder"] = forwarder
-
-        account = columns[switch.account]
-        odd = ~values.are_names(col.as_texts(account), self._dialect, optional=True)
-        checked = [rules.account_of(text, self._dialect) for text in account.filter(odd).to_pylist()]
-        self.texts["account"] = col.put(account, odd, checked)
+        self.texts["account"] = self._optional(columns[switch.account])
 
         cost = pc.ascii_ltrim(columns[switch.cost], "-") if switch.negative_cost else columns[switch.cost]
         costs = values.read_costs(col.as_texts(cost))
         odd = np.isnan(costs)
         costs[odd] = [rules.cost_of(text) for text in cost.filter(odd).to_pylist()]
         self.facts["cost"] = costs
+
+    def read_signalling(self) -> None:
+        switch = self._switch
+        self.texts["caller_id"] = self._optional(self._numbers(switch.caller_id))
+        source = self._optional(self._columns[switch.source_ip])
+        if switch.originated_if:  # then the address is the one that the switch called
+            source = col.where(~self._columns.passing(switch.originated_if), source)
+        self.texts["source_ip"] = source
+        code = self._columns[switch.sip_code]
+        # On an answered leg, a failure is that of a route that was tried first, or of the hanging up.
+        answered = col.is_set(code) & (self.facts["talk_ms"] > 0)
+        self.texts["sip_code"] = pc.if_else(answered, _ANSWERED, code) if answered.any() else code
 
     def read_ends(self) -> None:
         """Which ends face outside, and the line at each end that does not."""
@@ -419,6 +429,15 @@ class _Batch:
             masked = col.as_flags(pc.ends_with(numbers, "*"))
             numbers = col.where(masked, pc.replace_substring(numbers, "*", "0"), numbers)
         return numbers
+
+    def _optional(self, column: Column) -> Column:
+        """With odd values left out."""
+        odd = ~values.are_names(col.as_texts(column), self._dialect, optional=True)
+        if not odd.any():
+            return column
+        return col.put(
+            column, odd, [rules.optional_text(text, self._dialect) for text in column.filter(odd).to_pylist()]
+        )
 
     def _sides(self, ends: Column) -> np.ndarray:
         sides = np.where(col.is_set(ends), INSIDE, NOTHING)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch.records import notes, rules
-from dialwatch.records.bulk.plain import pack_columns
+from dialwatch.records.bulk.plain import Unhashed, pack_columns
 from dialwatch.records.bulk.values import are_names
 from dialwatch.records.dialect import LONGEST_CALL_SECONDS, Dialect
 from dialwatch.records.faults import Fault, Reject
@@ -31,10 +31,12 @@ from dialwatch_core.numbers.plan import NumberPlan
 class Settled(NamedTuple):
     calls: Calls
     legs: np.ndarray  # the index of each call's leg
-    peers: Column
-    ids: Column
+    texts: list[Column]  # in the order of Unhashed
     rejects: list[Reject]  # by the index of a leg
     second_calls: int  # from a leg that gave another call too, whether or not they are usable
+
+    def unhashed(self) -> Unhashed:
+        return Unhashed(*(column.to_pylist() for column in self.texts))
 
 
 def settle(legs: Legs, dialect: Dialect, counts: Counter[str], merge: bool = True) -> Settled:
@@ -75,6 +77,7 @@ def settle(legs: Legs, dialect: Dialect, counts: Counter[str], merge: bool = Tru
             rejects.append(Reject(int(merged["leg"][i]), fault.reason, fault.detail))
 
     ids = parties.text("id")
+    signalling = parties.signalling()
     calls = pack_columns(
         dialect,
         col.as_texts(subscriber),
@@ -86,10 +89,12 @@ def settle(legs: Legs, dialect: Dialect, counts: Counter[str], merge: bool = Tru
         account=col.as_texts(parties.account),
         cost=merged["cost"],
         event=parties.fact("event"),
+        **{name: col.as_texts(column) for name, column in signalling.items() if col.is_set(column).any()},
     )
+    texts = [peer, ids, signalling["caller_id"], signalling["source_ip"]]
     if usable.all():
-        return Settled(calls, merged["leg"], peer, ids, rejects, second_calls)
-    return Settled(calls[usable], merged["leg"][usable], peer.filter(usable), ids.filter(usable), rejects, second_calls)
+        return Settled(calls, merged["leg"], texts, rejects, second_calls)
+    return Settled(calls[usable], merged["leg"][usable], [one.filter(usable) for one in texts], rejects, second_calls)
 
 
 class _Parties:
@@ -111,6 +116,7 @@ class _Parties:
         self._first_dialled = self.text("dialled", "first_leg")
         self._is_public = col.are_public_numbers(self._dialled)
         self._redirected = self._is_public & ~col.are_same_numbers(self._dialled, self._first_dialled)
+        self._is_forwarded = np.zeros(len(merged), bool)  # known once the line that pays has been found
 
     def text(self, name: str, leg: str = "leg") -> Column:
         column = self._legs.texts[name]
@@ -119,11 +125,20 @@ class _Parties:
     def fact(self, name: str, leg: str = "leg") -> np.ndarray:
         return self._legs.facts[name][self._merged[leg]]
 
+    def signalling(self) -> dict[str, Column]:
+        """The leg that reached the far end knows what was shown and answered, and the first where the call began."""
+        return {
+            "caller_id": col.first_set(self.text("caller_id"), self.text("caller_id", "first_leg")),
+            "source_ip": col.where(~self._is_forwarded, self.text("source_ip", "first_leg")),
+            "sip_code": col.first_set(self.text("sip_code"), self.text("sip_code", "first_leg")),
+        }
+
     def by_caller_id(self) -> tuple[Column, Column, np.ndarray]:
         caller_id = self.text("caller", "first_leg")
         endpoint = self.text("origin_line", "first_leg")
         extension = col.where(col.are_extensions(endpoint) & (self.fact("origin", "first_leg") == INSIDE), endpoint)
         forwarder = col.where(self._is_public, self.text("forwarder"))
+        self._is_forwarded = col.is_set(forwarder)
         subscriber = col.first_set(forwarder, unless_withheld(caller_id), extension, caller_id)
         peer = col.where(self._redirected, self._dialled, self._first_dialled)
         return subscriber, peer, self.fact("direction")
@@ -143,6 +158,7 @@ class _Parties:
         incoming = came_in & ~went_out
 
         forwarder = col.where(went_out, self._forwarder(came_in))
+        self._is_forwarded = col.is_set(forwarder)
         line_out = col.first_set(forwarder, self._line_calling(came_in))
         subscriber = col.where(incoming, self._line_called(no_line_has), line_out)
         called = col.where(went_out | self._redirected, self._dialled, self._first_dialled)
