@@ -133,6 +133,7 @@ def _can_watch_ranges(cluster: Cluster, shape: Shape, counts: dict[str, int]) ->
 
 def _can_write_totals(cluster: Cluster, shape: Shape, counts: dict[str, int]) -> bool:
     try:
+        cluster.require(write=[cluster.totals])  # first, or a hidden topic would seem to lack only `describe`
         counts.update(topics.ensure(cluster, shape, only=cluster.totals))
         cluster.require(write=[cluster.totals])
     except Unreachable:

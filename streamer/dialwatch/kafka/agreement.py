@@ -24,6 +24,7 @@ from dialwatch.settings.shared import Shared, differences
 WATCH_SECONDS = 1.0
 SESSION_MS = 10_000  # after which the group gives a dead worker up, unless [kafka] says otherwise
 TO_CHANGE = "To change the group's, stop every worker first, or run `dialwatch settings --apply` with the new ones"
+_UNPUBLISHED = "other processes cannot compare their settings with this worker's"
 
 log = structlog.get_logger()
 
@@ -69,6 +70,7 @@ class Agreement:
         self._is_owed = self._found is None or self._found.texts != self._own.texts
         if self._found and self._is_owed:
             self._wait_to_be_alone(differences(self._own.texts, self._found.texts), stop)
+        self._is_owed = self._may_publish() and self._is_owed
         # Another way of reading records may not fit the stored state, so that is published only after the restore.
         if self._is_owed and (self._found is None or self._found.reading == self._own.reading) and not stop.is_set():
             self._publish()
@@ -104,6 +106,16 @@ class Agreement:
                     f"other workers of this group are running, with other settings: {found}. {TO_CHANGE}"
                 )
 
+    def _may_publish(self) -> bool:
+        """That the topic cannot be read is told by whoever follows the deck."""
+        try:
+            self._cluster.require(read=[self._cluster.rates], write=[self._cluster.rates])
+        except Forbidden as error:
+            if not any(missing.startswith("read") for missing in error.missing):
+                log.warning(_UNPUBLISHED, cause=str(error))
+            return False
+        return True
+
     def _publish(self) -> None:
         try:
             RatesTopic(self._cluster).publish_settings(self._own)
@@ -112,7 +124,7 @@ class Agreement:
         except (UserError, KafkaException) as error:
             if isinstance(error, KafkaException) and not is_refusal(error.args[0]):
                 raise
-            log.warning("other processes cannot compare their settings with this worker's", cause=str(error))
+            log.warning(_UNPUBLISHED, cause=str(error))
         else:
             self._found = self._own
         self._is_owed = False
