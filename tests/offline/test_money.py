@@ -67,6 +67,7 @@ def test_an_alert_saves_only_what_it_names_in_time(raid, alert, minute, lost, wi
     assert outcome.share_lost() == pytest.approx(lost / 90)
     assert outcome.share_lost("raid", "lost_with_calls_in_progress") == pytest.approx(with_calls_in_progress / 90)
     assert outcome.false_a_day == false / 10
+    assert outcome.false_rate == pytest.approx(false / 10 * 10_000 / len(LINES))
 
 
 def test_the_curve_is_read_between_the_rules_that_none_beats(raid):

@@ -89,7 +89,7 @@ def _print(figures: Figures) -> None:
         print(setting)
         for measure, values in measures.items():
             spread = f"  ({', '.join(f'{value:g}' for value in values)})" if len(values) > 1 else ""
-            print(f"  {measure:<38}{mean(values):7.3f}{spread}")
+            print(f"  {measure:<56}{mean(values):9.3f}{spread}")
 
 
 def main() -> None:

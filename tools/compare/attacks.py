@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch.offline.backtest.money import Frauds
+from dialwatch.offline.backtest.money import Frauds, for_rate_lines
 from dialwatch.offline.cases import ReplayedCases
 from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, NEVER_MS
 from dialwatch_core.learning.labels import Label
 from tools.broker.java import BUILD
-from tools.compare.money import Alerts, Figures, false_alert_counts, listen, new_replay
+from tools.compare.money import FALSE_RATE, Alerts, Figures, false_alert_counts, false_alert_rates, listen, new_replay
 from tools.compare.months import Month, month
 
 LINES = 3000
@@ -138,18 +138,23 @@ def measures_of(attacks: np.ndarray, with_deck: bool) -> dict[str, float]:
 
 
 def figures_of(setting: str, runs: Sequence[Run], with_deck: bool) -> Figures:
-    """Pooled over the runs. Rates of false alerts are for LINES lines."""
+    """Pooled over the runs. Rates of false alerts are for LINES lines, unless they say otherwise."""
     attacks = np.concatenate([run.attacks for run in runs])
     days = sum(run.line_days for run in runs) / LINES
     figures: Figures = {setting: {name: [value] for name, value in measures_of(attacks, with_deck).items()}}
-    figures[setting]["false alerts a day"] = [sum(len(run.false_alerts) for run in runs) / days]
-    figures[setting]["false cases a day"] = [sum(run.false_cases for run in runs) / days]
+    alerts_a_day = sum(len(run.false_alerts) for run in runs) / days
+    cases_a_day = sum(run.false_cases for run in runs) / days
+    figures[setting] |= {
+        "false alerts a day": [alerts_a_day],
+        FALSE_RATE: [for_rate_lines(alerts_a_day, LINES)],
+        "false cases a day": [cases_a_day],
+        FALSE_RATE.replace("alerts", "cases"): [for_rate_lines(cases_a_day, LINES)],
+    }
     for kind in sorted(set(attacks["kind"])):
         for name, value in measures_of(attacks[attacks["kind"] == kind], with_deck).items():
             figures.setdefault(f"{setting}, by kind: {name}", {})[kind] = [value]
     counts = sum((run.counts for run in runs), Counter[str]())
-    figures[f"{setting}, false alerts a day"] = {key: [counts[key] / days] for key in sorted(counts)}
-    return figures
+    return figures | false_alert_rates(setting, counts, days, LINES)
 
 
 def attacks(

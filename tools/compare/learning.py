@@ -62,7 +62,7 @@ class _LearnerOfNoRoles(Learner):
 
 def _without_fields(calls: Calls) -> Calls:
     rows = calls.rows.copy()
-    for column in {"caller", "source", "sip_code"} & set(rows.dtype.names or ()):
+    for column in ("caller", "source", "sip_code"):
         rows[column] = 0
     return replace(calls, rows=rows)
 

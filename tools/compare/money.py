@@ -10,7 +10,7 @@ from statistics import mean
 
 import numpy as np
 
-from dialwatch.offline.backtest.money import Outcome
+from dialwatch.offline.backtest.money import RATE_LINES, Outcome, for_rate_lines
 from dialwatch.offline.backtest.tuning import Curve
 from dialwatch.offline.live import with_answers
 from dialwatch.offline.replay import Replay
@@ -28,6 +28,7 @@ from tools.compare.months import DAYS, LINES, Month, month, rule_outcomes, seen_
 Figures = dict[str, dict[str, list[float]]]  # setting -> measure -> values
 Alerts = list[Alert]
 
+FALSE_RATE = f"false alerts a day for each {RATE_LINES:,} lines"
 CURVE_FALSE_A_DAY = (0.1, 0.25, 0.5, 1, 2, 4)
 ONLINE_LINES = 2000
 ONLINE_DAYS = 56
@@ -82,6 +83,14 @@ def false_alert_counts(traffic: Month, alerts: Alerts) -> Counter[str]:
     return counts
 
 
+def false_alert_rates(setting: str, counts: Counter[str], days: float, lines: float) -> Figures:
+    a_day = {key: counts[key] / days for key in sorted(counts)}
+    return {
+        f"{setting}, false alerts a day": {key: [rate] for key, rate in a_day.items()},
+        f"{setting}, {FALSE_RATE}": {key: [for_rate_lines(rate, lines)] for key, rate in a_day.items()},
+    }
+
+
 def _run_with_no_labels(variant: str, with_deck: bool, live: bool, seed: int) -> Run:
     traffic = month(variant, seed, LINES, DAYS)
     alerts = alerts_with_no_labels(traffic, with_deck, live)
@@ -95,6 +104,7 @@ def _beside_the_rule(ours: Outcome, curve: Curve) -> dict[str, float]:
     in_progress = "lost_with_calls_in_progress"
     return {
         "false alerts a day": ours.false_a_day,
+        FALSE_RATE: ours.false_rate,
         "true alerts a fraud": ours.true_alerts / len(ours.frauds),
         "frauds alerted": float(np.mean(ours.frauds["alerted_ms"] != NEVER_MS)),
         "lost": ours.share_lost(),
@@ -130,6 +140,9 @@ def with_no_labels(
         f"{name}, {variant}, spend rule": {
             f"lost at {rate:g} false alerts a day": [curve.share_lost(rate)] for rate in CURVE_FALSE_A_DAY
         },
+        f"{name}, {variant}, spend rule, by {FALSE_RATE}": {
+            f"lost at {for_rate_lines(rate, LINES):.1f}": [curve.share_lost(rate)] for rate in CURVE_FALSE_A_DAY
+        },
     }
     if not live:
         figures[f"{name}, {variant}, any detector"] = {"least possible loss": [_least_possible_loss(variant, seeds)]}
@@ -140,6 +153,7 @@ def with_no_labels(
         figures[setting] = {measure: [value] for measure, value in _beside_the_rule(ours, curve).items()}
         figures[f"{setting}, by seed"] = {
             "false alerts a day": [run.outcome.false_a_day for run in runs],
+            FALSE_RATE: [run.outcome.false_rate for run in runs],
             "lost": [run.outcome.share_lost() for run in runs],
         }
         by_kind = figures[f"{setting}, lost by kind"] = {}
@@ -148,7 +162,7 @@ def with_no_labels(
             by_kind[f"{kind}, by the rule"] = [curve.share_lost(ours.false_a_day, kind)]
             by_kind[f"{kind}, part of our loss"] = [ours.of_kind(kind)["lost"].sum() / ours.frauds["lost"].sum()]
         counts = sum((run.false_alerts for run in runs), Counter[str]())
-        figures[f"{setting}, false alerts a day"] = {key: [counts[key] / ours.days] for key in sorted(counts)}
+        figures |= false_alert_rates(setting, counts, ours.days, ours.lines)
     return figures
 
 
@@ -210,6 +224,8 @@ def online(pool: Executor, variant: str, seeds: Iterable[int], decks: Iterable[b
             "days measured": [run[0].days for run in runs],
             "false alerts a day, with verdicts": [taught.false_a_day],
             "false alerts a day, with none": [untaught.false_a_day],
+            f"{FALSE_RATE}, with verdicts": [taught.false_rate],
+            f"{FALSE_RATE}, with none": [untaught.false_rate],
             "ratio of false alerts": [taught.false_alerts / max(untaught.false_alerts, 1)],
             "lost, with verdicts": [taught.share_lost()],
             "lost, with none": [untaught.share_lost()],

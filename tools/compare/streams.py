@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score
 
 from dialwatch.offline import training
+from dialwatch.offline.backtest.money import for_rate_lines
 from dialwatch.offline.backtest.trial import Trial
 from dialwatch.offline.replay import Replay
 from dialwatch.simulator import Traffic, simulate
@@ -19,6 +20,7 @@ from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
+from tools.compare.money import FALSE_RATE
 from tools.compare.ranking import gather
 
 
@@ -65,6 +67,7 @@ def _detection(traffic: Traffic, alerts: list[Alert], lines: list[str], first_da
         "alerted": np.isfinite(hours).mean(),
         "alerted within 24 h": (hours <= 24).mean(),
         "false alerts a day": false / (days - first_day),
+        FALSE_RATE: for_rate_lines(false / (days - first_day), len(traffic.names)),
     }
 
 

@@ -21,6 +21,7 @@ class Bookkeeper:
         self.began_ms = until_ms
         self.is_money = tariff.is_money  # or else the costs are relative
         self.is_live = False  # whether calls were told of before their ends
+        self._keys: set[int] = set()  # of every line with a call
         self._lines: dict[str, int] = {}
         self._accounts: dict[str, int] = {}
         self._entries = [np.empty(0, ENTRY)]
@@ -32,8 +33,13 @@ class Bookkeeper:
             self._add(calls[calls.ends <= self.until_ms].finished())
             yield calls
 
+    @property
+    def line_count(self) -> int:
+        return len(self._keys)
+
     def _add(self, calls: Calls) -> None:
         self.began_ms = int(calls.ends.min(initial=self.began_ms))
+        self._keys.update(np.unique(calls.keys()).tolist())
         self.is_money |= bool((calls.rows["cost"] >= 0).any())
         kinds, destinations, abroad = classify_calls(self.tariff.plan, calls)
         costs = self.tariff.costs(calls)
@@ -66,5 +72,11 @@ class Bookkeeper:
         kept = idents == 0
         kept[firsts] = True
         return Ledger(
-            entries[kept], list(self._lines), list(self._accounts), self.began_ms, self.until_ms, self.is_live
+            entries[kept],
+            list(self._lines),
+            list(self._accounts),
+            self.began_ms,
+            self.until_ms,
+            self.is_live,
+            self.line_count - len(self._lines),
         )

@@ -32,6 +32,7 @@ class Ledger:
     began_ms: int
     until_ms: int
     live: bool = False  # whether detectors see calls while they are up
+    other_lines: int = 0  # those with calls that are not among `lines`, having none in the ledger
 
     @property
     def days(self) -> float:

@@ -91,11 +91,17 @@ def money_figures(trial: Trial) -> dict[str, Any] | None:
         "prices": "money" if trial.books.is_money else "relative",
         "live": ledger.live,
         "false_a_day": ours.false_a_day,
+        "false_rate": ours.false_rate,
         **_losses(ours, curve, None),
         "labels_without_toll_calls": len(unmatched),
         "kinds": {kind: _losses(ours, curve, kind) for kind in ours.kinds},
         "rules": [
-            {"false_a_day": outcome.false_a_day, "share_lost": outcome.share_lost(), "settings": asdict(rule)}
+            {
+                "false_a_day": outcome.false_a_day,
+                "false_rate": outcome.false_rate,
+                "share_lost": outcome.share_lost(),
+                "settings": asdict(rule),
+            }
             for rule, outcome in zip(rules, outcomes, strict=True)
         ],
         "each_fraud": _each_fraud(frauds, ours),

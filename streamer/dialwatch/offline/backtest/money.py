@@ -33,6 +33,11 @@ RESULT = np.dtype(
 )
 
 
+def for_rate_lines(a_day: float, lines: float) -> float:
+    """A network's rate, as that of RATE_LINES lines."""
+    return a_day * RATE_LINES / max(lines, 1)
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a detector achieved on some traffic."""
@@ -41,19 +46,27 @@ class Outcome:
     false_alerts: int
     true_alerts: int
     days: float
+    lines: float
 
     @classmethod
     def pooled(cls, outcomes: Sequence[Outcome]) -> Outcome:
+        days = sum(outcome.days for outcome in outcomes)
         return cls(
             np.concatenate([outcome.frauds for outcome in outcomes]),
             sum(outcome.false_alerts for outcome in outcomes),
             sum(outcome.true_alerts for outcome in outcomes),
-            sum(outcome.days for outcome in outcomes),
+            days,
+            sum(outcome.lines * outcome.days for outcome in outcomes) / days,
         )
 
     @property
     def false_a_day(self) -> float:
         return self.false_alerts / self.days
+
+    @property
+    def false_rate(self) -> float:
+        """A day, for each RATE_LINES lines."""
+        return for_rate_lines(self.false_a_day, self.lines)
 
     @property
     def kinds(self) -> list[str]:
@@ -131,4 +144,6 @@ class Frauds:
         results["lost"] = self.lost(alerted_ms)
         results["lost_with_calls_in_progress"] = self._lost_with_calls_in_progress(alerted_ms)
         results["alerted_ms"] = alerted_ms
-        return Outcome(results, false_alerts, true_alerts, self.ledger.days)
+        return Outcome(
+            results, false_alerts, true_alerts, self.ledger.days, len(self.ledger.lines) + self.ledger.other_lines
+        )

@@ -35,14 +35,14 @@ def _ranking_charts(figures: dict[str, Any]) -> dict[str, Figure]:
 
 def _money_chart(money: dict[str, Any]) -> Figure:
     """The spend rule's curve, and dialwatch as one point."""
-    rates = [rule["false_a_day"] for rule in money["rules"]]
+    rates = [rule["false_rate"] for rule in money["rules"]]
     losses = [100 * rule["share_lost"] for rule in money["rules"]]
     figure = Figure((4.6, 3.2), layout="constrained")
     axes = figure.subplots()
     axes.plot(rates, losses, color=pictures.BLUE, marker=".", label="spend rule, tuned in hindsight")
-    axes.plot(money["false_a_day"], 100 * money["share_lost"], "o", color=pictures.RED, label="dialwatch")
-    axes.set(xlabel="false alerts a day", ylabel="% of the money lost", ylim=(0, None))
-    widest = max(3 * money["false_a_day"], 2)
+    axes.plot(money["false_rate"], 100 * money["share_lost"], "o", color=pictures.RED, label="dialwatch")
+    axes.set(xlabel=f"false alerts a day {tables.FOR_EACH}", ylabel="% of the money lost", ylim=(0, None))
+    widest = max(3 * money["false_rate"], 10)
     axes.set_xlim(-0.02 * widest, widest)
     axes.grid(alpha=0.3)
     axes.legend()

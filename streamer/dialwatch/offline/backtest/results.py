@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dialwatch.offline.backtest.losses import money_figures
+from dialwatch.offline.backtest.money import for_rate_lines
 from dialwatch.offline.backtest.trial import Moment, Trial
 from dialwatch.records.outputs import with_times
 from dialwatch.records.times import format_time
@@ -114,6 +115,8 @@ def _alert_counts(trial: Trial, judged: list[dict[str, Any]]) -> dict[str, Any]:
         "precision_at_least": true / len(judged) if judged else None,
         "false_a_day": false / trial.days,
         "false_a_day_at_most": (false + counts[None]) / trial.days,
+        "false_rate": for_rate_lines(false / trial.days, trial.books.line_count),
+        "false_rate_at_most": for_rate_lines((false + counts[None]) / trial.days, trial.books.line_count),
     }
 
 
@@ -154,6 +157,7 @@ def summarise(trial: Trial) -> dict[str, Any]:
         "from": format_time(trial.books.began_ms),
         "until": format_time(trial.until),
         "days": trial.days,
+        "lines": trial.books.line_count,
         "window": spans.spell(model.shape.window_minutes),
         "channels": model.shape.channels,
         "calls": dict(trial.replay.calls),

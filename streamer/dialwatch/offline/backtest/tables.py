@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from dialwatch.offline.backtest.money import RATE_LINES, for_rate_lines
+
 Headline = tuple[str, str, str]  # a measure, its value, and what it means
 
+FOR_EACH = f"for each {RATE_LINES:,} lines"
 KIND_HEADS = ("kind of fraud", "alerted", "cost", "lost", "lost by the rule")
 RAISED_HEADS = ("time in UTC", "on", "at risk", "summary")
 
@@ -18,7 +21,8 @@ def _or_dash(value: float | None, form: str) -> str:
 def headlines(figures: dict[str, Any]) -> list[Headline]:
     if not figures["labels"]["given"]:
         raised = len(figures["raised"])
-        meaning = f"{raised / figures['days']:.2f} a day, without audits"
+        a_day = raised / figures["days"]
+        meaning = f"{a_day:.2f} a day, without audits, or {for_rate_lines(a_day, figures['lines']):.1f} {FOR_EACH}"
         if causes := Counter(alert["cause"] for alert in figures["raised"]).most_common():
             meaning += "; by cause: " + ", ".join(f"{count:,} {cause}" for cause, count in causes)
         return [("Alerts", f"{raised:,}", meaning)]
@@ -33,7 +37,8 @@ def _money_headlines(money: dict[str, Any] | None) -> list[Headline]:
         (
             "Money lost before the alert",
             f"{money['share_lost']:.1%}",
-            f"{amount}; {money['false_a_day']:.2f} alerts a day were on no labelled fraud",
+            f"{amount}; {money['false_a_day']:.2f} alerts a day were on no labelled fraud, "
+            f"or {money['false_rate']:.1f} {FOR_EACH}",
         ),
         (
             "Lost by a spend rule",
@@ -85,7 +90,8 @@ def _alert_headlines(alerts: dict[str, Any]) -> list[Headline]:
         (
             "Judged normal, a day",
             f"{alerts['false_a_day']:.2f}",
-            f"alerts on lines labelled normal; {alerts['false_a_day_at_most']:.2f} with those on unlabelled lines",
+            f"alerts on lines labelled normal; {alerts['false_a_day_at_most']:.2f} with those on unlabelled lines; "
+            f"{alerts['false_rate']:.1f} and {alerts['false_rate_at_most']:.1f} {FOR_EACH}",
         ),
     ]
 

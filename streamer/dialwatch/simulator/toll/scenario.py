@@ -71,7 +71,6 @@ class TollTraffic(Traffic):
         columns: dict[str, Any] = {
             name: Texts.of(column.tolist()) if column.dtype == object else column
             for name, column in self.signalling.items()
-            if name in Calls.of.__annotations__
         }
         return Calls.of(
             Texts.of([self.names[line] for line in lines]),
