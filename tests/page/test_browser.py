@@ -1,8 +1,14 @@
-"""A case of many lines, in Chromium."""
+"""The page in Chromium."""
+
+import re
 
 import pytest
 from playwright.sync_api import expect
 
+from dialwatch.cases.table import key_of
+from dialwatch.storage.cases import Sequel
+from dialwatch_core.model.attributes import Attributes
+from tests.cases.records import T, add, opening
 from tests.page import figures
 from tests.page.conftest import END_S
 from tests.page.test_figures import records_of
@@ -42,3 +48,26 @@ def test_lines_that_are_ticked_are_left_out_though_the_page_has_updated(start, b
     expect(page.locator("tr.marked")).to_have_count(ring["calls"])
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert faults == []
+
+
+def test_audits_expire_out_of_the_queue_and_roles_have_names(start, browser):
+    served = start(settings={"refresh_every": "30d"})
+    audits = [opening(name, 0, name=name, cause="audit") for name in ("300", "301")]
+    add(served.review.table, *audits).apply([(key_of(audits[0]).replace("opening", "closing"), Sequel(0, "", T))])
+    page = browser.new_page(base_url=served.url)
+    page.goto(served.link)
+    page.locator("#views").get_by_role("link", name="All").click()
+    expect(page.locator("#cases a.name").last).to_have_text("301")
+    expect(page.get_by_role("link", name="300", exact=True)).to_have_count(0)
+    page.get_by_role("link", name="Audits 1").click()
+    page.get_by_role("link", name="Those that have expired").click()
+    page.get_by_role("link", name="300", exact=True).click()
+    expect(page.locator("#head")).to_contain_text("expired")
+
+    model = served.review.models()[-1].model
+    roles = model.roles.describe(Attributes.of(model.shape))
+    page.goto("/model")
+    cards = page.locator("article", has_text="of sampled lines")
+    expect(cards.locator("h3")).to_have_text([role["name"].capitalize() for role in roles])
+    assert roles
+    expect(page.get_by_text(re.compile(r"(?<![\d.])0(\.0)?% of sampled"))).to_have_count(0)

@@ -193,3 +193,56 @@ def test_intruders_need_no_labels_learn_from_them_and_go_to_a_model_file(tmp_pat
     for call in raid[:2]:
         loaded.learn_one(call, None)
     assert loaded.predict_proba_one(raid[2]) == model.predict_proba_one(raid[2])
+
+
+def call_of(line, minute, seconds):
+    return {"subscriber": line, "start": 1_767_571_200 + 60 * minute, "duration": seconds, "peer": "+252612345601"}
+
+
+@pytest.mark.parametrize("labels", [None, [None], pd.Series([float("nan")]), pyarrow.array([None], pyarrow.bool_())])
+def test_an_unlabelled_call_is_counted_and_teaches_nothing(labels):
+    model = CallWindows() | ProbabilisticLVQ()
+    if labels is None:
+        model.learn_one(call_of("1", 0, 0), None)
+    else:
+        labels = pyarrow.chunked_array([labels]) if isinstance(labels, pyarrow.Array) else labels
+        model.learn_many(pd.DataFrame([call_of("1", 0, 0)]), labels)
+    assert model["CallWindows"].transform_one(call_of("1", 5, 0))["window.duration.unanswered"] == 2
+    with pytest.raises(UserError, match="no model to save"):
+        model["ProbabilisticLVQ"].save("never")
+
+
+def test_debug_one_gives_the_codebooks_reasons():
+    windows, codebook = CallWindows(), ProbabilisticLVQ()
+    assert "both classes" in codebook.debug_one({})
+    for minute in range(45):
+        for call, fraud in ((call_of("1", 2 * minute, 0), True), (call_of("2", 2 * minute, 45), False)):
+            windows.learn_one(call, None)
+            codebook.learn_one(windows.transform_one(call), fraud)
+    call = call_of("1", 90, 0)
+    text = (windows | codebook).debug_one(call)
+    assert f"Score {(windows | codebook).predict_proba_one(call)[True]:.3f}: nearest to fraud prototype" in text
+    assert "46 attempts with no answer" in text
+
+
+def test_debug_one_names_a_lines_roles(counts):
+    roles = CallRoles()
+    assert roles.debug_one(counts[0][0]) == "There are no roles yet"
+    for x, _ in counts[::8]:
+        roles.learn_one(x, None)
+    told = [(x, line) for x, _ in counts[::100] for line in roles.debug_one(x).splitlines() if "sampled rows" in line]
+    assert told
+    assert all(roles.transform_one(x)[line.partition(":")[0]] > 0.5 for x, line in told)
+
+
+def test_debug_one_gives_an_intruders_reasons_and_changes_nothing():
+    model = IntruderLVQ(region="GB")
+    assert model.debug_one(call_of("1", 0, 60) | {"peer": "02079460000"}) == "No dear calls in the last 24 hours"
+    for minute in range(5):
+        model.learn_one(call_of("1", minute, 900), None)
+    call = call_of("1", 5, 900)
+    text = model.debug_one(call)
+    assert text.startswith("6 calls to Somalia")
+    assert f"Chance of an intruder {model.predict_proba_one(call)[True]:.3f}" in text
+    assert "expected of its owner" in text
+    assert model.debug_one(call_of("1", 6, 900)).startswith("6 calls")

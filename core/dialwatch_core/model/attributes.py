@@ -31,28 +31,51 @@ class _Summary(NamedTuple):
     whole: tuple[int, ...] | None  # these cells; by all of them if empty; by the span's days if None
     words: str
     topic: str  # two summaries on one topic can contradict each other
+    plain: tuple[str, ...]  # for each level, as part of a role's name
     edges: tuple[float, ...] = _SHARES
 
 
+def _so_many(calls: str) -> tuple[str, ...]:
+    return tuple(f"{amount} {calls}" for amount in ("hardly any", "few", "some", "many", "mostly", "nearly all"))
+
+
+_BUSY = ("hardly used", "quiet", "in regular use", "busy", "very busy", "extremely busy")
+_TALKS = ("very short talks", "short talks", "middling talks", "longer talks", "long talks", "very long talks")
+_WAYS = ("outgoing only", "nearly all outgoing", "mostly outgoing", "two-way", "mostly incoming", "nearly all incoming")
+_HOURS = ("by day", "mainly by day", "partly at night", "often at night", "mostly at night", "nearly always at night")
+_ABROAD = ("domestic", *_so_many("foreign calls")[1:])
+_TODAY = ("idle today", "a light day", "a full day", "a heavy day", "mostly used today", "newly active")
+
 _PER_SPAN = (
-    _Summary("minute", (1,), None, "spells of talk a day", "volume", _RATES),
-    _Summary("minute", (1, 3), (1,), "minutes in a spell of talk", "length", (1.7, 2.5, 4, 8, 20)),
-    _Summary("gaps", tuple(range(10)), (), "of calls within a minute of the last", "pace"),
-    _Summary("duration", tuple(range(7)), None, "calls a day", "volume", _RATES),
-    _Summary("duration", (0,), (), "of calls unanswered", "answers"),
-    _Summary("duration", (1, 2), (1, 2, 3, 4, 5, 6), "of answered calls under 30 s", "length"),
-    _Summary("duration", (5, 6), (1, 2, 3, 4, 5, 6), "of answered calls over 5 min", "length"),
-    _Summary("direction", (2, 3), (), "of calls incoming", "direction"),
-    _Summary("peers", (1, 3), (), "of calls with new numbers", "party"),
-    _Summary("hours", (0, 1), (), "of calls before 08:00", "hour"),
-    _Summary("destination", (1,), (), "of calls foreign", "destination"),
-    _Summary("destination", (2, 3, 4), (), "of calls with listed prefixes", "destination"),
-    _Summary("concurrency", (1, 2, 3), (), "of calls concurrent", "pace"),
+    _Summary("minute", (1,), None, "spells of talk a day", "volume", _BUSY, _RATES),
+    _Summary("minute", (1, 3), (1,), "minutes in a spell of talk", "length", _TALKS, (1.7, 2.5, 4, 8, 20)),
+    _Summary(
+        "gaps", tuple(range(10)), (), "of calls within a minute of the last", "pace", _so_many("back-to-back calls")
+    ),
+    _Summary("duration", tuple(range(7)), None, "calls a day", "volume", _BUSY, _RATES),
+    _Summary("duration", (0,), (), "of calls unanswered", "answers", _so_many("unanswered calls")),
+    _Summary("duration", (1, 2), (1, 2, 3, 4, 5, 6), "of answered calls under 30 s", "length", _so_many("short calls")),
+    _Summary("duration", (5, 6), (1, 2, 3, 4, 5, 6), "of answered calls over 5 min", "length", _so_many("long calls")),
+    _Summary("direction", (2, 3), (), "of calls incoming", "direction", _WAYS),
+    _Summary("peers", (1, 3), (), "of calls with new numbers", "party", _so_many("new numbers")),
+    _Summary("hours", (0, 1), (), "of calls before 08:00", "hour", _HOURS),
+    _Summary("destination", (1,), (), "of calls foreign", "destination", _ABROAD),
+    _Summary("destination", (2, 3, 4), (), "of calls with listed prefixes", "destination", _so_many("listed prefixes")),
+    _Summary("concurrency", (1, 2, 3), (), "of calls concurrent", "pace", _so_many("parallel calls")),
 )
 _OF_CHANGE = (
-    _Summary("pace", (1,), (), "of the window's calls in the last 24 h", "volume"),
-    _Summary("peers", (1,), (), "of the day's calls with an unusual kind of party", "party"),
-    _Summary("destination", (1,), (), "of the day's calls with an unusual destination", "destination"),
+    _Summary("pace", (1,), (), "of the window's calls in the last 24 h", "volume", _TODAY),
+    _Summary(
+        "peers", (1,), (), "of the day's calls with an unusual kind of party", "party", _so_many("unusual parties")
+    ),
+    _Summary(
+        "destination",
+        (1,),
+        (),
+        "of the day's calls with an unusual destination",
+        "destination",
+        _so_many("unusual places"),
+    ),
 )
 
 
@@ -68,6 +91,7 @@ class Binning(NamedTuple):
 class Attributes:
     names: tuple[str, ...]
     phrases: tuple[tuple[str, ...], ...]  # by attribute and level
+    plain: tuple[tuple[str, ...], ...]  # the same with no numbers
     topics: tuple[str, ...]
     binning: Binning
 
@@ -105,6 +129,7 @@ def _attributes(layout: Layout, window_minutes: int, has_lists: bool) -> Attribu
     return Attributes(
         tuple(summary.words.removeprefix("of ") + _when(histogram) for histogram, summary in chosen),
         tuple(tuple(f"{r} {s.words}{_when(histogram)}" for r in _ranges(s.edges)) for histogram, s in chosen),
+        tuple(tuple(words + _today(histogram, s) for words in s.plain) for histogram, s in chosen),
         tuple(summary.topic for _, summary in chosen),
         Binning(parts, wholes, days, np.array([summary.edges for _, summary in chosen], float)),
     )
@@ -112,6 +137,11 @@ def _attributes(layout: Layout, window_minutes: int, has_lists: bool) -> Attribu
 
 def _when(histogram: Histogram) -> str:
     return " (last 24 h)" if histogram.span == "day" else ""
+
+
+def _today(histogram: Histogram, summary: _Summary) -> str:
+    """A line's volume changes from day to day far more than its shares do."""
+    return " today" if histogram.span == "day" and summary.topic == "volume" else ""
 
 
 def _ranges(edges: tuple[float, ...]) -> list[str]:

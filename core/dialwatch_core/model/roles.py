@@ -16,7 +16,8 @@ LEAST_ROWS = 20
 COLD_SWEEPS = 160
 WARM_SWEEPS = 40
 MEMORY_ROWS = 500  # the weight of the last roles in a refresh, which keeps their numbers on small samples
-UNUSED = 0.002  # the share below which a role is spare
+UNUSED = 0.002  # the `alpha` below which a role is spare
+NAME_PARTS = (2, 3, 4)  # a name has the fewest that no commoner role's has
 TELLING_KL = 0.2  # nats; a role that differs less from the population on an attribute says nothing of it
 
 
@@ -28,6 +29,7 @@ class Roles:
     usual: np.ndarray  # (attribute, level): the population's shares
     surprise: tuple[float, float]  # minus the log-likelihood of a typical row, and of the 99th percentile
     filled_minutes: int = 0  # how far the sample's windows had filled
+    members: np.ndarray | None = None  # the share of the sample that has each role
 
     @classmethod
     def none(cls, attributes: int) -> Roles:
@@ -46,7 +48,9 @@ class Roles:
         usual = (levels[:, :, None] == np.arange(LEVELS)).sum(0) + 0.5
         alpha, weights, theta = map(np.ascontiguousarray, (power.alpha_, power.weights_, power.theta_))
         roles = cls(alpha, weights, theta, usual / usual.sum(1, keepdims=True), (0.0, 1.0), filled_minutes)
-        typical, rare = np.quantile([-roles.infer(row)[1] for row in levels], [0.1, 0.99]).tolist()
+        active, log_likelihoods = zip(*map(roles.infer, levels), strict=True)
+        roles.members = (np.array(active) > 0.5).mean(0)
+        typical, rare = np.quantile(np.negative(log_likelihoods), [0.1, 0.99]).tolist()
         roles.surprise = (typical, max(rare, typical + 1))
         return roles
 
@@ -65,13 +69,49 @@ class Roles:
         return active, infer_row(self.likelihoods(levels), self.weights, self.alpha, active, scratch)
 
     @property
+    def shares(self) -> np.ndarray:
+        """Of the sampled lines. For roles that were stored without them, `alpha` estimates them."""
+        return self.members if self.members is not None else self.alpha * (self.alpha >= UNUSED)
+
+    @property
     def used(self) -> list[int]:
-        return [role for role in range(1, len(self.alpha)) if self.alpha[role] >= UNUSED]
+        """The roles that some line has, but for the default. The commonest come first."""
+        shares = self.shares
+        return [role for role in np.argsort(-shares, kind="stable").tolist() if role and shares[role] > 0]
 
     @cached_property
     def divergence(self) -> np.ndarray:
         """(role, attribute): the KL divergence of the role's distribution from the population's."""
         return (self.theta * np.log(self.theta / self.usual)).sum(2)
+
+    def _traits(self, attributes: Attributes, role: int) -> list[tuple[int, int]]:
+        """The attributes that a role both weighs and changes most, each with the level that it favours."""
+        ranked = np.argsort(-self.divergence[role] * self.weights[role])
+        telling = attributes.one_a_topic(ranked[self.divergence[role, ranked] > TELLING_KL].tolist())
+        return [(j, int((self.theta[role, j] - self.usual[j]).argmax())) for j in telling]
+
+    @cached_property
+    def _names(self) -> dict[Attributes, dict[int, str]]:
+        return {}
+
+    def names(self, attributes: Attributes) -> dict[int, str]:
+        """A few plain words for each role in use, such as "busy, mostly incoming". No two are the same."""
+        if attributes not in self._names:
+            names: dict[int, str] = {}
+            taken: list[set[str]] = []  # the same words in another order are the same name
+            for role in self.used:
+                words = [attributes.plain[j][level] for j, level in self._traits(attributes, role)] or [
+                    "like most lines"
+                ]
+                choices = (words[:count] for count in NAME_PARTS if set(words[:count]) not in taken)
+                parts = next(choices, [*words[: NAME_PARTS[0]], f"variant {role}"])
+                taken.append(set(parts))
+                names[role] = ", ".join(parts)
+            self._names[attributes] = names
+        return self._names[attributes]
+
+    def _heading(self, attributes: Attributes, role: int) -> dict[str, Any]:
+        return {"role": role, "name": self.names(attributes)[role], "share": round(float(self.shares[role]), 4)}
 
     def explain(self, attributes: Attributes, levels: np.ndarray, most: int = 3) -> list[dict[str, Any]]:
         """The row's roles, each with the behaviour that it dominates, by falling KL divergence."""
@@ -87,21 +127,26 @@ class Roles:
             owned.setdefault(int(dominant[j]), []).append(j)
         found: list[dict[str, Any]] = [
             {
-                "role": role,
-                "share": round(float(self.alpha[role]), 4),
+                **self._heading(attributes, role),
                 "kl": round(float(sum(kl[j] for j in own[:most])), 2),
                 "behaviour": [attributes.phrases[j][levels[j]] for j in own[:most]],
             }
             for role, own in sorted(owned.items())
+            if role in self.names(attributes)
         ]
         return sorted(found, key=lambda role: -role["kl"])
 
     def describe(self, attributes: Attributes, most: int = 3) -> list[dict[str, Any]]:
-        """Every role but the default, by the attributes that it both weighs and changes most."""
-        described = []
-        for role in self.used:
-            ranked = np.argsort(-self.divergence[role] * self.weights[role])
-            telling = attributes.one_a_topic(ranked[self.divergence[role, ranked] > TELLING_KL].tolist())
-            behaviour = [attributes.phrases[j][(self.theta[role, j] - self.usual[j]).argmax()] for j in telling[:most]]
-            described.append({"role": role, "share": round(float(self.alpha[role]), 4), "behaviour": behaviour})
-        return described
+        """Every role in use, the commonest first."""
+        return [
+            {
+                **self._heading(attributes, role),
+                "behaviour": [attributes.phrases[j][level] for j, level in self._traits(attributes, role)[:most]],
+            }
+            for role in self.used
+        ]
+
+
+def spelled_share(share: float) -> str:
+    """A role that some lines have is never said to have 0% of them."""
+    return f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}" if share >= 0.001 else "under 0.1%"

@@ -3,8 +3,9 @@
     an alert ──► open ──(fraud, normal, allow or close)──► closed ──(a new alert, or twice the cost)──► open
                   └────(snooze)──► snoozed ──(the time is up, a new alert, or twice the cost)──► open
 
-Nothing but a person closes a case, and it is open while any of its alerts or lines is undecided. An action that closes
-or snoozes one names the incidents that its author saw, so it never hides one that came a moment later.
+Nothing but a person closes a case, and it is open while any of its alerts or lines is undecided. Only an audit expires.
+An action that closes or snoozes a case names the incidents that its author saw, so it never hides one that came a
+moment later.
 """
 
 from __future__ import annotations
@@ -55,6 +56,7 @@ class Case(Struct, frozen=True, gc=False):
     waits_as: State = "closed"  # its state, but for a snooze
     snoozed_until_ms: int = 0
     came_back: bool = False
+    expired: bool = False  # it is only audits, and their days ended with no decision
     owner: str = ""
     causes: tuple[str, ...] = ()  # of its current incidents
     text: str = ""  # what a search looks through, in lower case
@@ -148,7 +150,7 @@ def case_of(
     verdicts = Decisions(action for action in closings if action.verb in (*VERDICTS, "withdraw"))
     parts = _parts(attack, incidents, decisions, verdicts)
     decided = _decided(incidents, parts, decisions)
-    waiting = [one for one in incidents if one.id not in decided]
+    waiting = [one for one in incidents if one.id not in decided and not one.has_lapsed]
     alerted = [one for one in waiting if not one.held_by]
 
     waits_as: State = "held" if waiting else "closed"
@@ -196,6 +198,7 @@ def case_of(
         waits_as=waits_as,
         snoozed_until_ms=_snoozed_until_ms(standing, incidents, alerted or waiting, parts) * (waits_as != "closed"),
         came_back=waits_as == "open" and came_back,
+        expired=waits_as == "closed" and not decision and bool(incidents) and all(one.has_lapsed for one in incidents),
         owner=_owner(standing),
         causes=tuple(sorted({incident.opening.cause for incident in shown})),
         text=_searched_text((name, subject, *lines, *accounts, *ranges), incidents, parts, actions),
@@ -367,4 +370,6 @@ def _rank(current: Round | None, parts: Sequence[Part] | None) -> tuple[float, b
     if current is None:
         return at_risk, False, 0.0, 0
     worst = current.worst
+    if current.is_audit and not parts:
+        return 0.0, False, -1.0, worst.opening.at_ms  # after every other case
     return at_risk, worst.is_about_money, worst.opening.score, current.incidents[-1].opening.at_ms

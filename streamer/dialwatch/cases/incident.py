@@ -47,6 +47,11 @@ class Incident(Struct, frozen=True, gc=False):
         return self.opening.cause == "audit"
 
     @property
+    def has_lapsed(self) -> bool:
+        """An audit waits for a verdict only until its day is over."""
+        return self.is_audit and self.closing is not None
+
+    @property
     def is_on_a_country(self) -> bool:
         """Or on a whole area. Most who call there have nothing to do with the attack."""
         return self.opening.cause == "destination"

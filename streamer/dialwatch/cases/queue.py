@@ -12,7 +12,7 @@ from operator import attrgetter
 from dialwatch.cases.case import Case
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
 
-VIEWS = ("open", "snoozed", "held", "audit", "closed", "all")
+VIEWS = ("open", "snoozed", "held", "closed", "audit", "expired", "all")
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,27 @@ def queue_of(cases: list[Case], chosen: Filter, now_ms: int) -> Queue:
     views: dict[str, list[Case]] = {view: [] for view in VIEWS}
     for case in cases:
         if case.kind != "model":
-            views["snoozed" if case.snoozed_until_ms > now_ms else case.waits_as].append(case)
+            view = "snoozed" if case.snoozed_until_ms > now_ms else "expired" if case.expired else case.waits_as
+            views[view].append(case)
+    views["all"] = list(chain.from_iterable(views[view] for view in _views_in_all(chosen)))
     counts = Counter({view: len(in_view) for view, in_view in views.items()})
-    counts["all"] = counts.total()
-    shown = list(chain(*views.values())) if chosen.view == "all" else views[chosen.view]
-    return Queue(shown, counts, chosen.view == "closed")
+    return Queue(views[chosen.view], counts, chosen.view == "closed")
+
+
+def counts_of(cases: list[Case], now_ms: int) -> Counter[str]:
+    """By state, without the audits that have expired."""
+    counts = queue_of(cases, Filter(), now_ms).counts
+    return Counter({view: counts[view] for view in _views_in_all(Filter())})
+
+
+def _views_in_all(chosen: Filter) -> list[str]:
+    """Audits that have expired are there only for a search."""
+    return [view for view in VIEWS if view != "all" and (view != "expired" or chosen.words)]
 
 
 def in_order(cases: list[Case], chosen: Filter, now_ms: int) -> list[Case]:
-    """View after view, so that those that wait come first."""
-    views = VIEWS[:-1] if chosen.view == "all" else (chosen.view,)
+    """View after view, so that those that wait come first, and audits last."""
+    views = _views_in_all(chosen) if chosen.view == "all" else (chosen.view,)
     by_id = sorted(cases, key=attrgetter("id"))  # which settles ties
     return [case for view in views for case in queue_of(by_id, replace(chosen, view=view), now_ms).first()]
 

@@ -23,7 +23,7 @@ UNNOTICED_HOURS = 8.0
 class Tally:
     fraud: int = 0
     normal: int = 0
-    no_verdict: int = 0  # closed or allowed without one
+    no_verdict: int = 0  # closed or allowed without one, or expired
     undecided: int = 0
 
     @property
@@ -115,7 +115,7 @@ def _add_round(report: Report, case: Case, spell: Round) -> None:
     if decision:
         report.by_analyst[decision.author] += 1
     if spell.is_audit:
-        return report.audits.add(verb)
+        return report.audits.add(verb or ("close" if all(one.has_lapsed for one in spell.incidents) else None))
     report.alerts.add(verb)
     report.by_cause.setdefault(first.cause, Tally()).add(verb)
     report.by_hour.setdefault(first.at_ms - first.at_ms % HOUR, Tally()).add(verb)

@@ -23,7 +23,7 @@ from dialwatch_core.calls import DAY
 from dialwatch_core.incidents.incident import Standing
 
 KEPT_MS = 400 * DAY  # a closed case, after its last action; and the mark of an erasure
-UNALERTED_KEPT_MS = 90 * DAY  # totals that never had an alert
+UNALERTED_KEPT_MS = 90 * DAY  # totals that never had an alert, and audits that nobody has touched
 MOST_FOLLOWED = 100  # of a case's lines, and of its ranges, in the search for linked cases
 POSITION = "position//"
 
@@ -71,7 +71,7 @@ class CaseTable:
 
     def find(self, kind: Any, name: str) -> Case:
         """Its latest case, and an open one before any other. An empty one, if there is none."""
-        cases = sorted(self.of(kind, name), key=lambda case: case.waits_as == "open")
+        cases = sorted(self.of(kind, name), key=lambda case: (case.waits_as == "open", not case.expired))
         return cases[-1] if cases else Case(case_id(kind, name), kind, name, lines=(name,) * (kind == "line"))
 
     def holding(self, action: Action) -> Case:
@@ -126,7 +126,7 @@ class CaseTable:
         found += [other for line in case.lines[:MOST_FOLLOWED] for other in self.of("line", line)]
         found += [other for account in case.accounts[:MOST_FOLLOWED] for other in self.of("account", account)]
         found += [other for prefix in case.ranges[:MOST_FOLLOWED] for other in self.around("range", prefix)]
-        others = {other.id: other for other in found if other.id != case.id}
+        others = {other.id: other for other in found if other.id != case.id and not other.expired}
         return sorted(others.values(), key=lambda other: (other.waits_as != "closed", other.rank), reverse=True)
 
     def actions_on(self, kind: Any, name: str) -> list[Action]:
@@ -217,7 +217,7 @@ class CaseTable:
             self._owed |= {f"receiver//{name}": receiver for name, receiver in self.receivers.items()}
 
     def too_old(self, now_ms: int) -> list[Change]:
-        """The changes that delete the cases that were closed long ago, and old totals that made no case."""
+        """The changes that delete the cases that were closed long ago, old audits, and old totals that made no case."""
         with self._derived():
             keys = [key for one in self._graph.components.values() if self._is_old(one, now_ms) for key in one.keys]
             old = set(keys)  # an action may also be on a case that stays
@@ -234,6 +234,8 @@ class CaseTable:
 
     def _is_old(self, component: Component, now_ms: int) -> bool:
         if case := self._cases.get(component.name):
+            if case.expired and not case.actions:
+                return all(one.opening.written_ms < now_ms - UNALERTED_KEPT_MS for one in case.incidents)
             return case.waits_as == "closed" and bool(case.actions) and case.actions[-1].at_ms < now_ms - KEPT_MS
         copies = [record for record in map(self.record, component.keys) if isinstance(record, Copy)]
         return all(copy.written_ms < now_ms - UNALERTED_KEPT_MS for copy in copies)

@@ -29,6 +29,7 @@ class View(StrEnum):
     snoozed = "snoozed"
     held = "held"
     audit = "audit"
+    expired = "expired"
     closed = "closed"
     all = "all"
 
@@ -83,7 +84,9 @@ def cases(
 def _show_case(case: "Case", record: dict[str, Any]) -> None:
     from dialwatch.cases.wording import subject_of
 
-    stands = ("came back" if case.came_back else record["state"]) + f", with {case.owner}" * bool(case.owner)
+    stands = (
+        "came back" if case.came_back else "expired" if case.expired else record["state"]
+    ) + f", with {case.owner}" * bool(case.owner)
     money = f"cost {record['cost']:,.2f}" if case.parts else f"an estimated {case.at_risk:,.2f} at risk"
     alert = f"  alert {case.current.worst.id}" if case.current and record["alerts"] else ""
     head = f"{subject_of(case)}  {money}  {stands}  {record['at'] or 'no alert'}  case {case.id}{alert}"

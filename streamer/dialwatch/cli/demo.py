@@ -106,6 +106,4 @@ def _conclude(cluster: Cluster, traffic: Traffic, opened: list[dict[str, Any]]) 
     screen.table(title, ("prototype", "looks for"), learned)
     if model.roles:
         described = model.roles.describe(Attributes.of(model.shape))
-        screen.role_table(
-            sorted(described, key=lambda role: role["share"])[:3], "Its rarest roles, learned without labels"
-        )
+        screen.role_table(described[:3], "Its commonest roles, learned without labels")

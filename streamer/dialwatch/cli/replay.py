@@ -46,7 +46,7 @@ def replay(
     import msgspec
 
     from dialwatch.cases.export import case_record
-    from dialwatch.cases.queue import Filter, in_order, queue_of
+    from dialwatch.cases.queue import Filter, counts_of, in_order
     from dialwatch.cases.wording import subject_of, summary_of
     from dialwatch.cli.inputs import reading, refuse_overwriting
     from dialwatch.offline.cases import ReplayedCases
@@ -99,9 +99,7 @@ def replay(
     screen.say(f"Alerts: {screen.tally(run.alerts)}.", to)
     if run.range_alerts:
         screen.say(f"Range alerts: {screen.tally(run.range_alerts)}.", to)
-    counts = queue_of(found, Filter(), given.until).counts
-    del counts["all"]
-    screen.say(f"Cases: {screen.tally(counts)}.", to)
+    screen.say(f"Cases: {screen.tally(counts_of(found, given.until))}.", to)
     about_money = [case for case in found if case.current and case.rank[1] and case.waits_as != "held"]
     rows = [
         (subject_of(case), format_time(case.current.first.opening.at_ms), summary_of(case, given.until, local))

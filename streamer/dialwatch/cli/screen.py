@@ -55,5 +55,7 @@ def alert_line(alert: Mapping[str, Any]) -> str:
 
 
 def role_table(roles: Iterable[Mapping[str, Any]], title: str = "Roles") -> None:
-    rows = [(r["role"], f"{r['share']:.1%}", r["behaviour"] or "like everyone") for r in roles]
-    table(title, ("role", "of subscribers", "behaviour"), rows)
+    from dialwatch_core.model.roles import spelled_share
+
+    rows = [(r["role"], r.get("name", ""), spelled_share(r["share"]), r["behaviour"] or "like everyone") for r in roles]
+    table(title, ("role", "name", "of sampled lines", "behaviour"), rows)

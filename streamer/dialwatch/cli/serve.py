@@ -55,7 +55,7 @@ def serve(
 
 def _serve_a_file(settings: "Settings", calls: list[Path], labels: Path) -> None:
     from dialwatch.cases.casework import Casework
-    from dialwatch.cases.queue import Filter, queue_of
+    from dialwatch.cases.queue import counts_of
     from dialwatch.cli.inputs import reading, refuse_overwriting
     from dialwatch.offline.labels_file import LabelsFile
     from dialwatch.offline.review import Review
@@ -70,8 +70,7 @@ def _serve_a_file(settings: "Settings", calls: list[Path], labels: Path) -> None
         with reading(settings, calls, labels if verdicts.has_rows else None, None) as given:
             compile_side_by_side()
             review = Review(settings, given.model, given.batches, given.until, verdicts)
-        counts = queue_of(review.table.all(), Filter(), now_ms()).counts
-        del counts["all"]
+        counts = counts_of(review.table.all(), now_ms())
         screen.say(f"{review.calls:,} calls. Cases: {screen.tally(counts)}. Verdicts go to {labels}.")
         if not verdicts.is_in_our_layout:
             screen.say(f"The first verdict rewrites {labels} in dialwatch's own layout, and keeps a copy beside it.")

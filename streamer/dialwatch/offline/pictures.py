@@ -12,6 +12,7 @@ from dialwatch.errors import UserError
 from dialwatch.records.outputs import replacing
 from dialwatch_core.model.attributes import LEVELS, Attributes
 from dialwatch_core.model.model import Model
+from dialwatch_core.model.roles import spelled_share
 
 BLUE = "#2563a8"
 RED = "#c2402a"
@@ -28,9 +29,12 @@ def roles(model: Model) -> Figure:
     x, y = np.indices(shift.shape)
     size = 60 * np.minimum(found.divergence[found.used], 3)
     dots = axes.scatter(x, y, size, shift, cmap="coolwarm", vmin=-3, vmax=3, edgecolors="grey", linewidths=0.3)
-    axes.set_xticks(range(len(found.used)), [f"{role}\n{found.alpha[role]:.0%}" for role in found.used])
+    axes.set_xticks(
+        range(len(found.used)),
+        [f"{role}\n{spelled_share(found.shares[role]).replace('under ', '<')}" for role in found.used],
+    )
     axes.set_yticks(range(len(names)), names, fontsize=9)
-    axes.set(xlabel="role, and its share of subscribers", ylim=(len(names), -1), xlim=(-0.6, len(found.used) - 0.4))
+    axes.set(xlabel="role, and its share of sampled lines", ylim=(len(names), -1), xlim=(-0.6, len(found.used) - 0.4))
     axes.set_title("Larger dots differ more from everyone", fontsize=10)
     figure.colorbar(dots, label="levels below or above the average", shrink=0.5)
     return figure

@@ -22,10 +22,11 @@ from river.utils import dataframe
 
 from dialwatch.errors import UserError
 from dialwatch.records.messages import CallDecoder
-from dialwatch.river.checks import CHECKS_ON_OTHER_DATA
+from dialwatch.river.checks import CHECKS_ON_OTHER_DATA, check_label
 from dialwatch.river.features import cells_in, features_of, names_of, shape_in
 from dialwatch.river.frames import labelled_rows, map_rows, rows_of
 from dialwatch.river.intruders import IntruderLVQ
+from dialwatch.river.reasons import of_codebook
 from dialwatch.settings import settings_from, spans
 from dialwatch.storage import envelope
 from dialwatch_core.learning.examples import Example
@@ -34,7 +35,7 @@ from dialwatch_core.learning.refresh import SAMPLE_ROWS
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.model import Model
-from dialwatch_core.model.roles import LEAST_ROWS, N_ROLES, Roles
+from dialwatch_core.model.roles import LEAST_ROWS, N_ROLES, Roles, spelled_share
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import Windows
 
@@ -44,7 +45,7 @@ __all__ = ["CallRoles", "CallWindows", "IntruderLVQ", "ProbabilisticLVQ"]
 class CallWindows(base.MiniBatchTransformer):
     """Turns a call into its subscriber's counts as of that call's end.
 
-    `learn_one` records a call, once however often it is shown, and is also the way in for unlabelled calls.
+    `learn_one` records a call, once however often it is shown, and whatever its label.
     `transform_one` changes nothing. The parameters are the daemon's settings of the same names. Counts are
     exact for calls up to `label_horizon` (by default, a window) behind the latest.
     """
@@ -87,7 +88,7 @@ class CallWindows(base.MiniBatchTransformer):
         }
         return cls(**own | params)
 
-    def learn_one(self, x: Mapping[Any, Any]) -> None:
+    def learn_one(self, x: Mapping[Any, Any], y: Any = None) -> None:
         self._windows.add(self._decoder.one(x))
 
     def transform_one(self, x: Mapping[Any, Any]) -> dict[Hashable, Any]:
@@ -95,7 +96,7 @@ class CallWindows(base.MiniBatchTransformer):
         cells = self._windows.cells_at(call.subscribers()[0], int(call.ends[0]), also=call)
         return features_of(self._windows.shape, cells)
 
-    def learn_many(self, X: Any) -> None:
+    def learn_many(self, X: Any, y: Any = None) -> None:
         for x in rows_of(X):
             self.learn_one(x)
 
@@ -118,7 +119,7 @@ class ProbabilisticLVQ(base.MiniBatchClassifier):
     """The daemon's codebook, on the counts from `CallWindows`. True is fraud. Other features are ignored.
 
     The probability of True is the daemon's score: above 0.5, the nearest prototype is a fraud one. It is 0.5
-    until both classes have been seen.
+    until both classes have been seen. A label of None teaches it nothing, while the steps before it count the call.
     """
 
     def __init__(self, prototypes: int | None = None, rule: str = Training.rule, seed: int | None = 0) -> None:
@@ -143,8 +144,9 @@ class ProbabilisticLVQ(base.MiniBatchClassifier):
         envelope.save_model(self._learner.model, path)
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
-        if y not in (False, True):
-            raise UserError(f"a label is True for fraud or False for normal, not {y!r}")
+        check_label(y)
+        if y is None:
+            return
         if self._learner is None and (shape := shape_in(x)) is not None:
             self._learner = Learner(Model.blank(shape), self._training)
         if (learner := self._learner) and (cells := cells_in(x, learner.model.shape)) is not None:
@@ -157,6 +159,13 @@ class ProbabilisticLVQ(base.MiniBatchClassifier):
             cells = cells_in(x, model.shape)
             score = score if cells is None else float(model.judge(cells[None], np.inf)["score"][0])
         return {False: 1 - score, True: score}
+
+    def debug_one(self, x: Mapping[Any, Any]) -> str:
+        """The nearest prototype, and what in the counts speaks for fraud."""
+        if not self._learner or (model := self._learner.model).basis != "codebook":
+            return "Score 0.500: it has not yet seen both classes"
+        cells = cells_in(x, model.shape)
+        return "Score 0.500: these are no counts from CallWindows" if cells is None else of_codebook(model, cells)
 
     def learn_many(self, X: Any, y: Any) -> None:
         """The same as `learn_one` on each row in turn."""
@@ -200,7 +209,7 @@ class CallRoles(base.MiniBatchTransformer):
         loaded._next = max(loaded.refresh_every, LEAST_ROWS) if model.roles else LEAST_ROWS
         return loaded
 
-    def learn_one(self, x: Mapping[Any, Any]) -> None:
+    def learn_one(self, x: Mapping[Any, Any], y: Any = None) -> None:
         self._shape = self._shape or shape_in(x)
         if (levels := self._levels(x)) is None or not len(levels):
             return
@@ -218,7 +227,18 @@ class CallRoles(base.MiniBatchTransformer):
         active = np.zeros(N_ROLES) if self._roles is None or levels is None else self._roles.infer(levels)[0]
         return {f"role_{role}": float(active[role]) for role in range(1, len(active))}
 
-    def learn_many(self, X: Any) -> None:
+    def debug_one(self, x: Mapping[Any, Any]) -> str:
+        """The line's roles by name, each with the behaviour that it accounts for."""
+        if self._roles is None or self._shape is None or (levels := self._levels(x)) is None:
+            return "There are no roles yet"
+        lines = [
+            f"role_{role['role']}: {role['name']} ({spelled_share(role['share'])} of sampled rows): "
+            + "; ".join(role["behaviour"])
+            for role in self._roles.explain(Attributes.of(self._shape), levels)
+        ]
+        return "\n".join(lines) or "No role stands out"
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
         for x in rows_of(X):
             self.learn_one(x)
 

@@ -1,10 +1,15 @@
-"""Which of River's own checks an estimator of calls must skip."""
+"""What a label may be, and which of River's own checks an estimator of calls must skip."""
+
+from typing import Any
+
+from dialwatch.errors import UserError
 
 # River feeds these opinion polls or web pages, which are rightly refused as calls. Our tests run them on calls.
 CHECKS_ON_OTHER_DATA = frozenset(
     {
         "check_bounded_memory_growth",
         "check_clone_is_independent",
+        "check_debug_one",
         "check_disappearing_features",
         "check_emerging_features",
         "check_learn_one",
@@ -16,3 +21,8 @@ CHECKS_ON_OTHER_DATA = frozenset(
         "check_shuffle_features_no_impact",
     }
 )
+
+
+def check_label(y: Any) -> None:
+    if y not in (False, True, None):
+        raise UserError(f"a label is True for fraud, False for normal or None for unknown, not {y!r}")

@@ -23,14 +23,15 @@ def rows_of(frame: Any) -> Iterator[Row]:
 
 
 def labelled_rows(frame: Any, labels: Any) -> Iterator[tuple[Row, Any]]:
-    """The labels are a series, or a plain list or array."""
+    """The labels are a series, or a plain list or array. A missing one is None, however they spell it."""
     try:
-        values = dataframe.into_series(labels).to_list()
+        series = dataframe.into_series(labels)
+        values = [None if missing else y for y, missing in zip(series.to_list(), series.is_null(), strict=True)]
     except TypeError:
         values = list(labels)
     if len(values) != len(frame):
         raise UserError(f"there are {len(frame)} rows, but {len(values)} labels")
-    return zip(rows_of(frame), values, strict=True)
+    return zip(rows_of(frame), (None if y != y else y for y in values), strict=True)
 
 
 def map_rows(frame: Any, function: Callable[[Row], Row], columns: Iterable[Hashable]) -> Any:

@@ -10,13 +10,15 @@ from typing import Any
 
 from river import base
 
-from dialwatch.errors import UserError
 from dialwatch.records.messages import CallDecoder
-from dialwatch.river.checks import CHECKS_ON_OTHER_DATA
+from dialwatch.river.checks import CHECKS_ON_OTHER_DATA, check_label
+from dialwatch.river.reasons import listed
 from dialwatch.settings import settings_from, spans
 from dialwatch.storage import envelope
+from dialwatch_core.attacks.register import Register
 from dialwatch_core.calls import IN, Calls
 from dialwatch_core.incidents.meter import RiskMeter
+from dialwatch_core.incidents.story import Story
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.learning.intruders import MOST_EXAMPLES, teach_intruders
 from dialwatch_core.model.model import Model
@@ -47,7 +49,8 @@ class IntruderLVQ(base.Classifier):
         self._dialect = settings.dialect
         self._decoder = CallDecoder(self._dialect)
         self._windows = Windows(settings.shape, settings.policy.horizon(settings.shape))
-        self._meter = RiskMeter(self._windows, settings.policy, settings.tariff())
+        self._tariff = settings.tariff()
+        self._meter = RiskMeter(self._windows, settings.policy, self._tariff)
         self._model = Model.blank(settings.shape)
         self._origin = self._model.intruders
         self._judged: deque[tuple[Evidence, bool]] = deque(maxlen=MOST_EXAMPLES)
@@ -72,8 +75,7 @@ class IntruderLVQ(base.Classifier):
         envelope.save_model(self._model, path)
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
-        if y not in (False, True, None):
-            raise UserError(f"a label is True for fraud, False for normal or None for unknown, not {y!r}")
+        check_label(y)
         call = self._decoder.one(x)
         self._windows.add(call)
         if y is None or call.rows["direction"][0] == IN:
@@ -94,8 +96,25 @@ class IntruderLVQ(base.Classifier):
         """The money at risk on the call's line. Like a prediction, it changes nothing."""
         return self._assess(self._decoder.one(x)).at_risk
 
+    def debug_one(self, x: Mapping[Any, Any]) -> str:
+        """The line's dear calls of the last 24 hours, and what in them speaks for an intruder."""
+        call = self._decoder.one(x)
+        copy, slot = self._with(call)
+        meter = RiskMeter(copy, self._meter.policy, self._tariff)
+        story = Story(meter, Register(meter.pricer), self._model, slot, self._assess(call), None)
+        if not story:
+            return "No dear calls in the last 24 hours"
+        intruder = story.intruder()
+        heading = f"{story.summary()}\nChance of an intruder {intruder['probability']:.3f}"
+        reasons = story.intruder_reasons()
+        return listed(heading + f", most like this kind: {intruder['prototype']}" * bool(reasons), reasons)
+
     def _assess(self, call: Calls) -> Assessment:
-        """In a copy of the line's window, to which the call is added."""
+        copy, slot = self._with(call)
+        return Assessment.of(copy.opened([slot]), slot, self._meter.assessor(self._model), int(call.ends[0]))
+
+    def _with(self, call: Calls) -> tuple[Windows, int]:
+        """A copy of the line's window, to which the call is added, and the line's slot in it."""
         subscriber = call.subscribers()[0]
         end_ms = int(call.ends[0])
         copy = Windows(self._windows.shape, self._windows.horizon_minutes, self._windows.locality)
@@ -103,8 +122,7 @@ class IntruderLVQ(base.Classifier):
             earlier = self._windows.calls_of(slot)
             copy.add(earlier[earlier.ends <= end_ms], ticking=False)
         copy.add(call, ticking=False)
-        slot = copy.admit(subscriber)
-        return Assessment.of(copy.opened([slot]), slot, self._meter.assessor(self._model), end_ms)
+        return copy, copy.admit(subscriber)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_decoder"}

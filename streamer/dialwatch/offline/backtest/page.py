@@ -12,6 +12,7 @@ from dialwatch.offline import pictures
 from dialwatch.offline.backtest import tables
 from dialwatch.records.outputs import plain
 from dialwatch_core.model.model import Model
+from dialwatch_core.model.roles import spelled_share
 
 MOST_ROWS = 500
 
@@ -68,5 +69,6 @@ def render(figures: dict[str, Any], model: Model, source: str) -> str:
         most_rows=MOST_ROWS,
         ranking_images={title: _image(chart) for title, chart in _ranking_charts(figures).items()},
         money_image=_image(_money_chart(figures["money"])) if figures["money"] else None,
+        spelled_share=spelled_share,
         roles_image=_image(pictures.roles(model)) if model.roles else None,
     )

@@ -10,6 +10,7 @@ from dialwatch_core.intruders.traits import TRAIT_OF_CELL, TRAITS
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.explanation import cell_words, describe_codebook
 from dialwatch_core.model.model import Model
+from dialwatch_core.model.roles import spelled_share
 
 PANELS = 3  # of one portrait: those in which it differs most
 MOST_OF_A_CLASS = 8  # of the codebook's prototypes: the busiest
@@ -89,13 +90,13 @@ def of_codebook(model: Model) -> list[Portrait]:
 
 
 def of_roles(model: Model) -> list[Portrait]:
-    """Against all subscribers. The rarest come first."""
+    """Against all subscribers. The commonest come first."""
     roles = model.roles
     if roles is None:
         return []
     attributes = Attributes.of(model.shape)
     portraits = []
-    for role in sorted(roles.used, key=lambda role: roles.alpha[role]):
+    for role, name in roles.names(attributes).items():
         ranked = np.argsort(-roles.divergence[role] * roles.weights[role]).tolist()
         panels = [
             Panel(
@@ -105,5 +106,6 @@ def of_roles(model: Model) -> list[Portrait]:
             )
             for j in attributes.one_a_topic(ranked)[:PANELS]
         ]
-        portraits.append(Portrait(f"Role {role}", False, f"{roles.alpha[role]:.0%} of subscribers", panels))
+        note = f"{spelled_share(roles.shares[role])} of sampled lines · role {role}"
+        portraits.append(Portrait(name.capitalize(), False, note, panels))
     return portraits

@@ -30,6 +30,7 @@ from dialwatch.settings.page import Role
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import counted
+from dialwatch_core.model.roles import spelled_share
 
 MOST_FORM_BYTES = 256 << 10
 FORM_SECONDS = 10
@@ -66,6 +67,7 @@ class Site:
             "talk": formats.talk,
             "counted": counted,
             "percent": wording.percent,
+            "share": spelled_share,
             "lasting": lasting,
             "minute": self.clock.minute,
             "second": self.clock.second,
