@@ -6,12 +6,12 @@ share a case both have wrong totals. A hijacked forward's incoming legs are not 
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,7 +103,7 @@ def judge(traffic: Month, alerts: Alerts, cases: Sequence[Told]) -> Run:
     return Run(attacks, false_alerts, false_alert_counts(traffic, false_alerts), false_cases, line_days)
 
 
-def write_details(path: Path, attacks: np.ndarray, false_alerts: Alerts) -> None:
+def write_details(path: Path, attacks: np.ndarray, false_alerts: Iterable[Mapping[str, Any]]) -> None:
     """A row for each attack and each false alert, to look into."""
     rows = [dict(zip(ATTACK.names or (), attack, strict=True)) for attack in attacks.tolist()]
     shown = ("subscriber", "account", "range", "at", "cause", "summary", "day", "on", "lookalike")

@@ -140,7 +140,7 @@ def runs_of(variant: str, with_deck: bool, lines: int, days: int, parts: Collect
 
 def _false_rates(runs: Sequence[Run]) -> dict[str, float]:
     """In each period that the traffic reaches: in all and by cause. Over all the days, also by the kind of line."""
-    rates = {}
+    rates: dict[str, float] = {}
     for period, (first, stop) in PERIODS.items():
         if line_days := sum(lines for run in runs for day, lines in enumerate(run.honest_lines) if first <= day < stop):
             alerts = [alert for run in runs for alert in run.false_alerts if first <= alert["day"] < stop]

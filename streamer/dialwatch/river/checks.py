@@ -9,7 +9,6 @@ CHECKS_ON_OTHER_DATA = frozenset(
     {
         "check_bounded_memory_growth",
         "check_clone_is_independent",
-        "check_debug_one",
         "check_disappearing_features",
         "check_emerging_features",
         "check_learn_one",

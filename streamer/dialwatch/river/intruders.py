@@ -132,4 +132,4 @@ class IntruderLVQ(base.Classifier):
 
     def _unit_test_skips(self) -> set[str]:
         of_classifiers = {"check_predict_proba_one", "check_predict_proba_one_binary"}
-        return {*CHECKS_ON_OTHER_DATA, *of_classifiers, "check_classifier_tracks_seen_labels"}
+        return {*CHECKS_ON_OTHER_DATA, *of_classifiers, "check_classifier_tracks_seen_labels", "check_debug_one"}
