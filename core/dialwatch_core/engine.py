@@ -17,9 +17,10 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import LIKELY, Attack, Involvement
 from dialwatch_core.attacks.attribution import Attribution
+from dialwatch_core.attacks.blame import rented_numbers
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind
-from dialwatch_core.calls import DAY, END, IN, MINUTE, Calls, mix, peer_text
+from dialwatch_core.calls import DAY, END, IN, MINUTE, NEVER_MS, Calls, mix, peer_text
 from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
@@ -29,6 +30,8 @@ from dialwatch_core.incidents.policy import Policy, sweep_minutes
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_lingering_attack
+from dialwatch_core.intruders.dear_calls import Pricing
 from dialwatch_core.intruders.risk import Assessor, Limits
 from dialwatch_core.intruders.screening import MONEY, SLOW, note_call
 from dialwatch_core.intruders.survey import survey
@@ -51,10 +54,12 @@ from dialwatch_core.model.scoring import (
 )
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Figures, Output, Snapshot
+from dialwatch_core.patterns.prototypes import Matcher, Run, is_worth_a_look, log_odds_of, match
+from dialwatch_core.patterns.traits import SIDES, describe_run, side_of
 from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, LAST_DAY, MINUTES, WINDOW, calls_in
 from dialwatch_core.windows.counting import COUNTED, NO_ROOM, OUTCOMES, read_cells
-from dialwatch_core.windows.gaps import close_gaps
+from dialwatch_core.windows.gaps import close_gap, close_gaps
 from dialwatch_core.windows.hindsight import MOST_CALLS, has_its_turn, read_with_hindsight, scratch_store, window_up_to
 from dialwatch_core.windows.locality import Locality
 from dialwatch_core.windows.prefetching import prefetch_calls, prefetch_counts
@@ -72,6 +77,7 @@ SCORED = np.dtype(
         ("model", "i8"),
         ("outcome", "u1"),
         ("codebook", "?"),
+        ("kind", "u1"),  # of the peer's number
         # The rest is filled only for a foreign or dear call, incoming or outgoing.
         ("dear", "?"),
         ("abroad", "?"),
@@ -85,12 +91,15 @@ SCORED = np.dtype(
     ],
     align=True,
 )
+LEAST_FOR_A_PROFILE = 5  # calls of an attack
 EVENT = len(OUTCOMES)  # the outcome of a row that is a start or an answer, and no finished call
 
-# Why the kernel hands back to Python. HIGH_SCORE can come together with MONEY and SLOW, which `screening` has.
+# Why the kernel hands back to Python. All from HIGH_SCORE on can come together, and with MONEY and SLOW.
 PAUSED = 0  # the batch is finished, a sweep is due, the watermark has gone back, or many calls were attacks'
 STORE_FULL = 1
 HIGH_SCORE = 2  # the last call's subscriber may look wrong
+PATTERN = 16  # its run is like a costless fraud
+GOES_ON_ODDS = -5.0  # below the threshold, at which a run keeps an attack going
 
 
 class Triggers(NamedTuple):
@@ -101,6 +110,8 @@ class Triggers(NamedTuple):
     novel_beyond: float  # the distance from every prototype at which novelty counts
     next_sweep_ms: int
     money: Limits
+    least_pattern_odds: float
+    began_ms: int  # the partition's records
 
 
 @inline
@@ -130,6 +141,26 @@ def _judge_late_call(
 
 
 @no_alloc
+def _shows_a_pattern(
+    store: Store,
+    slot: int,
+    pricing: Pricing,
+    matcher: Matcher,
+    triggers: Triggers,
+    side: int,
+    cells: np.ndarray,
+    as_of_ms: int,
+) -> bool:
+    close_gap(store, slot)
+    if not describe_run(
+        store, slot, pricing.plan, side, cells, as_of_ms, triggers.began_ms, matcher.places, matcher.ids, matcher.values
+    ):
+        return False
+    is_attacked = has_lingering_attack(pricing.claims, store.lines[slot]["key"], as_of_ms)
+    return log_odds_of(matcher, side) >= triggers.least_pattern_odds + GOES_ON_ODDS * is_attacked
+
+
+@no_alloc
 def _score_calls(
     store: Store,
     scratch: Store,
@@ -138,6 +169,7 @@ def _score_calls(
     scorer: Scorer,
     roles: RoleScorer,
     assessor: Assessor,
+    matcher: Matcher,
     triggers: Triggers,
     rows: np.ndarray,
     keys: np.ndarray,
@@ -174,9 +206,15 @@ def _score_calls(
             is_judged = True
             if out[i]["late_ms"] > store.totals[LATE_MS]:
                 is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
-            level = plain_level(scorer, roles, judgement, triggers.novel_beyond)
+            side = side_of(rows[i]["direction"], out[i]["kind"])
+            if is_judged and is_worth_a_look(side, keys[i], rows[i], cells):
+                as_of_ms = end_ms if out[i]["late_ms"] > store.totals[LATE_MS] else store.lines[slot]["latest_ms"]
+                stop |= PATTERN * _shows_a_pattern(
+                    store, slot, assessor.pricing, matcher, triggers, side, cells, as_of_ms
+                )
+            level = plain_level(scorer, roles, cells, judgement, triggers.novel_beyond)
             if is_judged and store.watch[slot] == CALM:
-                if may_be_novel(judgement, triggers.novel_beyond) and _turn_for_roles(keys[i], rows[i], cells):
+                if may_be_novel(cells, judgement, triggers.novel_beyond) and _turn_for_roles(keys[i], rows[i], cells):
                     level = level_with_roles(scorer, roles, cells, judgement, level)
                 if level >= triggers.entry_threshold:
                     stop |= HIGH_SCORE
@@ -426,8 +464,12 @@ class Engine:
         late_end_ms = int(call.ends[0]) if scored["late_ms"] > self.windows.late_ms else 0
         moment = Moment(slot, self._cells, at_ms, call.accounts()[0] or None, late_end_ms)
         if stopped_by & MONEY:
-            assessment = Assessment.left_in(self._meter.work)
-            if self._meter.pricer.calls_so_far(slot, at_ms):  # which the kernel does not see
+            assessment = Assessment.left_in(self._meter.work)  # before another takes its place
+        if stopped_by & PATTERN:
+            side = side_of(int(call.rows[0]["direction"]), int(scored["kind"]))
+            self._incidents.follow_pattern(moment, Run(side, tuple(self.model.matcher.values.tolist())))
+        if stopped_by & MONEY:
+            if stopped_by & PATTERN or self._meter.pricer.calls_so_far(slot, at_ms):  # the kernel has not seen those
                 assessment = self._meter.assess(self.model, slot, assessment.as_of_ms)
             self._incidents.follow_money(moment, assessment)
         if stopped_by & SLOW:
@@ -443,6 +485,8 @@ class Engine:
             novel_beyond=self.model.novel_beyond(self._incidents.state.filled_minutes),
             next_sweep_ms=next_sweep_ms,
             money=self._meter.limits,
+            least_pattern_odds=float(self.policy.least_pattern_odds),
+            began_ms=self._incidents.state.began_ms or NEVER_MS,
         )
         taken, stopped_by, slot = _score_calls(
             self.windows.store,
@@ -452,6 +496,7 @@ class Engine:
             self.model.scorer,
             self.model.role_scorer,
             self._meter.assessor(self.model),
+            self.model.matcher,
             triggers,
             calls.rows,
             keys,
@@ -501,18 +546,23 @@ class Engine:
         self._incidents.sweep()
 
     def sample(self, whole_window: bool = False) -> Sample:
-        """Subscribers with a call since about the last sample, or in the whole window."""
+        """Subscribers with a call since about the last sample, or in the whole window, but for those under attack."""
         now_ms = self.windows.watermark_ms
         reach_ms = self.model.shape.window_minutes * MINUTE
         if not whole_window:
             reach_ms = min(reach_ms, max(DAY, self._sample_ms))
         most = math.ceil(SAMPLE_ROWS / self.partitions)
-        slots, _ = self.windows.active(now_ms - reach_ms, salt=-now_ms, most=most)
+        slots, active = self.windows.active(now_ms - reach_ms, salt=-now_ms, most=most)
+        attacked = [one.totals.line for one in self._attacks if not one.is_habit and one.totals.last_ms > now_ms - DAY]
+        slots = slots[
+            ~np.isin(self.windows.store.lines["key"][slots], np.array(list(map(subscriber_key, attacked)), np.uint64))
+        ]
         return Sample(
             partition=self.partition,
             keys=self.windows.store.lines["key"][slots],
             cells=self.windows.cells(slots),
             at_ms=now_ms,
+            active=active,
             settled=self.settled,
             filled_minutes=self._incidents.state.filled_minutes,
             network=survey(self.windows.opened(slots), slots, self._meter.assessor(self.model), now_ms),
@@ -557,16 +607,44 @@ class Engine:
         key = subscriber_key(label.subscriber)
         example = Example(key, moment_ms, label.fraud, known_ms, cells, channels=channels, shown_ms=shown_ms)
         if slot is not None:
+            self._add_attack(example, slot, self._attacks_judged(slot, label, moment_ms), bool(label.alert))
             example.history = History.of(self.windows, slot, example.counted_ms)
         if incident is not None:
             example.evidence = incident.evidence
-            example.alerted_for_money = incident.is_about_money or incident.cause == "account"
+            example.alerted_for_money |= incident.follows_an_attack or incident.cause == "account"
         elif slot is not None:
             example.evidence = self._meter.evidence(self._meter.assess(self.model, slot, example.counted_ms))
         return example
 
+    def _add_attack(self, example: Example, slot: int, attacks: list[Attack], is_on_an_alert: bool) -> None:
+        """An alert comes at a fraud's first calls. So it is learned as of the last that is known of its attack."""
+        attack = max(attacks, key=lambda one: one.totals.total.calls, default=None)
+        example.alerted_for_money = bool(attack and attack.totals.incidents)
+        if attack and example.fraud and is_on_an_alert:
+            totals = attack.totals
+            last_ms = min(totals.last_ms, max(example.known_ms, example.counted_ms))
+            example.has_a_profile = totals.total.calls - totals.incoming * attack.is_wangiri >= LEAST_FOR_A_PROFILE
+            if last_ms > max(example.counted_ms, self.windows.now_ms(slot) - self.windows.horizon_minutes * MINUTE):
+                example.shown_ms = last_ms
+                example.cells = self.windows.cells_at(totals.line, last_ms)
+                example.channels = CHANNEL_NAMES
+        if attack is None or attack.is_costless:
+            sides = [EVERY_CALL_OF.index(attack.claims[0].scope)] if attack and attack.claims else range(len(SIDES))
+            runs = filter(None, (self._run(slot, side, example.cells, example.counted_ms) for side in sides))
+            example.run = max(runs, key=lambda run: match(self.model.matcher, run).log_odds, default=None)
+
+    def _run(self, slot: int, side: int, cells: np.ndarray, as_of_ms: int) -> Run | None:
+        matcher = self.model.matcher
+        began_ms = self._incidents.state.began_ms or NEVER_MS
+        store = self.windows.opened([slot])
+        if describe_run(
+            store, slot, self.tariff.plan, side, cells, as_of_ms, began_ms, matcher.places, matcher.ids, matcher.values
+        ):
+            return Run(side, tuple(matcher.values.tolist())) if self.model.patterns else None
+        return None
+
     def take_verdict(self, label: Label, moment_ms: int) -> list[str]:
-        """Judge the line's attack at that moment. Returns the international numbers that its intruder called.
+        """Judge the line's attack at that moment. Returns the international numbers that its intruder seems to rent.
 
         A fraud that no alert found has no attack yet. One is made of the calls that an intruder would have made.
         """
@@ -577,8 +655,11 @@ class Engine:
             attacks = self._attack_at(slot, moment_ms)
         self._attribution.judge(attacks, None if label.withdrawn else label.fraud)
         calls = self._meter.pricer.costly_calls(slot)
-        own = np.isin(self._attacks.ranks_of(calls), [attack.rank for attack in attacks]) & ~calls["incoming"]
-        numbers = map(peer_text, np.unique(calls["peer"][own]).tolist())
+        own = (
+            np.isin(self._attacks.ranks_of(calls), [one.rank for one in attacks if not one.is_costless])
+            & ~calls["incoming"]
+        )
+        numbers = map(peer_text, rented_numbers(calls[own], self._meter.pricer.scale).tolist())
         return sorted(number for number in numbers if number and number.startswith("+"))
 
     def _attacks_judged(self, slot: int, label: Label, moment_ms: int) -> list[Attack]:
@@ -694,7 +775,7 @@ class Engine:
 
     def costly_calls(self, slot: int, as_of_ms: int) -> tuple[np.ndarray, list[Attack | None]]:
         """Rows of DEAR, and each one's attack. A posterior is that of the 24 hours up to then, or else its attack's."""
-        calls = self._meter.pricer.costly_calls(slot)
+        calls = self._attacks.calls_of(slot)
         by_rank = {attack.rank: attack for attack in self._attacks.of_line(slot)}
         attacks = [by_rank.get(rank) for rank in self._attacks.ranks_of(calls).tolist()]
         assessed = self._meter.assess(self.model, slot, as_of_ms).calls

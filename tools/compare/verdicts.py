@@ -9,9 +9,9 @@ from sklearn.metrics import average_precision_score
 
 from dialwatch.offline.training import Gathered
 from dialwatch_core.learning.examples import Example, cells_of
-from dialwatch_core.learning.guard import FLAGGED_ABOVE
 from dialwatch_core.learning.learner import Learner
 from dialwatch_core.learning.refresh import Sample, refresh
+from dialwatch_core.learning.thresholds import FLAGGED_ABOVE
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from dialwatch_core.attacks.totals import Kind, Totals
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
-from dialwatch_core.intruders.claims import BOTH_WAYS, LINGERS_MS
+from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS
 from dialwatch_core.numbers.prefixes import packed_destination
 
 LIKELY = 0.5  # from this chance of fraud on, an attack's calls are no habit
@@ -23,6 +23,7 @@ class Claim(NamedTuple):
     scope: int
     first_ms: int
     last_ms: int = NEVER_MS
+    longest_ms: int = NEVER_MS
 
 
 @dataclass(slots=True)
@@ -40,15 +41,16 @@ class Attack:
     alerted_cost: float | None = None  # of its last 24 hours, at its line's own latest alert
     was_at_a_ceiling: bool = False  # while an incident of its line was open
     examine_ms: int = 0  # on a busy line, no further claims are looked for until then
+    pace: float = 0.0  # in calls a millisecond, while the last claim of a costless attack reaches ahead
 
     @property
     def id(self) -> str:
         return self.totals.id
 
     def hours(self, now_ms: int) -> Hours:
-        """What its calls in progress have cost counts as of now."""
+        """Its harm. What its calls in progress have cost counts as of now."""
         totals = self.totals
-        hours = {start_ms: amount.cost for start_ms, amount in totals.hours.items()}
+        hours = {start_ms: totals.harm_of(amount) for start_ms, amount in totals.hours.items()}
         if totals.up:
             hours[now_ms] = hours.get(now_ms, 0.0) + totals.in_progress.cost
         return hours
@@ -56,7 +58,7 @@ class Attack:
     @property
     def is_a_catch_all(self) -> bool:
         """Whether it has all the line's dear calls, because a ceiling was reached and no intruder is in sight."""
-        return any(claim.prefix == 0 for claim in self.claims)
+        return any(claim[:2] == (0, DEAR_ONLY) for claim in self.claims)
 
     @property
     def is_its_lines(self) -> bool:
@@ -71,6 +73,10 @@ class Attack:
     def destinations(self, before_ms: int = NEVER_MS) -> set[int]:
         """Where it has claims that begin before then, as packed prefixes."""
         return {packed_destination(claim.prefix) for claim in self.claims if 0 < claim.first_ms < before_ms}
+
+    @property
+    def is_costless(self) -> bool:
+        return bool(self.totals.pattern)
 
     @property
     def is_wangiri(self) -> bool:
@@ -100,6 +106,8 @@ class Attack:
         """What a line has done from its very first day, and goes on doing, is its habit until somebody says no."""
         if self.verdict:
             return self.verdict == "normal"
+        if self.is_costless:
+            return False
         if (self.had_no_past or self.is_a_catch_all) and self.is_lasting(now_ms, scale):
             return True
         return self.totals.probability <= LIKELY if self.is_a_catch_all else self.totals.probability < LIKELY

@@ -17,10 +17,11 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import LIKELY, Attack, Claim, Involvement, busiest_day
 from dialwatch_core.attacks.blame import A_CROWD, Blame, among, claimable, money_of, owners
+from dialwatch_core.attacks.costless import Stretches
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind, Sum
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS, OUTGOING
+from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, EVERY_CALL_OF, LINGERS_MS, OUTGOING
 from dialwatch_core.intruders.habits import REAL_MONEY, SURGE_CALLS, TRUNK_CALLS
 from dialwatch_core.numbers.prefixes import destination_of, packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
@@ -30,6 +31,7 @@ LONG_WEEKEND_MS = 68 * HOUR
 BREAKOUT_SHARE = 0.5  # of a lasting attack's busiest day, that new destinations must cost
 SHARED_PART = 0.25  # of an attack's cost, that must be on a range's destination for the two to be one case
 SHARED_SIGN = 0.9  # the chance of fraud that is put on a ring, a wangiri or an attack on an account
+TIMES_THE_EXCUSED = 5  # calls in a day, at which a pattern that was judged normal is news again
 BUSY_CALLS = 2000  # costly ones, above which a line's claims are looked at only now and then
 BUSY_PAUSE_MS = 10 * MINUTE
 
@@ -54,6 +56,7 @@ class Attribution:
         def may_go_on(attack: Attack) -> bool:
             """A wangiri, or what only a range or an account has found, is about those calls and takes in no others."""
             is_open = (attack.is_its_lines or where in attack.destinations()) and not attack.is_wangiri
+            is_open &= not attack.is_costless
             return is_open or money[attack.rank] >= SHARED_PART * money_of(blamed).sum()
 
         def fit(attack: Attack) -> tuple[bool, float, int, int]:
@@ -66,7 +69,7 @@ class Attribution:
 
     def is_over(self, attack: Attack, blamed: np.ndarray) -> bool:
         """Whether it had ended before these calls. A trickle pauses for days, and a fraud in office hours for two."""
-        if attack.is_habit or not len(blamed):
+        if attack.is_habit or attack.is_costless or not len(blamed):
             return False
         onset_ms = int(blamed["start_ms"].min())
         if (pause_ms := attack.pause_before(onset_ms)) < DAY:
@@ -107,6 +110,8 @@ class Attribution:
 
     def blame(self, slot: int, attack: Attack, blamed: np.ndarray, now_ms: int, chance: float) -> None:
         """Give the attack these calls, and the others that fit. `chance` is that they are a fraud."""
+        if attack.is_costless:
+            return
         attack.totals.probability = max(attack.totals.probability, chance)
         self.register.note_change(attack)
         wanted = claimable(blamed) & (self.register.ranks_of(blamed) != attack.rank)
@@ -122,6 +127,8 @@ class Attribution:
             blame.add(among(calls, blamed))
             if len(calls) > BUSY_CALLS and attack.claims:
                 attack.examine_ms = now_ms + BUSY_PAUSE_MS
+            if attack.is_a_catch_all and blame.claims:
+                attack.alerted_cost = None  # its alert told of other calls
             attack.claims = blame.claims or attack.claims
         self._prolong(attack, int(blamed["end_ms"].max(initial=0)), now_ms)
         self.register.apply(slot)
@@ -141,9 +148,46 @@ class Attribution:
             self.register.apply(slot)
         return has_changed
 
+    def follow_pattern(
+        self, slot: int, account: str, pattern: str, side: int, chance: float, now_ms: int
+    ) -> Attack | None:
+        """Give the calls of a pattern to an attack. There is none if the like was judged normal, and has not grown."""
+        earlier = [
+            one for one in self.register.of_line(slot) if one.claims and one.claims[0].scope == EVERY_CALL_OF[side]
+        ]
+        attack = earlier[-1] if earlier else None
+        if attack and attack.verdict == "normal":
+            calls = {start_ms: float(amount.calls) for start_ms, amount in attack.totals.hours.items()}
+            recent = self.pricer.costly_calls(slot, now_ms - DAY, every=True)
+            if (recent["scopes"] >> EVERY_CALL_OF[side] & 1).sum() < TIMES_THE_EXCUSED * busiest_day(
+                calls, attack.until_ms
+            ):
+                return None
+            attack = None
+        elif attack and now_ms - attack.totals.last_ms >= (LONG_WEEKEND_MS if attack.is_chronic(now_ms) else DAY):
+            attack = None
+        if attack is None:
+            attack = self.begin(slot, account, now_ms)
+            attack.totals.pattern = pattern
+            attack.totals.unit = self.pricer.scale
+        attack.totals.probability = max(attack.totals.probability, chance)
+        Stretches(self.register, slot, attack, side).extend(now_ms)
+        return attack if attack.claims else None
+
+    def sweep(self) -> None:
+        """Cut back the claims of the costless attacks that have stopped, and recount those that go on."""
+        for attack in self.register.reaching_ahead():
+            if (slot := self.pricer.windows.slot(attack.totals.line)) is not None:
+                last = attack.claims[-1]
+                if last.last_ms < self.pricer.windows.now_ms(slot):
+                    Stretches(self.register, slot, attack, EVERY_CALL_OF.index(last.scope)).cut_back(last.last_ms)
+                self.register.recount(attack)
+
     def link(self, attack: Attack, incident: str, kind: Kind, name: str, alerted_ms: int = 0) -> None:
         """`alerted_ms` is 0 for an incident that is held."""
         attack.totals.incidents[incident] = (kind, name)
+        if alerted_ms and attack.alerted_ms > alerted_ms:
+            self.register.date_alert(attack, alerted_ms)
         attack.alerted_ms = attack.alerted_ms or alerted_ms
         self.register.note_change(attack)
 
@@ -161,6 +205,8 @@ class Attribution:
         if attack is None:
             return
         self.link(attack, word.incident, word.kind, word.name, word.alerted_ms)
+        if attack.is_costless:
+            return
         attack.totals.account = attack.totals.account or word.account
         first_ms = int(calls["end_ms"][fits].min())
         if word.scope == DEAR_ONLY:

@@ -35,6 +35,8 @@ FEW_NUMBERS = 8
 A_CROWD = 40  # of numbers, among which some will share a range by chance
 SLIGHT = 0.3  # of the attack's money. With less, a cheap or familiar destination is the owner's.
 AT_HOME = 0.6  # likewise for home numbers, since an intruder goes either there or abroad
+RENTED_SHARE = 0.2  # of an attack's calls, or so many, that show a range to be rented
+RENTED_CALLS = 20
 TEST_CALL_MS = MINUTE
 NEW_FOR_MS = 16 * DAY  # a number that the line has called for longer is the owner's
 SETTLING_MS = 2 * DAY  # and so is one from the line's first days, if it is older than a day
@@ -61,6 +63,22 @@ def among(calls: np.ndarray, some: np.ndarray) -> np.ndarray:
     """Whether each call is one of `some`, which come from another listing."""
     ours, theirs = (part["peer"] * np.uint64(1_000_003) + part["start_ms"].astype(np.uint64) for part in (calls, some))
     return np.isin(ours, theirs) & ~calls["incoming"]
+
+
+def rented_numbers(calls: np.ndarray, scale: float) -> np.ndarray:
+    """Of an attack's calls: the numbers in the dear ranges that it keeps to. Resold calls go to anybody's relatives."""
+    _, places, counts = np.unique(packed_ranges(calls["peer"]), return_inverse=True, return_counts=True)
+    is_kept_to = counts[places] >= min(RENTED_SHARE * len(calls), RENTED_CALLS)
+    return np.unique(calls["peer"][is_kept_to & (calls["rate"] >= STRAY_RATE * scale)])
+
+
+def _are_regulars(calls: np.ndarray, blamed: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """Whether each call's number is one that the owner talked to before, and is blamed only for being amid a raid."""
+    is_earlier = owners(calls) & ~blamed & (calls["end_ms"] < calls["end_ms"][blamed].min())
+    is_old = np.isin(calls["peer"], calls["peer"][is_earlier & (calls["end_ms"] - calls["start_ms"] >= TEST_CALL_MS)])
+    is_regular = is_old & ~np.isin(ranges, ranges[blamed & ~is_old])
+    money = money_of(calls) * blamed
+    return is_regular & (money[is_regular].sum() < money.sum() / 3)
 
 
 class Blame:
@@ -115,10 +133,12 @@ class Blame:
         blamed = blamed[~calls["incoming"]]
         calls = calls[~calls["incoming"]]
         ranges = packed_ranges(calls["peer"])
+        is_regular = _are_regulars(calls, blamed, ranges)
+        blamed = blamed & ~is_regular
         onset_ms = int(calls["end_ms"][blamed].min())
 
         # The intruder's numbers are new ones: those that are blamed, their neighbours, and those that were only tested.
-        is_new = self._are_new(calls, onset_ms) & ~np.isin(calls["peer"], has_talked)
+        is_new = self._are_new(calls, onset_ms) & ~np.isin(calls["peer"], has_talked) & ~is_regular
         talked_to = calls["peer"][calls["end_ms"] - calls["start_ms"] >= TEST_CALL_MS]
         was_tested = ~np.isin(calls["peer"], talked_to) & (calls["end_ms"] >= onset_ms - LINGERS_MS)
         in_blamed_range = is_new & np.isin(ranges, ranges[blamed & is_new])

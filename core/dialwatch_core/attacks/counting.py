@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from dialwatch_core.attacks.blame import owners
 from dialwatch_core.attacks.totals import MOST_RANGES, Sum, Totals, amount, by_destination, counted, listed
-from dialwatch_core.calls import DAY, MINUTE, SECOND
+from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.pricer import Pricer
-from dialwatch_core.numbers.prefixes import e164, range_of
+from dialwatch_core.numbers.plan import MOBILE
+from dialwatch_core.numbers.prefixes import e164, packed_ranges, range_of
 
 MOST_HOURS = 1000  # past that, the oldest are summed by the day
 _QUARTER_MS = 15 * MINUTE  # every zone's offset is a multiple of it
@@ -38,28 +40,54 @@ def _add(sums: dict[K, Sum], key: K, part: Sum) -> None:
         del sums[key]
 
 
+def _summed(keys: np.ndarray, parts: np.ndarray) -> Iterator[tuple[Any, Sum]]:
+    distinct, places = np.unique(keys, return_inverse=True)
+    sums = np.zeros((len(distinct), parts.shape[1]))
+    np.add.at(sums, places, parts)
+    for key, (calls, ms, *costs) in zip(distinct.tolist(), sums.tolist(), strict=True):
+        yield key, Sum(round(calls), round(ms), *costs)
+
+
+def _add_ranges(ranges: dict[str, int], peers: np.ndarray, sign: int) -> None:
+    _, first, counts = np.unique(packed_ranges(peers), return_index=True, return_counts=True)
+    for peer, count in zip(peers[first].tolist(), counts.tolist(), strict=True):
+        prefix = range_of(e164(peer))
+        if prefix and (prefix in ranges or len(ranges) < MOST_RANGES):
+            ranges[prefix] = ranges.get(prefix, 0) + sign * count
+            if ranges[prefix] <= 0:
+                del ranges[prefix]
+
+
+def count_different(totals: Totals, calls: np.ndarray) -> None:
+    """From all that is retained of a costless attack."""
+    finished = calls[calls["up"] == 0]
+    totals.counted_calls = len(finished)
+    totals.numbers = int(np.count_nonzero(np.unique(finished["peer"])))
+    totals.caller_ids = int(np.count_nonzero(np.unique(finished["caller"][~finished["incoming"]])))
+
+
 def add_calls(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray, alerted_ms: int, sign: int = 1) -> None:
     """Of finished calls. A sign of -1 takes them out again. `alerted_ms` is 0 until there is an alert."""
     timezone = pricer.windows.shape.timezone
-    columns = (calls[name].tolist() for name in ("peer", "start_ms", "end_ms", "cost", "incoming", "rated"))
-    totals.is_money |= pricer.tariff.is_money
-    for name, peer, start_ms, end_ms, cost, incoming, rated in zip(
-        pricer.names_of(slot, calls["peer"]), *columns, strict=True
-    ):
-        is_early = not alerted_ms or end_ms <= alerted_ms
-        part = Sum(sign, sign * (end_ms - start_ms), sign * cost, sign * cost * is_early)
-        _add(totals.hours, _local_starts_ms(start_ms // _QUARTER_MS, timezone)[0], part)
+    if not len(calls):
+        return
+    totals.is_money |= pricer.tariff.is_money or bool(calls["rated"].any())
+    lengths_ms = calls["end_ms"] - calls["start_ms"]
+    is_early = calls["end_ms"] <= (alerted_ms or NEVER_MS)
+    parts = sign * np.column_stack([np.ones(len(calls)), lengths_ms, calls["cost"], calls["cost"] * is_early])
+    for quarter, part in _summed(calls["start_ms"] // _QUARTER_MS, parts):
+        _add(totals.hours, _local_starts_ms(quarter, timezone)[0], part)
+    for name, part in _summed(np.array(pricer.names_of(slot, calls["peer"])), parts):
         _add(totals.destinations, name, part)
-        prefix = range_of(e164(peer))
-        if prefix and (prefix in totals.ranges or len(totals.ranges) < MOST_RANGES):
-            totals.ranges[prefix] = totals.ranges.get(prefix, 0) + sign
-            if totals.ranges[prefix] <= 0:
-                del totals.ranges[prefix]
-        totals.incoming += sign * incoming
-        totals.is_money |= rated
-        if sign > 0:
-            totals.first_ms = min(totals.first_ms or start_ms, start_ms)
-            totals.last_ms = max(totals.last_ms, end_ms)
+    if totals.pattern:
+        totals.answered += sign * int(np.count_nonzero(lengths_ms))
+        totals.mobiles += sign * int((calls["kind"] == MOBILE).sum())
+    else:
+        _add_ranges(totals.ranges, calls["peer"], sign)
+    totals.incoming += sign * int(calls["incoming"].sum())
+    if sign > 0:
+        totals.first_ms = min(totals.first_ms or NEVER_MS, int(calls["start_ms"].min()))
+        totals.last_ms = max(totals.last_ms, int(calls["end_ms"].max()))
     if len(totals.hours) > MOST_HOURS and sign > 0:
         for start_ms in sorted(totals.hours)[: -MOST_HOURS * 3 // 4]:
             _add(totals.hours, _local_starts_ms(start_ms // _QUARTER_MS, timezone)[1], totals.hours.pop(start_ms))

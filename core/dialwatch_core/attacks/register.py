@@ -21,6 +21,7 @@ from dialwatch_core.windows.store import NONE
 from dialwatch_core.windows.windows import subscriber_key
 
 MOST_ENDED = 50_000
+ALWAYS_RECOUNTED = 10_000  # calls of a costless attack. Beyond that, it is recounted as it grows, and at sweeps.
 
 
 def _differs_since(attack: Attack, claims: list[Claim], until_ms: int) -> int:
@@ -37,6 +38,7 @@ class Register:
         self.pricer = pricer
         self.windows = pricer.windows
         self._by_id: dict[str, Attack] = {}
+        self._costless: dict[str, Attack] = {}
         self._by_line: dict[int, dict[int, Attack]] = {}  # by the line's key, and then by rank
         self._free_rows = list(range(len(pricer.claims.rows)))
         self._installed: dict[str, tuple[list[Claim], int]] = {}  # by id: the claims in the table, and until when
@@ -47,12 +49,20 @@ class Register:
     def __iter__(self) -> Iterator[Attack]:
         return iter(list(self._by_id.values()))
 
+    def reaching_ahead(self) -> list[Attack]:
+        """The costless attacks that may be going on."""
+        return [attack for attack in self._costless.values() if attack.pace]
+
     def get(self, name: str) -> Attack | None:
         return self._by_id.get(name)
 
     def of_line(self, slot: int) -> list[Attack]:
         """Oldest first."""
         return [attack for _, attack in sorted(self._by_line.get(self._key(slot), {}).items())]
+
+    def calls_of(self, slot: int, since_ms: int = 0) -> np.ndarray:
+        """Rows of DEAR for all the calls that the line's attacks could own."""
+        return self.pricer.costly_calls(slot, since_ms, any(attack.is_costless for attack in self.of_line(slot)))
 
     def ranks_of(self, calls: np.ndarray) -> np.ndarray:
         """For rows of DEAR from since the last change of claims: the rank of each one's attack, or NONE."""
@@ -65,7 +75,10 @@ class Register:
     def drain(self) -> tuple[dict[str, Attack | None], list[str]]:
         """What has changed since the last time, by id; and the ids of the attacks that were erased."""
         for name in list(self._unsettled):
-            self.settle(self._by_id[name])
+            attack = self._by_id[name]
+            self.settle(attack)
+            if not ALWAYS_RECOUNTED < attack.totals.total.calls < 1.05 * attack.totals.counted_calls:
+                self.recount(attack)
         drained = self._changed, self._erased
         self._changed = {}
         self._erased = []
@@ -100,13 +113,13 @@ class Register:
         """Call this after a change to claims, or to anything else that the kernels read of the line's attacks."""
         attacks = self.of_line(slot)
         since_ms = min(_differs_since(attack, *self._installed.get(attack.id, ([], 0))) for attack in attacks)
-        before = self.ranks_of(self.pricer.costly_calls(slot, since_ms))
+        before = self.ranks_of(self.calls_of(slot, since_ms))
         self._install(self._key(slot))
-        calls = self.pricer.costly_calls(slot, since_ms)
+        calls = self.calls_of(slot, since_ms)
         after = self.ranks_of(calls)
         moved = (before != after) & (calls["up"] == 0)
         touched = [attack for attack in attacks if ((before == attack.rank) != (after == attack.rank)).any()]
-        retained = self.pricer.costly_calls(slot) if touched else calls
+        retained = self.calls_of(slot) if touched else calls
         for attack in touched:
             totals = attack.totals
             lost = calls[moved & (before == attack.rank)]
@@ -119,7 +132,9 @@ class Register:
                 totals.last_ms = int(finished["end_ms"].max(initial=0))
                 totals.at_once = 0
             counting.note_calls_up(totals, self.pricer, slot, retained[own])
-            told = own & (not attack.is_a_catch_all)  # a remark on that would go stale, as it takes in any destination
+            if attack.is_costless:
+                counting.count_different(totals, retained[own])
+            told = own & (not attack.is_a_catch_all and not attack.is_costless)  # a remark on those would go stale
             totals.remark = counting.remark_on(totals, self.pricer, slot, retained, told)
             self.note_change(attack)
 
@@ -140,8 +155,26 @@ class Register:
         """Bring up to date what takes a look at its calls: those in progress, and the most at once."""
         since_ms = self._unsettled.pop(attack.id, None)
         if since_ms is not None and (slot := self.windows.slot(attack.totals.line)) is not None:
-            calls = self.pricer.costly_calls(slot, since_ms)
+            calls = self.calls_of(slot, since_ms)
             counting.note_calls_up(attack.totals, self.pricer, slot, calls[self.ranks_of(calls) == attack.rank])
+
+    def date_alert(self, attack: Attack, alerted_ms: int) -> None:
+        """An earlier alert has turned out to take in its line."""
+        slot = self.windows.admit(attack.totals.line)
+        calls = self.calls_of(slot, alerted_ms)
+        own = calls[(self.ranks_of(calls) == attack.rank) & (calls["up"] == 0)]
+        counting.add_calls(attack.totals, self.pricer, slot, own, attack.alerted_ms, -1)
+        counting.add_calls(attack.totals, self.pricer, slot, own, alerted_ms)
+        attack.alerted_ms = alerted_ms
+
+    def recount(self, attack: Attack) -> None:
+        """Bring a costless attack's different numbers up to date. That reads all its calls."""
+        totals = attack.totals
+        slot = self.windows.slot(totals.line)
+        if slot is not None and attack.is_costless and totals.counted_calls != totals.total.calls:
+            calls = self.calls_of(slot, totals.first_ms)
+            counting.count_different(totals, calls[self.ranks_of(calls) == attack.rank])
+            self.note_change(attack)
 
     def expire(self, before_ms: int) -> None:
         """Drop the attacks that ended before then, and the oldest beyond the most that are kept."""
@@ -171,6 +204,7 @@ class Register:
         del self._by_id[attack.id], self._by_line[key][attack.rank]
         self._unsettled.pop(attack.id, None)
         self._installed.pop(attack.id, None)
+        self._costless.pop(attack.id, None)
         self._changed[attack.id] = None
         self._install(key)
         if not self._by_line[key]:
@@ -186,6 +220,8 @@ class Register:
         buckets, rows = self.pricer.claims
         for attack in attacks:
             self._installed[attack.id] = (attack.claims, attack.until_ms)
+            if attack.is_costless:
+                self._costless[attack.id] = attack
             head = len(chain)
             for claim in attack.claims:
                 chain.append(self._free_rows.pop())

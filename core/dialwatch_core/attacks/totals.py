@@ -9,10 +9,13 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-from dialwatch_core.calls import MINUTE, SECOND
+from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 
 MOST_NAMED = 2  # destinations in a sentence
 MOST_RANGES = 1000
+HARM_OF_A_CALL = 0.03  # in relative units, so that 1,000 robocalls rank with 50 minutes to a dear country
+HARM_OF_A_MINUTE = 0.03
+MOST_EXACT_IDS = 10_000  # only their hashes are kept, and beyond this two are likely to share one
 
 Kind = Literal["line", "account", "range"]
 
@@ -48,6 +51,14 @@ class Totals:
     probability: float = 0.0  # that it is a fraud: an estimate
     is_money: bool = False  # or else costs are in relative units
     remark: str = ""  # how the calls compare with the line's past
+    # These are for an attack that costs next to nothing.
+    pattern: str = ""  # such as "robocalling"
+    unit: float = 0.0  # the money that a relative unit is worth
+    answered: int = 0
+    mobiles: int = 0  # calls to them
+    numbers: int = 0  # different ones, as are the caller ids, among so many of its calls
+    caller_ids: int = 0
+    counted_calls: int = 0
 
     @property
     def total(self) -> Sum:
@@ -61,6 +72,14 @@ class Totals:
     def at_risk(self) -> float:
         """An estimate, for ranking."""
         return self.probability * (self.total.cost + self.in_progress.cost)
+
+    @property
+    def harm(self) -> float:
+        """An estimate in money, by which fraud that costs nothing takes its place beside fraud that does."""
+        return self.probability * (self.harm_of(self.total) + self.in_progress.cost)
+
+    def harm_of(self, amount: Sum) -> float:
+        return amount.cost + self.unit * (HARM_OF_A_CALL * amount.calls + HARM_OF_A_MINUTE * amount.ms / MINUTE)
 
 
 def by_destination(parts: Iterable[dict[str, Sum]]) -> dict[str, Sum]:
@@ -97,11 +116,42 @@ def clock(at_ms: int, now_ms: int, zone: ZoneInfo) -> str:
     return f"{then:%H:%M}" if then.date() == now.date() else f"{then:%H:%M} on {then.day} {then:%B}"
 
 
+def _length(ms: float) -> str:
+    return f"{ms / SECOND:.0f} s" if ms < 100 * SECOND else counted(round(ms / MINUTE), "minute")
+
+
+def _span(ms: int) -> str:
+    """Rounded up."""
+    size, name = (MINUTE, "minute") if ms <= 2 * HOUR else (HOUR, "hour") if ms <= 2 * DAY else (DAY, "day")
+    return counted(max(-(-ms // size), 1), name)
+
+
+def _pattern_sentence(totals: Totals, now_ms: int, zone: ZoneInfo) -> str:
+    """Such as "Robocalling: 5,000 calls to 4,980 different mobiles within 60 minutes, 8 s on average, ..."."""
+    total = totals.total
+    at_least = "at least " * (totals.counted_calls < total.calls)
+    thing = "mobile" if totals.mobiles == total.calls else "number"
+    numbers = counted(totals.numbers, f"different {thing}" if totals.numbers > 1 else thing)
+    whom = f"{'from' if totals.incoming else 'to'} {at_least}{numbers} " if totals.numbers else ""
+    when = f"within {_span(totals.last_ms - totals.first_ms)} from {clock(totals.first_ms, now_ms, zone)}"
+    parts = [f"{counted(total.calls, 'call')} {whom}{when}"]
+    if totals.answered < total.calls:
+        parts.append(f"{totals.answered:,} answered" if totals.answered else "none answered")
+    if totals.answered:
+        parts.append(f"{_length(total.ms / totals.answered)} on average")
+    if totals.caller_ids:
+        about = at_least or "about " * (totals.caller_ids > MOST_EXACT_IDS)
+        parts.append(f"showing {about}{counted(totals.caller_ids, 'caller id')}")
+    return f"{totals.pattern[0].upper()}{totals.pattern[1:]}: {', '.join(parts)}"
+
+
 def sentence(attack: Sequence[Totals], now_ms: int, zone: ZoneInfo) -> str:
     """Such as "14 calls to Somalia since 02:10, 5 at once, 310.00 so far". It is empty if there is no call."""
     attack = [part for part in attack if part.destinations or part.up]
     if not attack:
         return ""
+    if len(attack) == 1 and attack[0].pattern:
+        return _pattern_sentence(attack[0], now_ms, zone)
     destinations = by_destination(sums for part in attack for sums in (part.destinations, part.up))
     total = Sum.of(destinations.values())
     still_up = sum(part.in_progress.calls for part in attack)

@@ -36,7 +36,7 @@ def _mark_dear_events(pricing: Pricing, rows: np.ndarray, names: np.ndarray, wor
         row = rows[i]
         if row["event"] != END and row["direction"] != IN:
             country = wide(own_country(names, row["name_at"], row["name_size"]))
-            out[i] = price(pricing, row["peer"], country, row["start_ms"], 0, -1.0, work[MOST_DEAR])
+            out[i] = price(pricing, row["peer"], country, row["start_ms"], 0, -1.0, False, work[MOST_DEAR])
 
 
 def _are_followed(values: np.ndarray, is_dear: np.ndarray, up: Counter[int]) -> np.ndarray:

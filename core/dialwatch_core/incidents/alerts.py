@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from dialwatch_core.incidents.incident import MONEY_CAUSES, Alert, Incident
+from dialwatch_core.incidents.incident import MONEY_CAUSES, SLOW_FRAUD, Alert, Incident, Reason
 from dialwatch_core.incidents.story import Story
 from dialwatch_core.model.explanation import SHOWN_CALLS, explain, summarise
 from dialwatch_core.model.model import Model
@@ -38,15 +39,23 @@ class Moment(NamedTuple):
         return self.late_end_ms or self.at_ms
 
 
-def opening_fields(story: Story, model: Model, windows: Windows, moment: Moment, incident: Incident) -> Alert:
+def opening_fields(
+    story: Story, model: Model, windows: Windows, moment: Moment, incident: Incident, reasons: Sequence[Reason]
+) -> Alert:
+    """`reasons` are those that a pattern or a departure from the line's past has given."""
     cause = incident.cause
+    is_slow = incident.pattern == SLOW_FRAUD
     calls = windows.latest_calls(moment.slot, SHOWN_CALLS, moment.late_end_ms or None)
     fields = cast(Alert, explain(model, moment.cells, calls, cause == "novelty"))
-    if story and cause in MONEY_CAUSES:
+    if story.totals.pattern:
         summary = story.summary()
-        others = story.slow_reasons() if incident.is_slow else story.ceiling_reasons() + story.intruder_reasons()
+        fields["reasons"] = [{"channel": "pattern", "text": summary}, *reasons]
+    elif story and cause in MONEY_CAUSES:
+        summary = story.summary()
+        others = story.slow_reasons() if is_slow else story.ceiling_reasons() + story.intruder_reasons()
         fields["reasons"] = [{"channel": "money", "text": summary}, *others]
     else:
+        fields["reasons"][:0] = reasons
         summary = _SUMMARIES.get(cause, _NO_DEAR_CALLS)
         if fields["reasons"] and cause != "audit":
             summary += f": {fields['reasons'][0]['text']}"
@@ -54,7 +63,7 @@ def opening_fields(story: Story, model: Model, windows: Windows, moment: Moment,
             fields["reasons"].insert(0, {"channel": cause, "text": _FIRST_REASONS[cause]})
     if moment.late_end_ms:  # an alert's counts are always those at its own time
         fields["counts"] = windows.cells([moment.slot])[0, MINUTES : MINUTES + 4].reshape(2, 2).tolist()
-    return {"cause": cause, "summary": summary, **_money_fields(story, incident.at_risk, incident.is_slow), **fields}
+    return {"cause": cause, "summary": summary, **_money_fields(story, incident.at_risk, is_slow), **fields}
 
 
 def closing_fields(model: Model, cells: np.ndarray, at_risk: float) -> Alert:
@@ -67,7 +76,11 @@ def explanation_fields(story: Story, model: Model, windows: Windows, moment: Mom
     if intruder := fields["intruder"]:
         intruder["reasons"] = story.ceiling_reasons() + story.intruder_reasons()
     of_counts = explain(model, moment.cells, windows.latest_calls(moment.slot, SHOWN_CALLS), model.basis == "novelty")
-    return {"summary": story.summary() if story else _NO_DEAR_CALLS, **fields, **cast(Alert, of_counts)}
+    return {
+        "summary": story.summary() if story or story.totals.pattern else _NO_DEAR_CALLS,
+        **fields,
+        **cast(Alert, of_counts),
+    }
 
 
 def _money_fields(story: Story, at_risk: float, is_slow: bool = False) -> Alert:

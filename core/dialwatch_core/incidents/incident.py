@@ -14,6 +14,7 @@ from dialwatch_core.incidents.budget import Budget
 from dialwatch_core.intruders.assessment import Evidence
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 
+SLOW_FRAUD = "slow fraud"
 MONEY_CAUSES = ("intruder", "ceiling")
 QUIET_MS = DAY  # with no sign for this long, an incident closes
 
@@ -79,7 +80,7 @@ class Incident:
     assessed_ms: int = 0  # the time of the calls that last reached a limit, or 0
     rests_its_line: bool = False  # it accounts for its line's high score, which is ignored until the next sweep
     attack: str = ""  # the id of the one whose calls a line's incident is about
-    is_slow: bool = False  # the slow sum began it
+    pattern: str = ""  # SLOW_FRAUD, or a starting prototype's name, if that began it and not the day's money
     kind: Kind = "line"
     name: str = ""  # of its account or range
 
@@ -95,6 +96,11 @@ class Incident:
     @property
     def is_about_money(self) -> bool:
         return self.cause in MONEY_CAUSES
+
+    @property
+    def follows_an_attack(self) -> bool:
+        """Whether it lasts as long as an attack's signs do, and not by its line's score."""
+        return self.is_about_money or bool(self.pattern)
 
 
 @dataclass

@@ -22,6 +22,7 @@ class Policy:
     ceilings: Ceilings = field(default_factory=Ceilings)
     in_progress_minutes: int = 240  # after which a call with no end is dropped
     block_over: float | None = None  # the money at risk at which the driver is told to block a line
+    least_pattern_odds: float = 0.0  # the log odds at which a starting prototype raises an alert
 
     def __post_init__(self) -> None:
         if not 0 <= self.close_threshold < self.open_threshold <= 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,20 @@ import numpy as np
 from dialwatch_core.attacks.attack import LIKELY, Attack, day_cost
 from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.calls import DAY, HOUR
-from dialwatch_core.incidents.incident import Incident
-from dialwatch_core.incidents.lifecycle import is_much_worse
+from dialwatch_core.incidents.incident import SLOW_FRAUD, Incident, Reason
+from dialwatch_core.incidents.lifecycle import TIMES_ITS_PACE, is_much_worse
 from dialwatch_core.incidents.meter import RiskMeter
+from dialwatch_core.incidents.story import TELLING_NATS
 from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.intruders.dear_calls import DEAR
 from dialwatch_core.intruders.screening import is_stray
+from dialwatch_core.model.explanation import MOST_REASONS
+from dialwatch_core.model.model import Model
+from dialwatch_core.patterns.prototypes import Run, match
+from dialwatch_core.patterns.traits import MISSING, TRAITS
 from dialwatch_core.windows.store import NONE
+
+FLARE = 3  # times serious money, at which an attack that had gone quiet is news again
 
 
 class Sign(NamedTuple):
@@ -24,7 +33,8 @@ class Sign(NamedTuple):
     at_risk: float
     is_serious: bool  # an alert is due however the day's budget stands
     is_at_a_ceiling: bool = False
-    is_slow: bool = False
+    pattern: str = ""  # see Incident
+    reasons: tuple[Reason, ...] = ()  # for a costless one
 
 
 def sign_of(meter: RiskMeter, assessment: Assessment) -> Sign | None:
@@ -44,7 +54,20 @@ def sign_of(meter: RiskMeter, assessment: Assessment) -> Sign | None:
 def slow_sign(meter: RiskMeter, blamed: np.ndarray) -> Sign:
     blamed["posterior"] = LIKELY
     at_risk = LIKELY * float(blamed["cost"].sum())
-    return Sign("intruder", blamed, LIKELY, at_risk, at_risk >= meter.serious, is_slow=True)
+    return Sign("intruder", blamed, LIKELY, at_risk, at_risk >= meter.serious, pattern=SLOW_FRAUD)
+
+
+def pattern_sign(model: Model, run: Run, least_odds: float) -> Sign:
+    """The reasons are the values that speak most for the likeliest fraud, against the likeliest honest caller."""
+    matcher = model.matcher
+    best = match(matcher, run)
+    known = [(t, value) for t, value in enumerate(run.values) if value != MISSING]
+    nats = {(t, v): matcher.log_theta[best.fraud, t, v] - matcher.log_theta[best.honest, t, v] for t, v in known}
+    telling = [one for one in sorted(nats, key=lambda one: -nats[one]) if nats[one] >= TELLING_NATS][:MOST_REASONS]
+    reasons = tuple(Reason(channel=TRAITS[t].name, text=TRAITS[t].words[v]) for t, v in telling)
+    chance = 0.5 + 0.5 * math.tanh(best.log_odds / 2)
+    cause = "codebook" * bool(best.log_odds >= least_odds)
+    return Sign(cause, np.zeros(0, DEAR), chance, 0.0, False, pattern=model.patterns[best.fraud].name, reasons=reasons)
 
 
 class Signs:
@@ -63,6 +86,8 @@ class Signs:
         if attack and attribution.is_over(attack, blamed):
             attribution.end(slot, attack, int(blamed["end_ms"].min()) - 1)
             attack = None
+        elif attack and attack.is_costless:
+            return attack
         elif attack and attack.is_lasting(now_ms, self._meter.pricer.scale):
             if attribution.keep_up(slot, attack, now_ms):
                 return attack
@@ -116,11 +141,14 @@ class Signs:
         if sign.is_at_a_ceiling and not (attack.was_at_a_ceiling and attack.is_habit):
             return True
         is_due_a_block = sign.at_risk >= (meter.policy.block_over or np.inf)
-        is_back = not attack.is_habit and not attack.is_chronic(now_ms) and not sign.is_slow
+        is_back = not attack.is_habit and not attack.is_chronic(now_ms) and sign.pattern != SLOW_FRAUD
+        has_flared = day_cost(hours, now_ms) >= max(
+            FLARE * meter.serious, TIMES_ITS_PACE * day_cost(hours, now_ms - DAY)
+        )
         least = min(meter.limits.at_stake, meter.serious)
         return (
-            attack.verdict == "fraud"
-            or (not attack.is_habit and is_due_a_block)
+            (attack.verdict == "fraud" and day_cost(hours, now_ms) >= meter.serious)
+            or (not attack.is_habit and (is_due_a_block or has_flared))
             or is_back
             or is_much_worse(hours, attack.alerted_cost, now_ms, least)
         )

@@ -14,7 +14,7 @@ from dialwatch_core.attacks.blame import among
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Totals, counted, sentence
 from dialwatch_core.calls import DAY, SECOND, peer_text
-from dialwatch_core.incidents.incident import Reason
+from dialwatch_core.incidents.incident import SLOW_FRAUD, Reason
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.intruders.traits import CELL_WORDS, N_CELLS, TRAIT_NAMES, TRAIT_OF_CELL
@@ -24,7 +24,6 @@ MOST_TRAITS = 3
 MOST_SHOWN_CALLS = 12
 TELLING_NATS = 0.7  # a trait that makes an intruder less than twice as likely is not worth a reason
 WORTH_TELLING = 0.02  # the chance of an intruder, under which no trait is
-SLOW_PROTOTYPE = "slow fraud"
 
 
 class Story:
@@ -42,9 +41,10 @@ class Story:
         self._slot = slot
         self.assessment = assessment
         pricer = meter.pricer
-        calls = pricer.costly_calls(slot)
+        calls = register.calls_of(slot)
         if attack:
             register.settle(attack)
+            register.recount(attack)
             own = register.ranks_of(calls) == attack.rank
             self.totals = replace(attack.totals)
         else:
@@ -54,10 +54,11 @@ class Story:
             counting.add_calls(self.totals, pricer, slot, calls[own & (calls["up"] == 0)], 0)
             counting.note_calls_up(self.totals, pricer, slot, calls[own])
         self.totals.remark = counting.remark_on(self.totals, pricer, slot, calls, own)
-        self._calls = calls[own & ~calls["incoming"]]
+        self._calls = calls[own & calls["costly"] & ~calls["incoming"]]
         self._told = among(assessment.calls, self._calls)
 
     def __bool__(self) -> bool:
+        """Whether it has a costly call to tell of."""
         return len(self._calls) > 0
 
     def summary(self) -> str:
@@ -133,7 +134,7 @@ class Story:
         chances = {(call["peer"], call["start_ms"]): call["posterior"] for call in assessed[-2 * MOST_SHOWN_CALLS :]}
         return {
             "probability": round(totals.probability if is_slow else float(assessment.risk["probability"]), 4),
-            "prototype": SLOW_PROTOTYPE if is_slow else self._model.intruders[assessment.risk["prototype"]].name,
+            "prototype": SLOW_FRAUD if is_slow else self._model.intruders[assessment.risk["prototype"]].name,
             "since": totals.first_ms,
             "cost": round(totals.total.cost + totals.in_progress.cost, 4),
             "calls": [

@@ -3,7 +3,7 @@
     a call lifts the score, ──► held ──(within budget, or serious; not allow-listed)──► open ──(a sweep)──► closed
     or the money at risk         └──(a sweep finds it calm)──► dropped unseen
 
-The engine calls `follow_money`, `follow_slow` and `follow_score` after a call that may have made its line look wrong,
+The engine calls a `follow_` method after a call that may have made its line look wrong,
 and `sweep` at regular intervals of event time. Most incidents open at once, and are never held. An incident about money
 is about one attack's calls: `signs` says which, and whether they are news. A closed incident is remembered for its
 counts, which a late verdict will need. An audit is an incident that is opened at random, and closed a day later.
@@ -15,6 +15,7 @@ counts of that moment.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -25,16 +26,26 @@ from dialwatch_core.calls import DAY, MINUTE, SECOND
 from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.budget import share_of
-from dialwatch_core.incidents.incident import QUIET_MS, Alert, Crossing, Incident, Standing, TrackerState, incident_id
+from dialwatch_core.incidents.incident import (
+    QUIET_MS,
+    Alert,
+    Crossing,
+    Incident,
+    Reason,
+    Standing,
+    TrackerState,
+    incident_id,
+)
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.policy import Policy
-from dialwatch_core.incidents.signs import Sign, Signs, is_active, sign_of, slow_sign
+from dialwatch_core.incidents.signs import Sign, Signs, is_active, pattern_sign, sign_of, slow_sign
 from dialwatch_core.incidents.story import Story
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.model.explanation import explain
+from dialwatch_core.model.explanation import explain, in_words
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.scoring import JUDGEMENT, levels_of
+from dialwatch_core.patterns.prototypes import Run
 from dialwatch_core.windows.store import CALM, HELD, SILENCED
 from dialwatch_core.windows.windows import Windows, subscriber_key
 
@@ -44,7 +55,19 @@ AUDIT_AT_MOST_ONE_IN = 200
 MOST_HELD = 1000  # each sweep scores every held incident, so their number is bounded
 FLOOR_SINKS = 0.005  # at each sweep
 CROSSING_AGAIN_MS = 5 * MINUTE  # a block may have been refused by its cap, or have run out
-QUIET = "its dear calls have reached no limit for 24 hours"
+LEAST_PAST_DAYS = 2  # for a line's day to be held against them, while the network is young
+YOUNG_MS = 7 * DAY
+_CALM = {"novelty": "its calling is no longer unusual for it"}
+
+
+def _why_calm(incident: Incident) -> str:
+    if incident.is_about_money:
+        return "its dear calls have reached no limit for 24 hours"
+    return (
+        "there has been no sign of it for 24 hours"
+        if incident.pattern
+        else _CALM.get(incident.cause, "the score fell below the closing threshold")
+    )
 
 
 def _note_lateness(held: Incident, moment: Moment) -> None:
@@ -128,26 +151,56 @@ class IncidentTracker:
         if self.allowed.has(self.windows.store.name(moment.slot), moment.at_ms):
             return
         is_alarming, calls = self.meter.slow_calls(moment.slot)
+        for earlier in self._calmed.get(self.windows.store.name(moment.slot), ()):
+            if earlier.is_about_money and not earlier.attack:  # it was stored with none, and has told of its calls
+                calls = calls[(calls["end_ms"] < earlier.at_ms - DAY) | (calls["end_ms"] > earlier.calmed_ms)]
+                is_alarming &= bool(calls["cost"].sum() >= self.meter.serious)
         moment = moment._replace(cells=self.windows.cells([moment.slot])[0], late_end_ms=0)
         if is_alarming:
             self._follow_sign(moment, slow_sign(self.meter, calls), self._assess(moment.slot, moment.at_ms))
         else:
             self._signs.gather_slow(moment.slot, calls, moment.at_ms)
 
-    def _follow_sign(self, moment: Moment, sign: Sign, assessment: Assessment) -> None:
-        """Give its calls to an attack. If they are news, open an incident, hold one, or escalate the open one."""
-        slot = moment.slot
-        now_ms = assessment.as_of_ms
+    def follow_pattern(self, moment: Moment, run: Run) -> None:
+        """After a call whose run is like a costless fraud, or fairly like one on a line that has an attack."""
+        self._end_if_quiet(moment)
+        sign = pattern_sign(self.model, run, self.policy.least_pattern_odds)
+        goes_on = any(attack.pace for attack in self._attacks.of_line(moment.slot))
+        if (sign.cause or goes_on) and not self.allowed.has(self.windows.store.name(moment.slot), moment.at_ms):
+            account = moment.account or ""
+            attack = self._attribution.follow_pattern(
+                moment.slot, account, sign.pattern, run.side, sign.chance, moment.as_of_ms
+            )
+            if attack:
+                is_serious = attack.totals.harm >= self.meter.serious
+                sign = sign._replace(cause="codebook", at_risk=attack.totals.at_risk, is_serious=is_serious)
+                self._follow_attack(moment, sign, attack, moment.as_of_ms)
+
+    def _under(self, slot: int) -> Incident | None:
+        """The line's open incident, if it is about an attack."""
         incident = self.live.get(slot)
-        under = incident if incident and incident.is_open and incident.is_about_money else None
-        attack = self._signs.attack_behind(slot, moment.account or "", sign, now_ms, under)
+        return incident if incident and incident.is_open and incident.follows_an_attack else None
+
+    def _follow_sign(self, moment: Moment, sign: Sign, assessment: Assessment) -> None:
+        now_ms = assessment.as_of_ms
+        attack = self._signs.attack_behind(moment.slot, moment.account or "", sign, now_ms, self._under(moment.slot))
+        self._follow_attack(moment, sign, attack, now_ms, assessment)
+
+    def _follow_attack(
+        self, moment: Moment, sign: Sign, attack: Attack | None, now_ms: int, assessment: Assessment | None = None
+    ) -> None:
+        """If the attack behind a sign is news, open an incident, hold one, or escalate the open one."""
+        slot = moment.slot
+        incident = self.live.get(slot)
+        under = self._under(slot)
         if attack and under and not under.attack:  # it was stored with none
             self._adopt(under, attack, now_ms)
         is_allowed = self.allowed.allows_everything(self.windows.store.name(slot), moment.at_ms)
         may_open = not is_allowed and (sign.is_serious or self._budget_left(moment.at_ms) > 0)
         if attack and self._signs.is_news(attack, sign, now_ms, under is not None):
             if may_open:
-                self._open(moment, sign.cause, assessment, attack, sign.at_risk, sign.is_slow)
+                assessment = assessment or self._assess(slot, now_ms)
+                self._open(moment, sign.cause, assessment, attack, sign.at_risk, sign.pattern, sign.reasons)
             elif incident is None or incident.state == "held":
                 self._hold_attack(moment, sign, attack)
         elif incident is None:
@@ -165,7 +218,8 @@ class IncidentTracker:
         if attack and incident.is_open:
             attack.was_at_a_ceiling |= sign.is_at_a_ceiling
             self._attacks.note_change(attack)
-        if incident.is_open and may_open and sign.at_risk >= (self.policy.block_over or np.inf) and not sign.is_slow:
+        is_over_the_limit = sign.at_risk >= (self.policy.block_over or np.inf) and not sign.pattern
+        if incident.is_open and may_open and is_over_the_limit and assessment:
             self._note_crossing(incident, moment, assessment)
         self.changed[incident.id] = incident
 
@@ -179,9 +233,9 @@ class IncidentTracker:
         if level < needed:
             return
         subscriber = self.windows.store.name(moment.slot)
-        if held is None and (
-            self._is_a_known_oddity(subscriber, moment) or self._is_old_news(subscriber, moment, needed)
-        ):
+        if held is None and not self.model.looks_like_fraud(moment.cells, needed) and not self._departure(moment):
+            return
+        if held is None and self._is_old_news(subscriber, moment, needed):
             latest = max(self._calmed[subscriber], key=lambda incident: incident.calmed_ms)
             self._rest(moment.slot, latest)
             self.changed[latest.id] = latest
@@ -194,6 +248,7 @@ class IncidentTracker:
         """Close what has calmed down, and open the best of what is held."""
         for subscriber in list(self._resting):
             self._wake(subscriber)
+        self._attribution.sweep()
         slots = sorted(self.live, key=lambda slot: self.live[slot].id)
         rows = self.windows.cells(slots)
         for row, slot in zip(rows, slots, strict=True):
@@ -295,7 +350,7 @@ class IncidentTracker:
             self._hold(moment)
         held = self.live[moment.slot]
         held.cause = sign.cause
-        held.is_slow = sign.is_slow
+        held.pattern = sign.pattern
         held.attack = attack.id
         held.at_risk = sign.at_risk
         _note_lateness(held, moment)
@@ -356,15 +411,17 @@ class IncidentTracker:
         if self._budget_left(now_ms) <= 0 and not whatever_the_budget and held.at_risk < self.meter.serious:
             return False
         assessment = self._assess(slot, held.assessed_ms or held.alarmed_ms)
-        cause = held.cause if held.is_slow else self.meter.cause_of(assessment)
+        cause = held.cause if held.pattern else self.meter.cause_of(assessment)
         if cause:
-            at_risk = held.at_risk if held.is_slow else assessment.at_risk
-            self._open(self._now(slot), cause, assessment, self._attacks.get(held.attack), at_risk, held.is_slow)
+            at_risk = held.at_risk if held.pattern else assessment.at_risk
+            self._open(self._now(slot), cause, assessment, self._attacks.get(held.attack), at_risk, held.pattern)
         return bool(cause)
 
     def _open_for_score(self, moment: Moment) -> None:
-        cause = "codebook" if self.model.looks_like_fraud(moment.cells, self.policy.open_threshold) else "novelty"
-        self._open(moment, cause, self._assess(moment.slot, moment.as_of_ms))
+        is_known = self.model.looks_like_fraud(moment.cells, self.policy.open_threshold)
+        reasons = () if is_known else self._departure(moment)
+        assessment = self._assess(moment.slot, moment.as_of_ms)
+        self._open(moment, "codebook" if is_known else "novelty", assessment, reasons=reasons)
 
     def _open(
         self,
@@ -373,7 +430,8 @@ class IncidentTracker:
         assessment: Assessment,
         attack: Attack | None = None,
         at_risk: float | None = None,
-        is_slow: bool = False,
+        pattern: str = "",
+        reasons: Sequence[Reason] = (),
     ) -> None:
         """Make an open incident, in place of any that the line has, and write the alert that explains it."""
         subscriber = self.windows.store.name(moment.slot)
@@ -393,7 +451,7 @@ class IncidentTracker:
             account=moment.account,
             at_risk=assessment.at_risk if at_risk is None else at_risk,
             late_end_ms=moment.late_end_ms,
-            is_slow=is_slow,
+            pattern=pattern,
         )
         earlier = self.live.get(moment.slot)
         if earlier and earlier.state == "held":
@@ -409,24 +467,28 @@ class IncidentTracker:
             self.state.budget.spend(moment.at_ms)
             self._attach(moment.slot, incident)
         self.alerted[incident.id] = incident
-        fields = opening_fields(self.story(moment.slot, assessment, attack), self.model, self.windows, moment, incident)
+        fields = opening_fields(
+            self.story(moment.slot, assessment, attack), self.model, self.windows, moment, incident, reasons
+        )
         self._lifecycle.open(incident, fields, moment.at_ms - moment.as_of_ms, earlier)
 
     def _end_if_quiet(self, moment: Moment) -> None:
         """By the line's own time, since a partition with one line has no sweeps."""
         incident = self.live.get(moment.slot)
-        if incident and incident.is_about_money and moment.at_ms >= incident.closes_ms:
+        if incident and incident.follows_an_attack and moment.at_ms >= incident.closes_ms:
             self._end_if_calm(moment.slot, 0.0)
 
     def _end_if_calm(self, slot: int, level: float) -> None:
         """An incident that money opened ends with the money. The counts may remember its calls for a whole window."""
         incident = self.live[slot]
-        if not (incident.is_about_money or level < self.policy.close_threshold) or self._is_alarmed(slot):
+        is_usual = incident.cause == "novelty" and not self._is_within_a_day(slot, incident.at_ms)
+        is_calm = level < self.policy.close_threshold or (is_usual and not self._departure(self._now(slot)))
+        if not (incident.follows_an_attack or is_calm) or self._is_alarmed(slot):
             return
         if incident.is_open:
             incident.calmed_ms = self.windows.now_ms(slot)
             self._calmed[incident.subscriber].append(incident)
-        self._end(slot, QUIET if incident.is_about_money else "the score fell below the closing threshold")
+        self._end(slot, _why_calm(incident))
 
     def _end(self, slot: int, why: str) -> None:
         """Drop the line's incident if it is held, or close it if it is open."""
@@ -485,19 +547,21 @@ class IncidentTracker:
 
     # Questions about a line
 
-    def _is_a_known_oddity(self, subscriber: str, moment: Moment) -> bool:
-        """Whether the line is only unusual, and in the way that it was at an earlier alert.
-
-        A codebook closes such incidents as it learns. Had that alert been a fraud, the codebook would know it again.
-        """
-        earlier = [one.cells for one in self._calmed.get(subscriber, ()) if one.cause == "novelty"]
-        if (
-            not earlier
-            or self.model.basis != "codebook"
-            or self.model.looks_like_fraud(moment.cells, self.policy.open_threshold)
-        ):
-            return False
-        return any(cells is not None and self.model.is_nearer_to(cells, moment.cells) for cells in earlier)
+    def _departure(self, moment: Moment) -> list[Reason]:
+        """How the line's day is far beyond what is expected of it, if it is."""
+        window_ms = self.windows.shape.window_minutes * MINUTE
+        if self.windows.shape.spans == 1:  # there is no past to hold it against
+            return [{"channel": "novelty", "text": "unlike nearly all other lines"}]
+        past_days = max(min(moment.as_of_ms - self.meter.pricer.began_ms(moment.slot), window_ms) / DAY - 1, 0.0)
+        if past_days < LEAST_PAST_DAYS and moment.at_ms < self.state.began_ms + min(YOUNG_MS, window_ms):
+            return []
+        departure = self.model.departure(moment.cells, past_days)
+        if departure.times < self.model.novelty_times:
+            return []
+        of_whom = "this line usually has" if past_days >= LEAST_PAST_DAYS else "lines like it have"
+        calls = in_words(self.model, departure.calls, departure.words)
+        usual = f"about {departure.expected:,.0f}" if departure.expected >= 1 else "under 1"
+        return [{"channel": departure.channel, "text": f"{calls} in the last 24 hours, where {of_whom} {usual}"}]
 
     def _is_old_news(self, subscriber: str, moment: Moment, needed: float) -> bool:
         """Whether the line's level rests on calls in its window that an earlier incident has dealt with."""

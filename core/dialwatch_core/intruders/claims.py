@@ -16,6 +16,7 @@ import numpy as np
 
 from dialwatch_core.calls import DAY, NEVER_MS
 from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.numbers.plan import EMERGENCY, TOLL_FREE
 from dialwatch_core.references import by_reference
 from dialwatch_core.windows.store import NONE
 
@@ -28,6 +29,8 @@ OUTGOING = 0
 DEAR_ONLY = 1  # outgoing too
 BOTH_WAYS = 2
 SPARED = 3  # none: the number is the owner's, whatever the attack's later rows say
+# These take in calls at any price: the outgoing ones, the incoming ones, or those to toll-free numbers.
+EVERY_CALL_OF = (4, 5, 6)
 
 CLAIM = np.dtype(
     [
@@ -37,6 +40,7 @@ CLAIM = np.dtype(
         ("scope", "u1"),
         ("first_ms", "i8"),  # the earliest end and the latest
         ("last_ms", "i8"),
+        ("longest_ms", "i8"),  # of a call
         ("next", "i4"),
         ("head", "i4"),
         # These count only in a head.
@@ -71,11 +75,20 @@ def first_claim(claims: Claims, key: np.uint64) -> int:
 def bounds_of(prefix: int) -> tuple[int, int]:
     """Of the packed numbers with a packed prefix, once zeros have made them all as wide. 0 is for every number."""
     shift = 10 ** (len(str(_WIDE)) - len(str(prefix)))
-    return (prefix * shift, (prefix + 1) * shift) if prefix else (0, 10 * _WIDE)
+    return (prefix * shift, (prefix + 1) * shift - 1) if prefix else (0, 2**64 - 1)
+
+
+@inline
+def scopes_of(incoming: bool, costly: bool, dear: bool, kind: int) -> int:
+    """A bit for each scope that takes in such a call."""
+    if incoming:
+        return costly << BOTH_WAYS | 1 << EVERY_CALL_OF[1]
+    of_price = costly * (1 << OUTGOING | 1 << BOTH_WAYS | 1 << SPARED) | dear << DEAR_ONLY
+    return of_price | (kind != EMERGENCY) << EVERY_CALL_OF[2 if kind == TOLL_FREE else 0]
 
 
 @no_alloc
-def find_claim(claims: Claims, row: int, peer: np.uint64, end_ms: int, dear: bool, incoming: bool) -> tuple[int, bool]:
+def find_claim(claims: Claims, row: int, peer: np.uint64, end_ms: int, length_ms: int, scopes: int) -> tuple[int, bool]:
     """From a line's first row on: the head of the attack that owns a call, or NONE.
 
     Second is whether an intruder has had the number at any time, so that the line cannot be said to know it.
@@ -88,8 +101,8 @@ def find_claim(claims: Claims, row: int, peer: np.uint64, end_ms: int, dear: boo
     while row != NONE and claims.rows[row]["key"] == key:
         claim = claims.rows[row]
         head = claims.rows[claim["head"]]
-        applies = claim["scope"] == BOTH_WAYS if incoming else dear or claim["scope"] != DEAR_ONLY
-        if applies and claim["head"] != spared_by and claim["low"] <= peer < claim["high"]:
+        applies = (scopes >> wide(claim["scope"])) & 1 and length_ms <= claim["longest_ms"]
+        if applies and claim["head"] != spared_by and claim["low"] <= peer <= claim["high"]:
             if claim["scope"] == SPARED:
                 spared_by = wide(claim["head"])
             else:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, NEVER_MS, SECOND
-from dialwatch_core.intruders.claims import Claims, find_claim, first_claim
+from dialwatch_core.intruders.claims import Claims, find_claim, first_claim, scopes_of
 from dialwatch_core.intruders.suspects import Suspects, is_among
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import classify
@@ -41,19 +41,21 @@ DEAR = np.dtype(
         ("cost", "f8"),
         ("posterior", "f8"),  # that an intruder made it
         ("position", "i8"),  # in the store's arena
+        ("caller", "u4"),
         ("claim", "i4"),  # the head of the attack that owns it, or NONE
         ("destination", "i2"),
         ("at_once", "i2"),  # dear calls that were up together, this one included
         ("up", "i2"),  # 0 for a finished call, and otherwise 1 more than its place among the rows of UP
         ("hour", "u1"),  # local, of its start
         ("kind", "u1"),
+        ("scopes", "u1"),  # see `scopes_of`
         ("rated", "?"),  # by the switch
         ("abroad", "?"),
         ("listed", "?"),
         ("new_number", "?"),  # the first call with this peer in the window
         ("new_destination", "?"),  # not called before the last 24 hours
         ("dear", "?"),
-        ("costly", "?"),  # if not, nothing else is filled
+        ("costly", "?"),  # if not, only `kind` is filled, unless every call is asked for
         ("incoming", "?"),
         ("is_habit", "?"),  # these two are its attack's, if it has one
         ("is_excused", "?"),
@@ -122,7 +124,14 @@ class Pricing(NamedTuple):
 
 @no_alloc
 def price(
-    pricing: Pricing, peer: np.uint64, country: int, start_ms: int, duration_ms: int, cost: float, out: np.void
+    pricing: Pricing,
+    peer: np.uint64,
+    country: int,
+    start_ms: int,
+    duration_ms: int,
+    cost: float,
+    every: bool,
+    out: np.void,
 ) -> bool:
     """Fill a row of DEAR for one call, and say whether it is dear. `cost` is the switch's own, or negative."""
     number = classify(pricing.plan, peer, country)
@@ -132,21 +141,21 @@ def price(
         by_the_second = cost * MINUTE / duration_ms
         rate = by_the_second if duration_ms >= 60 * SECOND else max(cost, min(rate, by_the_second))
     listed = len(pricing.listed.prefixes) > 0 and is_among(pricing.listed, peer, start_ms)
-    out["costly"] = False
-    if number.kind == EMERGENCY or peer == 0:
-        return False
-    dear = number.abroad or listed or number.kind == PREMIUM or rate >= DEAR_AT_HOME * pricing.prices.scale
-    if not dear and rate < CHEAP * pricing.prices.scale:
+    is_free = number.kind == EMERGENCY or peer == 0
+    dear = not is_free and (
+        number.abroad or listed or number.kind == PREMIUM or rate >= DEAR_AT_HOME * pricing.prices.scale
+    )
+    out["kind"] = number.kind
+    out["costly"] = dear or (not is_free and rate >= CHEAP * pricing.prices.scale)
+    if not (out["costly"] or every):
         return False
     out["dear"] = dear
-    out["costly"] = True
     out["peer"] = peer
     out["start_ms"] = start_ms
     out["end_ms"] = start_ms + duration_ms
     out["rate"] = rate
     out["cost"] = cost if cost >= 0 else cost_of(pricing.prices, number, start_ms, duration_ms)
     out["destination"] = number.destination
-    out["kind"] = number.kind
     out["abroad"] = number.abroad
     out["listed"] = listed
     out["rated"] = cost >= 0
@@ -158,8 +167,12 @@ def note_claim(claims: Claims, key: np.uint64, incoming: bool, call: np.void) ->
     """Complete a costly call's row of DEAR with whose it is. An incoming call costs nothing."""
     head = first_claim(claims, key)
     call["was_abused"] = False
+    call["scopes"] = scopes_of(incoming, call["costly"], call["dear"], call["kind"])
     if head != NONE:
-        head, call["was_abused"] = find_claim(claims, head, call["peer"], call["end_ms"], call["dear"], incoming)
+        length_ms = call["end_ms"] - call["start_ms"]
+        head, call["was_abused"] = find_claim(
+            claims, head, call["peer"], call["end_ms"], length_ms, wide(call["scopes"])
+        )
     call["claim"] = head
     call["is_habit"] = head != NONE and claims.rows[head]["is_habit"]
     call["is_excused"] = head != NONE and claims.rows[head]["is_excused"]
@@ -181,20 +194,21 @@ def price_kept(pricing: Pricing, store: Store, slot: int, i: int, at_home_too: b
     call = store.calls[i]
     if call["direction"] == IN or (not at_home_too and call["destination"] in (HOME, NOWHERE)):
         return False
-    return _price_either_way(pricing, store, slot, i, out)
+    return _price_either_way(pricing, store, slot, i, False, out)
 
 
 @no_alloc
-def _price_either_way(pricing: Pricing, store: Store, slot: int, i: int, out: np.void) -> bool:
+def _price_either_way(pricing: Pricing, store: Store, slot: int, i: int, every: bool, out: np.void) -> bool:
     call = store.calls[i]
+    out["caller"] = call["caller"]
     out["position"] = i
     out["up"] = 0
     out["hour"] = call["hour"]
     out["new_number"] = call["new"] != 0
     country = wide(store.lines[slot]["country"])
     own_cost = -1.0 if call["direction"] == IN else np.float64(call["cost"])
-    dear = price(pricing, call["peer"], country, start_of(call), wide(call["duration_ms"]), own_cost, out)
-    if out["costly"]:
+    dear = price(pricing, call["peer"], country, start_of(call), wide(call["duration_ms"]), own_cost, every, out)
+    if out["costly"] or every:
         note_claim(pricing.claims, store.lines[slot]["key"], call["direction"] == IN, out)
     return dear
 
@@ -208,14 +222,14 @@ def oldest_kept(store: Store, slot: int) -> int:
 
 
 @no_alloc
-def list_calls(store: Store, slot: int, pricing: Pricing, since_ms: int, out: np.ndarray) -> int:
-    """Fill `out` with the line's costly calls from about then on, as far as there is room. Returns how many."""
+def list_calls(store: Store, slot: int, pricing: Pricing, since_ms: int, every: bool, out: np.ndarray) -> int:
+    """Fill `out` with the line's costly calls, or all, from about then on, while there is room. Returns how many."""
     stop = store.lines[slot]["base"] + store.lines[slot]["size"]
     count = 0
     for i in range(first_from(store.calls, oldest_kept(store, slot), stop, since_ms // MINUTE - 1), stop):
         if count < len(out):
-            _price_either_way(pricing, store, slot, i, out[count])
-            count += out[count]["costly"]
+            _price_either_way(pricing, store, slot, i, every, out[count])
+            count += out[count]["costly"] or every
     return count
 
 
@@ -223,7 +237,7 @@ def list_calls(store: Store, slot: int, pricing: Pricing, since_ms: int, out: np
 def price_up(pricing: Pricing, line: np.void, up: np.void, out: np.void) -> bool:
     """Fill a row of DEAR from one of UP, and say whether it is dear."""
     talk_ms = (up["end_ms"] - up["start_ms"]) * up["answered"]
-    if not price(pricing, up["peer"], wide(line["country"]), up["start_ms"], talk_ms, -1.0, out):
+    if not price(pricing, up["peer"], wide(line["country"]), up["start_ms"], talk_ms, -1.0, False, out):
         return False
     out["end_ms"] = up["end_ms"]
     out["answered"] = up["answered"]

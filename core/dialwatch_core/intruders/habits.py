@@ -102,7 +102,8 @@ def surge_share(habit: np.void, found: np.void, goes_by_habits: bool, is_in_last
     else:
         is_steep = spent >= max(STEEP * usual, usual + REAL_MONEY * scale) and share >= 0.5
         is_a_surge = is_steep or (is_large and spent >= TIMES_USUAL * usual and share >= SHARE_OF_THE_DAY)
-        is_sudden = habit["hour_cost"] - habit["dearest"] >= usual + SURGE * scale  # a day's money within an hour
+        beyond = SURGE * scale if is_a_trunk(found) else min(max(usual, REAL_MONEY / 2 * scale), SURGE * scale)
+        is_sudden = habit["hour_cost"] - habit["dearest"] >= usual + beyond  # more than a day's money within an hour
         if is_sudden and is_in_last_hour and habit["hour_calls"] >= SURGE_CALLS:
             return 1 - usual / habit["hour_cost"] / TIMES_USUAL
     return 1 - usual / habit["day_cost"] if is_a_surge else 0.0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import DAY, IN
-from dialwatch_core.intruders.claims import Claims, find_claim, first_claim
+from dialwatch_core.intruders.claims import Claims, find_claim, first_claim, scopes_of
 from dialwatch_core.intruders.dear_calls import MOST_PAST
 from dialwatch_core.intruders.describing import day_cell, hour_cell
 from dialwatch_core.intruders.traits import (
@@ -27,7 +27,7 @@ from dialwatch_core.intruders.traits import (
     Described,
     normalised,
 )
-from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import HOME, end_of, start_of
 from dialwatch_core.windows.store import NONE, Store
@@ -77,7 +77,8 @@ class Network:
 def _is_the_intruders(claims: Claims, first: int, call: np.void) -> bool:
     if first == NONE:
         return False
-    head = find_claim(claims, first, call["peer"], end_of(call), call["destination"] != HOME, False)[0]
+    scopes = scopes_of(False, True, call["destination"] != HOME, NONE)
+    head = find_claim(claims, first, call["peer"], end_of(call), wide(call["duration_ms"]), scopes)[0]
     return head != NONE and not claims.rows[head]["is_habit"]
 
 

@@ -45,14 +45,14 @@ class Pricer:
     def scale(self) -> float:
         return self.tariff.prices.scale
 
-    def costly_calls(self, slot: int, since_ms: int = 0) -> np.ndarray:
+    def costly_calls(self, slot: int, since_ms: int = 0, every: bool = False) -> np.ndarray:
         """Rows of DEAR: the calls that ended from about then on, in order of end, and then those that are up."""
         if since_ms == NEVER_MS:
             return np.zeros(0, DEAR)
         store = self.windows.opened([slot])
         up = self.calls_so_far(slot, NEVER_MS)
         calls = np.zeros(int(store.lines[slot]["size"]) + len(up), DEAR)
-        count = list_calls(store, slot, self.pricing, since_ms, calls)
+        count = list_calls(store, slot, self.pricing, since_ms, every, calls)
         if up:
             count += list_up(store, slot, self.pricing, np.array(list(up), UP), calls[count:])
         return calls[:count]

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, mix
-from dialwatch_core.intruders.claims import LINGERS_MS, has_lingering_attack
+from dialwatch_core.intruders.claims import LINGERS_MS, first_claim, has_lingering_attack
 from dialwatch_core.intruders.dear_calls import (
     CHEAP,
     MOST_DEAR,
@@ -51,12 +51,19 @@ def note_call(
     store: Store, slot: int, assessor: Assessor, limits: Limits, row: np.void, cells: np.ndarray, out: np.void
 ) -> int:
     """Fill the call's row of SCORED if it is foreign or dear. Returns the signs, if any, that Python must follow."""
-    if row["peer"] == 0:
-        return 0
     priced = assessor.work.dear[MOST_DEAR]
     country = wide(store.lines[slot]["country"])
     own_cost = -1.0 if row["direction"] == IN else np.float64(row["cost"])
-    price(assessor.pricing, row["peer"], country, row["start_ms"], wide(row["duration_ms"]), own_cost, priced)
+    has_claims = first_claim(assessor.pricing.claims, store.lines[slot]["key"]) != NONE
+    price(
+        assessor.pricing, row["peer"], country, row["start_ms"], wide(row["duration_ms"]), own_cost, has_claims, priced
+    )
+    out["kind"] = priced["kind"]
+    if has_claims or priced["costly"]:
+        priced["caller"] = row["caller"]
+        note_claim(assessor.pricing.claims, store.lines[slot]["key"], row["direction"] == IN, priced)
+        if priced["claim"] != NONE:
+            _add_to_attack(assessor, store.lines[slot], priced)
     return _note_costly_call(store, slot, assessor, limits, row, cells, out) if priced["costly"] else 0
 
 
@@ -68,10 +75,7 @@ def _note_costly_call(
     pricing = assessor.pricing
     priced = work.dear[MOST_DEAR]
     line = store.lines[slot]
-    note_claim(pricing.claims, line["key"], row["direction"] == IN, priced)
     is_owned = priced["claim"] != NONE
-    if is_owned:
-        _add_to_attack(assessor, line, priced)
     if priced["dear"]:
         out["dear"] = True
         out["abroad"] = priced["abroad"]

@@ -76,7 +76,7 @@ def slow_sum(
     if not 0 < retained <= MOST_CALLS or now_ms - end_of(store.calls[oldest]) < 2 * DAY:
         return 0.0, 0
     began_ms = end_of(store.calls[oldest])
-    count = list_calls(store, slot, pricing, 0, calls)
+    count = list_calls(store, slot, pricing, 0, False, calls)
     if count == len(calls):
         return 0.0, 0
 

@@ -11,6 +11,7 @@ from dialwatch_core.calls import Calls, Texts, peer_text, rows_from, stored_colu
 from dialwatch_core.intruders.assessment import Evidence
 from dialwatch_core.learning.lvq import TrainingSet
 from dialwatch_core.model.profiles import Layout
+from dialwatch_core.patterns.prototypes import Run
 from dialwatch_core.windows.channels import CHANNEL_NAMES, HISTOGRAMS
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import Windows
@@ -59,7 +60,9 @@ class Example:
     channels: tuple[str, ...] = CHANNEL_NAMES  # that `cells` has counts for; the others' cells are 0
     evidence: Evidence | None = None  # the day's dear calls, if there were any
     shown_ms: int | None = None  # for a fraud verdict with `at`, the moment from then on at which the fraud showed
-    alerted_for_money: bool = False  # the verdict is on an alert that money raised
+    alerted_for_money: bool = False  # or by a starting prototype: the learned codebook was not needed to find it
+    has_a_profile: bool = True  # or else it is of an attack with too few calls to teach the learned codebook
+    run: Run | None = None  # if it is about a line's latest calls of one side, and they were many
 
     @property
     def counted_ms(self) -> int:

@@ -5,6 +5,9 @@ each call's state were known, weighted by the posteriors. Here it is taken on so
 prototype of the verdict's class moves towards the calls, and one of the other class away, each by its share of its
 class. A verdict pulls only while its calls are near the wrong side of the alert threshold.
 
+A fraud that was found anyway shows nothing that is lacking. It only holds its ground against the `normal` verdicts. So
+until a verdict shows a fraud that was missed, no kind of intruder is added, moved, or made likelier than at its start.
+
 Every prototype is also tied to where it started, so a few verdicts move it a little and many move it far.
 """
 
@@ -42,7 +45,7 @@ WINDOW = 10.0  # in log odds: an example that is further than this on the wrong 
 FRAUD_WEIGHT = 2.0  # a fraud that is missed costs more than a false alert
 TIE = 1.0  # to the start: the precision of a Gaussian prior on each weight
 TIE_OF_ODDS = 0.3
-LEAST_TO_ADD = 3  # misjudged examples that a new prototype must put right
+LEAST_TO_ADD = 2  # misjudged examples that a new prototype must put right
 NEW_ODDS = 2e-5
 
 # A prototype's weights stand in one row: its cells', its three moves', and its log odds.
@@ -50,7 +53,11 @@ MOVES = N_CELLS
 LOG_PRIOR = MOVES + 3
 N_WEIGHTS = LOG_PRIOR + 1
 
-Judged = tuple[Evidence, bool]  # and whether it was fraud
+
+class Judged(NamedTuple):
+    evidence: Evidence
+    fraud: bool
+    was_missed: bool = False  # a fraud that no alert found
 
 
 class EvidenceSet(NamedTuple):
@@ -62,7 +69,8 @@ class EvidenceSet(NamedTuple):
     signs: np.ndarray  # 1 for fraud, and -1 for normal
 
     @classmethod
-    def of(cls, evidence: Sequence[Evidence], fraud: Sequence[bool]) -> EvidenceSet:
+    def of(cls, judged: Sequence[Judged]) -> EvidenceSet:
+        evidence, fraud, _ = zip(*judged, strict=True)
         calls = Described(*map(np.concatenate, zip(*(one.described for one in evidence), strict=True)))
         bounds = np.cumsum([0, *(len(one.volume) for one in evidence)])
         return cls(calls, bounds, np.array([one.needed for one in evidence]), np.where(fraud, 1.0, -1.0))
@@ -130,7 +138,7 @@ def _margins(chains: Chains, taught: EvidenceSet) -> tuple[np.ndarray, np.ndarra
     return taught.signs * (log_odds - taught.needed), gradients
 
 
-def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int) -> Chains:
+def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int, may_widen: bool) -> Chains:
     """Steps on a logistic loss, each weight's scaled by its own curvature."""
     ties = np.r_[np.full(LOG_PRIOR, TIE), TIE_OF_ODDS]
     importance = np.where(taught.signs > 0, FRAUD_WEIGHT, 1.0)
@@ -143,7 +151,12 @@ def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int)
         weights = weights_of(chains)
         slope = np.einsum("j,jkw->kw", trust * wrongness * taught.signs, gradients) - ties * (weights - start)
         curvature = np.einsum("j,jkw->kw", trust * wrongness, gradients**2) + ties
-        chains = with_weights(chains, np.clip(weights + PACE * np.clip(slope / curvature, -1, 1), -20, 12))
+        weights = np.clip(weights + PACE * np.clip(slope / curvature, -1, 1), -20, 12)
+        if not may_widen:
+            odds = np.where(chains.fraud, np.minimum(weights.T, start.T), np.maximum(weights.T, start.T))[LOG_PRIOR]
+            weights[chains.fraud] = start[chains.fraud]
+            weights[:, LOG_PRIOR] = odds
+        chains = with_weights(chains, weights)
     return chains
 
 
@@ -162,22 +175,32 @@ def _seeded_at(evidence: Evidence, fraud: bool, name: str, like: np.ndarray) -> 
 
 
 def _with_one_more(
-    prototypes: tuple[Prototype, ...], taught: EvidenceSet, evidence: Sequence[Evidence], like: np.ndarray
+    prototypes: tuple[Prototype, ...], taught: EvidenceSet, judged: Sequence[Judged], like: np.ndarray
 ) -> tuple[Prototype, ...]:
     """Add a prototype at the newest misjudged example, if that puts several right. One wrong verdict cannot."""
     wrong = _margins(chains_of(prototypes), taught)[0] < 0
-    if wrong.sum() < LEAST_TO_ADD or len(prototypes) >= MOST_PROTOTYPES:
+    seeds = [one for one, is_wrong in zip(judged, wrong, strict=True) if is_wrong and (one.was_missed or not one.fraud)]
+    if len(seeds) < LEAST_TO_ADD or len(prototypes) >= MOST_PROTOTYPES:
         return prototypes
-    newest = int(np.flatnonzero(wrong)[-1])
-    fraud = bool(taught.signs[newest] > 0)
+    evidence, fraud, _ = seeds[-1]
     name = f"{'intruder' if fraud else 'honest calling'} {len(prototypes) + 1}, from verdicts"
-    more = (*prototypes, _seeded_at(evidence[newest], fraud, name, like))
+    more = (*prototypes, _seeded_at(evidence, fraud, name, like))
     still_wrong = _margins(chains_of(more), taught)[0] < 0
     return more if wrong.sum() - still_wrong.sum() >= LEAST_TO_ADD else prototypes
 
 
 def judged_among(examples: Iterable[Example]) -> list[Judged]:
-    return [(example.evidence, example.fraud) for example in examples if example.evidence]
+    return [
+        Judged(one.evidence, one.fraud, one.fraud and not one.alerted_for_money) for one in examples if one.evidence
+    ]
+
+
+def _to_learn_from(origin: tuple[Prototype, ...], judged: Sequence[Judged]) -> list[Judged]:
+    """Without the frauds that something else found, such as a ring or the slow sum, when their calls showed nothing."""
+    if not judged:
+        return []
+    shows = _margins(chains_of(origin), EvidenceSet.of(judged))[0] >= FRAUD_MARGIN
+    return [one for one, is_shown in zip(judged, shows, strict=True) if is_shown or one.was_missed or not one.fraud]
 
 
 def teach_intruders(
@@ -188,10 +211,10 @@ def teach_intruders(
     `origin` is what they are tied to. With no `current` ones, as after a correction, they start again from there.
     `like` has the network's shares, by cell.
     """
+    judged = _to_learn_from(origin, judged[-MOST_EXAMPLES:])
     if not judged:
         return current or origin
-    evidence, fraud = zip(*judged[-MOST_EXAMPLES:], strict=True)
-    taught = EvidenceSet.of(evidence, fraud)
+    taught = EvidenceSet.of(judged)
     prototypes = current or origin
     chains = chains_of(prototypes)
 
@@ -201,5 +224,7 @@ def teach_intruders(
     for k, first in enumerate(origin[: len(prototypes)]):
         if first.name == prototypes[k].name:
             start[k] = weights_of(chains_of([first]))[0]
-    chains = _descend(chains, start, taught, STEPS if current else STEPS_FROM_THE_START)
-    return _with_one_more(prototypes_of(chains, [prototype.name for prototype in prototypes]), taught, evidence, like)
+    chains = _descend(
+        chains, start, taught, STEPS if current else STEPS_FROM_THE_START, any(one.was_missed for one in judged)
+    )
+    return _with_one_more(prototypes_of(chains, [prototype.name for prototype in prototypes]), taught, judged, like)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -13,15 +14,19 @@ import numpy as np
 
 from dialwatch_core.intruders.owner import Network
 from dialwatch_core.intruders.prototypes import Prototype, starting_prototypes
-from dialwatch_core.learning import guard, lvq, unlabelled
+from dialwatch_core.learning import lvq, unlabelled
 from dialwatch_core.learning.examples import Example, calibrate, erase_peer, tested, training_set_of
 from dialwatch_core.learning.intruders import judged_among, teach_intruders
-from dialwatch_core.learning.quiet import with_quiet_prototypes
+from dialwatch_core.learning.patterns import teach_patterns
 from dialwatch_core.learning.refresh import Refresh, Refreshed, Sample, coverage_of
+from dialwatch_core.learning.thresholds import Refusal, codebook_threshold, rare_level
 from dialwatch_core.learning.training import Training
+from dialwatch_core.model import peers
 from dialwatch_core.model.codebook import Codebook
 from dialwatch_core.model.model import Model, Population
+from dialwatch_core.patterns.prototypes import Pattern, starting_patterns
 from dialwatch_core.windows.channels import ALL_CELLS
+from dialwatch_core.windows.shape import DAY_MINUTES
 
 MOST_EXAMPLES = 10_000
 LEAST_POPULATION = 10  # among fewer subscribers, nobody is unusual enough for an alert
@@ -47,11 +52,15 @@ class Progress:
     origin_intruders: tuple[Prototype, ...] | None = None  # those of an imported model, unless they are the shipped
     intruders_learned: int = 0  # the serial up to which the intruders have seen the verdicts
     intruders_stale: bool = False  # one that they learned has been corrected or erased
-    flagged: int | None = None  # unlabelled lines that the model flagged before its first change since the last survey
+    origin_threshold: float = 0.0
+    origin_patterns: tuple[Pattern, ...] | None = None  # those of an imported model, unless they are the shipped
 
-
-def _unless_shipped(model: Model) -> tuple[Prototype, ...] | None:
-    return None if model.intruders == starting_prototypes() else model.intruders
+    def start_from(self, model: Model) -> None:
+        self.origin = model.codebook
+        self.origin_labels = model.labels
+        self.origin_threshold = model.threshold
+        self.origin_intruders = None if model.intruders == starting_prototypes() else model.intruders
+        self.origin_patterns = None if model.patterns == starting_patterns() else model.patterns
 
 
 class Learner:
@@ -62,20 +71,21 @@ class Learner:
         self.channels = channels or model.shape.channels
         self.model = model
         self.training = training
-        self.progress = progress or Progress(
-            origin=model.codebook, origin_labels=model.labels, origin_intruders=_unless_shipped(model)
-        )
+        self.progress = progress or Progress()
+        if progress is None:
+            self.progress.start_from(model)
         self.examples: dict[tuple[int, int], Example] = {}  # in order of serial
         self.samples: dict[int, Sample] = {}  # the latest from each partition
         self.changed: dict[tuple[int, int], Example | None] = {}  # for a driver that stores them
-        self.refusals: list[guard.Refusal] = []  # for a driver to report, and clear
+        self.refusals: list[Refusal] = []  # for a driver to report, and clear
         self._examples_by_class: dict[bool, list[Example]] = {False: [], True: []}
 
     def restore(self, examples: list[Example]) -> None:
         for example in sorted(examples, key=lambda example: example.serial):
             example = example.recounted(self.model.shape)
             self.examples[example.identity] = example
-            self._examples_by_class[example.fraud].append(example)
+            if example.has_a_profile:
+                self._examples_by_class[example.fraud].append(example)
 
     def learn(self, example: Example) -> str:
         """Take a verdict. Returns `learned`, `corrected` or `repeated`."""
@@ -96,7 +106,8 @@ class Learner:
         self.restore([example])
         self.changed[example.identity] = example
         if len(self.examples) > MOST_EXAMPLES:
-            self._drop(max(self._examples_by_class.values(), key=len)[0])
+            larger = max(self._examples_by_class.values(), key=len)
+            self._drop(larger[0] if 3 * len(larger) > MOST_EXAMPLES else next(iter(self.examples.values())))
         self._catch_up()
         return self.note("corrected" if earlier else "learned")
 
@@ -115,18 +126,16 @@ class Learner:
 
     def settle(self) -> None:
         """Bring the intruders, the calibration and the coverage up to date, after a batch of verdicts."""
-        self._teach_intruders()
-        if not self.progress.frozen and self.model.basis == "codebook" and self.examples:
-            recent = self._recent()
-            if len(recent) >= min(self.progress.origin_labels, 100):
-                calibration = calibrate(*tested(recent)) or self.model.calibration
-                coverage = coverage_of(self.model, recent)
-                self.model = replace(self.model, calibration=calibration, coverage=coverage)
+        self._teach_shipped()
+        recent = self._recent()
+        has_enough = len(recent) >= min(max(self.progress.origin_labels, 1), 100)
+        if not self.progress.frozen and self.model.basis == "codebook" and has_enough:
+            calibration = calibrate(*tested(recent)) or self.model.calibration
+            self.model = replace(self.model, calibration=calibration, coverage=coverage_of(self.model, recent))
 
     def take_sample(self, sample: Sample) -> None:
         earlier = self.samples.get(sample.partition)
         self.samples[sample.partition] = sample.after(earlier) if earlier else sample
-        self.progress.flagged = None
 
     def survey(self) -> None:
         """Measure the population anew, from the samples. It takes milliseconds, unlike a refresh."""
@@ -141,8 +150,9 @@ class Learner:
         network = sum((sample.network for sample in self.samples.values()), Network())
         self.model = replace(self.model, network=network)
         self._publish(population=Population.of(self.model.layout, cells, settled, self.filled_minutes))
-        self.progress.flagged = None
         self._follow_population()
+        self._set_threshold()
+        self._set_novelty_times(cells)
 
     @property
     def filled_minutes(self) -> int:
@@ -156,7 +166,11 @@ class Learner:
             return None
         examples = []
         if progress.withdrawn or progress.serial > progress.refreshed:
-            examples = [replace(example, history=None, evidence=None) for example in self.examples.values()]
+            examples = [
+                replace(example, history=None, evidence=None)
+                for example in self.examples.values()
+                if example.has_a_profile
+            ]
         # An imported codebook is trained further, until there are more examples here than it had learned.
         outgrown = len(self.examples) >= min(progress.origin_labels, MOST_EXAMPLES)
         origin = progress.origin
@@ -183,15 +197,14 @@ class Learner:
         self.model = replace(self.model, roles=done.roles or self.model.roles)
         codebook = self.model.codebook
         if done.replaces:
-            self._count_flagged()
             if done.widened:
                 self.model = self.model.with_channels(done.widened.shape.channels, done.widened.population)
-            fallback = None if done.withdrawn else self.model.codebook
-            lines = self._unlabelled()
-            codebook = self._guarded(self._taught(done.candidate, done.trained_to, lines), fallback, lines)
+            codebook = self._taught(done.candidate, done.trained_to, self._unlabelled())
             progress.withdrawn -= done.withdrawn
         progress.refreshed = done.serial
         self._publish(codebook=codebook)
+        if done.replaces:
+            self._set_threshold()
         self.settle()
 
     def freeze(self, frozen: bool) -> None:
@@ -208,11 +221,8 @@ class Learner:
         self.model = replace(model, shape=model.shape.moved_to(self.model.shape), version=self.model.version + 1)
         progress = self.progress
         progress.refreshed = progress.learned
-        progress.flagged = None
         if not earlier or model.version < progress.origin_version:
-            progress.origin = model.codebook
-            progress.origin_intruders = _unless_shipped(model)
-            progress.origin_labels = model.labels
+            progress.start_from(model)
             progress.origin_version = self.model.version
 
     def forget(self, key: int) -> None:
@@ -237,7 +247,7 @@ class Learner:
         return self.channels if sampled and labelled else self.model.shape.channels
 
     def _recent(self) -> list[Example]:
-        return list(islice(reversed(self.examples.values()), RECENT))
+        return list(islice((example for example in reversed(self.examples.values()) if example.has_a_profile), RECENT))
 
     def _sampled(self) -> np.ndarray:
         parts = [self.samples[partition].cells for partition in sorted(self.samples)]
@@ -252,38 +262,47 @@ class Learner:
 
     def _drop(self, example: Example) -> None:
         del self.examples[example.identity]
-        self.progress.intruders_stale |= example.evidence is not None and len(self.examples) < MOST_EXAMPLES
-        same_class = self._examples_by_class[example.fraud]
-        del same_class[bisect_left(same_class, example.serial, key=lambda other: other.serial)]
+        self.progress.intruders_stale |= bool(example.evidence or example.run) and len(self.examples) < MOST_EXAMPLES
+        if example.has_a_profile:
+            same_class = self._examples_by_class[example.fraud]
+            del same_class[bisect_left(same_class, example.serial, key=lambda other: other.serial)]
         self.changed[example.identity] = None
 
     def _publish(self, **changes: Any) -> None:
         self.model = replace(self.model, version=self.model.version + 1, **changes)
 
-    def _teach_intruders(self) -> None:
-        """They go out with the version that the verdicts brought on. After an erasure there is none, so make one."""
+    def _teach_shipped(self) -> None:
+        """Teach the intruders and the starting prototypes.
+
+        They go out with the version that the verdicts brought on. After an erasure there is none, so make one.
+        """
         progress = self.progress
         newer = takewhile(lambda example: example.serial > progress.intruders_learned, reversed(self.examples.values()))
-        if progress.frozen or not (progress.intruders_stale or any(example.evidence for example in newer)):
+        if progress.frozen or not (
+            progress.intruders_stale or any(example.evidence or example.run for example in newer)
+        ):
             return
         current = None if progress.intruders_stale else self.model.intruders
         origin = progress.origin_intruders or starting_prototypes()
         intruders = teach_intruders(current, origin, judged_among(self.examples.values()), self.model.usual.shares)
+        runs = [(example.run, example.fraud) for example in self.examples.values() if example.run]
+        patterns = teach_patterns(
+            starting_patterns() if progress.origin_patterns is None else progress.origin_patterns, runs
+        )
         if progress.intruders_learned == progress.serial:
-            self._publish(intruders=intruders)
+            self._publish(intruders=intruders, patterns=patterns)
         else:
-            self.model = replace(self.model, intruders=intruders)
+            self.model = replace(self.model, intruders=intruders, patterns=patterns)
         progress.intruders_learned = progress.serial
         progress.intruders_stale = False
 
     def _catch_up(self) -> None:
         progress = self.progress
         if not progress.frozen and progress.learned < progress.serial:
-            live = self.model.codebook
-            lines = self._unlabelled()
-            codebook = self._guarded(self._taught(live, progress.learned, lines), live, lines)
+            codebook = self._taught(self.model.codebook, progress.learned, self._unlabelled())
             self._publish(codebook=codebook, labels=self.model.labels + progress.serial - progress.learned)
             progress.learned = progress.serial
+            self._set_threshold()
 
     def _follow_population(self) -> None:
         """Lines change as their windows fill, and with the seasons, whether or not verdicts come."""
@@ -291,45 +310,45 @@ class Learner:
         if live and live.has_population and all(self._examples_by_class.values()):
             rng = np.random.default_rng([self.training.seed, self.model.version])
             lines = self._unlabelled()
-            codebook = live.as_learned()
+            codebook = live
             for _ in range(SURVEY_ROUNDS):
                 codebook = self._stepped(codebook, self._rehearsal(rng), lines, rng)
-            self.model = replace(self.model, codebook=self._guarded(codebook, live, lines))
+            self.model = replace(self.model, codebook=codebook)
 
-    def _count_flagged(self) -> int:
-        """Counted once a survey, or else many small changes could add up to a wreck."""
-        if self.progress.flagged is None:
-            self.progress.flagged = guard.count_flagged(self.model, self._unlabelled())
-        return self.progress.flagged
-
-    def _guarded(self, codebook: Codebook | None, fallback: Codebook | None, lines: np.ndarray) -> Codebook | None:
-        """The codebook if it may go live. Otherwise a safe form of it, or failing that the fallback."""
-        if codebook is None or not codebook.complete:
-            return codebook
-        frauds = self._examples_by_class[True][-RECENT:]
-        codebook = with_quiet_prototypes(self.model.layout, codebook, frauds, self.progress.origin is not None)
+    def _set_threshold(self) -> None:
+        """It goes out with the version whose codebook or sample it is for. With no sample, the last one stays."""
         if not self.samples:
-            return codebook
-        flagged = self._count_flagged()
-        candidate = replace(self.model, codebook=codebook)
-        if (refusal := guard.check(candidate, lines, flagged)) is None:
-            return codebook
-        self.refusals.append(refusal)
-        return guard.made_safe(candidate, lines, flagged) or fallback
+            return
+        frauds = self._examples_by_class[True][-RECENT:]
+        sampled = len(self._sampled()) / max(
+            sum(sample.active or len(sample.keys) for sample in self.samples.values()), 1
+        )
+        lines = self._unlabelled()
+        threshold, refusal = codebook_threshold(self.model, lines, frauds, sampled, self.training.false_alerts)
+        if len(self.examples) < self.progress.origin_labels and not refusal:  # most of what it knows is not from here
+            threshold = self.progress.origin_threshold
+        self.refusals += [refusal] if refusal else []
+        self.model = replace(self.model, threshold=threshold)
+
+    def _set_novelty_times(self, cells: np.ndarray) -> None:
+        past_days = self.filled_minutes / DAY_MINUTES - 1
+        if past_days >= 2:
+            times = peers.times_expected(peers.with_a_past(cells), past_days, np.zeros(peers.N_KINDS)).max(1)
+            rare = math.exp(rare_level(np.log(times), self.training.false_alerts))
+            self.model = replace(self.model, novelty_times=max(rare, peers.LEAST_TIMES))
 
     def _taught(self, codebook: Codebook | None, after: int, lines: np.ndarray) -> Codebook | None:
         """The codebook after a step for each later verdict. The margin rule rehearses earlier ones with each."""
-        codebook = codebook and codebook.as_learned()
         layout = self.model.layout
         prior = self.model.population.log_theta
         frauds = len(self._examples_by_class[True])
         newest_first = list(takewhile(lambda example: example.serial > after, reversed(self.examples.values())))
-        for example in reversed(newest_first):
+        for example in filter(lambda example: example.has_a_profile, reversed(newest_first)):
             rng = np.random.default_rng([self.training.seed, example.serial])
             first = codebook is None or not codebook.complete
             codebook = lvq.make_room(layout, codebook, training_set_of(layout, [example]), prior, self.training)
             if codebook.complete and unlabelled.are_evidence(layout, lines, self.training):
-                earned = unlabelled.share_of_score(frauds, len(self.examples) - frauds)
+                earned = unlabelled.share_of_score(frauds, len(self._examples_by_class[False]))
                 codebook = unlabelled.with_population(layout, codebook, lines, self.training)
                 codebook = replace(codebook, share=earned if first else max(earned, codebook.share))
             codebook = self._stepped(codebook, [example, *self._rehearsal(rng)], lines, rng)

@@ -14,10 +14,12 @@ from dialwatch_core.calls import DAY
 from dialwatch_core.intruders.owner import Network
 from dialwatch_core.learning import lvq, unlabelled
 from dialwatch_core.learning.examples import Example, auc, calibrate, cells_of, tested, training_set_of
+from dialwatch_core.learning.thresholds import codebook_threshold
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.codebook import Codebook, centre
 from dialwatch_core.model.model import Model, Population
+from dialwatch_core.model.peers import habits_of
 from dialwatch_core.model.profiles import Layout
 from dialwatch_core.model.roles import LEAST_ROWS, Roles
 from dialwatch_core.windows.channels import CHANNEL_NAMES, HISTOGRAM_NAMED
@@ -42,6 +44,7 @@ class Sample:
     channels: tuple[str, ...] = CHANNEL_NAMES  # that `cells` has counts for
     network: Network = field(default_factory=Network)  # their dear calls
     at_ms: int = 0  # the partition's event time
+    active: int = 0  # how many lines they were picked from
     counted_ms: int | None = None  # where the rows are an earlier sample's, that sample's time
 
     def after(self, earlier: Sample) -> Sample:
@@ -98,7 +101,10 @@ def refresh(job: Refresh) -> Refreshed:
     attributes = Attributes.of(job.model.shape)
     if len(job.sample) >= LEAST_ROWS and attributes.names:
         seed = job.training.seed + model.version
-        model = replace(model, roles=Roles.fit(attributes.levels(job.sample), model.roles, seed, job.filled_minutes))
+        levels = attributes.levels(job.sample)
+        roles = Roles.fit(levels, model.roles, seed, job.filled_minutes)
+        roles.habits = habits_of(job.sample, np.array([roles.infer(row)[0] > 0.5 for row in levels]))
+        model = replace(model, roles=roles)
     done = Refreshed(model.roles, job.serial, job.withdrawn)
     if job.channels != model.shape.channels:
         layout = Layout.of(replace(model.shape, channels=job.channels))
@@ -137,7 +143,7 @@ def build_codebook(
     frauds = int(training_set.fraud.sum())
     normals = len(examples) - frauds
     if origin is not None and origin.complete:
-        codebook = origin.as_learned()
+        codebook = origin
         share = max(origin.share, unlabelled.share_of_score(frauds, normals))
     else:
         prior = centre(layout, training_set.profiles)
@@ -191,4 +197,7 @@ def fit_model(
     model = replace(model, codebook=build_codebook(model, examples, training, lines), labels=len(examples))
     calibration = calibrate(scores[np.isfinite(scores)], fraud[np.isfinite(scores)])
     coverage = coverage_of(model, examples) if model.basis == "codebook" else 0.0
+    if lines is not None:
+        frauds = [example for example in examples if example.fraud]
+        model = replace(model, threshold=codebook_threshold(model, lines, frauds, 1.0, training.false_alerts)[0])
     return replace(model, version=model.version + 1, calibration=calibration, coverage=coverage), scores

@@ -3,18 +3,23 @@
 from dataclasses import dataclass
 from typing import Literal
 
+FALSE_ALERTS = 0.6
+
 
 @dataclass(frozen=True)
 class Training:
     rule: Literal["margin", "paper"] = "margin"
     prototypes: int | None = None  # at most, in each class
     seed: int = 0
+    false_alerts: float = FALSE_ALERTS  # a day for each 10,000 lines, from all but money
 
     def __post_init__(self) -> None:
         if self.rule not in ("margin", "paper"):
             raise ValueError(f"rule must be margin or paper, not {self.rule!r}")
         if self.prototypes is not None and not 1 <= self.prototypes <= 64:
             raise ValueError("prototypes must be from 1 to 64")
+        if not 1e-4 <= self.false_alerts <= 1e4:
+            raise ValueError("false_alerts must be from 0.0001 to 10000")
         if self.seed < 0:
             raise ValueError("seed must be 0 or more")
 

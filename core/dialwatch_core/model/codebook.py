@@ -23,8 +23,6 @@ class Codebook:
     histograms: tuple[str, ...]  # the name of each column of log_weights
     share: float = 1.0  # of the score. The rest is novelty's, until there are verdicts enough
     has_population: bool = False  # some normal prototypes were made from the unlabelled sample
-    quiet: tuple[int, ...] = ()  # the fraud prototypes that score, but raise no alert: see learning/quiet.py
-    narrowed_by: float = 1.0  # the factor that is in log_weights only to keep it safe: see learning/guard.py
 
     @classmethod
     def of(cls, layout: Layout, log_theta: np.ndarray, fraud: np.ndarray, rate: float) -> Codebook:
@@ -49,8 +47,7 @@ class Codebook:
         return bool(self.fraud.any() and not self.fraud.all())
 
     def pick(self, which: np.ndarray) -> Codebook:
-        """Picking renumbers the prototypes, so none is quiet until a learner says so again."""
-        return replace(self, quiet=(), **{name: getattr(self, name)[which] for name in _BY_PROTOTYPE})
+        return replace(self, **{name: getattr(self, name)[which] for name in _BY_PROTOTYPE})
 
     def copy(self) -> Codebook:
         return self.pick(np.arange(len(self)))
@@ -60,15 +57,6 @@ class Codebook:
         other = replace(other, log_weights=np.tile(self.log_weights.mean(0), (len(other), 1)))
         both: dict = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _BY_PROTOTYPE}
         return replace(self, **both)
-
-    def narrowed(self, factor: float) -> Codebook:
-        """With every fraud prototype that many times as far from everyone."""
-        log_weights = self.log_weights + np.log(factor) * self.fraud[:, None]
-        return replace(self, log_weights=log_weights, narrowed_by=self.narrowed_by * factor)
-
-    def as_learned(self) -> Codebook:
-        """Without any narrowing. Steps would fight it, and spoil the ranking."""
-        return self if self.narrowed_by == 1 else replace(self.narrowed(1 / self.narrowed_by), narrowed_by=1.0)
 
     def table(self, layout: Layout) -> np.ndarray:
         return distance_table(layout, self.log_theta, np.exp(self.log_weights))

@@ -110,7 +110,7 @@ def _amount(model: Model, histogram: Histogram, counts: list[int], typical: list
     """As for the other channels, `observed` and `normal` are shares: of the count and its yardstick together."""
     count, yardstick = counts
     usual = yardstick * typical[0] / (typical[1] or 1.0)
-    what = _counted(model, count, histogram.kind.words[0])
+    what = in_words(model, count, histogram.kind.words[0])
     return {
         "channel": histogram.channel,
         "span": "window" if histogram.kind.name == "earlier" else "day",
@@ -133,7 +133,7 @@ def _share(model: Model, histogram: Histogram, cell: int, counts: list[int], typ
     total = sum(counts)
     observed = counts[cell] / total
     normal = typical[cell] / (sum(typical) or 1.0)
-    what = _counted(model, counts[cell], cell_words(model, histogram, cell))
+    what = in_words(model, counts[cell], cell_words(model, histogram, cell))
     return {
         "channel": histogram.channel,
         "span": _span(histogram),
@@ -143,7 +143,7 @@ def _share(model: Model, histogram: Histogram, cell: int, counts: list[int], typ
     }
 
 
-def _counted(model: Model, count: int, words: str) -> str:
+def in_words(model: Model, count: int, words: str) -> str:
     """Such as "1 call to new numbers in the last 14 days", from a channel's words, which are plural and terse."""
     return f"{count:,} {_in_plain_words(words, count == 1, model.shape.window_minutes)}"
 

@@ -20,9 +20,11 @@ from dialwatch_core.intruders.prototypes import (
 )
 from dialwatch_core.model.attributes import LEVELS, Attributes
 from dialwatch_core.model.codebook import Codebook, centre, distance_table
+from dialwatch_core.model.peers import LEAST_TIMES, N_KINDS, Departure, departure_of
 from dialwatch_core.model.profiles import Layout
 from dialwatch_core.model.roles import Roles
-from dialwatch_core.model.scoring import JUDGEMENT, RoleScorer, Scorer, judge_all
+from dialwatch_core.model.scoring import JUDGEMENT, RoleScorer, Scorer, judge_all, raises_alerts
+from dialwatch_core.patterns.prototypes import MOST_PATTERNS, Matcher, Pattern, matcher_of, starting_patterns
 from dialwatch_core.windows.channels import ALL_CELLS
 from dialwatch_core.windows.shape import Shape
 
@@ -64,6 +66,9 @@ class Model:
     calibration: tuple[float, float] | None = None  # slope and intercept, from score - 0.5 to log odds
     intruders: tuple[Prototype, ...] = field(default_factory=starting_prototypes)  # those with hidden variables
     network: Network = field(default_factory=Network)  # the dear calls of the sampled subscribers
+    patterns: tuple[Pattern, ...] = field(default_factory=starting_patterns)  # the codebook's starting prototypes
+    threshold: float = 0.0  # the score that the rate of false alerts asks of the learned codebook
+    novelty_times: float = LEAST_TIMES  # and how many times the expected calls it asks of novelty
 
     @classmethod
     def blank(cls, shape: Shape) -> Model:
@@ -104,7 +109,7 @@ class Model:
             table=padded,
             rows=len(table),
             first_fraud=first_fraud,
-            quiet=np.isin(self.prototype_of_row, self.codebook.quiet if self.codebook else ()),
+            threshold=float(self.threshold),
             codebook_share=float(self.codebook.share) if self.codebook else 0.0,
             rare_distance=self.population.rare_distance,
             profile=aligned_zeros((self.layout.width,), np.float32),
@@ -134,6 +139,10 @@ class Model:
         return chains_of(self.intruders)
 
     @cached_property
+    def matcher(self) -> Matcher:
+        return matcher_of(self.patterns)
+
+    @cached_property
     def usual(self) -> Usual:
         return self.network.usual(starting_usual())
 
@@ -153,15 +162,15 @@ class Model:
     def looks_like_fraud(self, cells: np.ndarray, threshold: float) -> bool:
         """Whether the codebook raises an alert on one line's counts."""
         judgement = self.judge(cells[None], np.inf)[0]
-        return (
-            self.basis == "codebook" and judgement["score"] >= threshold and not self.scorer.quiet[judgement["fraud"]]
-        )
+        return judgement["score"] >= threshold and raises_alerts(self.scorer, cells, judgement)
 
-    def is_nearer_to(self, earlier_cells: np.ndarray, cells: np.ndarray) -> bool:
-        """Whether a line's counts are much more like some earlier ones than like the population."""
-        earlier, now = self.layout.profiles(np.array([earlier_cells, cells]))
-        as_earlier = _population_row(self.layout, centre(self.layout, earlier[None], self.population.log_theta))
-        return bool(2 * (as_earlier[0] @ now) < self.scorer.table[0] @ now)
+    def departure(self, cells: np.ndarray, past_days: float) -> Departure:
+        """A line's peers are those of its busiest role, for each kind of call."""
+        peers = np.zeros(N_KINDS)
+        if self.roles and self.roles.habits is not None:
+            has_role = self.roles.infer(Attributes.of(self.shape).levels(cells[None])[0])[0] > 0.5
+            peers = self.roles.habits[has_role].max(0, initial=0.0)
+        return departure_of(cells, past_days, peers)
 
     def probability(self, score: float) -> float | None:
         if self.calibration is None or self.basis != "codebook":
@@ -179,6 +188,9 @@ class Model:
         _require("calibration", np.array(self.calibration or (0.0, 0.0)), (2,), -1e6, 1e6)
         if len(self.intruders) > MOST_PROTOTYPES or not any(prototype.fraud for prototype in self.intruders):
             raise ValueError("the model has too many kinds of intruder, or none")
+        _require("thresholds", np.array([self.threshold, self.novelty_times], float), (2,), 0, 1e300)
+        if len(self.patterns) > MOST_PATTERNS:
+            raise ValueError("the model has too many starting prototypes")
         if (codebook := self.codebook) is not None:
             if codebook.fraud.dtype != bool or codebook.fraud.ndim != 1 or not 0 < len(codebook) <= 256:
                 raise ValueError("the model's classes are not valid")
@@ -195,6 +207,8 @@ class Model:
             _require("role weights", roles.weights, (k, d), 1e-100, 1)
             _require("roles", roles.theta, (k, d, LEVELS), 1e-100, 1)
             _require("usual levels", roles.usual, (d, LEVELS), 1e-100, 1)
+            if roles.habits is not None:
+                _require("habits", roles.habits, (k, N_KINDS), 0, 1e12)
             _require("surprises", np.diff(roles.surprise), (1,), 0.5, 1e9)
 
 

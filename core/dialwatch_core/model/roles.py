@@ -30,6 +30,7 @@ class Roles:
     surprise: tuple[float, float]  # minus the log-likelihood of a typical row, and of the 99th percentile
     filled_minutes: int = 0  # how far the sample's windows had filled
     members: np.ndarray | None = None  # the share of the sample that has each role
+    habits: np.ndarray | None = None  # of each role's members: see `peers`
 
     @classmethod
     def none(cls, attributes: int) -> Roles:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.jit import inline, kernel, no_alloc, reordered
+from dialwatch_core.model import peers
 from dialwatch_core.model.attributes import MISSING, Binning, level_of
 from dialwatch_core.model.profiles import fill_profile
 from dialwatch_core.power.infer import infer_row
 from dialwatch_core.references import by_reference
-from dialwatch_core.windows.channels import WINDOW, calls_in
+from dialwatch_core.windows.channels import LAST_DAY, WINDOW, calls_in
 
 DOUBT_OF_NO_CALLS = 0.3
+LEAST_CALLS = 5  # in the last 24 hours, for the codebook to raise an alert
 ROLES_FROM = 0.5  # roles are consulted from this plain novelty on, which is the population's 99th percentile
 JUDGEMENT = np.dtype(
     [
@@ -31,7 +33,7 @@ class Scorer(NamedTuple):
     table: np.ndarray  # the population, the normal prototypes, the fraud ones, and padding to a multiple of 4
     rows: int
     first_fraud: int  # 0 without both classes
-    quiet: np.ndarray  # for each row, whether it is a fraud prototype that raises no alert
+    threshold: float  # below which the codebook raises no alert
     codebook_share: float
     rare_distance: float
     profile: np.ndarray  # work space, like the next
@@ -127,19 +129,25 @@ def judge_all(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, roles_from: 
             judge_roles(scorer, roles, cells[i], out[i])
 
 
+@no_alloc
+def raises_alerts(scorer: Scorer, cells: np.ndarray, out: np.void) -> bool:
+    """After `judge`: whether the codebook's score counts."""
+    return scorer.first_fraud > 0 and out["score"] >= scorer.threshold and calls_in(cells, LAST_DAY) >= LEAST_CALLS
+
+
 @inline
-def may_be_novel(out: np.void, beyond: float) -> bool:
+def may_be_novel(cells: np.ndarray, out: np.void, beyond: float) -> bool:
     """After `judge`. `beyond` is the distance from every prototype at which labels no longer cover behaviour."""
-    return out["plain"] >= ROLES_FROM and out["distance"] > beyond
+    return out["plain"] >= ROLES_FROM and out["distance"] > beyond and calls_in(cells, LAST_DAY) >= peers.LEAST_CALLS
 
 
 @inline
-def plain_level(scorer: Scorer, roles: RoleScorer, out: np.void, beyond: float) -> float:
+def plain_level(scorer: Scorer, roles: RoleScorer, cells: np.ndarray, out: np.void, beyond: float) -> float:
     """The alarm level before roles are consulted. Plain novelty counts only where there is nothing better."""
     if scorer.first_fraud:
-        counts = not scorer.quiet[np.uint64(out["fraud"])]
+        counts = raises_alerts(scorer, cells, out)
     else:
-        counts = len(roles.alpha) == 0 and beyond < np.inf
+        counts = len(roles.alpha) == 0 and beyond < np.inf and calls_in(cells, LAST_DAY) >= peers.LEAST_CALLS
     return out["score"] if counts else 0.0
 
 
@@ -159,7 +167,7 @@ def levels_of(
     for i in range(len(cells)):
         if calls_in(cells[i], WINDOW):
             judge(scorer, cells[i], out)
-            levels[i] = plain_level(scorer, roles, out, beyond)
-            if levels[i] < enough[i] and may_be_novel(out, beyond):
+            levels[i] = plain_level(scorer, roles, cells[i], out, beyond)
+            if levels[i] < enough[i] and may_be_novel(cells[i], out, beyond):
                 levels[i] = level_with_roles(scorer, roles, cells[i], out, levels[i])
     return levels

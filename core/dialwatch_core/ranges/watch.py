@@ -79,6 +79,11 @@ def _fits(subject: Subject, spell: Spell, call: Sighting) -> bool:
     return cause == "destination" and call.new_number and call.new_destination
 
 
+def _is_to_be_named(call: Sighting, verdict: str) -> bool:
+    """A line that calls a country anyway may come upon any range there."""
+    return not call.incoming and (call.new_destination or verdict == _ON_A_RANGE)
+
+
 class Watch:
     def __init__(self, tariff: Tariff, ceilings: AccountCeilings, partition: int = 0, partitions: int = 1) -> None:
         self.tariff = tariff
@@ -326,9 +331,12 @@ class Watch:
             call
             for other in related
             for call in other.calls_between(now_ms - Range.KEPT_MS, NEVER_MS)
-            if not call.incoming and call.key != notice.key and call.number.startswith(numbers.name)
+            if _is_to_be_named(call, verdict) and call.key != notice.key and call.number.startswith(numbers.name)
         ]
-        already_named = any(spell.incident.is_open for spell in numbers.spells)
+        already_named = any(
+            spell.incident.is_open or (verdict != _ON_A_RANGE and spell.incident.cause != "verdict")
+            for spell in numbers.spells
+        )
         if calls and not already_named:
             calls.sort()
             at_ms = max(now_ms, calls[-1].end_ms)

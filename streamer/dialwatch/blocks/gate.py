@@ -95,7 +95,7 @@ class Gate:
             return True
         name = Texts.of([line]).data
         country = own_country(name, 0, len(name))
-        return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, np.zeros(1, DEAR)[0]))
+        return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, False, np.zeros(1, DEAR)[0]))
 
 
 def _ranges_around(table: BlockTable, peer: int) -> list[Block]:

@@ -92,16 +92,24 @@ def _is_only_shared(totals: Totals, known: set[str]) -> bool:
     return known.isdisjoint(totals.incidents) and any(kind != "line" for kind, _ in totals.incidents.values())
 
 
+def _relevant_until_ms(incident: Incident) -> int:
+    """A high score may last for weeks. An attack that begins days into that is another matter."""
+    return incident.happened_ms + DAY if incident.opening.cause in ("novelty", "codebook") else NEVER_MS
+
+
 def _attacks_joined(incidents: list[Incident], attacks: list[Totals]) -> dict[str, str]:
     """For the incidents with no totals. Each joins one attack at most, or a long one would make two raids one case."""
     joined: dict[str, str] = {}
     with_totals = {one.id for one in incidents if one.has_totals}
+    relevant_ms = {one.id: _relevant_until_ms(one) for one in incidents}
     for one in reversed(incidents) if with_totals or attacks else ():
         if not one.has_totals and one.id not in joined:
             until_ms = one.closing.at_ms if one.closing else one.opening.at_ms + DAY if one.is_audit else NEVER_MS
+            until_ms = min(until_ms, relevant_ms[one.id])
             during = (t.id for t in attacks if t.first_ms <= until_ms and one.happened_ms <= t.last_ms + DAY)
             if link := one.opening.follows if one.opening.follows in with_totals else next(during, ""):
                 joined[one.id] = link
-        if one.opening.follows and (link := one.id if one.has_totals else joined.get(one.id, "")):
+        link = one.id if one.has_totals else joined.get(one.id, "")
+        if one.opening.follows and link and one.happened_ms <= relevant_ms.get(one.opening.follows, NEVER_MS):
             joined[one.opening.follows] = link
     return joined

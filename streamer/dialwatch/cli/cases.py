@@ -3,8 +3,10 @@
 import json
 import sys
 from collections import Counter
+from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
+from zoneinfo import ZoneInfo
 
 from typer import Option
 
@@ -183,6 +185,9 @@ def report(
     until_ms = parse_time(until, zone) if until else LATEST
     if since_ms >= until_ms:
         raise UserError("--until must be later than --since")
+    for moment_ms, given in ((since_ms, since), (until_ms, until)):
+        if given and datetime.fromtimestamp(moment_ms / 1000, ZoneInfo(zone)).strftime("%M%S") != "0000":
+            raise UserError(f"totals are kept by the hour, so give a whole hour in {zone} and not {given!r}")
     found = report_of(_cases_now(cluster).all(), since_ms, until_ms, now_ms(), hours)
     if as_json:
         figures = {name: value for name, value in vars(found).items() if isinstance(value, float | int | None)}
@@ -201,7 +206,8 @@ def report(
     frauds = f"{counted(found.lost_calls, 'call')} of {counted(found.priced_frauds, 'confirmed fraud')}"
     screen.say(f"Lost: {found.lost:,.2f}, in {frauds}.", style="bold")
     screen.say(
-        f"Of that, {found.lost_before_alerts:,.2f} before their alerts, and {found.lost_after_alerts:,.2f} after."
+        f"Of that, {found.lost_before_alerts:,.2f} before an alert named their line, "
+        f"and {found.lost_after_alerts:,.2f} after."
     )
     if found.estimated_frauds:
         without = f"{counted(found.estimated_frauds, 'confirmed fraud')} with no totals"

@@ -349,11 +349,11 @@ class Learning:
             self._refresh_wanted = True
 
     def _report_refusals(self) -> int:
-        """Returns how many codebooks were kept from going live since the last publication."""
+        """Returns how many codebooks had to be narrowed by their threshold since the last publication."""
         refusals = self.learner.refusals
         self.learner.refusals = []
         for refusal in refusals:
-            log.warning("a codebook would have flagged too many lines, so a narrowed one is live", **vars(refusal))
+            log.warning("a codebook would have flagged too many lines, so its threshold is raised", **vars(refusal))
         self.context.metrics.refused_codebooks.inc(len(refusals))
         return len(refusals)
 

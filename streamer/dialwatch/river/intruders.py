@@ -19,8 +19,8 @@ from dialwatch_core.attacks.register import Register
 from dialwatch_core.calls import IN, Calls
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import Story
-from dialwatch_core.intruders.assessment import Assessment, Evidence
-from dialwatch_core.learning.intruders import MOST_EXAMPLES, teach_intruders
+from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.learning.intruders import MOST_EXAMPLES, Judged, teach_intruders
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.windows import Windows
 
@@ -53,7 +53,7 @@ class IntruderLVQ(base.Classifier):
         self._meter = RiskMeter(self._windows, settings.policy, self._tariff)
         self._model = Model.blank(settings.shape)
         self._origin = self._model.intruders
-        self._judged: deque[tuple[Evidence, bool]] = deque(maxlen=MOST_EXAMPLES)
+        self._judged: deque[Judged] = deque(maxlen=MOST_EXAMPLES)
 
     @classmethod
     def load(cls, path: Path | str, **params: Any) -> IntruderLVQ:
@@ -83,7 +83,7 @@ class IntruderLVQ(base.Classifier):
         assessment = self._assess(call)
         is_dear = call.ends[0] in assessment.calls["end_ms"]
         if is_dear and (evidence := self._meter.evidence(assessment)):
-            self._judged.append((evidence, bool(y)))
+            self._judged.append(Judged(evidence, bool(y), was_missed=bool(y)))
             model = self._model
             intruders = teach_intruders(model.intruders, self._origin, list(self._judged), model.usual.shares)
             self._model = replace(model, intruders=intruders)

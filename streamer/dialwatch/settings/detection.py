@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from dialwatch.settings.records import RecordSettings
 from dialwatch.settings.values import Items, Span
 from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.incidents.policy import Policy
-from dialwatch_core.learning.training import Training
+from dialwatch_core.learning.training import FALSE_ALERTS, Training
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 from dialwatch_core.windows.shape import Shape
 
@@ -49,6 +50,7 @@ class DetectionSettings(RecordSettings, ActingSettings):
     open_threshold: float | None = None
     close_threshold: float | None = None
     risk_threshold: float | None = None
+    false_alerts: float = FALSE_ALERTS
     ceilings: CeilingSettings = CeilingSettings()
     max_in_progress: Span = "4h"
     budget: int | None = None
@@ -72,6 +74,7 @@ class DetectionSettings(RecordSettings, ActingSettings):
             horizon_minutes=spans.minutes(self.label_horizon) if self.label_horizon else None,
             refresh_minutes=spans.minutes(self.refresh_every) if self.refresh_every else None,
             risk_threshold=self.risk_threshold,
+            least_pattern_odds=math.log(FALSE_ALERTS / self.training.false_alerts),
             price_scale=self.price_scale,
             ceilings=Ceilings(**ceilings),
             block_over=self.actions.block_over,
@@ -80,7 +83,7 @@ class DetectionSettings(RecordSettings, ActingSettings):
 
     @cached_property
     def training(self) -> Training:
-        return Training(self.rule, self.prototypes, self.seed)
+        return Training(self.rule, self.prototypes, self.seed, self.false_alerts)
 
     @cached_property
     def shape(self) -> Shape:

@@ -23,7 +23,16 @@ _READING = (
     "rekey",
 )
 _JUDGING = (
-    *("label_map", "topics", "price_scale", "open_threshold", "close_threshold", "risk_threshold", "ceilings"),
+    *(
+        "label_map",
+        "topics",
+        "price_scale",
+        "open_threshold",
+        "close_threshold",
+        "risk_threshold",
+        "false_alerts",
+        "ceilings",
+    ),
     *("max_in_progress", "budget", "audits", "actions", "rule", "prototypes", "refresh_every"),
 )
 _SPANS = ("max_in_progress", "refresh_every", "actions.block_for")

@@ -159,6 +159,8 @@ _HOUR_MS_2 = 3_600_000
 
 
 def _from_format_2(kind: str, data: memoryview) -> bytes:
+    if kind == "model":
+        return _model_2(data)
     if kind not in ("range", "destination", "account", "pulse"):
         return bytes(data)
     content = msgpack.decode(data)
@@ -167,6 +169,14 @@ def _from_format_2(kind: str, data: memoryview) -> bytes:
     else:
         content["spells"] = [_spell_2(old, kind, content["name"]) for old in content.pop("incidents")]
     return msgpack.encode(content)
+
+
+def _model_2(data: memoryview) -> bytes:
+    """Fraud prototypes that were quiet raised no alert. A threshold stands in, until a learner finds a better one."""
+    model = msgpack.decode(data)
+    if model["codebook"] and model["codebook"].get("quiet"):
+        model["threshold"] = 0.8
+    return msgpack.encode(model)
 
 
 def _spell_2(old: Content, kind: str, name: str) -> Content:

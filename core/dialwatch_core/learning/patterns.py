@@ -1,0 +1,76 @@
+"""Learning the codebook's starting prototypes from verdicts on runs.
+
+They are learned anew from where they started, with every verdict, so a correction needs no undoing.
+
+- A fraud verdict draws the likeliest fraud prototype towards its run, as in LVQ, at a rate that falls with each.
+- A verdict that is still misjudged adds a prototype at its run. One `normal` verdict is enough for that, since it only
+  silences runs very like its own. A fraud needs another beside it. Neither may undo a verdict of the other class.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dialwatch_core.patterns.prototypes import MOST_PATTERNS, Pattern, Run, match, matcher_of
+from dialwatch_core.patterns.traits import MISSING, SIDES, TRAITS
+
+MOST_EXAMPLES = 300
+TIE = 12.0  # the weight of where a prototype started, in examples
+NEW_TIE = 0.5  # and of the prototype that a new one is made from
+MARGIN = 2.0  # in log odds, by which a new prototype wins its run
+NEAR = -4.0  # the log odds from which a run may be taken for a known fraud
+
+Judged = tuple[Run, bool]  # and whether it was fraud
+
+
+def _moved(pattern: Pattern, runs: Sequence[Run], tie: float) -> Pattern:
+    traits = {}
+    for t, trait in enumerate(TRAITS):
+        values = [run.values[t] for run in runs if run.values[t] != MISSING]
+        amounts = tie * pattern.shares(trait.name) + np.bincount(values, minlength=len(trait.words))
+        traits[trait.name] = tuple(amounts.tolist())
+    return replace(pattern, traits=traits)
+
+
+def _misjudged(patterns: Sequence[Pattern], judged: Sequence[Judged]) -> set[int]:
+    matcher = matcher_of(patterns)
+    return {i for i, (run, fraud) in enumerate(judged) if (match(matcher, run).log_odds > 0) != fraud}
+
+
+def _added_at(patterns: Sequence[Pattern], run: Run, fraud: bool) -> Pattern:
+    """It is made from the prototype of its class that fits best, and just outweighs the other class."""
+    matcher = matcher_of(patterns)
+    best = match(matcher, run)
+    like, rival = (best.fraud, best.honest) if fraud else (best.honest, best.fraud)
+    needed = matcher.log_joint[rival] + MARGIN
+    name = "unusual calling, from verdicts" if fraud and best.log_odds < NEAR else patterns[like].name
+    new = replace(_moved(patterns[like], [run], NEW_TIE), name=name, odds=1.0)
+    alone = matcher_of([new])
+    match(alone, run)
+    return replace(new, odds=math.exp(needed - alone.log_joint[0]))
+
+
+def teach_patterns(origin: tuple[Pattern, ...], judged: Sequence[Judged]) -> tuple[Pattern, ...]:
+    """`judged` is in order of age."""
+    has_both = {side for side in SIDES if len({one.fraud for one in origin if one.side == side}) == 2}
+    judged = [(run, fraud) for run, fraud in judged[-MOST_EXAMPLES:] if SIDES[run.side] in has_both]
+    matcher = matcher_of(origin)
+    won = defaultdict(list)
+    for run, fraud in judged:
+        if fraud and (best := match(matcher, run)).log_odds >= NEAR:
+            won[best.fraud].append(run)
+    patterns = [_moved(pattern, won[k], TIE) if k in won else pattern for k, pattern in enumerate(origin)]
+
+    wrong = _misjudged(patterns, judged)
+    for i in sorted(wrong, reverse=True):
+        if i in wrong and len(patterns) < MOST_PATTERNS:
+            more = [*patterns, _added_at(patterns, *judged[i])]
+            still_wrong = _misjudged(more, judged)
+            if still_wrong <= wrong and len(wrong - still_wrong) > judged[i][1]:
+                patterns, wrong = more, still_wrong
+    return tuple(patterns)

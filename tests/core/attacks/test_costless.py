@@ -1,0 +1,119 @@
+"""Fraud that costs nothing, and the honest callers that resemble it. The numbers are made up."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT, SECOND, Calls, Texts
+from dialwatch_core.learning.labels import Label
+from dialwatch_core.learning.learner import Learner
+from dialwatch_core.learning.training import Training
+from dialwatch_core.model.model import Model
+from dialwatch_core.patterns.prototypes import starting_patterns
+from tests.core.incidents.test_money import LINE, MONDAY, SHAPE, deck, engine_of, opened, quiet
+
+MORNING = MONDAY + 10 * DAY + 10 * HOUR
+
+
+def batch(*parts):
+    """Among quiet lines. A call is its line, start, length, peer, direction and caller id."""
+    honest = [(call.subscriber, call.start, call.duration, call.peer, call.direction, "") for call in quiet(18)]
+    calls = sorted([*honest, *(call for part in parts for call in part)], key=lambda call: call[1] + call[2])
+    line, start, length, peer, direction, shown = zip(*calls, strict=True)
+    return Calls.of(Texts.of(line), start, length, Texts.of(peer), direction, caller_id=Texts.of(shown))
+
+
+def burst(count, span, lengths, at=MORNING, direction=OUT, ids=0, line=LINE, peer="+4474{:08}", numbers=10**7, seed=0):
+    rng = random.Random(seed)
+    return [
+        (
+            line,
+            at + i * span // count,
+            rng.choice(lengths) * SECOND,
+            peer.format(rng.randrange(numbers)),
+            direction,
+            f"+44203{rng.randrange(ids):07}" if ids else "",
+        )
+        for i in range(count)
+    ]
+
+
+def detect(calls, model=None, every=None):
+    engine = engine_of(deck(), model)
+    for first in range(0, len(calls), every or len(calls)):
+        engine.feed(calls[first : first + (every or len(calls))])
+        engine = engine.restarted()
+    return engine
+
+
+FRAUDS = {
+    "robocalling": burst(5000, 50 * MINUTE, [0, 4, 8, 12], ids=20_000),
+    "SIM box": burst(900, 3 * DAY, [0, 40, 90, 150, 300], line="+447400000001"),
+    "toll-free pumping": burst(150, 6 * HOUR, [600, 1500], MORNING + 13 * HOUR, peer="+44800123{:04}", numbers=3),
+    "flood of calls": burst(3000, HOUR, [0, 0, 2, 3], direction=IN),
+}
+
+
+@pytest.mark.parametrize("pattern", FRAUDS)
+def test_each_kind_is_alerted_early_and_has_exact_totals_through_restarts(pattern):
+    made = FRAUDS[pattern]
+    engine = detect(batch(made), every=1100)
+    first = opened(engine)[0]
+    assert (first["cause"], first["summary"].split(":")[0].lower()) == ("codebook", pattern.lower())
+    assert sum(start + length <= first["at"] for _, start, length, *_ in made) < 0.15 * len(made)
+    assert opened(engine) == opened(detect(batch(made)))
+    (totals,) = engine.totals
+    assert 0 <= totals.total.calls - len(made) <= 1  # the owner may call amid it
+    assert totals.numbers - len({call[3] for call in made}) == totals.total.calls - len(made)
+    assert totals.ranges == {}
+
+
+def test_the_sentence_has_the_true_numbers_and_escalates_as_they_grow():
+    made = burst(5000, 50 * MINUTE, [6, 8, 10], ids=20_000)
+    calls = batch(made)
+    engine = detect(calls[calls.ends < MORNING + 110 * MINUTE])
+    numbers, ids = (len({call[column] for call in made}) for column in (3, 5))
+    assert engine.explain(LINE)["summary"] == (
+        f"Robocalling: 5,000 calls to {numbers:,} different mobiles within 51 minutes from 10:00, "
+        f"8 s on average, showing {ids:,} caller ids"
+    )
+    first, worse = opened(engine)
+    assert worse["follows"] == first["id"]
+    assert engine.totals[0].harm > 100 > engine.totals[0].at_risk
+
+
+def test_a_second_burst_is_a_second_attack():
+    again = burst(800, HOUR, [0, 4, 8, 12], MORNING + 3 * DAY, seed=1)
+    engine = detect(batch(FRAUDS["robocalling"], again))
+    assert [one.total.calls for one in engine.totals] == [5000, 800]
+
+
+def test_an_honest_dialler_and_a_busy_desk_raise_nothing():
+    days = [MONDAY + day * DAY + 9 * HOUR for day in range(8, 12)]
+    talks = [0, 0, 0, 25, 60, 200]
+    dialler = [call for at in days for call in burst(2000, 8 * HOUR, talks, at, ids=12, line="dialler", seed=at)]
+    desk = [call for at in days for call in burst(900, 9 * HOUR, [0, 90, 200, 400], at, IN, line="desk", seed=at)]
+    assert opened(detect(batch(dialler, desk))) == []
+
+
+def test_a_model_without_starting_prototypes_finds_none_of_it():
+    assert opened(detect(batch(FRAUDS["robocalling"]), replace(Model.blank(SHAPE), patterns=()))) == []
+
+
+def test_a_normal_verdict_silences_its_like_but_no_other_kind_and_a_correction_takes_it_back():
+    engine = detect(batch(FRAUDS["robocalling"]))
+    alert = opened(engine)[0]
+    learner = Learner(engine.model, Training())
+
+    def after(fraud, known_ms):
+        learner.learn(engine.example(Label(LINE, fraud, alert["id"]), known_ms))
+        learner.settle()
+        model = replace(Model.blank(SHAPE), patterns=learner.model.patterns)
+        return [bool(opened(detect(batch(FRAUDS[kind][:120]), model))) for kind in ("robocalling", "toll-free pumping")]
+
+    assert after(False, alert["at"] + HOUR) == [False, True]
+    assert after(True, alert["at"] + 2 * HOUR) == [True, True]
+    moved, start = learner.model.patterns[0], starting_patterns()[0]
+    assert not np.allclose(moved.shares("length"), start.shares("length"))
