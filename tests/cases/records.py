@@ -40,6 +40,15 @@ def part(line, incidents, costs, first_ms=T, probability=1.0):
     return Copy(totals, first_ms)
 
 
+def robocalls(line, incident, calls):
+    """Unanswered, so they cost nothing."""
+    copy = part(line, incident, [0.0])
+    totals = copy.totals
+    totals.pattern, totals.unit, totals.revision, totals.ranges = "robocalling", 1.0, calls, {}
+    totals.hours, totals.destinations = {T: Sum(calls)}, {"United Kingdom": Sum(calls)}
+    return copy
+
+
 def ring(count):
     """Lines 0, 1 and so on have spent 10, 11 and so on. The first three have alerts, and so has the range."""
     alerts = [opening(f"a{n}", at_ms=T + n, name=str(n)) for n in range(3)]

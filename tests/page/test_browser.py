@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from dialwatch.cases.table import key_of
 from dialwatch.storage.cases import Sequel
 from dialwatch_core.model.attributes import Attributes
-from tests.cases.records import T, add, opening
+from tests.cases.records import T, add, opening, part, robocalls
 from tests.page import figures
 from tests.page.conftest import END_S
 from tests.page.test_figures import records_of
@@ -71,3 +71,19 @@ def test_audits_expire_out_of_the_queue_and_roles_have_names(start, browser):
     expect(cards.locator("h3")).to_have_text([role["name"].capitalize() for role in roles])
     assert roles
     expect(page.get_by_text(re.compile(r"(?<![\d.])0(\.0)?% of sampled"))).to_have_count(0)
+
+
+def test_a_fraud_that_costs_nothing_is_named_and_stands_among_the_costly(start, browser):
+    served = start()
+    small = [opening("a", name="299"), part("299", "a", [0.5])]
+    add(served.review.table, *small, opening("p", 0, name="300", cause="codebook"), robocalls("300", "p", 5000))
+    page = browser.new_page(base_url=served.url)
+    page.goto(served.link)
+    names = page.locator("#cases a.name").all_inner_texts()
+    assert names.index("300") < names.index("299")
+    row = page.locator("#cases tr", has=page.get_by_role("link", name="300", exact=True))
+    expect(row.locator(".subject small")).to_have_text("Robocalling")
+    expect(row.locator(".amount")).to_have_text("0.005,000 calls")
+    row.get_by_role("link").click()
+    expect(page.locator("#head .tag").first).to_have_text("Robocalling")
+    expect(page.locator("#head .big").first).to_have_text("0.00")

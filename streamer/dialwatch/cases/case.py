@@ -1,7 +1,7 @@
 """What follows from a case's records. It is the same whatever the order in which they were read.
 
-    an alert ──► open ──(fraud, normal, allow or close)──► closed ──(a new alert, or twice the cost)──► open
-                  └────(snooze)──► snoozed ──(the time is up, a new alert, or twice the cost)──► open
+    an alert ──► open ──(fraud, normal, allow or close)──► closed ──(a new alert, or twice the harm)──► open
+                  └────(snooze)──► snoozed ──(the time is up, a new alert, or twice the harm)──► open
 
 Nothing but a person closes a case, and it is open while any of its alerts or lines is undecided. Only an audit expires.
 An action that closes or snoozes a case names the incidents that its author saw, so it never hides one that came a
@@ -41,7 +41,7 @@ class Case(Struct, frozen=True, gc=False):
     kind: Kind
     name: str
     incidents: tuple[Incident, ...] = ()  # oldest first
-    parts: tuple[Part, ...] = ()  # the costliest first; none is empty
+    parts: tuple[Part, ...] = ()  # the worst first; none is empty
     has_totals: bool = False  # or else it has no exact figures
     lines: tuple[str, ...] = ()  # the costliest first
     accounts: tuple[str, ...] = ()
@@ -60,15 +60,21 @@ class Case(Struct, frozen=True, gc=False):
     owner: str = ""
     causes: tuple[str, ...] = ()  # of its current incidents
     text: str = ""  # what a search looks through, in lower case
-    rank: tuple[float, bool, float, int] = (0.0, False, 0.0, 0)  # money, whether it is about money, score, time
+    rank: tuple[float, bool, float, int] = (0.0, False, 0.0, 0)  # harm, whether it is an attack, score, time
+    at_risk: float = 0.0  # an estimate of the money
 
     def state(self, now_ms: int) -> State:
         return "snoozed" if self.snoozed_until_ms > now_ms else self.waits_as
 
     @property
-    def at_risk(self) -> float:
-        """An estimate, for ranking."""
+    def harm(self) -> float:
+        """An estimate for ranking, and never money lost. For toll fraud it is `at_risk`."""
         return self.rank[0]
+
+    @property
+    def pattern(self) -> str:
+        """Such as "robocalling", if its worst part is a fraud that costs next to nothing."""
+        return self.parts[0].totals.pattern if self.parts else ""
 
     @property
     def worst(self) -> Incident | None:
@@ -178,6 +184,7 @@ def case_of(
     shown = current.incidents if current else ()
     lines, accounts, ranges = _names(shown, parts, bool(attack))
     kind, subject = _subject(incidents, parts, lines, actions)
+    at_risk, harm = _stakes(current, parts if attack else None)
     return Case(
         id=name,
         kind=kind,
@@ -202,7 +209,8 @@ def case_of(
         owner=_owner(standing),
         causes=tuple(sorted({incident.opening.cause for incident in shown})),
         text=_searched_text((name, subject, *lines, *accounts, *ranges), incidents, parts, actions),
-        rank=_rank(current, parts if attack else None),
+        rank=_rank(current, parts, harm),
+        at_risk=at_risk,
     )
 
 
@@ -217,7 +225,7 @@ def _parts(
         Part(totals, totals.total, totals.in_progress, decisions.on_part(totals), verdicts.on_part(totals))
         for totals in attack
     ]
-    parts.sort(key=lambda part: (-part.cost, part.totals.line, part.totals.id))
+    parts.sort(key=lambda part: (-part.weight, part.totals.line, part.totals.id))
     worse = outgrown(parts)
     return tuple(
         replace(part, waits=True)
@@ -355,21 +363,29 @@ def _searched_text(
 ) -> str:
     texts = [*names, *(action.text for action in actions)]
     texts += [name for part in parts for sums in (part.totals.destinations, part.totals.up) for name in sums]
+    texts += [part.totals.pattern for part in parts]
     for incident in incidents:
         opening = incident.opening
         texts += [opening.id, opening.account, incident.summary, opening.called, *opening.ranges, *opening.lines]
     return "\n".join(dict.fromkeys(texts)).lower()
 
 
-def _rank(current: Round | None, parts: Sequence[Part] | None) -> tuple[float, bool, float, int]:
-    """What has been found honest is not at risk."""
-    at_risk = current.at_risk if current else 0.0
-    if parts is not None:
-        suspect = [part for part in parts if part.waits or not part.verdict or part.is_fraud] or parts
-        at_risk = sum(part.totals.probability * part.cost for part in suspect)
+def _stakes(current: Round | None, parts: Sequence[Part] | None) -> tuple[float, float]:
+    """The money at risk, and the harm. What has been found honest has neither."""
+    if parts is None:
+        at_risk = current.at_risk if current else 0.0
+        return at_risk, at_risk
+    suspect = [part for part in parts if part.waits or not part.verdict or part.is_fraud] or parts
+    return (
+        sum(part.totals.probability * part.cost for part in suspect),
+        sum(part.totals.probability * part.weight for part in suspect),
+    )
+
+
+def _rank(current: Round | None, parts: Sequence[Part], harm: float) -> tuple[float, bool, float, int]:
     if current is None:
-        return at_risk, False, 0.0, 0
+        return harm, False, 0.0, 0
     worst = current.worst
     if current.is_audit and not parts:
         return 0.0, False, -1.0, worst.opening.at_ms  # after every other case
-    return at_risk, worst.is_about_money, worst.opening.score, current.incidents[-1].opening.at_ms
+    return harm, worst.is_about_money or bool(parts), worst.opening.score, current.incidents[-1].opening.at_ms

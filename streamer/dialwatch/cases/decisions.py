@@ -9,7 +9,7 @@ from msgspec import Struct
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import Sum, Totals
 
-WORSE = 2.0  # times what the calls had cost when somebody decided
+WORSE = 2.0  # times the weight of the calls when somebody decided
 VERDICTS = ("fraud", "normal")
 CLOSING_VERBS = (*VERDICTS, "close", "allow")
 UNDOABLE_VERBS = (*CLOSING_VERBS, "block", "take", "snooze")
@@ -36,6 +36,11 @@ class Part(Struct, frozen=True, gc=False):
     @property
     def cost(self) -> float:
         return self.ended.cost + self.up.cost
+
+    @property
+    def weight(self) -> float:
+        """Its harm, were it surely a fraud. For toll fraud that is its cost."""
+        return self.totals.harm_of(self.ended) + self.up.cost
 
     @property
     def is_fraud(self) -> bool:
@@ -93,13 +98,15 @@ def closes(action: Action) -> bool:
 
 
 def has_grown(parts: Sequence[Part], action: Action) -> bool:
-    """Whether new calls have made these much worse than its author saw. No estimate has a say in that."""
-    cost = sum(part.cost for part in parts)
+    """Whether new calls have made these much worse than its author saw. No probability has a say in that."""
+    weight = sum(part.weight for part in parts)
     if action.calls:
-        return sum(part.calls for part in parts) > action.calls and cost > max(WORSE * action.cost, 0.005)
+        return sum(part.calls for part in parts) > action.calls and weight > max(WORSE * action.cost, 0.005)
     # It was taken before there were totals, so the hours tell which calls came later.
-    later = sum(hour.cost for part in parts for at_ms, hour in part.totals.hours.items() if at_ms > action.at_ms)
-    return later > 0 and cost > WORSE * max(cost - later, *action.covers.values(), 0.005)
+    later = sum(
+        part.totals.harm_of(hour) for part in parts for ms, hour in part.totals.hours.items() if ms > action.at_ms
+    )
+    return later > 0 and weight > WORSE * max(weight - later, *action.covers.values(), 0.005)
 
 
 def outgrown(parts: Sequence[Part]) -> set[str]:

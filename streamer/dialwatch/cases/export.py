@@ -24,7 +24,7 @@ CALL_COLUMNS = ("start", "duration", "direction", "peer", "destination", "cost",
 ATTACK_COLUMNS = ("line", *CALL_COLUMNS)
 CASE_COLUMNS = (
     *("kind", "name", "state", "at_risk", "at", "cause", "summary", "owner", "decision", "by", "decided"),
-    *("id", "calls", "seconds", "cost", "lines", "accounts", "ranges", "destinations"),
+    *("id", "calls", "seconds", "cost", "lines", "accounts", "ranges", "destinations", "pattern", "harm"),
 )
 LINES_AT_ONCE = 16  # whose calls are asked for
 
@@ -103,6 +103,8 @@ def case_record(case: Case, now_ms: int, zone: ZoneInfo) -> dict[str, Any]:
         "name": case.name,
         "state": case.state(now_ms),
         "at_risk": round(case.at_risk, 4),
+        "harm": round(case.harm, 4),
+        "pattern": case.pattern or None,
         "at": case.current and format_time(case.current.first.opening.at_ms),
         "cause": worst and worst.opening.cause,
         "summary": summary_of(case, now_ms, zone) or None,

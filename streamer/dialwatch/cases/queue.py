@@ -24,7 +24,7 @@ class Filter:
     cause: str = ""
     decision: str = ""  # the verb that closed it
     owner: str | None = None  # empty for nobody's
-    least: float = 0.0  # money at risk
+    least: float = 0.0  # harm
     words: tuple[str, ...] = ()  # in lower case; any of them, in a name, a destination, an alert or a note
 
 
@@ -35,7 +35,7 @@ class Queue:
     is_by_time: bool
 
     def first(self, most: int | None = None) -> list[Case]:
-        """The most money at risk first. Closed cases come in the order in which they were dealt with, latest first."""
+        """The most harm first. Closed cases come in the order in which they were dealt with, latest first."""
         key = _last_action_ms if self.is_by_time else attrgetter("rank")
         return heapq.nlargest(len(self.cases) if most is None else most, self.cases, key)
 
@@ -54,7 +54,7 @@ def queue_of(cases: list[Case], chosen: Filter, now_ms: int) -> Queue:
     if chosen.owner is not None:
         cases = [case for case in cases if case.owner == chosen.owner]
     if chosen.least:
-        cases = [case for case in cases if case.rank[0] >= chosen.least]
+        cases = [case for case in cases if case.harm >= chosen.least]
     if chosen.cause:
         cases = [case for case in cases if chosen.cause in case.causes]
     if chosen.decision:

@@ -46,7 +46,7 @@ class Report:
     alerts: Tally = field(default_factory=Tally)
     audits: Tally = field(default_factory=Tally)
     unalerted: Tally = field(default_factory=Tally)  # verdicts on held lines, and on lines that somebody looked up
-    came_back: int = 0  # decided cases that are open again, for a new alert or for twice the cost
+    came_back: int = 0  # decided cases that are open again, for a new alert or for twice the harm
     by_cause: dict[str, Tally] = field(default_factory=dict)
     by_hour: dict[int, Tally] = field(default_factory=dict)  # by its start, in event time; without the audits
     by_analyst: Counter[str] = field(default_factory=Counter)  # decisions

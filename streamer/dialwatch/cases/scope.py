@@ -69,7 +69,7 @@ def covering(action: Action, incidents: Sequence[Incident], parts: Sequence[Part
         covers={one.id: one.at_risk for one in shared_first[:MOST_COVERED]},
         attacks=tuple(part.totals.id for part in parts[:MOST_PARTS]),
         calls=sum(part.calls for part in parts),
-        cost=sum((part.cost for part in parts), 0.0),
+        cost=sum((part.weight for part in parts), 0.0),
     )
 
 

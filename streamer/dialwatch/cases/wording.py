@@ -15,7 +15,7 @@ CAUSES = {
     "intruder": "Intruder",
     "ceiling": "Over a ceiling",
     "account": "Attack on an account",
-    "codebook": "Like earlier fraud",
+    "codebook": "Like a known fraud",
     "novelty": "Unusual",
     "audit": "Audit",
     "held": "Held back",
@@ -50,6 +50,20 @@ def summary_of(case: Case, now_ms: int, zone: ZoneInfo) -> str:
     """What happened: from its totals, or for want of them as its worst alert said."""
     exact = sentence([part.totals for part in case.parts], now_ms, zone)
     return exact or (case.current.worst.summary if case.current else "")
+
+
+def cause_of(case: Case) -> str:
+    """What kind of case it is. It is empty if there has been no alert."""
+    if case.pattern:
+        return case.pattern[0].upper() + case.pattern[1:]
+    return CAUSES.get(worst.opening.cause, worst.opening.cause) if (worst := case.worst) else ""
+
+
+def stake_of(case: Case) -> str:
+    """For a headline. A fraud that costs nothing is told by its kind and its calls."""
+    if case.pattern:
+        return f"{case.pattern}, {counted(case.so_far.calls, 'call')}"
+    return f"an estimated {case.at_risk:,.2f} at risk"
 
 
 def subject_of(case: Case) -> str:

@@ -63,7 +63,7 @@ def cases(
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Show the cases with their verdicts: those that wait first, by money at risk, and then the decided ones."""
+    """Show the cases with their verdicts: those that wait first, the worst at the top, and then the decided ones."""
     cluster = o.cluster_of(locals())
     from dialwatch.cases import export
     from dialwatch.cases.queue import Filter, in_order, searched_for
@@ -84,12 +84,12 @@ def cases(
 
 
 def _show_case(case: "Case", record: dict[str, Any]) -> None:
-    from dialwatch.cases.wording import subject_of
+    from dialwatch.cases.wording import stake_of, subject_of
 
     stands = (
         "came back" if case.came_back else "expired" if case.expired else record["state"]
     ) + f", with {case.owner}" * bool(case.owner)
-    money = f"cost {record['cost']:,.2f}" if case.parts else f"an estimated {case.at_risk:,.2f} at risk"
+    money = f"cost {record['cost']:,.2f}" if case.parts and not case.pattern else stake_of(case)
     alert = f"  alert {case.current.worst.id}" if case.current and record["alerts"] else ""
     head = f"{subject_of(case)}  {money}  {stands}  {record['at'] or 'no alert'}  case {case.id}{alert}"
     screen.say(head, style="bold")

@@ -100,14 +100,14 @@ def replay(
     if run.range_alerts:
         screen.say(f"Range alerts: {screen.tally(run.range_alerts)}.", to)
     screen.say(f"Cases: {screen.tally(counts_of(found, given.until))}.", to)
-    about_money = [case for case in found if case.current and case.rank[1] and case.waits_as != "held"]
+    attacks = [case for case in found if case.current and case.rank[1] and case.waits_as != "held"]
     rows = [
         (subject_of(case), format_time(case.current.first.opening.at_ms), summary_of(case, given.until, local))
-        for case in sorted(about_money, key=lambda case: case.rank, reverse=True)[:TOP]
+        for case in sorted(attacks, key=lambda case: case.rank, reverse=True)[:TOP]
         if case.current
     ]
     if rows:
-        title = f"The {len(rows)} of {len(about_money):,} cases with most money at risk"
+        title = f"The worst {len(rows)} of {len(attacks):,} attacks"
         screen.table(title, ("case", "first alert", "what happened"), rows, to)
     ranked = []
     for record in top:

@@ -150,7 +150,7 @@ class Forwarder:
         if not storm:
             return
         room = SINGLES - sum(at > now - SPAN_SECONDS for at in self._noticed_at)
-        self._greatest = max(interest.small, *(news.case.at_risk for news in storm))
+        self._greatest = max(interest.small, *(news.case.harm for news in storm))
         if len(storm) > max(room, 0):
             self._summary_at = now + SPAN_SECONDS
         for part in [[news] for news in storm] if len(storm) <= room else [storm]:

@@ -12,13 +12,13 @@ from dialwatch.cases.incident import Incident
 from dialwatch.cases.links import case_id
 from dialwatch.storage.cases import Action, Opening, Told
 
-MUCH_WORSE = 10.0  # times the money at risk at the last notice
+MUCH_WORSE = 10.0  # times the harm at the last notice
 
 
 class Interest(NamedTuple):
     receiver: str
     since_ms: int  # it is owed nothing that ended before then
-    over: float  # the least money at risk in a case that it is told of
+    over: float  # the least harm in a case that it is told of
     small: float  # an amount below which cases are all alike, so that a few test calls are never much worse than one
 
 
@@ -32,7 +32,7 @@ class News(NamedTuple):
     @property
     def weight(self) -> tuple[bool, float]:
         """The greater is told first."""
-        return self.kind == "blocked", self.case.at_risk
+        return self.kind == "blocked", self.case.harm
 
     @property
     def change(self) -> tuple[str, Told]:
@@ -54,14 +54,14 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
         receiver=interest.receiver,
         anchor=alert.id,
         notices=1 + max((told.notices for told in earlier), default=0),
-        amount=max(amount, case.at_risk),
+        amount=max(amount, case.harm),
         blocked_until_ms=max((told.blocked_until_ms for told in earlier), default=0),
     )
 
-    if case.waits_as == "open" and case.at_risk >= interest.over:
+    if case.waits_as == "open" and case.harm >= interest.over:
         if not earlier and _goes_on_after(case, alerts, interest.since_ms):
             return News("opened", case, alert, told)
-        if earlier and case.at_risk >= MUCH_WORSE * max(amount, interest.small):
+        if earlier and case.harm >= MUCH_WORSE * max(amount, interest.small):
             return News("worsened", case, alert, told)
     # While one block holds, the others of its case are no news.
     since_ms = max(interest.since_ms, told.blocked_until_ms)

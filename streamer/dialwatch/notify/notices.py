@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from dialwatch.cases.export import case_record
-from dialwatch.cases.wording import deed, summary_of
+from dialwatch.cases.wording import deed, stake_of, summary_of
 from dialwatch.notify.news import News
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.storage.cases import Opening
@@ -42,17 +42,19 @@ def of_news(news: News, alert: dict[str, Any] | None, zone: ZoneInfo) -> Notice:
 
 
 def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notice:
-    worst = sorted(storm, key=lambda news: -news.case.at_risk)[:MOST_NAMED]
+    worst = sorted(storm, key=lambda news: -news.case.harm)[:MOST_NAMED]
     at_risk = sum(news.case.at_risk for news in storm)
     lines = [f"{_headline(news)}: {_text(news, zone)}" for news in worst]
     if len(storm) > len(worst):
         lines.append(f"`dialwatch cases` lists the other {len(storm) - len(worst):,}.")
+    patterns = ", ".join(sorted({news.case.pattern for news in storm} - {""}))
     names = " ".join(sorted(map(_id_of, storm)))
     return Notice(
         id=f"summary_{hashlib.blake2b(names.encode(), digest_size=10).hexdigest()}",
         type="alerts.summary",
         at=format_time(max(news.alert.at_ms for news in storm)),
-        title=f"dialwatch: {len(storm):,} cases, an estimated {at_risk:,.2f} at risk",
+        title=f"dialwatch: {len(storm):,} cases, an estimated {at_risk:,.2f} at risk"
+        + f", with {patterns}" * bool(patterns),
         text="\n".join(lines),
         data={
             "count": len(storm),
@@ -79,7 +81,7 @@ def _id_of(news: News) -> str:
 
 def _headline(news: News) -> str:
     case = news.case
-    return f"{case.kind} {case.name}{_REMARKS[news.kind]}, an estimated {case.at_risk:,.2f} at risk"
+    return f"{case.kind} {case.name}{_REMARKS[news.kind]}, {stake_of(case)}"
 
 
 def _text(news: News, zone: ZoneInfo) -> str:

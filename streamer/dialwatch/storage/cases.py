@@ -115,7 +115,7 @@ class Action(Struct, frozen=True, gc=False):
     anchor: str = ""  # an incident of its case. With none, it is on the case that its subject had at the time
     attacks: tuple[str, ...] = ()  # the ids of the totals that it closes or snoozes
     calls: int = 0  # what those had come to, with the calls in progress
-    cost: float = 0.0
+    cost: float = 0.0  # with the harm of calls that cost nothing, so it is only for telling when a case is much worse
     left_out: tuple[str, ...] = ()  # the ids of the totals and incidents that it leaves to be decided
     targets: tuple[Subject, ...] | None = None  # what it blocks, allows or judges, if not just its own subject
     automatic: bool = False  # a block that the workers made

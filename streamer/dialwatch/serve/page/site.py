@@ -77,6 +77,7 @@ class Site:
             "causes": wording.CAUSES,
             "decisions": wording.DECISIONS,
             "deed": wording.deed,
+            "cause_of": wording.cause_of,
             "url": url,
             "url_of": self.url_of,
             "summary_of": self.summary_of,
