@@ -37,8 +37,10 @@ def test_false_alerts_are_for_ten_thousand_honest_lines_in_each_period():
 
 def test_the_experiment_reports_and_lists_each_run(folder):
     with ThreadPoolExecutor(1) as pool:
-        figures = learning.learning(pool, "development", [100], [True], 50, 1, ["roles", "verdicts"])
+        figures = learning.learning(pool, "development", [100], [True], 50, 1, ["codebook", "roles", "verdicts"])
     title = "learning, development, with the deck"
+    on, off = (figures[f"{title}, {run}: costless fraud"]["alerted"] for run in ("no labels", "without the codebook"))
+    assert on > off
     assert figures[f"{title}, without roles: costless fraud"]["attacks"] == [9]
     assert len(figures[f"{title}, with verdicts: against none"]["more false alerts, by seed"]) == 1
     rows = map(json.loads, (folder / "development-100-no-labels.jsonl").read_text().splitlines())

@@ -117,9 +117,9 @@ def runs_of(variant: str, with_deck: bool, lines: int, days: int, parts: Collect
     if "fields" in parts:
         bare = replace(traffic, calls=_without_fields(traffic.calls))
         runs[NO_FIELDS], _ = _replay(bare, new_replay(bare, with_deck))
-    if "codebook" in parts and hasattr(untaught.model, "patterns"):
-        off: dict[str, Any] = {"patterns": ()}
-        runs[NO_CODEBOOK], _ = _replay(traffic, new_replay(traffic, with_deck, replace(blank_model(traffic), **off)))
+    if "codebook" in parts:
+        off = replace(blank_model(traffic), patterns=())
+        runs[NO_CODEBOOK], _ = _replay(traffic, new_replay(traffic, with_deck, off))
     if "roles" in parts:
         replay = new_replay(traffic, with_deck)
         replay.learner = _LearnerOfNoRoles(replay.model, replay.learner.training)
