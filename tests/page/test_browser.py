@@ -12,6 +12,7 @@ from tests.cases.records import T, add, opening, part, robocalls
 from tests.page import figures
 from tests.page.conftest import END_S
 from tests.page.test_figures import records_of
+from tests.page.visitor import operators_calls
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -51,7 +52,13 @@ def test_lines_that_are_ticked_are_left_out_though_the_page_has_updated(start, b
 
 
 def test_audits_expire_out_of_the_queue_and_roles_have_names(start, browser):
-    served = start(settings={"refresh_every": "30d"})
+    desks = [
+        {"subscriber": str(line), "start": END_S - 300 - 900 * n, "duration": 20, "direction": "in"}
+        for line in range(4000, 4010)
+        for n in range(100)
+    ]
+    calls = sorted(operators_calls(END_S) + desks, key=lambda call: call["start"] + call["duration"])
+    served = start(calls, settings={"refresh_every": "30d"})
     audits = [opening(name, 0, name=name, cause="audit") for name in ("300", "301")]
     add(served.review.table, *audits).apply([(key_of(audits[0]).replace("opening", "closing"), Sequel(0, "", T))])
     page = browser.new_page(base_url=served.url)

@@ -39,7 +39,7 @@ def _so_many(calls: str) -> tuple[str, ...]:
     return tuple(f"{amount} {calls}" for amount in ("hardly any", "few", "some", "many", "mostly", "nearly all"))
 
 
-_BUSY = ("hardly used", "quiet", "in regular use", "busy", "very busy", "extremely busy")
+_BUSY = ("hardly used", "quiet", "moderate use", "busy", "very busy", "extremely busy")
 _TALKS = ("very short talks", "short talks", "middling talks", "longer talks", "long talks", "very long talks")
 _WAYS = ("outgoing only", "nearly all outgoing", "mostly outgoing", "two-way", "mostly incoming", "nearly all incoming")
 _HOURS = ("by day", "mainly by day", "partly at night", "often at night", "mostly at night", "nearly always at night")
