@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import sys
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -127,7 +128,8 @@ def gathered(traffic):
 
 @pytest.fixture(scope="session")
 def trained(gathered):
-    return training.fit(gathered, Training())[0]
+    """Its learned codebook raises every alert that it can, and it has no starting prototypes to raise them sooner."""
+    return replace(training.fit(gathered, Training())[0], threshold=0.0, patterns=())
 
 
 @pytest.fixture(scope="session")

@@ -207,6 +207,8 @@ class Model:
             _require("role weights", roles.weights, (k, d), 1e-100, 1)
             _require("roles", roles.theta, (k, d, LEVELS), 1e-100, 1)
             _require("usual levels", roles.usual, (d, LEVELS), 1e-100, 1)
+            if roles.members is not None:
+                _require("role members", roles.members, (k,), 0, 1)
             if roles.habits is not None:
                 _require("habits", roles.habits, (k, N_KINDS), 0, 1e12)
             _require("surprises", np.diff(roles.surprise), (1,), 0.5, 1e9)

@@ -65,6 +65,15 @@ def test_a_second_raid_is_alerted_as_a_first_is_and_has_its_own_totals(days, ver
     assert told(engine) == [(14, 280), (20, 400)]
 
 
+def test_the_owners_calls_to_the_raided_country_stay_out_of_both_raids():
+    relatives = [
+        daily(LINE, f"+25261{number}", 5, (11 + number % 7,), 20)[number % 3 :] for number in (1111111, 2345678)
+    ]
+    raids = [raid(calls=30, at=NIGHT + days * DAY, minutes=15, every=5 * MINUTE) for days in (0, 3)]
+    engine = run([*quiet(20), *relatives[0], *relatives[1], *raids[0], *raids[1]])
+    assert told(engine)[-2:] == [(30, 450), (30, 450)]
+
+
 def test_a_normal_verdict_gives_the_calls_back_and_its_withdrawal_takes_them_again():
     def alerts_after(*verdicts):
         engine = run([call for call in quiet() + raid(calls=4) if call.start < NIGHT + DAY])

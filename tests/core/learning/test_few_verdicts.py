@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dialwatch_core.learning import guard
 from dialwatch_core.learning.examples import Example, cells_of
 from dialwatch_core.learning.learner import Learner
 from dialwatch_core.learning.refresh import Sample, refresh
@@ -21,6 +20,11 @@ def learner_of(gathered, rule="margin"):
 def by_novelty(gathered):
     """The sample's rows, from the most ordinary line to the oddest."""
     return gathered.sample[np.argsort(gathered.model.judge(gathered.sample)["plain"])]
+
+
+def flagged(model, rows):
+    scores = model.judge(rows, np.inf)["score"]
+    return int((scores > max(model.threshold, 0.5)).sum())
 
 
 def rebuild(learner):
@@ -44,7 +48,7 @@ def test_five_verdicts_and_a_correction_leave_the_population_alone(gathered):
     learner.learn(Example(0, 0, False, 1, odd[0]))
     rebuild(learner)
     assert learner.model.codebook.has_population
-    assert guard.count_flagged(learner.model, gathered.sample) < 0.1 * len(gathered.sample)
+    assert flagged(learner.model, gathered.sample) < 0.1 * len(gathered.sample)
     assert learner.refusals == []
 
 
@@ -68,16 +72,14 @@ def test_the_codebooks_share_of_the_score_grows_with_its_verdicts(gathered):
 def test_verdicts_that_blame_ordinary_lines_cannot_flag_everyone(gathered, rule):
     learner = learner_of(gathered, rule)
     rows = by_novelty(gathered)
-    before = guard.count_flagged(learner.model, rows)
     learner.learn(Example(0, 0, False, 0, rows[-1]))
     for key in range(1, 60):
         learner.learn(Example(key, 0, True, 0, rows[2 * key]))
-        assert guard.count_flagged(learner.model, rows) <= 2 * (before + 0.01 * len(rows) + 5)
+        assert flagged(learner.model, rows) <= len(rows) / 4 + 0.02 * len(rows) + 10
     assert max(refusal.would_flag for refusal in learner.refusals) > 0.1 * len(rows)
 
 
-@pytest.mark.parametrize("can_narrow", [True, False])
-def test_a_correction_takes_effect_though_its_rebuild_is_refused(gathered, monkeypatch, can_narrow):
+def test_a_correction_takes_effect_though_its_rebuild_would_flag_too_many(gathered):
     learner = learner_of(gathered, "paper")  # which has no prototypes for the population to protect it
     rows = by_novelty(gathered)
     for key, (fraud, cells) in enumerate([(False, rows[-1]), (True, rows[-2]), (True, rows[0])]):
@@ -85,30 +87,10 @@ def test_a_correction_takes_effect_though_its_rebuild_is_refused(gathered, monke
     assert learner.model.judge(rows[-2:-1])["score"][0] > 0.5
     learner.learn(Example(1, 0, False, 1, rows[-2]))
     learner.refusals.clear()
-    if not can_narrow:
-        monkeypatch.setattr(guard, "NARROWINGS", [1.0])
     rebuild(learner)
     assert len(learner.refusals) == 1
-    assert guard.count_flagged(learner.model, rows) < 0.1 * len(rows)
-    if can_narrow:
-        assert learner.model.judge(rows[-2:-1])["score"][0] < 0.5
-    else:
-        assert learner.model.basis == "novelty"
-
-
-def test_narrowing_leaves_no_mark_on_what_is_learned(gathered, monkeypatch):
-    def learned():
-        learner = learner_of(gathered)
-        rows = by_novelty(gathered)
-        learner.learn(Example(0, 0, False, 0, rows[-1]))
-        for key in range(1, 60):
-            learner.learn(Example(key, 0, True, 0, rows[2 * key]))
-        return learner
-
-    guarded = learned()
-    assert len(guarded.refusals) > 1
-    monkeypatch.setattr(guard, "FAR_MORE", np.inf)
-    assert guarded.model.codebook.as_learned().log_weights == pytest.approx(learned().model.codebook.log_weights)
+    assert flagged(learner.model, rows) < 0.1 * len(rows)
+    assert learner.model.judge(rows[-2:-1])["score"][0] < 0.5
 
 
 def test_a_fraud_with_no_verdict_gets_no_normal_prototype_of_its_own(gathered, trained):
