@@ -620,18 +620,21 @@ class Engine:
         """An alert comes at a fraud's first calls. So it is learned as of the last that is known of its attack."""
         attack = max(attacks, key=lambda one: one.totals.total.calls, default=None)
         example.alerted_for_money = bool(attack and attack.totals.incidents)
-        if attack and example.fraud and is_on_an_alert:
+        moments = {example.counted_ms: example.cells}
+        if attack and is_on_an_alert:
             totals = attack.totals
-            last_ms = min(totals.last_ms, max(example.known_ms, example.counted_ms))
-            example.has_a_profile = totals.total.calls - totals.incoming * attack.is_wangiri >= LEAST_FOR_A_PROFILE
+            last_ms = min(totals.last_ms, example.known_ms)
             if last_ms > max(example.counted_ms, self.windows.now_ms(slot) - self.windows.horizon_minutes * MINUTE):
-                example.shown_ms = last_ms
-                example.cells = self.windows.cells_at(totals.line, last_ms)
-                example.channels = CHANNEL_NAMES
-        if attack is None or attack.is_costless:
+                moments[last_ms] = self.windows.cells_at(totals.line, last_ms)
+            if example.fraud:
+                example.has_a_profile = totals.total.calls - totals.incoming * attack.is_wangiri >= LEAST_FOR_A_PROFILE
+            if example.fraud and last_ms in moments:
+                example.shown_ms, example.cells, example.channels = last_ms, moments[last_ms], CHANNEL_NAMES
+        if self.model.patterns and (attack is None or attack.is_costless):
             sides = [EVERY_CALL_OF.index(attack.claims[0].scope)] if attack and attack.claims else range(len(SIDES))
-            runs = filter(None, (self._run(slot, side, example.cells, example.counted_ms) for side in sides))
-            example.run = max(runs, key=lambda run: match(self.model.matcher, run).log_odds, default=None)
+            for at_ms, cells in moments.items():
+                if runs := [run for side in sides if (run := self._run(slot, side, cells, at_ms))]:
+                    example.runs += (max(runs, key=lambda run: match(self.model.matcher, run).log_odds),)
 
     def _run(self, slot: int, side: int, cells: np.ndarray, as_of_ms: int) -> Run | None:
         matcher = self.model.matcher
@@ -640,7 +643,7 @@ class Engine:
         if describe_run(
             store, slot, self.tariff.plan, side, cells, as_of_ms, began_ms, matcher.places, matcher.ids, matcher.values
         ):
-            return Run(side, tuple(matcher.values.tolist())) if self.model.patterns else None
+            return Run(side, tuple(matcher.values.tolist()))
         return None
 
     def take_verdict(self, label: Label, moment_ms: int) -> list[str]:

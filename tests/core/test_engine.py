@@ -68,11 +68,11 @@ def test_an_incident_opens_once_and_explains_itself(run, traffic):
 def test_a_trained_model_finds_nobody_novel_in_emptier_windows_than_it_knows(trained, traffic):
     def novel(filled_minutes):
         population = replace(trained.population, rare_distance=0.1, filled_minutes=filled_minutes)
-        engine = engine_of(replace(trained, population=population), opening=0.5)
-        engine.feed(traffic.calls()[traffic.start < T0 + 3 * DAY])
+        engine = engine_of(replace(trained, population=population, novelty_times=0), opening=0.5)
+        engine.feed(traffic.calls()[traffic.start < T0 + 4 * DAY])
         return sum(alert["cause"] == "novelty" for alert in opened(engine))
 
-    assert novel(trained.population.filled_minutes) == 0 < novel(1440)
+    assert novel(trained.population.filled_minutes) == 0 < novel(2 * 1440)
 
 
 def test_nobody_is_novel_under_roles_from_far_emptier_windows(trained, traffic):
@@ -81,7 +81,7 @@ def test_nobody_is_novel_under_roles_from_far_emptier_windows(trained, traffic):
     def novel_days(filled_minutes):
         population = replace(trained.population, rare_distance=0.1, filled_minutes=2 * 1440)
         roles = replace(trained.roles, filled_minutes=filled_minutes)
-        engine = engine_of(replace(trained, population=population, roles=roles), opening=0.5)
+        engine = engine_of(replace(trained, population=population, roles=roles, novelty_times=0), opening=0.5)
         engine.feed(traffic.calls())
         return {(alert["at"] - T0) // DAY for alert in opened(engine) if alert["cause"] == "novelty"}
 

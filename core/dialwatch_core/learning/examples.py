@@ -62,7 +62,7 @@ class Example:
     shown_ms: int | None = None  # for a fraud verdict with `at`, the moment from then on at which the fraud showed
     alerted_for_money: bool = False  # or by a starting prototype: the learned codebook was not needed to find it
     has_a_profile: bool = True  # or else it is of an attack with too few calls to teach the learned codebook
-    run: Run | None = None  # if it is about a line's latest calls of one side, and they were many
+    runs: tuple[Run, ...] = ()  # if it is about many calls of one side: at its moment, and at its attack's last call
 
     @property
     def counted_ms(self) -> int:

@@ -41,6 +41,7 @@ PACE = 0.25
 # threshold, so a margin for frauds would lower the threshold a little with each true alert, without end.
 NORMAL_MARGIN = 0.0
 FRAUD_MARGIN = -1.5
+HOLDING_MARGIN = 0.0  # for frauds, while nothing can become likelier than it started
 WINDOW = 10.0  # in log odds: an example that is further than this on the wrong side is more likely mislabelled
 FRAUD_WEIGHT = 2.0  # a fraud that is missed costs more than a false alert
 TIE = 1.0  # to the start: the precision of a Gaussian prior on each weight
@@ -142,7 +143,7 @@ def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int,
     """Steps on a logistic loss, each weight's scaled by its own curvature."""
     ties = np.r_[np.full(LOG_PRIOR, TIE), TIE_OF_ODDS]
     importance = np.where(taught.signs > 0, FRAUD_WEIGHT, 1.0)
-    wanted = np.where(taught.signs > 0, FRAUD_MARGIN, NORMAL_MARGIN)
+    wanted = np.where(taught.signs > 0, FRAUD_MARGIN if may_widen else HOLDING_MARGIN, NORMAL_MARGIN)
     for _ in range(steps):
         margins, gradients = _margins(chains, taught)
         margins = np.clip(margins, -50, 50)

@@ -17,7 +17,7 @@ from dialwatch_core.intruders.prototypes import Prototype, starting_prototypes
 from dialwatch_core.learning import lvq, unlabelled
 from dialwatch_core.learning.examples import Example, calibrate, erase_peer, tested, training_set_of
 from dialwatch_core.learning.intruders import judged_among, teach_intruders
-from dialwatch_core.learning.patterns import teach_patterns
+from dialwatch_core.learning.patterns import runs_among, teach_patterns
 from dialwatch_core.learning.refresh import Refresh, Refreshed, Sample, coverage_of
 from dialwatch_core.learning.thresholds import Refusal, codebook_threshold, rare_level
 from dialwatch_core.learning.training import Training
@@ -262,7 +262,7 @@ class Learner:
 
     def _drop(self, example: Example) -> None:
         del self.examples[example.identity]
-        self.progress.intruders_stale |= bool(example.evidence or example.run) and len(self.examples) < MOST_EXAMPLES
+        self.progress.intruders_stale |= bool(example.evidence or example.runs) and len(self.examples) < MOST_EXAMPLES
         if example.has_a_profile:
             same_class = self._examples_by_class[example.fraud]
             del same_class[bisect_left(same_class, example.serial, key=lambda other: other.serial)]
@@ -279,13 +279,13 @@ class Learner:
         progress = self.progress
         newer = takewhile(lambda example: example.serial > progress.intruders_learned, reversed(self.examples.values()))
         if progress.frozen or not (
-            progress.intruders_stale or any(example.evidence or example.run for example in newer)
+            progress.intruders_stale or any(example.evidence or example.runs for example in newer)
         ):
             return
         current = None if progress.intruders_stale else self.model.intruders
         origin = progress.origin_intruders or starting_prototypes()
         intruders = teach_intruders(current, origin, judged_among(self.examples.values()), self.model.usual.shares)
-        runs = [(example.run, example.fraud) for example in self.examples.values() if example.run]
+        runs = runs_among(self.examples.values())
         patterns = teach_patterns(
             starting_patterns() if progress.origin_patterns is None else progress.origin_patterns, runs
         )

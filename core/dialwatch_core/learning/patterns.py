@@ -11,18 +11,19 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from dialwatch_core.learning.examples import Example
 from dialwatch_core.patterns.prototypes import MOST_PATTERNS, Pattern, Run, match, matcher_of
 from dialwatch_core.patterns.traits import MISSING, SIDES, TRAITS
 
 MOST_EXAMPLES = 300
 TIE = 12.0  # the weight of where a prototype started, in examples
 NEW_TIE = 0.5  # and of the prototype that a new one is made from
-MARGIN = 2.0  # in log odds, by which a new prototype wins its run
+MARGIN = 3.5  # in log odds, by which a new prototype wins its run
 NEAR = -4.0  # the log odds from which a run may be taken for a known fraud
 
 Judged = tuple[Run, bool]  # and whether it was fraud
@@ -43,16 +44,21 @@ def _misjudged(patterns: Sequence[Pattern], judged: Sequence[Judged]) -> set[int
 
 
 def _added_at(patterns: Sequence[Pattern], run: Run, fraud: bool) -> Pattern:
-    """It is made from the prototype of its class that fits best, and just outweighs the other class."""
+    """It is the prototype that misjudged the run, drawn close to it. So it wins only on runs that differ in little."""
     matcher = matcher_of(patterns)
     best = match(matcher, run)
     like, rival = (best.fraud, best.honest) if fraud else (best.honest, best.fraud)
     needed = matcher.log_joint[rival] + MARGIN
     name = "unusual calling, from verdicts" if fraud and best.log_odds < NEAR else patterns[like].name
-    new = replace(_moved(patterns[like], [run], NEW_TIE), name=name, odds=1.0)
+    new = replace(_moved(patterns[rival], [run], NEW_TIE), fraud=fraud, name=name, odds=1.0)
     alone = matcher_of([new])
     match(alone, run)
     return replace(new, odds=math.exp(needed - alone.log_joint[0]))
+
+
+def runs_among(examples: Iterable[Example]) -> list[Judged]:
+    """Of a fraud, only the last: it takes two frauds to add a prototype."""
+    return [(run, one.fraud) for one in examples for run in (one.runs[-1:] if one.fraud else one.runs)]
 
 
 def teach_patterns(origin: tuple[Pattern, ...], judged: Sequence[Judged]) -> tuple[Pattern, ...]:

@@ -14,6 +14,7 @@ import numpy as np
 from dialwatch_core.windows.channels import HISTOGRAMS, SPAN_CELLS
 
 LEAST_CALLS = 20  # of one kind, in the day
+SPARE_CALLS = 3.0  # that any line may be expected to make
 PEER_DAYS = 0.5  # the weight of the peers' habits, against the line's own days
 LEAST_TIMES = 6.0
 _CHANNELS = ("duration", "direction", "peers", "hours", "destination", "concurrency")
@@ -22,6 +23,7 @@ _KINDS = [
     for histogram in HISTOGRAMS
     if histogram.span == "window" and histogram.channel in _CHANNELS
     for i, words in enumerate(histogram.kind.words)
+    if "known" not in histogram.kind.cells[i]  # those grow as a window fills
 ]
 _CELLS = np.array([cell for _, cell, _ in _KINDS])
 N_KINDS = len(_KINDS)
@@ -48,13 +50,13 @@ def with_a_past(cells: np.ndarray) -> np.ndarray:
 
 def _expected(cells: np.ndarray, past_days: float, peers: np.ndarray) -> np.ndarray:
     earlier = cells[..., _CELLS] - cells[..., SPAN_CELLS + _CELLS]
-    return (earlier + PEER_DAYS * peers + 1) / (past_days + PEER_DAYS)
+    return (earlier + PEER_DAYS * peers) / (past_days + PEER_DAYS)
 
 
 def times_expected(cells: np.ndarray, past_days: float, peers: np.ndarray) -> np.ndarray:
     """By kind of call, for one line or many."""
     day = cells[..., SPAN_CELLS + _CELLS]
-    return np.where(day >= LEAST_CALLS, np.maximum(day / _expected(cells, past_days, peers), 1.0), 1.0)
+    return np.where(day >= LEAST_CALLS, np.maximum(day / (_expected(cells, past_days, peers) + SPARE_CALLS), 1.0), 1.0)
 
 
 def departure_of(cells: np.ndarray, past_days: float, peers: np.ndarray) -> Departure:

@@ -17,7 +17,7 @@ from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.intruders import judged_among, teach_intruders
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.onset import lookahead_ms
-from dialwatch_core.learning.patterns import teach_patterns
+from dialwatch_core.learning.patterns import runs_among, teach_patterns
 from dialwatch_core.learning.refresh import fit_model
 from dialwatch_core.learning.training import Training
 from dialwatch_core.learning.unlabelled import without_verdicts
@@ -73,5 +73,5 @@ def fit(gathered: Gathered, training: Training) -> tuple[Model, list[Example], n
         )
     model, scores = fit_model(gathered.model, examples, training, gathered.unlabelled(examples))
     intruders = teach_intruders(None, model.intruders, judged_among(examples), model.usual.shares)
-    patterns = teach_patterns(model.patterns, [(example.run, example.fraud) for example in examples if example.run])
+    patterns = teach_patterns(model.patterns, runs_among(examples))
     return replace(model, intruders=intruders, patterns=patterns), examples, scores

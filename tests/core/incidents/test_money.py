@@ -178,7 +178,8 @@ def test_a_finished_fraud_raises_no_alert_on_later_days(trained):
         engine = engine_of(deck(), replace(trained, shape=replace(trained.shape, region="GB")), open_threshold=0.51)
         if forgetful:
             engine._incidents._is_old_news = lambda *_: False
-        run(quiet() + raid(calls=200, minutes=10, every=MINUTE), engine)
+        owner = daily(LINE, "+442079460998", hours=(8, 10, 11, 14))
+        run(quiet() + owner + raid(calls=200, minutes=10, every=MINUTE), engine)
         days = {(alert["at"] - NIGHT) // DAY for alert in opened(engine) if alert["subscriber"] == LINE}
         return {day for day in days if day >= 0}
 

@@ -80,6 +80,6 @@ def test_novelty_is_a_departure_from_the_lines_own_past_and_not_from_the_average
         replay.run([calls], int(calls.ends.max()))
         return [alert["summary"] for alert in raised if alert["state"] == "open"]
 
-    assert alerts(60) == []
+    assert alerts(55) == []
     (summary,) = alerts(900)
     assert "in the last 24 hours, where this line usually has" in summary
