@@ -546,23 +546,22 @@ class Engine:
         self._incidents.sweep()
 
     def sample(self, whole_window: bool = False) -> Sample:
-        """Subscribers with a call since about the last sample, or in the whole window, but for those under attack."""
+        """Subscribers with a call since about the last sample, or in the whole window."""
         now_ms = self.windows.watermark_ms
         reach_ms = self.model.shape.window_minutes * MINUTE
         if not whole_window:
             reach_ms = min(reach_ms, max(DAY, self._sample_ms))
         most = math.ceil(SAMPLE_ROWS / self.partitions)
         slots, active = self.windows.active(now_ms - reach_ms, salt=-now_ms, most=most)
+        keys = self.windows.store.lines["key"][slots]
         attacked = [one.totals.line for one in self._attacks if not one.is_habit and one.totals.last_ms > now_ms - DAY]
-        slots = slots[
-            ~np.isin(self.windows.store.lines["key"][slots], np.array(list(map(subscriber_key, attacked)), np.uint64))
-        ]
         return Sample(
             partition=self.partition,
-            keys=self.windows.store.lines["key"][slots],
+            keys=keys,
             cells=self.windows.cells(slots),
             at_ms=now_ms,
             active=active,
+            attacked=np.intersect1d(keys, np.array(list(map(subscriber_key, attacked)), np.uint64)).tolist(),
             settled=self.settled,
             filled_minutes=self._incidents.state.filled_minutes,
             network=survey(self.windows.opened(slots), slots, self._meter.assessor(self.model), now_ms),

@@ -11,6 +11,7 @@ from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS
 from dialwatch_core.numbers.prefixes import packed_destination
 
 LIKELY = 0.5  # from this chance of fraud on, an attack's calls are no habit
+LONG_WEEKEND_MS = 68 * HOUR
 MORE_THAN_TESTS = 5.0  # in relative units
 
 Hours = dict[int, float]  # cost, by the start of the hour
@@ -41,7 +42,7 @@ class Attack:
     alerted_cost: float | None = None  # of its last 24 hours, at its line's own latest alert
     was_at_a_ceiling: bool = False  # while an incident of its line was open
     examine_ms: int = 0  # on a busy line, no further claims are looked for until then
-    pace: float = 0.0  # in calls a millisecond, while the last claim of a costless attack reaches ahead
+    pace: float = 0.0  # in calls a millisecond, of a costless attack that has not stopped
 
     @property
     def id(self) -> str:
@@ -89,6 +90,10 @@ class Attack:
         """How long it had had no call by then, in whole hours. It is 0 if it had not begun."""
         ends_ms = [start_ms + HOUR for start_ms in self.totals.hours if start_ms + HOUR <= at_ms]
         return at_ms - max(ends_ms, default=at_ms)
+
+    def has_stopped(self, now_ms: int) -> bool:
+        """Of a costless attack. One that has gone on for days may keep office hours."""
+        return now_ms - self.totals.last_ms >= (LONG_WEEKEND_MS if self.is_chronic(now_ms) else DAY)
 
     def is_lasting(self, now_ms: int, scale: float) -> bool:
         """Whether it was known a day ago already, and was more than test calls then."""

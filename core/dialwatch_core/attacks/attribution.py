@@ -15,7 +15,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dialwatch_core.attacks.attack import LIKELY, Attack, Claim, Involvement, busiest_day
+from dialwatch_core.attacks.attack import LIKELY, LONG_WEEKEND_MS, Attack, Claim, Involvement, busiest_day
 from dialwatch_core.attacks.blame import A_CROWD, Blame, among, claimable, money_of, owners
 from dialwatch_core.attacks.costless import Stretches
 from dialwatch_core.attacks.register import Register
@@ -27,7 +27,6 @@ from dialwatch_core.numbers.prefixes import destination_of, packed_destination, 
 from dialwatch_core.windows.store import NONE
 
 RAID_MS = 3 * HOUR  # of talk within a day, at which an attack is a raid and not a trickle
-LONG_WEEKEND_MS = 68 * HOUR
 BREAKOUT_SHARE = 0.5  # of a lasting attack's busiest day, that new destinations must cost
 SHARED_PART = 0.25  # of an attack's cost, that must be on a range's destination for the two to be one case
 SHARED_SIGN = 0.9  # the chance of fraud that is put on a ring, a wangiri or an attack on an account
@@ -164,7 +163,7 @@ class Attribution:
             ):
                 return None
             attack = None
-        elif attack and now_ms - attack.totals.last_ms >= (LONG_WEEKEND_MS if attack.is_chronic(now_ms) else DAY):
+        elif attack and attack.has_stopped(now_ms):
             attack = None
         if attack is None:
             attack = self.begin(slot, account, now_ms)
@@ -175,12 +174,11 @@ class Attribution:
         return attack if attack.claims else None
 
     def sweep(self) -> None:
-        """Cut back the claims of the costless attacks that have stopped, and recount those that go on."""
-        for attack in self.register.reaching_ahead():
+        """Bring the claims and the counts of the costless attacks up to date."""
+        for attack in self.register.costless_going_on():
             if (slot := self.pricer.windows.slot(attack.totals.line)) is not None:
-                last = attack.claims[-1]
-                if last.last_ms < self.pricer.windows.now_ms(slot):
-                    Stretches(self.register, slot, attack, EVERY_CALL_OF.index(last.scope)).cut_back(last.last_ms)
+                side = EVERY_CALL_OF.index(attack.claims[-1].scope)
+                Stretches(self.register, slot, attack, side).follow(self.pricer.windows.now_ms(slot))
                 self.register.recount(attack)
 
     def link(self, attack: Attack, incident: str, kind: Kind, name: str, alerted_ms: int = 0) -> None:

@@ -23,9 +23,8 @@ import numpy as np
 from dialwatch_core.attacks.attack import Claim
 from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS
 from dialwatch_core.intruders.claims import DEAR_ONLY, LINGERS_MS, OUTGOING, SPARED
-from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.intruders.dear_calls import CHEAP, HIGH_RATE
 from dialwatch_core.intruders.habits import REAL_MONEY, TALK_MS
-from dialwatch_core.intruders.screening import STRAY_RATE
 from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
 
@@ -69,7 +68,7 @@ def rented_numbers(calls: np.ndarray, scale: float) -> np.ndarray:
     """Of an attack's calls: the numbers in the dear ranges that it keeps to. Resold calls go to anybody's relatives."""
     _, places, counts = np.unique(packed_ranges(calls["peer"]), return_inverse=True, return_counts=True)
     is_kept_to = counts[places] >= min(RENTED_SHARE * len(calls), RENTED_CALLS)
-    return np.unique(calls["peer"][is_kept_to & (calls["rate"] >= STRAY_RATE * scale)])
+    return np.unique(calls["peer"][is_kept_to & (calls["rate"] >= HIGH_RATE * scale)])
 
 
 def _are_regulars(calls: np.ndarray, blamed: np.ndarray, ranges: np.ndarray) -> np.ndarray:
@@ -234,7 +233,7 @@ class Blame:
         is_short = ends_ms - calls["start_ms"] < TEST_CALL_MS
         is_near = (ends_ms >= onset_ms - np.where(is_short, LINGERS_MS, DAY / 2)) & (ends_ms <= last_ms + DAY)
         familiar = calls["destination"][owners(calls) & ~is_near & ~(is_short & calls["incoming"])]
-        is_dear = calls["rate"] >= np.where(is_short, CHEAP, STRAY_RATE) * self._scale
+        is_dear = calls["rate"] >= np.where(is_short, CHEAP, HIGH_RATE) * self._scale
         is_free = (calls["claim"] == NONE) & ~calls["incoming"] & calls["abroad"]
         strays = calls[is_free & is_near & is_dear & ~np.isin(calls["destination"], familiar)]
         for call, prefix in zip(strays, packed_ranges(strays["peer"]).tolist(), strict=True):

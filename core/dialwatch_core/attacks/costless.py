@@ -21,6 +21,8 @@ AHEAD_CALLS = 200  # at the attack's pace, and
 LEAST_AHEAD_MS = 10 * MINUTE
 MOST_AHEAD_MS = 12 * HOUR
 BUSY_HOURS = 3.0  # an owner's pace at its busiest, against its mean
+FAR_FASTER = 6.0  # than that, at which pace alone keeps an attack going
+LEAST_RISE = 6  # in calls
 SHORT_MS = 45 * SECOND
 MOST_STRETCHES = 400
 
@@ -34,8 +36,25 @@ class Stretches:
         self._attack = attack
         self._scope = EVERY_CALL_OF[side]
 
-    def extend(self, now_ms: int) -> None:
-        """The pattern shows at that moment."""
+    def follow(self, now_ms: int) -> None:
+        """From time to time. With its own calls in the line's past, a pattern may fade. Its pace still tells it."""
+        attack = self._attack
+        if attack.claims[-1].last_ms >= now_ms:
+            return
+        self.cut_back(now_ms)
+        calls = self._calls(now_ms)
+        ends_ms = calls["end_ms"][calls["end_ms"] > attack.claims[-1].last_ms]
+        if attack.has_stopped(now_ms) or attack.verdict == "normal":
+            attack.pace = 0.0
+            self._register.note_change(attack)
+        elif len(ends_ms) >= LEAST_RISE and (owners_pace := self._paces(calls)[1]) < attack.pace / FAR_FASTER:
+            gains = _gains(ends_ms, attack.pace, owners_pace)
+            rises = gains - np.minimum.accumulate(gains)
+            if rises.max() >= LEAST_RISE:
+                self.extend(int(ends_ms[rises.argmax()]), attack.pace)
+
+    def extend(self, now_ms: int, known_pace: float = 0.0) -> None:
+        """The attack goes on at that moment."""
         attack = self._attack
         last = attack.claims[-1] if attack.claims else None
         if last and last.first_ms <= now_ms <= attack.examine_ms:
@@ -45,6 +64,7 @@ class Stretches:
             return
         ends_ms = calls["end_ms"]
         pace, owners_pace = self._paces(calls)
+        pace = known_pace or pace
         free_from = int(ends_ms.searchsorted(last.first_ms if last else 0))
         gains = _gains(ends_ms[free_from:], pace, owners_pace)
         first_ms = int(ends_ms[free_from + gains.argmin()]) if len(gains) else now_ms
@@ -67,7 +87,7 @@ class Stretches:
     def cut_back(self, now_ms: int) -> None:
         """End the last stretch with its last call, if it reaches ahead of that."""
         attack = self._attack
-        if not attack.pace:
+        if not attack.examine_ms:
             return
         last = attack.claims[-1]
         calls = self._calls(min(now_ms, last.last_ms))
@@ -75,7 +95,6 @@ class Stretches:
         if len(ends_ms):
             gains = _gains(ends_ms, attack.pace, self._paces(calls)[1])
             attack.claims = [*attack.claims[:-1], last._replace(last_ms=int(ends_ms[gains.argmax()]))]
-        attack.pace = 0.0
         attack.examine_ms = 0
         self._register.note_change(attack)
         self._register.apply(self._slot)
@@ -96,7 +115,7 @@ class Stretches:
         before_ms = self._attack.found_ms - DAY
         known_ms = before_ms - self._register.pricer.began_ms(self._slot)
         owners_pace = BUSY_HOURS * ((ends_ms < before_ms).sum() + 1) / max(known_ms, DAY)
-        return pace, min(owners_pace, pace / 3)
+        return pace, owners_pace
 
 
 def _gains(ends_ms: np.ndarray, pace: float, owners_pace: float) -> np.ndarray:

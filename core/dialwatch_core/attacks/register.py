@@ -49,8 +49,7 @@ class Register:
     def __iter__(self) -> Iterator[Attack]:
         return iter(list(self._by_id.values()))
 
-    def reaching_ahead(self) -> list[Attack]:
-        """The costless attacks that may be going on."""
+    def costless_going_on(self) -> list[Attack]:
         return [attack for attack in self._costless.values() if attack.pace]
 
     def get(self, name: str) -> Attack | None:

@@ -555,8 +555,7 @@ class IncidentTracker:
         past_days = max(min(moment.as_of_ms - self.meter.pricer.began_ms(moment.slot), window_ms) / DAY - 1, 0.0)
         if past_days < LEAST_PAST_DAYS and moment.at_ms < self.state.began_ms + min(YOUNG_MS, window_ms):
             return []
-        departure = self.model.departure(moment.cells, past_days)
-        if departure.times < self.model.novelty_times:
+        if not (departure := self.model.departure(moment.cells, past_days)):
             return []
         of_whom = "this line usually has" if past_days >= LEAST_PAST_DAYS else "lines like it have"
         calls = in_words(self.model, departure.calls, departure.words)

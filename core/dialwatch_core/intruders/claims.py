@@ -29,7 +29,7 @@ OUTGOING = 0
 DEAR_ONLY = 1  # outgoing too
 BOTH_WAYS = 2
 SPARED = 3  # none: the number is the owner's, whatever the attack's later rows say
-# These take in calls at any price: the outgoing ones, the incoming ones, or those to toll-free numbers.
+# These take in cheap calls too: the outgoing ones but for those at a high price, the incoming, or the toll-free.
 EVERY_CALL_OF = (4, 5, 6)
 
 CLAIM = np.dtype(
@@ -79,12 +79,12 @@ def bounds_of(prefix: int) -> tuple[int, int]:
 
 
 @inline
-def scopes_of(incoming: bool, costly: bool, dear: bool, kind: int) -> int:
+def scopes_of(incoming: bool, costly: bool, dear: bool, is_high: bool, kind: int) -> int:
     """A bit for each scope that takes in such a call."""
     if incoming:
         return costly << BOTH_WAYS | 1 << EVERY_CALL_OF[1]
     of_price = costly * (1 << OUTGOING | 1 << BOTH_WAYS | 1 << SPARED) | dear << DEAR_ONLY
-    return of_price | (kind != EMERGENCY) << EVERY_CALL_OF[2 if kind == TOLL_FREE else 0]
+    return of_price | (kind != EMERGENCY and not is_high) << EVERY_CALL_OF[2 if kind == TOLL_FREE else 0]
 
 
 @no_alloc

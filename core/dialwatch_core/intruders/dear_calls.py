@@ -27,6 +27,7 @@ from dialwatch_core.windows.store import KEEP_MINUTES, NONE, Store
 
 DEAR_AT_HOME = 0.3  # a minute, in relative units: see Prices.scale
 CHEAP = 0.06  # likewise. Below it there is no revenue to share.
+HIGH_RATE = 0.2  # likewise. From it on there is much.
 MOST_TODAY = 400  # dear calls that are looked at: the latest of the last 24 hours, and the latest before them
 MOST_PAST = 200
 MOST_DEAR = MOST_TODAY + MOST_PAST
@@ -55,6 +56,7 @@ DEAR = np.dtype(
         ("new_number", "?"),  # the first call with this peer in the window
         ("new_destination", "?"),  # not called before the last 24 hours
         ("dear", "?"),
+        ("is_high", "?"),  # in price
         ("costly", "?"),  # if not, only `kind` is filled, unless every call is asked for
         ("incoming", "?"),
         ("is_habit", "?"),  # these two are its attack's, if it has one
@@ -150,6 +152,7 @@ def price(
     if not (out["costly"] or every):
         return False
     out["dear"] = dear
+    out["is_high"] = dear and rate >= HIGH_RATE * pricing.prices.scale
     out["peer"] = peer
     out["start_ms"] = start_ms
     out["end_ms"] = start_ms + duration_ms
@@ -167,7 +170,7 @@ def note_claim(claims: Claims, key: np.uint64, incoming: bool, call: np.void) ->
     """Complete a costly call's row of DEAR with whose it is. An incoming call costs nothing."""
     head = first_claim(claims, key)
     call["was_abused"] = False
-    call["scopes"] = scopes_of(incoming, call["costly"], call["dear"], call["kind"])
+    call["scopes"] = scopes_of(incoming, call["costly"], call["dear"], call["is_high"], call["kind"])
     if head != NONE:
         length_ms = call["end_ms"] - call["start_ms"]
         head, call["was_abused"] = find_claim(

@@ -77,7 +77,7 @@ class Network:
 def _is_the_intruders(claims: Claims, first: int, call: np.void) -> bool:
     if first == NONE:
         return False
-    scopes = scopes_of(False, True, call["destination"] != HOME, NONE)
+    scopes = scopes_of(False, True, call["destination"] != HOME, False, NONE)
     head = find_claim(claims, first, call["peer"], end_of(call), wide(call["duration_ms"]), scopes)[0]
     return head != NONE and not claims.rows[head]["is_habit"]
 

@@ -13,6 +13,7 @@ from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, mix
 from dialwatch_core.intruders.claims import LINGERS_MS, first_claim, has_lingering_attack
 from dialwatch_core.intruders.dear_calls import (
     CHEAP,
+    HIGH_RATE,
     MOST_DEAR,
     MOST_PAST,
     is_the_owners,
@@ -34,9 +35,8 @@ from dialwatch_core.windows.store import JUST_COUNTED, KEEP_MINUTES, LATE_MS, NO
 MONEY = 4  # the line's money has reached a limit, or the call may belong to an attack that is going on
 SLOW = 8  # its slow sum has
 
-UNITS_A_TURN = 1.5  # in relative units, as are the next two
+UNITS_A_TURN = 1.5  # in relative units, as is the next
 STANDS_OUT = 5.0  # a call that costs this much is passed over less often on a trunk
-STRAY_RATE = 0.2
 GOES_ON = 0.25  # of the slow sum that raises an alert, at which calls join an attack that is going on
 ROUTINE_ONE_IN = np.uint64(16)
 LOOK_BACK_CALLS = 3000  # for a sign that a number has long been called
@@ -117,7 +117,7 @@ def _add_to_attack(assessor: Assessor, line: np.void, call: np.void) -> None:
 @no_alloc
 def is_stray(call: np.void, scale: float) -> bool:
     """Whether an assessed call that no attack owns would fit one that is going on."""
-    is_odd = call["new_destination"] and call["rate"] >= STRAY_RATE * scale
+    is_odd = call["new_destination"] and call["rate"] >= HIGH_RATE * scale
     return call["claim"] == NONE and (is_odd or call["posterior"] >= 0.5)
 
 

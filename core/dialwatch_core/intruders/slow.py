@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, mix
-from dialwatch_core.intruders.dear_calls import CHEAP, Pricing, is_the_owners, list_calls, oldest_kept
+from dialwatch_core.intruders.dear_calls import CHEAP, HIGH_RATE, Pricing, is_the_owners, list_calls, oldest_kept
 from dialwatch_core.intruders.habits import TALK_MS
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.numbers.destinations import DESTINATIONS
@@ -23,9 +23,8 @@ from dialwatch_core.windows.store import NONE, Store
 
 TIMES_THE_THRESHOLD = 4.5  # the sum that raises an alert, against `risk_threshold`
 LEAKS_MS = 10 * DAY  # in which a call's part falls to 1/e
-MOST_PART = 2.0  # in relative units, as are the next two
+MOST_PART = 2.0  # in relative units, as is the next
 MOST_HIGH_PART = 4.0
-HIGH_RATE = 0.2
 HIGH_WEIGHT = 1.5
 AGAIN = 0.5  # the weight of a further call to one number, since a new friend has only one
 TALKS_BACK = 0.1  # and of a call to a destination from which somebody has rung the line, and talked

@@ -152,7 +152,7 @@ class Learner:
         self._publish(population=Population.of(self.model.layout, cells, settled, self.filled_minutes))
         self._follow_population()
         self._set_threshold()
-        self._set_novelty_times(cells)
+        self._set_novelty_times()
 
     @property
     def filled_minutes(self) -> int:
@@ -330,9 +330,11 @@ class Learner:
         self.refusals += [refusal] if refusal else []
         self.model = replace(self.model, threshold=threshold)
 
-    def _set_novelty_times(self, cells: np.ndarray) -> None:
+    def _set_novelty_times(self) -> None:
         past_days = self.filled_minutes / DAY_MINUTES - 1
         if past_days >= 2:
+            calm = (one.cells[~np.isin(one.keys, np.array(one.attacked, np.uint64))] for one in self.samples.values())
+            cells = np.concatenate(list(calm))
             times = peers.times_expected(peers.with_a_past(cells), past_days, np.zeros(peers.N_KINDS)).max(1)
             rare = math.exp(rare_level(np.log(times), self.training.false_alerts))
             self.model = replace(self.model, novelty_times=max(rare, peers.LEAST_TIMES))

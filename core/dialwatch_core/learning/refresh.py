@@ -45,6 +45,7 @@ class Sample:
     network: Network = field(default_factory=Network)  # their dear calls
     at_ms: int = 0  # the partition's event time
     active: int = 0  # how many lines they were picked from
+    attacked: list[int] = field(default_factory=list)  # the keys of those with an attack
     counted_ms: int | None = None  # where the rows are an earlier sample's, that sample's time
 
     def after(self, earlier: Sample) -> Sample:
@@ -60,7 +61,9 @@ class Sample:
 
     def without(self, key: int) -> Sample:
         kept = self.keys != np.uint64(key)
-        return replace(self, keys=self.keys[kept], cells=self.cells[kept])
+        return replace(
+            self, keys=self.keys[kept], cells=self.cells[kept], attacked=[one for one in self.attacked if one != key]
+        )
 
 
 @dataclass

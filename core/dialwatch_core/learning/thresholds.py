@@ -21,6 +21,7 @@ TOP = 0.01
 LEAST_TOP = 8  # lines
 LEAST_LINES = 20
 MOST_LURKING = 5  # frauds with no verdict, for each that only the learned codebook could have found
+LEAST_MISSED = 3  # or else they may be flukes
 MANY_MISSED = 0.25  # of the fraud verdicts
 FLAGGED_ABOVE = 0.5
 SPARE_SHARE = 0.02  # of the sample, and
@@ -49,11 +50,11 @@ def codebook_threshold(
 ) -> tuple[float, Refusal | None]:
     """`lines` are the share `sampled` of all that have no verdict.
 
-    A learned codebook's alerts are for what money and the starting prototypes miss. While they have found every fraud,
-    it has none to raise. Where they miss many, more lurk in the sample, and lines that score like those are not honest.
+    A learned codebook's alerts are for what money and the starting prototypes miss. While they have found nearly every
+    fraud, it has none to raise. Where they miss many, more lurk in the sample, among the lines that score alike.
     """
     missed = [example for example in frauds if not example.alerted_for_money]
-    if frauds and not missed:
+    if len(missed) < min(LEAST_MISSED, MANY_MISSED * len(frauds)):
         return 1.0, None
     if model.basis != "codebook" or len(lines) < LEAST_LINES:
         return 0.0, None

@@ -164,13 +164,13 @@ class Model:
         judgement = self.judge(cells[None], np.inf)[0]
         return judgement["score"] >= threshold and raises_alerts(self.scorer, cells, judgement)
 
-    def departure(self, cells: np.ndarray, past_days: float) -> Departure:
-        """A line's peers are those of its busiest role, for each kind of call."""
-        peers = np.zeros(N_KINDS)
-        if self.roles and self.roles.habits is not None:
+    def departure(self, cells: np.ndarray, past_days: float) -> Departure | None:
+        """If it is far enough for an alert. A line's peers are those of its busiest role, for each kind of call."""
+        departure = departure_of(cells, past_days, np.zeros(N_KINDS))
+        if departure.times >= self.novelty_times and self.roles and self.roles.habits is not None:
             has_role = self.roles.infer(Attributes.of(self.shape).levels(cells[None])[0])[0] > 0.5
-            peers = self.roles.habits[has_role].max(0, initial=0.0)
-        return departure_of(cells, past_days, peers)
+            departure = departure_of(cells, past_days, self.roles.habits[has_role].max(0, initial=0.0))
+        return departure if departure.times >= self.novelty_times else None
 
     def probability(self, score: float) -> float | None:
         if self.calibration is None or self.basis != "codebook":

@@ -122,7 +122,8 @@ def describe_run(
     values[:] = MISSING
     values[NUMBERS] = 3 if 2 * internal > count else 2 if 2 * abroad > count else mobiles >= 0.9 * count
     _describe_calls(calls, run, values)
-    pace = count * HOUR / max(end_of(calls[run[0]]) - end_of(calls[run[-1]]), MINUTE)
+    half = count // 2  # the rest may be the owner's, from hours before
+    pace = half * HOUR / max(end_of(calls[run[0]]) - end_of(calls[run[half]]), MINUTE)
     values[PACE] = _value(PACE, pace)
     first = line["base"] + line["first"][WINDOW]
     _describe_day(cells, side, count, values)

@@ -79,9 +79,10 @@ def _fits(subject: Subject, spell: Spell, call: Sighting) -> bool:
     return cause == "destination" and call.new_number and call.new_destination
 
 
-def _is_to_be_named(call: Sighting, verdict: str) -> bool:
-    """A line that calls a country anyway may come upon any range there."""
-    return not call.incoming and (call.new_destination or verdict == _ON_A_RANGE)
+def _is_to_be_named(numbers: Range, call: Sighting, verdict: str) -> bool:
+    """A line that calls a country anyway may come upon any range there, and one in an earlier ring has been named."""
+    is_news = call.new_destination and call.end_ms // DAY not in numbers.attacked_days
+    return not call.incoming and (is_news or verdict == _ON_A_RANGE)
 
 
 class Watch:
@@ -331,7 +332,7 @@ class Watch:
             call
             for other in related
             for call in other.calls_between(now_ms - Range.KEPT_MS, NEVER_MS)
-            if _is_to_be_named(call, verdict) and call.key != notice.key and call.number.startswith(numbers.name)
+            if _is_to_be_named(other, call, verdict) and call.key != notice.key and call.number.startswith(numbers.name)
         ]
         already_named = any(
             spell.incident.is_open or (verdict != _ON_A_RANGE and spell.incident.cause != "verdict")

@@ -90,6 +90,25 @@ def test_a_second_burst_is_a_second_attack():
     assert [one.total.calls for one in engine.totals] == [5000, 800]
 
 
+def test_a_sim_box_is_counted_to_its_end_though_its_calls_become_the_lines_past():
+    days = [MORNING + day * DAY + 4 * HOUR * (not day) for day in range(7)]
+    made = [
+        call
+        for at in days
+        for call in burst(
+            110, 12 * HOUR, [0, 90, 200], at, line="+447400000001", numbers=300 + 10**6 * (at == days[0]), seed=at
+        )
+    ]
+    assert [one.total.calls for one in detect(batch(made), every=900).totals] == [len(made)]
+
+
+def test_a_toll_raid_amid_robocalls_is_an_attack_of_its_own():
+    raid = burst(30, 20 * MINUTE, [600], MORNING + 20 * MINUTE, peer="+25261500{:04}", numbers=8)
+    engine = detect(batch(FRAUDS["robocalling"], raid))
+    assert [(one.pattern, one.total.calls) for one in engine.totals] == [("robocalling", 5000), ("", 30)]
+    assert any("to Somalia" in alert["summary"] for alert in opened(engine))
+
+
 def test_an_honest_dialler_and_a_busy_desk_raise_nothing():
     days = [MONDAY + day * DAY + 9 * HOUR for day in range(8, 12)]
     talks = [0, 0, 0, 25, 60, 200]
