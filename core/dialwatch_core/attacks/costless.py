@@ -23,6 +23,7 @@ MOST_AHEAD_MS = 12 * HOUR
 BUSY_HOURS = 3.0  # an owner's pace at its busiest, against its mean
 FAR_FASTER = 6.0  # than that, at which pace alone keeps an attack going
 LEAST_RISE = 6  # in calls
+FEWEST_CALLS = 8  # that tell a pace
 SHORT_MS = 45 * SECOND
 MOST_STRETCHES = 400
 
@@ -110,8 +111,10 @@ class Stretches:
     def _paces(self, calls: np.ndarray) -> tuple[float, float]:
         """In calls a millisecond: that of the latest calls, and the owner's before the attack's first day."""
         ends_ms = calls["end_ms"]
-        run_ms = ends_ms[-MOST_CALLS // 2 :] if len(ends_ms) > MOST_CALLS else ends_ms[-len(ends_ms) // 2 - 1 :]
-        pace = len(run_ms) / max(int(run_ms[-1] - run_ms[0]), SECOND)
+        runs_ms = ends_ms[-MOST_CALLS // 2 :], ends_ms[-FEWEST_CALLS:]
+        pace, latest_pace = (len(run_ms) / max(int(run_ms[-1] - run_ms[0]), SECOND) for run_ms in runs_ms)
+        if latest_pace > FAR_FASTER * pace:  # the longer run reaches back into the owner's calls
+            pace = latest_pace
         before_ms = self._attack.found_ms - DAY
         known_ms = before_ms - self._register.pricer.began_ms(self._slot)
         owners_pace = BUSY_HOURS * ((ends_ms < before_ms).sum() + 1) / max(known_ms, DAY)

@@ -11,7 +11,7 @@ from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.learner import Learner
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
-from dialwatch_core.patterns.prototypes import starting_patterns
+from dialwatch_core.patterns.prototypes import match, starting_patterns
 from tests.core.incidents.test_money import LINE, MONDAY, SHAPE, deck, engine_of, opened, quiet
 
 MORNING = MONDAY + 10 * DAY + 10 * HOUR
@@ -121,18 +121,29 @@ def test_a_model_without_starting_prototypes_finds_none_of_it():
     assert opened(detect(batch(FRAUDS["robocalling"]), replace(Model.blank(SHAPE), patterns=()))) == []
 
 
-def test_a_normal_verdict_silences_its_like_but_no_other_kind_and_a_correction_takes_it_back():
+def test_a_normal_verdict_teaches_its_runs_as_honest_and_a_correction_takes_that_back():
     engine = detect(batch(FRAUDS["robocalling"]))
     alert = opened(engine)[0]
     learner = Learner(engine.model, Training())
 
-    def after(fraud, known_ms):
-        learner.learn(engine.example(Label(LINE, fraud, alert["id"]), known_ms))
+    def are_frauds_after(fraud, known_ms):
+        example = engine.example(Label(LINE, fraud, alert["id"]), known_ms)
+        learner.learn(example)
         learner.settle()
-        model = replace(Model.blank(SHAPE), patterns=learner.model.patterns)
-        return [bool(opened(detect(batch(FRAUDS[kind][:120]), model))) for kind in ("robocalling", "toll-free pumping")]
+        return [match(learner.model.matcher, run).log_odds > 0 for run in example.runs]
 
-    assert after(False, alert["at"] + HOUR) == [False, True]
-    assert after(True, alert["at"] + 2 * HOUR) == [True, True]
-    moved, start = learner.model.patterns[0], starting_patterns()[0]
-    assert not np.allclose(moved.shares("length"), start.shares("length"))
+    assert are_frauds_after(False, alert["at"] + HOUR) == [False, False]
+    taught = replace(Model.blank(SHAPE), patterns=learner.model.patterns)
+    assert opened(detect(batch(FRAUDS["SIM box"]), taught))
+    assert are_frauds_after(True, alert["at"] + 2 * HOUR) == [True, True]
+    assert len(learner.model.patterns) == len(starting_patterns())
+    assert not np.allclose(learner.model.patterns[0].shares("length"), starting_patterns()[0].shares("length"))
+
+
+@pytest.mark.parametrize(("calls", "is_news"), [(600, False), (5000, True)])
+def test_a_line_that_was_judged_normal_is_news_again_only_when_it_is_far_busier(calls, is_news):
+    both = batch(burst(500, HOUR, [0, 4, 8]), burst(calls, HOUR, [0, 4, 8], MORNING + 3 * DAY, ids=10**6, seed=1))
+    engine = detect(both[both.ends < MORNING + DAY])
+    engine.take_verdict(Label(LINE, False, opened(engine)[0]["id"]), MORNING)
+    engine.feed(both[both.ends >= MORNING + DAY])
+    assert (opened(engine)[-1]["at"] > MORNING + DAY) == is_news
