@@ -8,6 +8,8 @@ from dialwatch.blocks.table import BlockTable
 from dialwatch.settings import settings_from
 from dialwatch.storage.blocks import Block
 from dialwatch_core.calls import NEVER_MS
+from dialwatch_core.numbers.plan import NumberPlan
+from dialwatch_core.numbers.spelling import normalise_peer
 
 
 def refused(region, peers, all_calls, kind="line", target="201", **settings):
@@ -54,6 +56,20 @@ def test_what_may_stand_for_a_call_for_help_passes(region):
     assert refused(region, peers, all_calls=True) == []
 
 
+@pytest.mark.parametrize(
+    ("region", "peers"),
+    [
+        ("GB", ["0800 1111", "908001111", "+448001111", "0800 111 999", "9 18001 116123", "999999999", "112112112"]),
+        ("US", ["1-800-222-1222", "8002221222", "918002738255", "1010288911", "91010288988"]),
+        ("DE", ["0800 111 0 111", "030 19222", "089 19240", "01013112", "0100 13 110"]),
+        ("NL", ["0800-0113"]),
+        ("AU", ["1300 224 636", "1800 55 1800"]),
+    ],
+)
+def test_helplines_with_whole_numbers_and_codes_behind_a_carrier_pass(region, peers):
+    assert refused(region, peers, all_calls=True) == refused(None, peers, all_calls=True) == []
+
+
 def test_every_regions_own_short_examples_pass():
     for region in sorted(SUPPORTED_REGIONS)[::4]:
         if short := PhoneMetadata.short_metadata_for_region(region):
@@ -72,6 +88,8 @@ DEAR = [
     *("+252612345678;npdi", "612345678;phone-context=+252", "tel:101;phone-context=+252612345", "00252612345678##"),
     *("1010288011252612345678", "0101300252612345678", "00252612345678*1", "00252612345678p1", "011252612345678"),
     *("00252612345678" + "1" * 99, "00252612345678;x=urn:service:sos", '"urn:service:sos" <sip:00252612345678@pbx>'),
+    *('"a<112>" <sip:+252612345678@pbx>', "9:00252612345678", "9a00252612345678", "00_252612345678", "9=+252612345678"),
+    *("SIP/carrier1/00252612345678", "sofia/gateway/gw1/011252612345678", "PJSIP/00252612345678@gw1"),
 ]
 
 
@@ -87,3 +105,24 @@ def test_home_calls_are_refused_only_by_a_block_of_all_calls(region):
     peers = ["02079460123", "101#02079460123", "902079460123", "02079460123,,12#", "0113 496 0123"]
     assert refused(region, peers, all_calls=False) == []
     assert refused(region, peers, all_calls=True) == peers
+
+
+@pytest.mark.parametrize("region", ["GB", "US", "DE", None])
+def test_the_workers_read_every_such_spelling_as_the_number(region):
+    plan = NumberPlan.of(region)
+    assert [peer for peer in DEAR if not normalise_peer(plan, peer).startswith("+25261")] == []
+    names = ["SEP001122334455", "20240101_1234567", "12345a6789012345", "SIP/2001", "sip:201@a"]
+    assert [peer for peer in names if normalise_peer(plan, peer).startswith("+")] == []
+
+
+@pytest.mark.parametrize(
+    ("region", "peer", "number"),
+    [
+        ("DE", "0088213012345", "+88213012345"),
+        ("DE", "00088213012345", "+88213012345"),
+        ("GB", "0025224024", "+25224024"),
+        ("US", "0112521872", "+2521872"),
+    ],
+)
+def test_an_unallocated_number_behind_the_exit_code_is_not_at_home(region, peer, number):
+    assert normalise_peer(NumberPlan.of(region), peer) == number

@@ -20,7 +20,7 @@ _TEL = int.from_bytes(b"tel:")
 _LONGEST_ADDRESS = 1000
 
 _ADDRESS = re.compile(
-    r"""(?:[^<]*<)?                      # a display name
+    r"""(?:(?:"[^"]*")?[^<]*<)?          # a display name
         (?P<scheme>(?:sips?|tel):)?
         (?P<user>[^@;>?:]+)
         (?::[^@;>]*(?=@))?               # a password

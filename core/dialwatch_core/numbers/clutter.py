@@ -19,7 +19,7 @@ _LONGEST = 1000
 
 # A text is looked at if it has one of these bytes, or ends in `.0`.
 _SIGNS = np.zeros(256, np.bool_)
-_SIGNS[list(b"'=\\%:<*xXE")] = True
+_SIGNS[list(b"'=\\%:<*xXE_&$|")] = True
 _SIGNS[[0xD9, 0xDB, 0xE0, 0xEF]] = True  # in UTF-8, these begin the digits of other scripts
 
 _NUMBER = r"(?P<number>\+?[-.() 0-9]{7,}?)"
@@ -39,6 +39,11 @@ _WRAPPED_PEER = [
         r"[a-z]+:(?P<number>\+\d{7,})",  # a channel, as in whatsapp:+44...
     )
 ]
+_ABROAD = r"(?:\+|9?00|9?011)[0-9]{7}"
+# A channel's dial string, as SIP/trunk1/00252..., and a dial string with a mark that only some switches know.
+_IN_A_CHANNEL = re.compile(rf"[a-z][-\w.]*/(?:[-\w.]+/)*({_ABROAD}[0-9]*)(?:[@/#,].*)?", re.ASCII | re.IGNORECASE)
+_ODDLY_MARKED = re.compile(r"([+*#0-9]{1,8})[a-d_=&$|:'\\]{1,2}(\+?[0-9]{7,}[#*]*)", re.ASCII | re.IGNORECASE)
+_BEHIND_A_NAME = re.compile(rf"[A-Da-d/]{_ABROAD}".encode())  # these bytes are too common to be signs
 _ROUNDED = re.compile(r"([1-9])[.,](\d+)E\+(09|1[0-6])", re.ASCII)
 _MASKED = re.compile(r"(\+?\d{5,})([*xX]{2,})", re.ASCII)
 
@@ -50,6 +55,9 @@ def uncluttered(texts: Texts, dialled: bool) -> dict[int, str]:
     has_sign = np.zeros(len(firsts), np.bool_)
     signs = np.flatnonzero(_SIGNS.take(texts.data[: texts.offsets[-1]]))
     has_sign[np.searchsorted(stops, signs, side="right")] = True
+    if dialled and texts.data[: texts.offsets[-1]].max(initial=0) > ord("9"):
+        found = [match.start() for match in _BEHIND_A_NAME.finditer(texts.data[: texts.offsets[-1]].tobytes())]
+        has_sign[np.searchsorted(stops, found, side="right")] = True
 
     sizes = stops - firsts
     rows = np.flatnonzero((sizes >= _SHORTEST) & (sizes <= _LONGEST))
@@ -69,6 +77,12 @@ def _number_in(raw: bytes, dialled: bool) -> str | None:
             return match["number"]
     if not dialled:
         return None
+    if channel := _IN_A_CHANNEL.fullmatch(text):
+        return channel[1]
+    if marked := _ODDLY_MARKED.fullmatch(text):
+        lead, rest = marked.groups()
+        if re.match(_ABROAD, rest) or re.fullmatch(_ABROAD, lead + rest[:7]):
+            return f"{lead}#{rest}"
     # Zeros stand in for lost digits, which keeps the country and the range.
     if rounded := _ROUNDED.fullmatch(text):
         return (rounded[1] + rounded[2]).ljust(int(rounded[3]) + 1, "0")

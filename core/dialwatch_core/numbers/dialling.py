@@ -15,6 +15,7 @@ import numpy as np
 from phonenumbers import PhoneMetadata
 
 from dialwatch_core.numbers.automaton import Automaton
+from dialwatch_core.numbers.destinations import SATELLITE_CODES
 
 # How good a number is.
 ANY = 0
@@ -37,7 +38,7 @@ _OUTSIDE_LINE = "[09]"
 _PROBE = r"\d{0,8}(?:00|011|810)"
 _COMMON_EXIT_CODES = "00|011|810|0011|010"
 # By country code, what callers dial before a number to hide or show their own, or to choose a carrier.
-_SERVICE_CODES = {
+SERVICE_CODES = {
     1: r"101\d{4}",
     44: "141|1470",
     49: r"010[1-9]\d|0100\d\d",
@@ -45,6 +46,7 @@ _SERVICE_CODES = {
     81: "18[46]",
     353: "14[12]",
 }
+_OPEN_PLANS = (43, 49, 352, 358)  # whose numbers have so many lengths that nearly any digits are valid
 _EVERYWHERE_EMERGENCY = "112|911"
 # 3GPP TS 22.101 has a mobile phone treat these as emergency numbers when it has no SIM to tell it the country.
 _ANYWHERE_EMERGENCY = "000|08|11[0289]|911|999"
@@ -117,15 +119,22 @@ def _readings(metadata: PhoneMetadata) -> list[_Reading]:
     bare_possible = bare._replace(fewest_digits=max(shortest, 7), most_digits=longest, needs=POSSIBLE)
     probe = _Reading(_PROBE, "", 9, dialled_only=True, is_guess=True)
     bare_foreign = _Reading("", "", 10, is_guess=True)
-    service_code = _SERVICE_CODES.get(metadata.country_code or 0)
+    service_code = SERVICE_CODES.get(metadata.country_code or 0)
     service_codes = [f"{_OUTSIDE_LINE}?(?:{service_code})"] if service_code else []
     behind_service_code = [reading for code in service_codes for reading in _behind(code, valid + possible)]
     # The caller asked for an international line, whatever followed.
     attempt = abroad._replace(prefix=f"9?(?:{abroad.prefix})", fewest_digits=5, needs=ANY, dialled_only=True)
     at_home = [*national, own_code, bare]
     at_home += [reading for code in (_OUTSIDE_LINE, *service_codes) for reading in _behind(code, at_home)]
+    # In Germany, 00882... is also an outside line and a valid number in Bavaria. Much of such a code is unallocated.
+    satellites = [
+        _Reading(f"{_OUTSIDE_LINE}?(?:{abroad.prefix}){one}", str(one), 7, needs=POSSIBLE, dialled_only=True)
+        for one in sorted(SATELLITE_CODES)
+    ]
     return [
-        *valid[:-1],
+        abroad,
+        *(satellites if metadata.country_code in _OPEN_PLANS else []),
+        *valid[1:-1],
         *_behind(_OUTSIDE_LINE, [abroad]),  # in Turkey, 900 is not the country's own code and a stray 0
         own_code,
         *_behind(_OUTSIDE_LINE, valid[1:]),
@@ -137,6 +146,7 @@ def _readings(metadata: PhoneMetadata) -> list[_Reading]:
         bare,
         *_behind(_OUTSIDE_LINE, possible),
         probe._replace(prefix="00|011", fewest_digits=7, is_guess=False),
+        attempt._replace(prefix=abroad.prefix, fewest_digits=7, most_digits=max(longest - 2, 7)),
         bare_possible._replace(dialled_only=True),
         probe._replace(needs=POSSIBLE),
         bare_foreign._replace(fewest_digits=11, needs=POSSIBLE, dialled_only=True),

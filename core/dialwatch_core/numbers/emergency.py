@@ -15,7 +15,7 @@ from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata, country_code_for_regi
 from dialwatch_core.calls import peer_text
 from dialwatch_core.numbers.clutter import plainly
 from dialwatch_core.numbers.destinations import DESTINATIONS
-from dialwatch_core.numbers.dialling import LONGEST_EXTENSION, own_emergency_numbers
+from dialwatch_core.numbers.dialling import LONGEST_EXTENSION, SERVICE_CODES, own_emergency_numbers
 from dialwatch_core.numbers.kinds import INVALID, PREMIUM, Number
 
 _EVERYWHERE = ("112", "911", "999")
@@ -23,11 +23,26 @@ _EUROPEAN_HELPLINE = re.compile(r"116\d{3}")
 # Shorter codes are not trusted to be premium-rate: the metadata has France's line for battered women, 3919, among them.
 _SHORTEST_PREMIUM_CODE = 5
 
-# Codes that hide or show the caller id, or call through a text relay.
-_SERVICE_CODES = "141|1470|1800[12]|183[12]|18[46]|3651|067|1167|1182"
-_BEHIND_A_LEAD = re.compile(rf"(?:[089]|[09]?(?:{_SERVICE_CODES}))\d{{2,6}}|(?:00|9[019]|1)\d{{2,5}}")
+# Crisis lines and poison centres that have whole numbers, by country code. Written from general knowledge.
+_WHOLE_HELPLINES = {
+    1: "8002221222 8002738255 8007997233 8004224453 8006564673 8006686868 8334564566 8447647669",
+    31: "8000113 8000432 8002000",
+    32: "70245245 80032123",
+    34: "915620420 900202010",
+    44: "8001111 800111999 800585858 8082000247 8088005000",
+    49: "8001110111 8001110222 8001110333 8000116016",
+    61: "1800551800 1800737732 1300224636 1300659467",
+    64: "800764766 800543354 800611116",
+    353: "1800666666 1800247247 18092166",
+}
+_BEHIND_AN_AREA_CODE = re.compile(r"[09]?0[1-9]\d{1,4}(?:1922[02]|19240|116117)")  # Germany's ambulances and doctors
 
-_USER = re.compile(r"(?:[^<]*<)?\s*(?:[a-z]+:)*([^@;>?:]*)", re.I)
+# Codes that hide or show the caller id, choose a carrier, or call through a text relay.
+_SERVICE_CODES = "|".join([*SERVICE_CODES.values(), "1800[12]|3651|067|1167|1182"])
+_BEHIND_A_LEAD = re.compile(rf"(?:[089]|[09]?(?:{_SERVICE_CODES}))\d{{2,6}}|(?:00|9[019]|1)\d{{2,5}}")
+_CODE_AND_EMERGENCY = re.compile(rf"[09]?(?:{_SERVICE_CODES})(?:11[02]|911|999|988|116\d{{3}})|(112|911|999)\1\1?")
+
+_USER = re.compile(r"""(?:(?:"[^"]*")?[^<]*<)?\s*(?:[a-z]+:)*([^@;>?:]*)""", re.I)
 _FEATURE_CODE = re.compile(r"^(?:[*#]{1,2}\d{2,3}[*#]|\*\d\d)")  # such as #31# and *67
 _SEPARATORS = re.compile(r"\(0\)|[-./()\s]")
 
@@ -47,6 +62,11 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     is_dear = number.abroad or number.kind == PREMIUM
 
     if not digits or digits in _EVERYWHERE:
+        return True
+    helplines = _helpline_spellings()
+    if read in helplines or (not is_dear and (digits in helplines or _BEHIND_AN_AREA_CODE.fullmatch(digits))):
+        return True
+    if _CODE_AND_EMERGENCY.fullmatch(digits) and "+" not in user[1]:
         return True
     if len(digits) <= LONGEST_EXTENSION and is_whole and number.abroad and "phone-context" in text.lower():
         return _is_a_code_behind_its_country(read, number)  # or the end of a whole number, which the context begins
@@ -107,3 +127,15 @@ def _emergency_spellings() -> frozenset[str]:
     exits = {line + code for line in ("", "0", "9") for code in ("", "00", "011", "0011", "810")}
     national = {lead + number for lead in leads for number in numbers}
     return frozenset(national | {code + number for code in exits for number in international})
+
+
+@cache
+def _helpline_spellings() -> frozenset[str]:
+    """In E.164, and as they are dialled at home."""
+    leads = [line + national for line in ("", "0", "9") for national in ("", "0", "1")]
+    return frozenset(
+        lead + number
+        for code, numbers in _WHOLE_HELPLINES.items()
+        for number in numbers.split()
+        for lead in (f"+{code}", str(code), *leads)
+    )
