@@ -203,3 +203,29 @@ def test_one_plain_date_settles_the_others(read):
 def test_a_bad_deck_is_refused_with_its_row(read, text, message):
     with pytest.raises(UserError, match=f"rates.csv: .*({message})"):
         read(text)
+
+
+FIXED = "prefix,rate\n" + "".join(f"{prefix},0.0250\n" for prefix in range(330, 350))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "prefix,rate\n44,0.01\n371,0.",
+        "prefix,rate,name\n44,0.01,UK\n252,1",
+        FIXED + "252,1",
+        FIXED + "252,0.00",
+        "prefix,rate,name\n252,1.25,Somalia".ljust(4096, "a"),
+    ],
+    ids=["point", "cells", "whole", "decimals", "block"],
+)
+def test_a_deck_that_stops_in_a_row_is_refused_with_no_other_to_compare(read, text):
+    with pytest.raises(UserError, match="half written"):
+        read(text)
+
+
+def test_a_whole_deck_needs_no_last_line_break(read):
+    assert rates(read("prefix,rate\n44,0.01\n33,0.02\n881,5"))["881"] == 5
+    assert rates(read(FIXED + "252,1.2500"))["252"] == 1.25
+    assert rates(read(FIXED + "252,1.2500\nPrices exclude VAT."))["252"] == 1.25
+    assert rates(read(FIXED + "252,1\n"))["252"] == 1

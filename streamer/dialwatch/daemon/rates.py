@@ -8,7 +8,6 @@ files would take turns. A worker that may not use the topic goes by its own file
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +21,7 @@ from dialwatch.errors import UserError
 from dialwatch.kafka import members
 from dialwatch.kafka.cluster import Cluster, Unreachable, is_refusal
 from dialwatch.kafka.rates import RatesTopic, checksum_of
-from dialwatch.records.decks import check_successor, read_deck
+from dialwatch.records.decks import check_successor, ends_with_a_newline, read_deck
 from dialwatch.storage.envelope import Damaged, NewerFormat
 from dialwatch_core.numbers.tariff import Tariff
 
@@ -83,7 +82,7 @@ class RateFollower:
         if not self._path:
             return
         tariff = read_deck(self._path, settings.region, settings.timezone)
-        ends_its_lines = _ends_with_a_newline(self._path)
+        ends_its_lines = ends_with_a_newline(self._path)
         if _version_of(self._path) != self._file_read or (self._ends_its_lines and not ends_its_lines):
             raise UserError(f"{self._path}: it seems to be half written")
         self._ends_its_lines = ends_its_lines
@@ -167,15 +166,6 @@ class RateFollower:
 
 def _is_outage(error: UserError | KafkaException) -> bool:
     return not is_refusal(error.args[0]) if isinstance(error, KafkaException) else isinstance(error, Unreachable)
-
-
-def _ends_with_a_newline(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            file.seek(-2, os.SEEK_END)
-            return not {*b"\r\n"}.isdisjoint(file.read())
-    except OSError:
-        return False
 
 
 def _version_of(path: Path | None) -> tuple[int, int, int] | None:

@@ -4,7 +4,7 @@
 `replacing` compares it with the deck that is live.
 """
 
-from dialwatch.records.decks.reading import read_deck
+from dialwatch.records.decks.reading import ends_with_a_newline, read_deck
 from dialwatch.records.decks.replacing import check_successor
 
-__all__ = ["check_successor", "read_deck"]
+__all__ = ["check_successor", "ends_with_a_newline", "read_deck"]

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 MOST_PREFIXES = 1_000_000
 LONGEST_NAME = 80
+_ROWS_COMPARED = 10
+_WRITTEN_AT_ONCE = 4096  # bytes, so a file that is still being written is often a multiple of this
 _TOO_MANY = f"a deck may have {MOST_PREFIXES:,} rows and prefixes at most"
 _WITHDRAWN = re.compile("block|barred|delete|remove|closed|discontinued", re.I)
 _AREA_AND_EXCHANGE = re.compile(r"[2-9]\d\d[2-9]\d\d")
@@ -76,6 +79,8 @@ def read_deck(path: Path, region: str | None, timezone: str | None = None) -> Ta
             raise UserError(_TOO_MANY)
         columns_by_sheet = _sheets_of_prices(sheets)
         for name, columns in columns_by_sheet.items():
+            if not name:
+                _refuse_a_cut_row(path, sheets[name][columns.first_row :])
             _SheetReader(name, sheets[name], columns, region, timezone or "UTC").add_to(entries)
         _refuse_area_codes_alone([prefix for prefix, _ in entries], region)
     except UserError as error:
@@ -100,6 +105,35 @@ def _sheets_of_prices(sheets: dict[str, list[Row]]) -> dict[str, Columns]:
         if found := {name: columns for name, rows in sheets.items() if (columns := find(rows))}:
             return found
     raise UserError("no header names a prefix column and a price column: name them prefix and rate")
+
+
+def ends_with_a_newline(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            file.seek(-2, os.SEEK_END)
+            return not {*b"\r\n"}.isdisjoint(file.read())
+    except OSError:
+        return False
+
+
+def _refuse_a_cut_row(path: Path, rows: list[Row]) -> None:
+    """A price of 0.45 that is cut to 0. would make its calls free. Whole files may lack a last line break too."""
+    if not rows or not path.is_file() or path.suffix == ".gz" or ends_with_a_newline(path):
+        return
+    *others, last = (cells for _, cells in rows[-_ROWS_COMPARED:])
+    is_cut = path.stat().st_size % _WRITTEN_AT_ONCE == 0 or re.fullmatch(r"\W?\d+[.,]", last[-1]) is not None
+    if others and re.match(r"\+?\d", last[0]):
+        is_cut |= len(last) < min(map(len, others))
+    if len(rows) >= _ROWS_COMPARED and re.fullmatch(r"\W?[\d.,]*", last[-1]):
+        is_cut |= _decimals(last[-1]) < min(_decimals(cells[-1]) for cells in others)
+    if is_cut:
+        raise UserError(
+            f"row {rows[-1][0]}: the file seems to be half written. If it is whole, end it with a line break"
+        )
+
+
+def _decimals(cell: str) -> int:
+    return len(found[1]) if (found := re.search(r"\d[.,](\d+)$", cell)) else 0
 
 
 def _refuse_area_codes_alone(prefixes: Collection[str], region: str | None) -> None:
