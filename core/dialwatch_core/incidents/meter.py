@@ -19,8 +19,9 @@ RISK_THRESHOLD = 2.0
 SERIOUS = 20.0  # this much at risk passes the budget
 
 # So many calls in progress, answered so close together, are a raid and not a few lost ends.
-BURST_CALLS = 3
+BURST_CALLS = 4
 BURST_MS = 15 * MINUTE
+BELIEVED_MS = 15 * MINUTE  # of each such call's length, doubled for each call more
 
 
 class RiskMeter:
@@ -60,7 +61,9 @@ class RiskMeter:
         spans = zip(answers, answers[BURST_CALLS - 1 :], strict=False)
         bursts = [(first, last) for first, last in spans if last - first <= BURST_MS]
         up = [call for call in assessment.up if any(first <= call.start_ms <= last for first, last in bursts)]
-        if len(up) == len(assessment.up):
+        believed_ms = BELIEVED_MS << max(len(up) - BURST_CALLS, 0)
+        up = [call._replace(end_ms=min(call.end_ms, call.start_ms + believed_ms)) for call in up]
+        if up == list(assessment.up):
             return assessment.at_risk
         store = self.windows.opened([slot])
         return Assessment.of(store, slot, self.assessor(model), assessment.as_of_ms, allows_habits, up).at_risk

@@ -78,7 +78,7 @@ def test_an_attempt_with_no_end_is_dropped_once_it_cannot_be_ringing():
     assert live.figures().calls_in_progress == 0
 
 
-@pytest.mark.parametrize("answers_at", [[0], [0, 0], [0, 20, 40, 60, 80]])
+@pytest.mark.parametrize("answers_at", [[0], [0, 0], [0, 0, 0], [0, 4, 8], [0, 20, 40, 60, 80]])
 def test_lost_ends_alone_block_nothing_but_a_known_end_does(answers_at):
     live = engine(block_over=20)
     for minute in range(230):
@@ -93,6 +93,16 @@ def test_lost_ends_alone_block_nothing_but_a_known_end_does(answers_at):
     assert live.crossings == []
     live.feed(rows(life(0, minutes=230)[2:]), heard_ms=NIGHT + 230 * MINUTE)
     assert len(live.crossings) == 1
+
+
+@pytest.mark.parametrize(("calls", "blocks"), [(4, False), (8, True)])
+def test_a_few_ends_that_are_lost_together_do_not_run_up_a_block_for_hours(calls, blocks):
+    live = engine(block_over=100)  # a quarter of an hour of four calls costs 36
+    live.feed(rows([event for number in range(calls) for event in life(number)[:2]]), heard_ms=NIGHT)
+    for minute in range(230):
+        live.tick(NIGHT + minute * MINUTE)
+    assert live.explain("201")["at_risk"] > 100
+    assert bool(live.crossings) == blocks
 
 
 def test_an_attempt_that_is_tried_again_under_its_id_is_followed():
