@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -15,7 +16,7 @@ from dialwatch_core.attacks.totals import MOST_RANGES, Sum, Totals, amount, by_d
 from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.numbers.plan import MOBILE
-from dialwatch_core.numbers.prefixes import e164, packed_ranges, range_of
+from dialwatch_core.numbers.prefixes import e164, range_of
 
 MOST_HOURS = 1000  # past that, the oldest are summed by the day
 _QUARTER_MS = 15 * MINUTE  # every zone's offset is a multiple of it
@@ -41,16 +42,16 @@ def _add(sums: dict[K, Sum], key: K, part: Sum) -> None:
 
 
 def _summed(keys: np.ndarray, parts: np.ndarray) -> Iterator[tuple[Any, Sum]]:
-    distinct, places = np.unique(keys, return_inverse=True)
-    sums = np.zeros((len(distinct), parts.shape[1]))
-    np.add.at(sums, places, parts)
+    distinct, sums = keys[:1], parts.sum(0, keepdims=True)
+    if len(keys) > 1 and (keys != keys[0]).any():
+        distinct, places = np.unique(keys, return_inverse=True)
+        sums = np.column_stack([np.bincount(places, column) for column in parts.T])
     for key, (calls, ms, *costs) in zip(distinct.tolist(), sums.tolist(), strict=True):
         yield key, Sum(round(calls), round(ms), *costs)
 
 
 def _add_ranges(ranges: dict[str, int], peers: np.ndarray, sign: int) -> None:
-    _, first, counts = np.unique(packed_ranges(peers), return_index=True, return_counts=True)
-    for peer, count in zip(peers[first].tolist(), counts.tolist(), strict=True):
+    for peer, count in Counter(peers.tolist()).items():
         prefix = range_of(e164(peer))
         if prefix and (prefix in ranges or len(ranges) < MOST_RANGES):
             ranges[prefix] = ranges.get(prefix, 0) + sign * count

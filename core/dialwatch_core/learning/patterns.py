@@ -18,12 +18,13 @@ import numpy as np
 
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.patterns.prototypes import MOST_PATTERNS, Pattern, Run, match, matcher_of
-from dialwatch_core.patterns.traits import MISSING, SIDES, TRAITS
+from dialwatch_core.patterns.traits import MISSING, PACE, SIDES, TRAITS, VOLUME
 
 MOST_EXAMPLES = 300
 TIE = 12.0  # the weight of where a prototype started, in examples
 NEW_TIE = 0.5  # and of the prototype that a new one is made from
 MARGIN = 3.5  # in log odds, by which a new prototype wins its run
+BUSIER = 0.01
 NEAR = -4.0  # the log odds from which a run may be taken for a known fraud
 
 Judged = tuple[Run, bool]  # and whether it was fraud
@@ -51,6 +52,10 @@ def _added_at(patterns: Sequence[Pattern], run: Run, fraud: bool) -> Pattern:
     needed = matcher.log_joint[rival] + MARGIN
     name = "unusual calling, from verdicts" if fraud and best.log_odds < NEAR else patterns[like].name
     new = replace(_moved(patterns[rival], [run], NEW_TIE), fraud=fraud, name=name, odds=1.0)
+    for t in () if fraud else (PACE, VOLUME):  # to call a caller honest says nothing of a busier one
+        shares = new.shares(TRAITS[t].name)
+        shares[run.values[t] + 1 :] *= BUSIER
+        new.traits[TRAITS[t].name] = tuple(shares.tolist())
     alone = matcher_of([new])
     match(alone, run)
     return replace(new, odds=math.exp(needed - alone.log_joint[0]))

@@ -19,7 +19,6 @@ from dialwatch_core.learning.training import Training
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.codebook import Codebook, centre
 from dialwatch_core.model.model import Model, Population
-from dialwatch_core.model.peers import habits_of
 from dialwatch_core.model.profiles import Layout
 from dialwatch_core.model.roles import LEAST_ROWS, Roles
 from dialwatch_core.windows.channels import CHANNEL_NAMES, HISTOGRAM_NAMED
@@ -104,9 +103,7 @@ def refresh(job: Refresh) -> Refreshed:
     attributes = Attributes.of(job.model.shape)
     if len(job.sample) >= LEAST_ROWS and attributes.names:
         seed = job.training.seed + model.version
-        levels = attributes.levels(job.sample)
-        roles = Roles.fit(levels, model.roles, seed, job.filled_minutes)
-        roles.habits = habits_of(job.sample, np.array([roles.infer(row)[0] > 0.5 for row in levels]))
+        roles = Roles.fit(attributes.levels(job.sample), model.roles, seed, job.filled_minutes, job.sample)
         model = replace(model, roles=roles)
     done = Refreshed(model.roles, job.serial, job.withdrawn)
     if job.channels != model.shape.channels:

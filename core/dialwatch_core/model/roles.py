@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dialwatch_core.model.attributes import LEVELS, MISSING, Attributes
+from dialwatch_core.model.peers import habits_of
 from dialwatch_core.power.infer import infer_row
 
 N_ROLES = 12
@@ -38,8 +39,10 @@ class Roles:
         return cls(np.zeros(0), np.zeros((0, attributes)), np.zeros((0, attributes, LEVELS)), np.zeros(0), (0.0, 1.0))
 
     @classmethod
-    def fit(cls, levels: np.ndarray, last: Roles | None, seed: int, filled_minutes: int = 0) -> Roles:
-        """Starting from the last roles keeps their numbers."""
+    def fit(
+        cls, levels: np.ndarray, last: Roles | None, seed: int, filled_minutes: int = 0, cells: np.ndarray | None = None
+    ) -> Roles:
+        """Starting from the last roles keeps their numbers. With the rows' `cells`, they get habits too."""
         from dialwatch_core.power.model import Power  # workers that only score never load the sampler
 
         sweeps = COLD_SWEEPS if last is None else WARM_SWEEPS
@@ -51,6 +54,7 @@ class Roles:
         roles = cls(alpha, weights, theta, usual / usual.sum(1, keepdims=True), (0.0, 1.0), filled_minutes)
         active, log_likelihoods = zip(*map(roles.infer, levels), strict=True)
         roles.members = (np.array(active) > 0.5).mean(0)
+        roles.habits = None if cells is None else habits_of(cells, np.array(active) > 0.5)
         typical, rare = np.quantile(np.negative(log_likelihoods), [0.1, 0.99]).tolist()
         roles.surprise = (typical, max(rare, typical + 1))
         return roles

@@ -34,7 +34,7 @@ def _banded(name: str, edges: tuple[float, ...], shown: tuple[str, ...], words: 
 
 
 def _share(name: str, edges: tuple[float, ...], words: str) -> Trait:
-    return _banded(name, edges, tuple(f"{edge:.0%}" for edge in edges), words)
+    return _banded(name, edges, tuple(f"{100 * edge:g}%" for edge in edges), words)
 
 
 def _named(name: str, *words: str) -> Trait:
@@ -51,9 +51,15 @@ TRAITS = (
     _banded("pace", (6, 20, 60, 200, 1000), ("6", "20", "60", "200", "1,000"), "{} calls an hour"),
     _banded("volume", (40, 120, 400), ("40", "120", "400"), "{} such calls in 24 hours"),
     _named("hour", "it calls at night", "it calls by day", "it calls late in the evening"),
-    _banded("spread", (3, 4, 5), ("12", "16", "20"), "its calls spread over {} hours of the day"),
+    _banded("spread", (3, 4, 5), ("12", "16", "20"), "it is active in {} hours of the day"),
     _share("return", (0.005, 0.04, 0.2), "{} of the day's calls are talks in the other direction"),
-    _named("past", "this is its usual pace", "10 times its usual pace", "50 times its usual pace", "the line is new"),
+    _named(
+        "past",
+        "this is its usual pace",
+        "10 to 50 times its usual pace",
+        "over 50 times its usual pace",
+        "the line is new",
+    ),
     _named("caller_id", "it shows one caller id", "it shows a pool of caller ids", "nearly every caller id is new"),
     _share("failures", (0.04, 0.12), "{} of its latest calls were refused, or went to numbers that do not exist"),
     _named("source", "it calls from a known address", "it calls from a new address"),
@@ -182,11 +188,12 @@ def _describe_day(cells: np.ndarray, side: int, count: int, values: np.ndarray) 
 
 @inline
 def _describe_past(cells: np.ndarray, side: int, pace: float, age_ms: int, known_ms: int, values: np.ndarray) -> None:
-    """A line can be told to be new only once the network is not."""
+    """A line can be told to be new only once the network is not. A caller's daily burst is its usual pace."""
     if age_ms >= 2 * DAY:
         earlier = _calls_of_side(cells, 0, side) - _calls_of_side(cells, SPAN_CELLS, side)
         usual = (earlier + 1) * HOUR / (age_ms - DAY)
-        values[PAST] = (pace >= 10 * usual) + (pace >= 50 * usual)
+        is_a_usual_day = side == OUTGOING and _calls_of_side(cells, SPAN_CELLS, side) < 2 * 24 * usual
+        values[PAST] = 0 if is_a_usual_day else (pace >= 10 * usual) + (pace >= 50 * usual)
     elif known_ms >= age_ms + 3 * DAY:
         values[PAST] = 3
 

@@ -31,6 +31,7 @@ class _Reason(msgspec.Struct):
 class _Role(msgspec.Struct):
     share: float
     behaviour: list[str]
+    name: str = ""
 
 
 class _Call(msgspec.Struct, omit_defaults=True):

@@ -109,6 +109,22 @@ def test_a_toll_raid_amid_robocalls_is_an_attack_of_its_own():
     assert any("to Somalia" in alert["summary"] for alert in opened(engine))
 
 
+def test_redialling_a_busy_toll_free_number_and_a_daily_round_of_reminders_raise_nothing():
+    redials = burst(25, 8 * MINUTE, [0], peer="+44800123{:04}", numbers=1)
+    days = [MONDAY + day * DAY + 9 * HOUR for day in range(16)]
+    reminders = [call for at in days for call in burst(70, HOUR, [0, 18, 20, 24], at, line="surgery", seed=at)]
+    assert opened(detect(batch(redials, reminders))) == []
+
+
+def test_a_normal_verdict_on_a_small_caller_hides_no_large_one():
+    engine = detect(batch(burst(100, 2 * HOUR, [0, 4, 8])))
+    learner = Learner(engine.model, Training())
+    learner.learn(engine.example(Label(LINE, False, opened(engine)[0]["id"]), MORNING + DAY))
+    learner.settle()
+    taught = replace(Model.blank(SHAPE), patterns=learner.model.patterns)
+    assert opened(detect(batch(burst(1000, 10 * HOUR, [0, 4, 8])), taught))
+
+
 def test_an_honest_dialler_and_a_busy_desk_raise_nothing():
     days = [MONDAY + day * DAY + 9 * HOUR for day in range(8, 12)]
     talks = [0, 0, 0, 25, 60, 200]

@@ -14,7 +14,8 @@ from dialwatch.offline.backtest.trial import Trial
 from dialwatch.offline.backtest.tuning import Curve, outcomes_of, tune
 from dialwatch.offline.replay import known_at
 from dialwatch.records.times import format_time
-from dialwatch_core.calls import MINUTE, NEVER_MS
+from dialwatch_core.calls import DAY, MINUTE, NEVER_MS
+from dialwatch_core.incidents.incident import Alert
 from dialwatch_core.learning.labels import Label
 
 # The rule gets fewer trials on a large file, where each takes longer.
@@ -24,13 +25,26 @@ TRIALS_TIMES_CALLS = 10**8
 
 
 def _standing_frauds(trial: Trial) -> list[Label]:
-    """The labels of fraud that no later label on the same moment took back. An alert stands for its time."""
+    """The labels of toll fraud that no later label on the same moment took back. An alert stands for its time."""
     latest: dict[tuple[str, int | None], Label] = {}
     for label in sorted(trial.verdicts, key=lambda label: known_at(label, trial.until)):
         alert = trial.alerts.get(label.alert or "")
         at_ms = alert["at"] if alert else label.at or label.known
         latest[label.subscriber, at_ms] = replace(label, at=at_ms)
-    return [label for label in latest.values() if label.fraud]
+    return [label for label in latest.values() if label.fraud and not _is_on_a_costless_fraud(trial, label)]
+
+
+def _is_costless(alert: Alert) -> bool:
+    return any(reason["channel"] == "pattern" for reason in alert["reasons"])
+
+
+def _is_on_a_costless_fraud(trial: Trial, label: Label) -> bool:
+    """By the alerts near it. A robocaller's stray calls abroad are no toll fraud."""
+    if named := trial.alerts.get(label.alert or ""):
+        return _is_costless(named)
+    own = (alert for alert in trial.alerts.values() if alert["subscriber"] == label.subscriber and not alert["audit"])
+    near = [alert for alert in own if abs(alert["at"] - (label.at or alert["at"])) <= DAY]
+    return bool(near) and all(map(_is_costless, near))
 
 
 def _losses(ours: Outcome, curve: Curve, kind: str | None) -> dict[str, Any]:

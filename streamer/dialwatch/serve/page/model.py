@@ -22,6 +22,7 @@ def model_page(request: Request, site: TheSite, user: Viewer, version: str = "")
         versions=versions[::-1],
         shown=shown,
         intruders=portraits.of_intruders(shown.model),
+        patterns=portraits.of_patterns(shown.model),
         prototypes=portraits.of_codebook(shown.model),
         roles=portraits.of_roles(shown.model),
         history=site.table.find("model", ""),

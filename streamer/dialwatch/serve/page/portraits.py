@@ -11,6 +11,7 @@ from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.explanation import cell_words, describe_codebook
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import spelled_share
+from dialwatch_core.patterns import traits as patterns
 
 PANELS = 3  # of one portrait: those in which it differs most
 MOST_OF_A_CLASS = 8  # of the codebook's prototypes: the busiest
@@ -60,6 +61,26 @@ def of_intruders(model: Model) -> list[Portrait]:
             if trait.name in prototype.traits
         ]
         portraits.append(Portrait(prototype.name.capitalize(), prototype.fraud, "", _most_telling(panels)))
+    return sorted(portraits, key=lambda portrait: not portrait.fraud)
+
+
+def of_patterns(model: Model) -> list[Portrait]:
+    """Against the first honest prototype of the same side, which is the ordinary one. The kinds of fraud come first."""
+    ordinary = {pattern.side: pattern for pattern in reversed(model.patterns) if not pattern.fraud}
+    portraits = []
+    for pattern in model.patterns:
+        if (usual := ordinary.get(pattern.side, pattern)) is not pattern:
+            panels = [
+                Panel(
+                    [f"of the time, {words}" for words in trait.words],
+                    pattern.shares(trait.name).tolist(),
+                    usual.shares(trait.name).tolist(),
+                )
+                for trait in patterns.TRAITS
+                if trait.name in pattern.traits
+            ]
+            title = pattern.name[0].upper() + pattern.name[1:]
+            portraits.append(Portrait(title, pattern.fraud, f"{pattern.side} calls", _most_telling(panels)))
     return sorted(portraits, key=lambda portrait: not portrait.fraud)
 
 
