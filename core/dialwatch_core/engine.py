@@ -30,7 +30,7 @@ from dialwatch_core.incidents.policy import Policy, sweep_minutes
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_lingering_attack
+from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_claim_of, has_lingering_attack
 from dialwatch_core.intruders.dear_calls import Pricing
 from dialwatch_core.intruders.risk import Assessor, Limits
 from dialwatch_core.intruders.screening import MONEY, SLOW, note_call
@@ -55,7 +55,7 @@ from dialwatch_core.model.scoring import (
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Figures, Output, Snapshot
 from dialwatch_core.patterns.prototypes import Matcher, Run, is_worth_a_look, log_odds_of, match
-from dialwatch_core.patterns.traits import SIDES, describe_run, side_of
+from dialwatch_core.patterns.traits import FAR_ABOVE_USUAL, PAST, SIDES, describe_run, side_of
 from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, LAST_DAY, MINUTES, WINDOW, calls_in
 from dialwatch_core.windows.counting import COUNTED, NO_ROOM, OUTCOMES, read_cells
@@ -156,7 +156,10 @@ def _shows_a_pattern(
         store, slot, pricing.plan, side, cells, as_of_ms, triggers.began_ms, matcher.places, matcher.ids, matcher.values
     ):
         return False
-    is_attacked = has_lingering_attack(pricing.claims, store.lines[slot]["key"], as_of_ms)
+    key = store.lines[slot]["key"]
+    if matcher.values[PAST] < FAR_ABOVE_USUAL and has_claim_of(pricing.claims, key, EVERY_CALL_OF[side]):
+        matcher.values[PAST] = FAR_ABOVE_USUAL  # the counts of its past hold an earlier attack's calls
+    is_attacked = has_lingering_attack(pricing.claims, key, as_of_ms)
     return log_odds_of(matcher, side) >= triggers.least_pattern_odds + GOES_ON_ODDS * is_attacked
 
 

@@ -62,6 +62,12 @@ def test_an_alert_with_no_totals_joins_the_one_attack_that_it_overlaps():
     assert sorted([one.id for one in case.incidents] for case in table.all()) == [["a", "s"], ["b"], ["z"]]
 
 
+def test_a_raid_is_no_part_of_a_score_that_has_been_high_for_weeks():
+    raid = [opening("a", at_ms=T + 14 * DAY, follows="s"), part("201", "a", [50], T + 14 * DAY)]
+    table = table_of(opening("s", 0, cause="novelty"), *raid)
+    assert sorted([one.id for one in case.incidents] for case in table.all()) == [["a"], ["s"]]
+
+
 def test_an_alert_whose_calls_have_all_gone_to_a_later_attack_goes_with_them():
     table = table_of(opening("a"), part("201", "a", [40]))
     (first,) = table.all()

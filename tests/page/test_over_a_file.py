@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dialwatch.cases.copying import copy_alert
 from dialwatch.cases.links import case_id
 from dialwatch.errors import UserError
 from dialwatch.offline.labels_file import LabelsFile
@@ -256,3 +257,12 @@ def test_next_passes_over_what_was_skipped_or_taken(start):
 
 def test_the_command_needs_both_files(cli):
     assert "go together" in cli("serve", "--calls", "calls.csv", status=2).err
+
+
+def test_a_case_shows_the_roles_of_its_alert(start):
+    served = start()
+    role = {"role": 3, "name": "busy at night", "share": 0.04, "kl": 2.0, "behaviour": ["over 40 calls a day"]}
+    alert = {"id": "a", "subscriber": "77", "state": "open", "at": "2026-01-15T02:35:00Z", "audit": False}
+    alert |= {"cause": "novelty", "summary": "Unusual calling", "reasons": [], "roles": [role], "score": 0.7}
+    served.review.table.apply([copy_alert(served.review.table, alert, 0)])
+    assert "Busy at night" in served.visitor("ana").open(path_of("77")).text

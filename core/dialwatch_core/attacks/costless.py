@@ -45,14 +45,17 @@ class Stretches:
         self.cut_back(now_ms)
         calls = self._calls(now_ms)
         ends_ms = calls["end_ms"][calls["end_ms"] > attack.claims[-1].last_ms]
-        if attack.has_stopped(now_ms) or attack.verdict == "normal":
-            attack.pace = 0.0
-            self._register.note_change(attack)
-        elif len(ends_ms) >= LEAST_RISE and (owners_pace := self._paces(calls)[1]) < attack.pace / FAR_FASTER:
+        goes_on = attack.verdict != "normal" and len(ends_ms) >= LEAST_RISE
+        if goes_on and (owners_pace := self._paces(calls)[1]) < attack.pace / FAR_FASTER:
             gains = _gains(ends_ms, attack.pace, owners_pace)
             rises = gains - np.minimum.accumulate(gains)
-            if rises.max() >= LEAST_RISE:
-                self.extend(int(ends_ms[rises.argmax()]), attack.pace)
+            end = int(rises.argmax())
+            if rises[end] >= LEAST_RISE and not attack.has_stopped(int(ends_ms[gains[: end + 1].argmin()])):
+                self.extend(int(ends_ms[end]), attack.pace)
+        if attack.has_stopped(now_ms) or attack.verdict == "normal":
+            self.cut_back(now_ms)
+            attack.pace = 0.0
+            self._register.note_change(attack)
 
     def extend(self, now_ms: int, known_pace: float = 0.0) -> None:
         """The attack goes on at that moment."""

@@ -121,3 +121,14 @@ def has_lingering_attack(claims: Claims, key: np.uint64, at_ms: int) -> bool:
             return True
         row = wide(claims.rows[row]["next"])
     return False
+
+
+@inline
+def has_claim_of(claims: Claims, key: np.uint64, scope: int) -> bool:
+    """Of an attack whose calls are no habit."""
+    row = first_claim(claims, key)
+    while row != NONE and claims.rows[row]["key"] == key:
+        if claims.rows[row]["scope"] == scope and not claims.rows[row]["is_habit"]:
+            return True
+        row = wide(claims.rows[row]["next"])
+    return False

@@ -57,7 +57,7 @@ TRAITS = (
         "past",
         "this is its usual pace",
         "10 to 50 times its usual pace",
-        "over 50 times its usual pace",
+        "far above its owner's usual pace",
         "the line is new",
     ),
     _named("caller_id", "it shows one caller id", "it shows a pool of caller ids", "nearly every caller id is new"),
@@ -67,6 +67,7 @@ TRAITS = (
 ANSWERS, LENGTH, STRANGERS, NUMBERS, PACE, VOLUME, HOUR_OF_DAY, SPREAD, RETURN, PAST, CALLER_ID, FAILURES, SOURCE = (
     range(13)
 )
+FAR_ABOVE_USUAL, IS_NEW = 2, 3  # values of `past`
 N_TRAITS = len(TRAITS)
 MOST_VALUES = max(len(trait.words) for trait in TRAITS)
 _EDGES = np.array([[*trait.edges, *[np.inf] * (MOST_VALUES - len(trait.edges))] for trait in TRAITS], float)
@@ -195,7 +196,7 @@ def _describe_past(cells: np.ndarray, side: int, pace: float, age_ms: int, known
         is_a_usual_day = side == OUTGOING and _calls_of_side(cells, SPAN_CELLS, side) < 2 * 24 * usual
         values[PAST] = 0 if is_a_usual_day else (pace >= 10 * usual) + (pace >= 50 * usual)
     elif known_ms >= age_ms + 3 * DAY:
-        values[PAST] = 3
+        values[PAST] = IS_NEW
 
 
 @inline

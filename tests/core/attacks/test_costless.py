@@ -117,12 +117,12 @@ def test_redialling_a_busy_toll_free_number_and_a_daily_round_of_reminders_raise
 
 
 def test_a_normal_verdict_on_a_small_caller_hides_no_large_one():
-    engine = detect(batch(burst(100, 2 * HOUR, [0, 4, 8])))
+    engine = detect(batch(burst(100, 40 * MINUTE, [0, 4, 8])))
     learner = Learner(engine.model, Training())
     learner.learn(engine.example(Label(LINE, False, opened(engine)[0]["id"]), MORNING + DAY))
     learner.settle()
     taught = replace(Model.blank(SHAPE), patterns=learner.model.patterns)
-    assert opened(detect(batch(burst(1000, 10 * HOUR, [0, 4, 8])), taught))
+    assert opened(detect(batch(burst(1000, 400 * MINUTE, [0, 4, 8])), taught))
 
 
 def test_an_honest_dialler_and_a_busy_desk_raise_nothing():

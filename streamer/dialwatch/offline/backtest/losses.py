@@ -95,7 +95,7 @@ def money_figures(trial: Trial) -> dict[str, Any] | None:
     alerts = [
         alert for alert in trial.raised if alert.get("subscriber") not in other_frauds or frauds.covered_by(alert)
     ]
-    ours = frauds.judge(alerts)
+    ours = frauds.judge(alert for alert in alerts if not _is_costless(alert))
 
     trials = int(np.clip(TRIALS_TIMES_CALLS // looks_at(ledger), FEWEST_TRIALS, MOST_TRIALS))
     rules = tune([frauds], trials)
