@@ -16,7 +16,7 @@ from tools.compare.peers import boosted_trees
 from tools.compare.ranking import trained
 from tools.datasets import data_folder
 
-FEW = 10  # comments an account. Channels were chosen on stretches from the middle of each account's history
+FEW = 10  # comments an account. Settings were chosen on stretches from the middle of each account's history
 SHAPE = Shape(3000 * DAY_MINUTES)
 
 
@@ -33,11 +33,14 @@ def _folds(bots: pd.Series, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return list(StratifiedKFold(5, shuffle=True, random_state=seed).split(bots, bots))
 
 
-def _our_auc(comments: pd.DataFrame, bots: pd.Series, seed: int) -> float:
-    """Five folds, with the held-out scores pooled. Roles are learned from all accounts, without labels."""
+def _gather(comments: pd.DataFrame, bots: pd.Series, seed: int) -> training.Gathered:
     calls = Calls.of(Texts.of(comments["subscriber"].tolist()), comments["start_ms"].to_numpy(), SECOND)
     labels = [Label(str(account), bool(bot)) for account, bot in bots.items()]
-    gathered = training.gather(SHAPE, [calls], labels, int(calls.ends.max()), seed)
+    return training.gather(SHAPE, [calls], labels, int(calls.ends.max()), seed)
+
+
+def _our_auc(gathered: training.Gathered, bots: pd.Series, seed: int) -> float:
+    """Five folds, with the held-out scores pooled. Roles are learned from all accounts, without labels."""
     examples = list(filter(None, gathered.examples))
     scores = np.zeros(len(bots))
     for taught, held_out in _folds(bots, seed):
@@ -54,9 +57,18 @@ def _timing(starts_ms: np.ndarray) -> list[float]:
     return [*np.quantile(pauses, np.linspace(0, 1, 5)), pauses.mean(), pauses.std(), span_days, *quarters]
 
 
-def _trees_auc(comments: pd.DataFrame, bots: pd.Series, seed: int) -> float:
+def _analysts_features(comments: pd.DataFrame, bots: pd.Series) -> pd.DataFrame:
     by_account = comments.groupby("subscriber")["start_ms"]
-    features = pd.DataFrame([_timing(by_account.get_group(account).to_numpy()) for account in bots.index])
+    return pd.DataFrame([_timing(by_account.get_group(account).to_numpy()) for account in bots.index])
+
+
+def _our_counts(gathered: training.Gathered) -> pd.DataFrame:
+    """All that the codebook sees, less the cells that are the same for everyone."""
+    cells = cells_of(list(filter(None, gathered.examples)))
+    return pd.DataFrame(cells[:, np.ptp(cells, axis=0) > 0])
+
+
+def _trees_auc(features: pd.DataFrame, bots: pd.Series, seed: int) -> float:
     scores = np.zeros(len(bots))
     for taught, held_out in _folds(bots, seed):
         scores[held_out] = boosted_trees(features.iloc[taught], bots.to_numpy()[taught], features.iloc[held_out], seed)
@@ -65,11 +77,13 @@ def _trees_auc(comments: pd.DataFrame, bots: pd.Series, seed: int) -> float:
 
 def reddit(seed: int) -> dict[str, dict[str, float]]:
     comments, bots = _read()
-    found = {"reddit": {"AUC": _our_auc(comments, bots, seed)}}
+    found = {"reddit": {"AUC": _our_auc(_gather(comments, bots, seed), bots, seed)}}
     by_account = comments.groupby("subscriber")
     for which, few in {"first": by_account.head(FEW), "last": by_account.tail(FEW)}.items():
+        gathered = _gather(few, bots, seed)
         found[f"reddit, the {which} {FEW} comments"] = {
-            "AUC": _our_auc(few, bots, seed),
-            "AUC of boosted trees": _trees_auc(few, bots, seed),
+            "AUC": _our_auc(gathered, bots, seed),
+            "AUC of boosted trees": _trees_auc(_analysts_features(few, bots), bots, seed),
+            "AUC of boosted trees on our counts": _trees_auc(_our_counts(gathered), bots, seed),
         }
     return found

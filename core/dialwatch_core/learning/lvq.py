@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.learning.steps import margin_steps, paper_steps
+from dialwatch_core.learning.steps import Margin, margin_steps, paper_steps
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.codebook import Codebook, centre, cluster
 from dialwatch_core.model.profiles import Layout
@@ -18,6 +19,10 @@ IDLE = 0.15  # of the mean use in its class
 PASSES = 60
 MOST_STEPS = 80_000
 EXAMPLES_PER_PROTOTYPE = 3
+FINE = Margin(rate=0.06, sharpness=5.0)
+BROAD = Margin(rate=0.015, sharpness=2.0)
+BROAD_PASSES = 20
+CALLS_FOR_HALF = 200  # in a class's examples, with which a prototype is half its own and half its class's
 
 
 class TrainingSet(NamedTuple):
@@ -79,7 +84,28 @@ def train(
         drawn = rng.integers(len(lines), size=int(steps_on_lines * n))
         order = rng.permutation(np.r_[order, len(training_set.fraud) + drawn])
         training_set = training_set.joined(TrainingSet.of(layout, lines, np.zeros(len(lines), bool)))
-    return step(layout, codebook, training_set, order, np.linspace(1, 0.05, len(order)), training)
+    return step(layout, codebook, training_set, order, _falling(len(order)), training)
+
+
+def backed_off(layout: Layout, codebook: Codebook, training_set: TrainingSet, training: Training) -> Codebook:
+    """With each prototype drawn towards one broad prototype for its class, the further the fewer calls it rests on.
+
+    A prototype that won two or three examples of a few calls each has learned their accidents. One prototype for a
+    whole class cannot do that, but nor can it tell several kinds of fraud, so it gives way as evidence grows.
+    """
+    if training.is_the_papers(len(layout.histograms)):
+        return codebook
+    fraud = training_set.fraud
+    order = balanced(fraud, min(BROAD_PASSES * len(fraud), MOST_STEPS), np.random.default_rng(training.seed))
+    broad = start_codebook(layout, training_set, replace(training, prototypes=1))
+    broad = step(layout, broad, training_set, order, _falling(len(order)), training, BROAD)
+    calls = np.bincount(fraud, DOUBT_OF_NO_CALLS / training_set.doubts - 1).min()
+    share = CALLS_FOR_HALF / (CALLS_FOR_HALF + calls)
+    return codebook.blended(layout, broad.pick(codebook.fraud.astype(int)), share)
+
+
+def _falling(steps: int) -> np.ndarray:
+    return np.linspace(1, 0.05, steps)
 
 
 def balanced(fraud: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -95,6 +121,7 @@ def step(
     order: np.ndarray,
     paces: np.ndarray,
     training: Training,
+    margin: Margin = FINE,
 ) -> Codebook:
     """The codebook after one step on each example in `order`."""
     new = codebook.copy()
@@ -121,6 +148,7 @@ def step(
             training_set.fraud,
             order,
             paces,
+            margin,
             log_theta,
             weights,
             new.fraud,

@@ -157,10 +157,14 @@ def build_codebook(
     if not frauds or not normals:
         return codebook
     if lines is None or not unlabelled.are_evidence(layout, lines, training):
-        return lvq.train(layout, codebook, training_set, training)
-    common = _role_centres(model, lines, model.population.log_theta, COMMON * len(lines))
-    codebook = replace(unlabelled.with_population(layout, codebook, lines, training, common), share=share)
-    return lvq.train(layout, codebook, training_set, training, lines, unlabelled.steps_on_lines(normals))
+        codebook = lvq.train(layout, codebook, training_set, training)
+    else:
+        common = _role_centres(model, lines, model.population.log_theta, COMMON * len(lines))
+        codebook = replace(unlabelled.with_population(layout, codebook, lines, training, common), share=share)
+        codebook = lvq.train(layout, codebook, training_set, training, lines, unlabelled.steps_on_lines(normals))
+    if origin is not None and origin.complete:
+        return codebook  # it rests on more than these examples
+    return lvq.backed_off(layout, codebook, training_set, training)
 
 
 def _role_centres(model: Model, cells: np.ndarray, prior: np.ndarray, least: float) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ Here prototypes run along the last axis, so that loops over them vectorise.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,17 @@ from dialwatch_core.windows.channels import ALL_CELLS
 
 LEAST_LOG = -18.0
 USE_FADES = 0.9995
-RATE = 0.06
 CLIP = 3.0
-SHARPNESS = 5.0
 WEIGHT_RATE = 0.05
 OWN = 0.6
 LEAST_WEIGHT = 1e-4
+
+
+class Margin(NamedTuple):
+    """How the margin rule learns."""
+
+    rate: float  # of the prototypes
+    sharpness: float  # the higher, the more it learns only from the examples near the boundary
 
 
 @inline
@@ -105,6 +111,7 @@ def margin_steps(
     truth: np.ndarray,
     order: np.ndarray,
     paces: np.ndarray,
+    margin: Margin,
     log_theta: np.ndarray,
     weights: np.ndarray,
     fraud: np.ndarray,
@@ -113,7 +120,7 @@ def margin_steps(
 ) -> None:
     """Generalised LVQ. With d+ and d- the distances to the nearest right and wrong prototypes,
 
-        margin = (d- - d+) / (d- + d+),    miss = sigmoid(-SHARPNESS margin)
+        margin = (d- - d+) / (d- + d+),    miss = sigmoid(-sharpness margin)
 
     and both prototypes and their histogram weights descend the margin at a pull of `miss`: the gradient of
     the logistic loss. A share OWN of each weight's step is the prototype's alone; the rest is shared by all.
@@ -140,11 +147,11 @@ def margin_steps(
                 far = distance
             use[k] *= USE_FADES
         use[right] += 1
-        miss = 1 / (1 + math.exp(SHARPNESS * (far - near) / (far + near)))
+        miss = 1 / (1 + math.exp(margin.sharpness * (far - near) / (far + near)))
         pull = paces[t] * miss * 2 / (far + near)
         for h in range(n_histograms):
-            _move(histograms, h, profiles[i], log_theta[:, right], RATE * pull * far, CLIP)
-            _move(histograms, h, profiles[i], log_theta[:, wrong], -RATE * pull * near, CLIP)
+            _move(histograms, h, profiles[i], log_theta[:, right], margin.rate * pull * far, CLIP)
+            _move(histograms, h, profiles[i], log_theta[:, wrong], -margin.rate * pull * near, CLIP)
             lighter = WEIGHT_RATE * pull * 2 * far / (far + near) * work[h, right]
             heavier = WEIGHT_RATE * pull * 2 * near / (far + near) * work[h, wrong]
             weights[h, right] *= math.exp(-OWN * lighter)

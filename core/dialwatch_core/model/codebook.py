@@ -58,6 +58,14 @@ class Codebook:
         both: dict = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _BY_PROTOTYPE}
         return replace(self, **both)
 
+    def blended(self, layout: Layout, other: Codebook, share: float) -> Codebook:
+        """With each prototype that share of the way to the other's in its place: their distances are averaged."""
+        own = (1 - share) * np.exp(self.log_weights)
+        others = share * np.exp(other.log_weights)
+        pull = others / (own + others) @ layout.membership
+        theta = np.exp((1 - pull) * self.log_theta + pull * other.log_theta)
+        return replace(self, log_theta=_normalised(layout, theta), log_weights=np.log(own + others))
+
     def table(self, layout: Layout) -> np.ndarray:
         return distance_table(layout, self.log_theta, np.exp(self.log_weights))
 
@@ -80,10 +88,15 @@ def centre(layout: Layout, profiles: np.ndarray, prior: np.ndarray | None = None
     """The log theta nearest to all the profiles, smoothed towards a prior one so that nothing is impossible."""
     shares = profiles[:, :ALL_CELLS].sum(0, dtype=float) / max(len(profiles), 1)
     shares += SMOOTHING / 30 if prior is None else SMOOTHING * np.exp(prior)
-    log_theta = np.zeros(ALL_CELLS)
+    return _normalised(layout, shares[None])[0]
+
+
+def _normalised(layout: Layout, shares: np.ndarray) -> np.ndarray:
+    """For each prototype, the log theta that is in proportion to its shares within every row of a histogram."""
+    log_theta = np.zeros_like(shares)
     for histogram in layout.histograms:
-        rows = shares[histogram.cells].reshape(histogram.kind.rows, -1)
-        log_theta[histogram.cells] = np.log(rows / rows.sum(1, keepdims=True)).ravel()
+        rows = shares[:, histogram.cells].reshape(len(shares), histogram.kind.rows, -1)
+        log_theta[:, histogram.cells] = np.log(rows / rows.sum(2, keepdims=True)).reshape(len(shares), -1)
     return log_theta
 
 

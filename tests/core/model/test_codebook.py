@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax, rel_entr
+from scipy.special import log_softmax, rel_entr, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -12,7 +12,7 @@ from dialwatch_core.learning.training import Training
 from dialwatch_core.model.codebook import Codebook
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.profiles import Layout
-from dialwatch_core.windows.channels import ALL_CELLS, DURATION
+from dialwatch_core.windows.channels import ALL_CELLS, DURATION, HISTOGRAM_NAMED
 from dialwatch_core.windows.shape import Shape
 
 PAPER = Shape(60, ("minute",))
@@ -89,6 +89,43 @@ def test_identical_prototypes_extreme_windows_and_one_class_stay_finite(rule, cl
         for codebook in (start, lvq.train(LAYOUT, start, training_set, Training(rule))):
             (model := replace(Model.blank(PAPER), codebook=codebook)).check()
             assert all(0 <= score <= 1 for score in model.judge(cells)["score"])
+
+
+def test_a_blend_weighs_each_prototype_by_its_share_and_its_weights():
+    one = minute_book(np.log([[[0.9, 0.1], [0.5, 0.5]]]), [True])
+    other = minute_book(np.log([[[0.1, 0.9], [0.5, 0.5]]]), [True])
+    other.log_weights += np.log(3)
+    blend = one.blended(LAYOUT, other, 0.25)
+    assert np.exp(blend.log_theta[0, :4]) == pytest.approx([0.5] * 4)
+    assert np.exp(blend.log_weights[0]) == pytest.approx([1.5])
+
+
+def test_backing_off_ranks_better_when_examples_have_few_calls():
+    """Only the pauses tell the classes apart. The hours and lengths of ten calls are accidents."""
+    shape = Shape(channels=("duration", "hours", "intervals"))
+    layout = Layout.of(shape)
+    rng = np.random.default_rng(0)
+
+    def lines(fraud):
+        cells = np.zeros((len(fraud), ALL_CELLS), np.int32)
+        for name, size in ("window.duration", 7), ("window.hours", 6):
+            cells[:, HISTOGRAM_NAMED[name].cells] = rng.multinomial(10, np.ones(size) / size, len(fraud))
+        pauses = softmax(np.outer(fraud, np.linspace(0.8, -0.8, 7)), axis=1)
+        cells[:, HISTOGRAM_NAMED["window.intervals"].cells] = rng.multinomial(9, pauses)
+        return cells
+
+    def ranking(codebook):
+        truth = np.arange(4000) < 2000
+        (model := replace(Model.blank(shape), codebook=codebook)).check()
+        return auc(model.judge(lines(truth))["score"], truth)
+
+    gains = []
+    for _ in range(5):
+        fraud = np.arange(200) < 15
+        training_set = lvq.TrainingSet.of(layout, lines(fraud), fraud)
+        fine = lvq.train(layout, lvq.start_codebook(layout, training_set, Training()), training_set, Training())
+        gains.append(ranking(lvq.backed_off(layout, fine, training_set, Training())) - ranking(fine))
+    assert np.mean(gains) > 0.02
 
 
 def test_a_misjudged_example_takes_the_place_of_an_idle_prototype():
