@@ -54,7 +54,7 @@ def main() -> int:
     arguments = parser.parse_args()
     folder = data_folder("nips")
     if folder is None:
-        parser.error("no nips folder under DIALWATCH_DATA; docs/power.md says where to get the data")
+        parser.error("no nips folder under DIALWATCH_DATA; docs/models.md says where to get the data")
 
     X, words = load(folder)
     published = json.loads((folder / "published_roles.json").read_text(encoding="utf-8"))

@@ -63,7 +63,7 @@ def main() -> int:
     arguments = parser.parse_args()
     folder = data_folder("sichuan")
     if folder is None:
-        parser.error("no sichuan folder under DIALWATCH_DATA; docs/power.md says where to get the data")
+        parser.error("no sichuan folder under DIALWATCH_DATA; docs/models.md says where to get the data")
 
     values, labels = load(folder)
     folds = []

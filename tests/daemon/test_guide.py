@@ -13,14 +13,14 @@ from tools.chaos.processes import write_config
 def write_switch_files(traffic, folder):
     """Master.csv as Asterisk writes it, and verdicts.csv. A fraud and an honest line take the guide's numbers."""
     honest = next(name for name in traffic.names if name not in traffic.episodes)
-    numbers = {next(iter(traffic.episodes)): "2069", honest: "2070"}
+    numbers = {next(iter(traffic.episodes)): "2077", honest: "2070"}
     zone = ZoneInfo("Europe/London")
 
     def local(moment):
         return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}"
 
     calls = [call for call in traffic.records() if call["direction"] == "out"]
-    raid = {"subscriber": "2069", "duration": 600, "peer": "00252612345678"}
+    raid = {"subscriber": "2077", "duration": 600, "peer": "00252612345678"}
     last = datetime.fromisoformat(calls[-1]["start"])
     calls += [raid | {"start": (last + timedelta(minutes=minute)).isoformat()} for minute in range(8)]
     with (folder / "Master.csv").open("w", newline="") as file:
@@ -69,4 +69,4 @@ def test_the_guide_from_an_asterisk_file_to_an_erasure(site, small, cli, tmp_pat
     assert "to Somalia" in said["explain"]
     assert "is live again" in said["rollback"]
     assert "Erased" in said["forget"]
-    cli("explain", "2069", status=2)
+    cli("explain", "2077", status=2)

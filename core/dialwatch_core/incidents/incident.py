@@ -29,7 +29,7 @@ class Reason(TypedDict):
 
 
 class Alert(TypedDict, total=False):
-    """docs/alerts.md and docs/ranges.md say which kinds of alert have which fields. Times are in milliseconds."""
+    """docs/alerts.md says which kinds of alert have which fields. Times are in milliseconds."""
 
     id: str
     subscriber: str

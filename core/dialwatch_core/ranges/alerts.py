@@ -1,4 +1,4 @@
-"""The records of range alerts and account alerts, in words that an analyst could read out. See docs/ranges.md."""
+"""The records of range alerts and account alerts, in words that an analyst could read out. See docs/alerts.md."""
 
 from __future__ import annotations
 
