@@ -26,7 +26,7 @@ from dialwatch.records.times import now_ms
 from dialwatch.settings import settings_from
 from dialwatch.simulator import simulate
 from dialwatch.storage import envelope
-from dialwatch.storage.cases import Action, Judged, Receiver, Told
+from dialwatch.storage.cases import Action, Judged, Receiver, SignOut, Told
 from dialwatch.storage.schema import Answer, Report
 from dialwatch_core.calls import HOUR, MINUTE
 from dialwatch_core.windows.windows import subscriber_key
@@ -96,6 +96,7 @@ def _work_the_cases(cluster: Cluster, erased: str) -> None:
     raid = table.find("line", RAIDED).incidents[-1]
     told = f"told/{case_id('line', RAIDED)}/desk-{raid.id}"
     cases.write(cluster, [("receiver//desk", Receiver(1)), (told, Told("desk", raid.id, 1, raid.at_risk))])
+    cases.write(cluster, [("signout//0", SignOut(1))])
     cases.write(cluster, [*erasure_of(table, erased, [erased]).changes, (key_of(VERDICT), VERDICT)])
 
 

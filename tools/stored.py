@@ -51,7 +51,7 @@ KINDS: dict[str, Any] = {
     **{"pulse": Pulse, "receipt": Receipt, "tally": Tally, "forwarder": ForwarderLedger},
     **{**RECORD_TYPES, "actions": list[Action]},
 }
-_NEW_IN_3 = {"attack", "totals", "settings", "part", "told", "receiver"}
+_NEW_IN_3 = {"attack", "totals", "settings", "part", "told", "receiver", "signout"}
 KINDS_OF_VERSION = {1: set(FIRST_KINDS), 2: KINDS.keys() - _NEW_IN_3, 3: KINDS.keys() - {"worst"}}
 HEAD = 10  # bytes of the envelope before its kind
 

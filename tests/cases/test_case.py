@@ -128,7 +128,7 @@ def test_a_case_is_the_same_in_any_order_of_its_records():
 def test_a_verdict_from_elsewhere_decides_only_what_it_is_clearly_on(label, covered):
     table = table_of(opening("a"), opening("b", 99, T + 1, follows="a"), opening("c", 5, T + 9 * DAY))
     change = copy_label(table, label, "0-0", "a script", T + 10 * DAY)
-    assert (change and set(change[1].covers)) == covered
+    assert (set(change[1].covers) if change and not change[1].needs_totals else None) == covered
 
 
 def test_an_alert_of_the_first_release_makes_a_case():
@@ -220,3 +220,35 @@ def test_health(changes, trouble):
     pulses.add(Pulse(0, waiting=0, is_money=True, whole=True, standings=[], **given), at_ms)
     troubles = health_of(pulses, T, 15 * MINUTE).troubles
     assert [trouble in found for found in troubles] == [True] * bool(trouble)
+
+
+def test_a_label_on_no_case_makes_one_when_its_totals_come_and_is_dropped_if_none_do():
+    table = table_of(opening("a", at_ms=T - 9 * DAY))
+    for line in ("201", "2001"):
+        table.apply([copy_label(table, Label(line, True, at=T), f"0-{line}", "a script", T + HOUR)])
+    assert [case.actions for case in table.all()] == [()]
+    assert not table.too_old(T + DAY)
+    totals = part("201", "", [70])
+    table.apply([(key_of(totals), totals)])
+    assert report_of(table.all(), 0, 2 * T, 2 * T).lost == 70
+    assert table.too_old(T + 91 * DAY) == [(f"action/{case_id('line', '2001')}/0-2001", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "spellings", "others"),
+    [
+        (
+            "+442079460001",
+            ["020 7946 0001", "(020) 7946-0001", "+44 (0)20 7946 0001", "0044 20 7946 0001", "442079460001"],
+            ["020 7946 00012", "0120794600010", "+332079460001"],
+        ),
+        ("+12125550123", ["(212) 555-0123", "1-212-555-0123", "212.555.0123", "+1 212 555 0123"], ["312 555 0123"]),
+        ("02079460001", ["020 7946 0001"], ["102079460001"]),
+    ],
+)
+def test_an_erasure_finds_a_whole_number_however_a_note_spells_it(name, spellings, others):
+    def note(numbers):
+        return action("1", "note", name="209", text=f"Rang {' and '.join(numbers)} 5 times.")
+
+    erasure = erasure_of(table_of(note([*spellings, *others])), name, [name])
+    assert erasure.changes[-1][1] == note(["[erased]"] * len(spellings) + others)

@@ -8,6 +8,7 @@ import argon2
 import pytest
 
 from dialwatch.errors import UserError
+from dialwatch.records.times import now_ms
 from dialwatch.serve.page import access, case, deciding, guesses, model, overview, queue
 from dialwatch.serve.page.guesses import Guesses
 from dialwatch.settings import settings_from
@@ -78,6 +79,58 @@ def test_guessing_is_slowed_alike_for_known_and_unknown_names(start):
         assert [answer.status for answer in answers] == [401] * 5 + [429]
     assert visitor.sign_in("ana", PASSWORD).status == 429
     assert visitor.sign_in("ben", PASSWORD).status == 200
+
+
+def test_a_strangers_guesses_keep_no_known_browser_waiting(start, monkeypatch):
+    monkeypatch.setattr(access, "FREE_FOR_AN_ADDRESS", 6)
+    served = start()
+    ana = served.visitor("ana")
+    ana.open("/").submit("/sign-out")
+    stranger = served.visitor("ben")  # whose browser is known, but not as ana's
+    for name in ["ana"] * 5 + ["nobody"]:
+        assert stranger.sign_in(name, "wrong").status == 401
+    assert stranger.sign_in("vera", PASSWORD).status == stranger.sign_in("ana", PASSWORD).status == 429
+    assert ana.sign_in("ana", PASSWORD).status == 200
+    assert [ana.sign_in("ana", "wrong").status for _ in range(6)] == [401] * 5 + [429]
+
+
+def test_visitors_behind_a_proxy_are_counted_apart(start, monkeypatch):
+    monkeypatch.setattr(access, "FREE_FOR_AN_ADDRESS", 2)
+    served = start()
+
+    def status(forwarded, name, password):
+        visitor = served.visitor()
+        visitor.session.headers["X-Forwarded-For"] = forwarded
+        return visitor.sign_in(name, password).status
+
+    assert [status(f"192.0.2.{n}, 198.51.100.9:{n}", str(n), "wrong") for n in range(3)] == [401, 401, 429]
+    assert status("192.0.2.1", "ana", PASSWORD) == 200
+
+
+def test_a_crowd_of_strangers_is_turned_away_uncounted(start, monkeypatch):
+    monkeypatch.setattr(access, "MOST_WAITING", 0)
+    visitor = start().visitor()
+    assert all("at once" in visitor.sign_in("ana", PASSWORD).html for _ in range(6))
+
+
+def test_signing_out_ends_a_copy_of_the_session_and_no_other(start):
+    served = start()
+    ana, elsewhere, copy = served.visitor("ana"), served.visitor("ana"), served.visitor()
+    copy.session.cookies.update(ana.session.cookies)
+    assert copy.open("/").rows
+    ana.open("/").submit("/sign-out")
+    assert not copy.open("/").rows
+    assert elsewhere.open("/").rows
+    table = served.review.table
+    assert not table.too_old(now_ms())
+    table.apply(table.too_old(now_ms() + 1000 * access.SESSION_SECONDS + 1))
+    assert not table.signed_out
+
+
+def test_a_cookie_that_is_set_through_tls_is_secure_with_no_setting(served):
+    for scheme in ("http", "https"):
+        cookie = served.visitor().get("/sign-in", headers={"X-Forwarded-Proto": scheme}).headers["Set-Cookie"]
+        assert ("secure" in cookie.split("; ")) == (scheme == "https")
 
 
 def test_the_wait_doubles_and_a_flood_of_names_clears_nobody(monkeypatch):

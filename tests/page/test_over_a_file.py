@@ -7,6 +7,7 @@ import pytest
 
 from dialwatch.cases.copying import copy_alert
 from dialwatch.cases.links import case_id
+from dialwatch.cli.serve import _locked
 from dialwatch.errors import UserError
 from dialwatch.offline.labels_file import LabelsFile
 from dialwatch.records.dialect import Dialect
@@ -257,6 +258,21 @@ def test_next_passes_over_what_was_skipped_or_taken(start):
 
 def test_the_command_needs_both_files(cli):
     assert "go together" in cli("serve", "--calls", "calls.csv", status=2).err
+
+
+def test_a_second_page_on_one_labels_file_is_refused(cli, tmp_path):
+    with _locked(tmp_path / "labels.csv"):
+        refused = cli("serve", "--calls", "calls.csv", "--labels", str(tmp_path / "labels.csv"), status=2)
+    assert "open on another review page" in refused.err
+    with _locked(tmp_path / "labels.csv"):
+        pass
+
+
+def test_a_label_from_elsewhere_on_a_fraud_that_no_alert_found_counts_in_the_loss(start, tmp_path):
+    (tmp_path / "labels.csv").write_text(f"subscriber,label,at\n{RAIDED},fraud,{END_S}\n20001,fraud,{END_S}\n")
+    visitor = start(settings=DEAF).visitor("ana")
+    assert "Lost 144.00 12 calls" in visitor.open("/overview").text
+    assert visitor.open("/?view=closed").rows == [RAIDED]  # and not the typo
 
 
 def test_a_case_shows_the_roles_of_its_alert(start):

@@ -154,7 +154,7 @@ def copy_block(table: CaseTable, block: Block) -> Change | None:
 
 
 def copy_label(table: CaseTable, label: Label, name: str, author: str, at_ms: int) -> Change | None:
-    """A verdict from elsewhere decides what it is clearly on. With nothing, it concerns no case."""
+    """A verdict from elsewhere decides what it is clearly on. With nothing, it may be a fraud that no alert found."""
     line = label.subscriber
     action = Action(name, "line", line, "fraud" if label.fraud else "normal", author, at_ms)
     if table.has(key_of(action)):
@@ -166,6 +166,8 @@ def copy_label(table: CaseTable, label: Label, name: str, author: str, at_ms: in
         made = _withdrawal(table, action)
     elif not found:
         made = _verdict_at(table.of("line", line), label, action)
+        if made is None and label.fraud and not label.alert:
+            made = replace(action, needs_totals=True)
     elif found[1].line:
         made = _verdict_on_an_alert(*found, action)
     else:  # an account's alert is judged under the name of its worst line

@@ -61,6 +61,9 @@ class Detector(Protocol):
 
     def lift(self, blocks: Sequence[str], author: str) -> None: ...
 
+    def restore(self, blocks: Sequence[str]) -> None:
+        """Take back their lifts."""
+
     def models(self) -> list[Published]:
         """Oldest first. The last is live."""
 

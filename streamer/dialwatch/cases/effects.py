@@ -11,7 +11,7 @@ from dialwatch.cases.links import case_id
 from dialwatch.cases.table import CaseTable
 from dialwatch.cases.wording import named, receipt_sentence
 from dialwatch.records.times import now_ms
-from dialwatch.storage.blocks import Block
+from dialwatch.storage.blocks import Block, Lift
 from dialwatch.storage.cases import Action, Judged, Status, Subject
 from dialwatch_core.attacks.totals import counted
 from dialwatch_core.learning.labels import Label
@@ -36,11 +36,14 @@ class Effects:
             allowed = self._allowed(case, subject) if subject.verb == "fraud" else []
             lifted = self._send_allowances(allowed) if allowed else ""
             status, result = self._send_verdict(case, subject)
-            return status, f"{result} {lifted}".strip()
+            is_reversed = (subject.verb == "fraud") == (subject is action)  # a fraud, or a `normal` that is undone
+            restored = self._restore_blocks(subject) if is_reversed else ""
+            return status, " ".join(filter(None, (result, lifted, restored)))
         if subject.verb in ("allow", "disallow"):
             result = self._send_allowances(list(subject.subjects))
             if subject is not action:  # to allow a line had given its attack's calls back to it
                 self._send_attacks(subject)
+                result = f"{result} {self._restore_blocks(subject)}".strip()
             return "done", result
         if subject.verb == "block":
             return "done", self._send_blocks(case, subject, action.author)
@@ -124,6 +127,34 @@ class Effects:
             return "The block is lifted." if len(blocks) == 1 else f"Its {len(blocks):,} blocks are lifted."
         self._detector.block(blocks)
         return "The gate now refuses them. Emergency calls pass."
+
+    def _restore_blocks(self, action: Action) -> str:
+        """The automatic blocks of its lines hold again, if whatever lifted them no longer stands.
+
+        This server may not have read a lift yet, so it takes back those that it does not know of too.
+        """
+        table = self._detector.blocks()
+        if table is None:
+            return ""  # this process does not follow them
+        blocks = [block for kind, line in action.subjects if kind == "line" for block in table.of(kind, line)]
+        blocks = [block for block in blocks if block.automatic and block.until_ms > now_ms()]
+        due = [block.id for block in blocks if not self._stays_lifted(block, table.lifts.get(block.id))]
+        lifted = [name for name in due if name in table.lifts]
+        if due:
+            self._detector.restore(due)
+        return "Its automatic block holds again." if lifted else ""
+
+    def _stays_lifted(self, block: Block, lift: Lift | None) -> bool:
+        line: Subject = ("line", block.target)
+        later = [one for one in self._table.actions_on(*line) if line in one.subjects and one.at_ms >= block.made_ms]
+        verdicts = [one.verb for one in later if one.verb in VERDICTS]
+        allowance = self._table.allowance(*line)
+        return (
+            (lift is not None and lift.cause == "removed")
+            or any(one.verb == "unblock" for one in later)
+            or verdicts[-1:] == ["normal"]
+            or (allowance is not None and allowance.until_ms > now_ms())
+        )
 
     def _lift_blocks(self, action: Action) -> str:
         table = self._detector.blocks()

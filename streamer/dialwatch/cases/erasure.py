@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
+import phonenumbers
 from msgspec.structs import replace
 
 from dialwatch.cases.links import case_id
@@ -33,7 +35,8 @@ def erasure_of(table: CaseTable, name: str, spellings: Collection[str]) -> Erasu
     marks: list[Change] = [(f"erased/{case_id(kind, name)}/", mark) for kind in ("line", "account")]
     table.apply(marks)
 
-    mention = re.compile(rf"(?<![\w+£$€])(?<!\d[.,])({'|'.join(map(re.escape, spellings))})(?!\w|[.,]\d)")
+    patterns = "|".join([*_as_people_write(name), *map(re.escape, spellings)])
+    mention = re.compile(rf"(?<![\w+£$€])(?<!\d[.,])({patterns})(?!\w|[.,]\d)")
     notes = {note.id: note for case in table.all() for note in case.notes if mention.search(note.text)}
     reworded: list[Change] = [
         (key_of(note), replace(note, text=mention.sub("[erased]", note.text)))
@@ -41,3 +44,21 @@ def erasure_of(table: CaseTable, name: str, spellings: Collection[str]) -> Erasu
         if len(name) > LONGEST_AMBIGUOUS or note.id in linked
     ]
     return Erasure([*marks, *table.owed(), *reworded], len(reworded), len(notes) - len(reworded))
+
+
+def _as_people_write(name: str) -> list[str]:
+    """Patterns for a whole number: grouped in any way, and with or without the prefixes that dial it."""
+    if len(name) <= LONGEST_AMBIGUOUS or not re.fullmatch(r"\+?[0-9]+", name):
+        return []
+    gap = r"[^\S\n]?[()./-]?[^\S\n]?"
+    digits = name.removeprefix("+")
+    before = ""
+    with suppress(phonenumbers.NumberParseException):  # it has no country code
+        number = phonenumbers.parse(name)
+        national = phonenumbers.national_significant_number(number)
+        region = phonenumbers.region_code_for_country_code(number.country_code or 0)
+        trunk = phonenumbers.ndd_prefix_for_region(region, True)
+        if len(national) > LONGEST_AMBIGUOUS:
+            digits = national
+            before = rf"(?:(?:\+|00|011)?{gap}{number.country_code}{gap})?(?:\(?{trunk or ''}{gap})?"
+    return [rf"(?=[+(\d])\(?{before or '[+]?'}{gap.join(digits)}"]

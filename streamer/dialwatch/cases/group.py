@@ -289,14 +289,17 @@ class Group:
     def lift(self, blocks: Sequence[str], author: str) -> None:
         self._change_blocks([(f"lift/{block}", Lift(now_ms(), author, "removed")) for block in blocks])
 
+    def restore(self, blocks: Sequence[str]) -> None:
+        self._change_blocks([(f"lift/{block}", None) for block in blocks])
+
     def _change_blocks(self, changes: list[tuple[str, Any]]) -> None:
         """It waits a little for this server's own gate to have them, so that the next page shows them."""
         self._write(*blocks_topic.outgoing(self._cluster, changes))
         deadline = time.monotonic() + 1
-        for key, _ in changes[-1:]:
+        for key, record in changes[-1:]:
             kind, _, name = key.partition("/")
-            while (table := self.blocks()) and name not in (table.blocks if kind == "block" else table.lifts):
-                if time.monotonic() > deadline:
+            while (table := self.blocks()) and time.monotonic() < deadline:
+                if (name in (table.blocks if kind == "block" else table.lifts)) == (record is not None):
                     break
                 time.sleep(0.01)
 

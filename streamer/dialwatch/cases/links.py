@@ -68,6 +68,8 @@ def linked(subject: str, records: Mapping[str, Any], with_totals: Container[str]
     def links_of(action: Action) -> tuple[str, ...]:
         if found := tuple(one.id for one in in_order if one.id in unalerted and one.id in action.attacks):
             return found
+        if awaits_totals(action):
+            return (action.id,)
         if action.anchor in known or action.anchor in with_totals:
             return (action.anchor,)
         if covered := tuple(name for name in action.covers if name in known):
@@ -78,6 +80,11 @@ def linked(subject: str, records: Mapping[str, Any], with_totals: Container[str]
         nodes[key] = Node(action, links_of(actions.get(f"action/{subject}/{action.undoes}", action)))
     nodes |= {key: Node(record, (record.anchor,)) for key, record in records.items() if isinstance(record, Told)}
     return Linked(nodes, first)
+
+
+def awaits_totals(action: Action) -> bool:
+    """Until then it is on nothing, since it may be a typo."""
+    return action.needs_totals and not action.attacks
 
 
 def _on_its_totals(action: Action, attacks: list[Totals]) -> Action:

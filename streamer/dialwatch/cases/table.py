@@ -16,14 +16,26 @@ from dialwatch.cases.case import Case, case_of
 from dialwatch.cases.decisions import VERDICTS
 from dialwatch.cases.graph import Component, Graph
 from dialwatch.cases.incident import Incident
-from dialwatch.cases.links import case_id, linked
-from dialwatch.storage.cases import Action, Copy, Erased, Judged, Opening, Position, Receiver, Record, Sequel, Told
+from dialwatch.cases.links import awaits_totals, case_id, linked
+from dialwatch.storage.cases import (
+    Action,
+    Copy,
+    Erased,
+    Judged,
+    Opening,
+    Position,
+    Receiver,
+    Record,
+    Sequel,
+    SignOut,
+    Told,
+)
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY
 from dialwatch_core.incidents.incident import Standing
 
 KEPT_MS = 400 * DAY  # a closed case, after its last action; and the mark of an erasure
-UNALERTED_KEPT_MS = 90 * DAY  # totals that never had an alert, and audits that nobody has touched
+UNALERTED_KEPT_MS = 90 * DAY  # totals and labels that never made a case, and audits that nobody has touched
 MOST_FOLLOWED = 100  # of a case's lines, and of its ranges, in the search for linked cases
 POSITION = "position//"
 
@@ -41,6 +53,7 @@ class CaseTable:
     def __init__(self) -> None:
         self.position = Position({})
         self.receivers: dict[str, Receiver] = {}
+        self.signed_out: dict[str, SignOut] = {}  # by the session's id
         self._lock = threading.RLock()
         self._records: dict[str, dict[str, Any]] = {}  # by subject, and then by key
         self._erased: dict[str, int] = {}  # when, by subject
@@ -171,6 +184,10 @@ class CaseTable:
                     self.position = record
                 elif isinstance(record, Receiver):
                     self.receivers[name] = record
+                elif isinstance(record, SignOut):
+                    self.signed_out[name] = record
+                elif kind == "signout":
+                    self.signed_out.pop(name, None)
                 elif isinstance(record, Erased):
                     self._erase(subject, record.at_ms)
                 elif kind == "erased":
@@ -215,6 +232,7 @@ class CaseTable:
                 self._owed |= {key: record for key, record in records.items() if not key.startswith("standing/")}
             self._owed |= {f"erased/{subject}/": Erased(at_ms) for subject, at_ms in self._erased.items()}
             self._owed |= {f"receiver//{name}": receiver for name, receiver in self.receivers.items()}
+            self._owed |= {f"signout//{name}": record for name, record in self.signed_out.items()}
 
     def too_old(self, now_ms: int) -> list[Change]:
         """The changes that delete the cases that were closed long ago, old audits, and old totals that made no case."""
@@ -226,6 +244,7 @@ class CaseTable:
             keys += [kind + incident for incident in incidents for kind in ("closing", "worst")]
             keys = [key for key in keys if self.has(key) and not key.startswith("standing/")]
             keys += [f"erased/{subject}/" for subject, at_ms in self._erased.items() if at_ms < now_ms - KEPT_MS]
+            keys += [f"signout//{name}" for name, record in self.signed_out.items() if record.until_ms < now_ms]
             return [(key, None) for key in keys]
 
     def _is_only_on(self, key: str, old: set[str]) -> bool:
@@ -237,8 +256,7 @@ class CaseTable:
             if case.expired and not case.actions:
                 return all(one.opening.written_ms < now_ms - UNALERTED_KEPT_MS for one in case.incidents)
             return case.waits_as == "closed" and bool(case.actions) and case.actions[-1].at_ms < now_ms - KEPT_MS
-        copies = [record for record in map(self.record, component.keys) if isinstance(record, Copy)]
-        return all(copy.written_ms < now_ms - UNALERTED_KEPT_MS for copy in copies)
+        return all(_made_ms(self.record(key)) < now_ms - UNALERTED_KEPT_MS for key in component.keys)
 
     def _put(self, key: str, record: Any) -> None:
         subject = key.split("/")[1]
@@ -321,7 +339,7 @@ class CaseTable:
         if held[Incident]:
             lead = min(held[Incident], key=lambda one: one.seniority).opening
             link = lead.id
-        elif held[Action]:
+        elif held[Action] and not all(map(awaits_totals, held[Action])):
             lead = min(held[Action], key=lambda one: (one.at_ms, one.id))
             link = self._graph.nodes[key_of(lead)].links[0]
         else:

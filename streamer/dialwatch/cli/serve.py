@@ -1,7 +1,10 @@
 """`dialwatch serve`, `dialwatch password` and `dialwatch notify`."""
 
+import fcntl
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,7 +68,7 @@ def _serve_a_file(settings: "Settings", calls: list[Path], labels: Path) -> None
 
     refuse_overwriting([calls, settings.rates], [labels])
     verdicts = LabelsFile(labels, settings.dialect)
-    with listening.bound(settings.serve.address) as listener:
+    with _locked(labels), listening.bound(settings.serve.address) as listener:
         screen.say("Reading and scoring the calls. A first run also compiles its kernels.", screen.err)
         with reading(settings, calls, labels if verdicts.has_rows else None, None) as given:
             compile_side_by_side()
@@ -79,6 +82,18 @@ def _serve_a_file(settings: "Settings", calls: list[Path], labels: Path) -> None
             screen.say("The link below signs you in, so keep it to yourself. Ctrl-C stops the page.")
             screen.say(link)
             stop.wait()
+
+
+@contextmanager
+def _locked(labels: Path) -> Iterator[None]:
+    """Two pages would write over each other's notes. The files are replaced when they change, so the lock is apart."""
+    labels = labels.resolve()
+    with labels.with_name(f".{labels.name}.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"{labels.name} is open on another review page: use that page, or stop it first") from None
+        yield
 
 
 def password() -> None:

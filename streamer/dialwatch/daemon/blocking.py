@@ -66,8 +66,8 @@ class Blocking:
         log.info("a line is blocked", alert=crossing.alert, report_only=block.report_only)
 
     def release(self, release: Release) -> None:
-        """A verdict on an earlier day says nothing of the calls behind a block."""
-        for made in [made for made in self._made.values() if made.key == release.key and not made.lifted]:
+        """A verdict on an earlier day says nothing of the calls behind a block. A lifted block may hold again."""
+        for made in [made for made in self._made.values() if made.key == release.key]:
             if release.at_ms is None or release.at_ms > made.crossed_ms - DAY:
                 made.lifted = True
                 self._write(f"lift/{made.id}", Lift(now_ms(), AUTHOR, release.cause))

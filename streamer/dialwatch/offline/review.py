@@ -198,6 +198,9 @@ class Review:
     def lift(self, blocks: Sequence[str], author: str) -> None:
         raise UserError("a file has no blocks")
 
+    def restore(self, blocks: Sequence[str]) -> None:
+        raise UserError("a file has no blocks")
+
     def models(self) -> list[Published]:
         with self._lock:
             return list(self._versions)

@@ -8,6 +8,7 @@
     told/SUBJECT/ID       what a receiver has been Told of a case
     erased/SUBJECT/       the Erased mark of a subscriber
     receiver//NAME        since when a Receiver is owed notices
+    signout//SESSION      the SignOut of a session on the review page
     position//            the Position up to which the other topics have been copied
 
 SUBJECT is a hash of the line, account or range. Which records make one case is derived, and never stored. Times are
@@ -119,6 +120,7 @@ class Action(Struct, frozen=True, gc=False):
     left_out: tuple[str, ...] = ()  # the ids of the totals and incidents that it leaves to be decided
     targets: tuple[Subject, ...] | None = None  # what it blocks, allows or judges, if not just its own subject
     automatic: bool = False  # a block that the workers made
+    needs_totals: bool = False  # a label on no case, which makes one only if the workers find its fraud's calls
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
@@ -137,6 +139,10 @@ class Receiver(Struct, frozen=True, gc=False):
     since_ms: int
 
 
+class SignOut(Struct, frozen=True, gc=False):
+    until_ms: int  # when the session would have ended by itself
+
+
 class Erased(Struct, frozen=True, gc=False):
     at_ms: int  # whatever was raised or done up to then is gone
 
@@ -145,7 +151,7 @@ class Position(Struct, frozen=True, gc=False):
     offsets: dict[str, int]  # the next to copy, by TOPIC/ID/PARTITION. A topic that is made anew has another id
 
 
-Record = Opening | Sequel | Copy | Action | Told | Receiver | Erased | Position
+Record = Opening | Sequel | Copy | Action | Told | Receiver | SignOut | Erased | Position
 RECORD_TYPES: dict[str, type[Record]] = {
     "opening": Opening,
     "worst": Sequel,
@@ -154,6 +160,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "action": Action,
     "told": Told,
     "receiver": Receiver,
+    "signout": SignOut,
     "erased": Erased,
     "position": Position,
 }

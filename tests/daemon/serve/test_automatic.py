@@ -4,6 +4,8 @@ import json
 import time
 
 from tests.daemon.serve.conftest import SOMALIA, raid
+from tests.daemon.serve.test_cases import PAGE
+from tests.page.visitor import Visitor, be_patient, path_of
 from tools.chaos.processes import until
 
 
@@ -60,6 +62,29 @@ def test_the_cap_outlives_a_restart_and_a_normal_verdict_lifts_a_block_for_good(
     }
     cli("forget", "201", *site.config)
     assert blocks(cli, site, "--ended").keys() == {"202"}
+
+
+def test_a_block_holds_again_when_what_lifted_it_is_taken_back_unless_a_person_lifted_it(site, serve, cli, monkeypatch):
+    def decide(verb, allows):
+        assert ana.open(path_of("201")).decide(verb).status == 200
+        until(lambda: server.allows("201") == allows, f"the gate, after {verb}")
+
+    be_patient(monkeypatch)
+    site.settings["actions"] = {"block_over": 20}
+    server = serve(serve=PAGE)
+    site.start()
+    server.post(raid("201"))
+    site.drain()
+    ana = Visitor(server.url, "ana")
+    until(lambda: not server.allows("201") and "status good" in ana.open(path_of("201")).html, "the block")
+    until(lambda: "dialwatch blocked" in ana.open(path_of("201")).text, "the case")
+    for lifting, reversing in (("normal", "undo"), ("allow", "undo"), ("normal", "fraud")):
+        decide(lifting, True)
+        decide(reversing, False)
+    decide("unblock", True)
+    decide("normal", True)
+    decide("undo", True)
+    assert blocks(cli, site) == {}
 
 
 def test_spend_accrues_in_silence_and_across_a_restart_but_not_for_history(site, serve, cli, tmp_path):

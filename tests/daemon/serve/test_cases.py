@@ -63,12 +63,19 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     calls = records(run("calls", RAIDED, "--json"))
     assert (len(calls), sum(call["cost"] for call in calls if call["caller"] == "intruder")) == (42, 144)
 
-    first = serve(serve=PAGE)
-    second = serve(serve=PAGE)
+    first = serve(serve=PAGE | {"session_secret": "s" * 32})
+    second = serve(serve=PAGE | {"session_secret": "s" * 32})
     ana = when_ready(Visitor(first.url, "ana"))
     ben = when_ready(Visitor(second.url, "ben"))
     assert ana.open("/?view=closed&decision=fraud").rows == [RAIDED_EARLIER]
     assert first.get("/", allow_redirects=False).status_code == 303  # the switch's token opens no case
+
+    # To sign out on one server ends the session on the other.
+    leaving, copy = Visitor(first.url, "ben"), Visitor(second.url)
+    copy.session.cookies.update(leaving.session.cookies)
+    assert copy.open("/").rows
+    leaving.open("/").submit("/sign-out")
+    until(lambda: not copy.open("/").rows, "the sign-out")
 
     # Two verdicts at one moment, through different servers: one counts, and only it is learned.
     pages = [(ana.open(path_of(HOSTILE)), "fraud"), (ben.open(path_of(HOSTILE)), "normal")]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 FREE_FOR_A_NAME = 5
-FREE_FOR_AN_ADDRESS = 30  # many people may share one, behind a proxy
+FREE_FOR_AN_ADDRESS = 30  # an office may share one
 FIRST_WAIT_SECONDS = 30
 LONGEST_WAIT_SECONDS = 900
 MEMORY_SECONDS = 3600  # after its last failure

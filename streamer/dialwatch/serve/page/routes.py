@@ -6,11 +6,31 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.sessions import SessionMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dialwatch.errors import UserError
 from dialwatch.serve.page import case, deciding, model, overview, queue, signing_in
 from dialwatch.serve.page.access import SESSION_SECONDS, NotSignedIn, Refused
 from dialwatch.serve.page.site import Site, redirect, url
+
+
+class _SecureCookies:
+    """Where a proxy says that a request came through TLS, the answer's cookies are never to be sent without."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def secured(message: Message) -> None:
+            if "headers" in message:
+                message["headers"] = [
+                    (name, value + b"; secure" if name == b"set-cookie" else value)
+                    for name, value in message["headers"]
+                ]
+            await send(message)
+
+        scheme = dict(scope.get("headers", ())).get(b"x-forwarded-proto", b"")
+        await self._app(scope, receive, secured if scheme.lower().startswith(b"https") else send)
 
 
 def add_page(app: FastAPI, site: Site) -> None:
@@ -23,6 +43,7 @@ def add_page(app: FastAPI, site: Site) -> None:
         max_age=SESSION_SECONDS,
         https_only=site.access.settings.https,
     )
+    app.add_middleware(_SecureCookies)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for part in (signing_in, queue, case, deciding, overview, model):
         app.include_router(part.router, include_in_schema=False)
@@ -36,7 +57,7 @@ def add_page(app: FastAPI, site: Site) -> None:
     async def refused(request: Request, refusal: Refused) -> Response:
         user = None
         with suppress(NotSignedIn, Refused):
-            user = site.access.user_of(request)
+            user = site.access.user_of(request, site.table)
         return site.render(request, "refused.html", user, refusal.status, sentence=refusal.sentence)
 
     @app.exception_handler(UserError)

@@ -23,16 +23,17 @@ def sign_in_page(request: Request, site: TheSite, to: str = "", link: str = "") 
 @router.post("/sign-in")
 def sign_in(request: Request, site: TheSite, form: Form) -> Response:
     to = form.get("to", "")
+    response = redirect(to if _ON_THIS_SITE.fullmatch(to) else "/")
     try:
-        site.access.sign_in(request, form.get("name", ""), form.get("password", ""))
+        site.access.sign_in(request, response, form.get("name", ""), form.get("password", ""))
     except Refused as refusal:
         return _page(request, site, to, refusal)
-    return redirect(to if _ON_THIS_SITE.fullmatch(to) else "/")
+    return response
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, form: Form) -> Response:
-    request.session.clear()
+def sign_out(request: Request, site: TheSite, form: Form) -> Response:
+    site.access.sign_out(request, site.table)
     return redirect("/sign-in")
 
 

@@ -173,7 +173,8 @@ async def _site(request: Request) -> Site:
 
 def _needing(role: Role) -> Callable[[Request], Awaitable[User]]:
     async def user_with_the_role(request: Request) -> User:
-        user = request.app.state.site.access.user_of(request)
+        site = request.app.state.site
+        user = site.access.user_of(request, site.table)
         if not user.may(role):
             raise Refused(403, f"That needs the role {role}, and yours is {user.role}.")
         return user
