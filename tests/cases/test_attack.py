@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec.structs import replace
 
-from dialwatch.cases.copying import copy_block, copy_label, copy_totals
+from dialwatch.cases.copies import copy_block, copy_label, copy_totals
 from dialwatch.cases.erasure import erasure_of
 from dialwatch.cases.export import case_record
 from dialwatch.cases.links import case_id

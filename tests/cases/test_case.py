@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from dialwatch.cases.copying import copy_alert, copy_label
+from dialwatch.cases.copies import copy_alert, copy_label
 from dialwatch.cases.erasure import erasure_of
 from dialwatch.cases.health import health_of
 from dialwatch.cases.links import case_id

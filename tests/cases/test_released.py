@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dialwatch.cases.copying import copy_alert
+from dialwatch.cases.copies import copy_alert
 from dialwatch.cases.export import case_record
 from dialwatch.cases.links import case_id
 from dialwatch.cases.report import report_of

@@ -9,13 +9,13 @@ import pytest
 
 from dialwatch.errors import UserError
 from dialwatch.records.times import now_ms
-from dialwatch.serve.page import access, case, deciding, guesses, model, overview, queue
-from dialwatch.serve.page.guesses import Guesses
+from dialwatch.serve.page import access, actions, case, model, overview, queue
+from dialwatch.serve.page.access import Guesses
 from dialwatch.settings import settings_from
 from tests.page.visitor import PASSWORD, RAIDED, path_of, users
 
 SECRET = "s" * 32
-ROUTES = [route for part in (case, deciding, model, overview, queue) for route in part.router.routes]
+ROUTES = [route for part in (actions, case, model, overview, queue) for route in part.router.routes]
 
 
 def path_for(route):
@@ -134,7 +134,7 @@ def test_a_cookie_that_is_set_through_tls_is_secure_with_no_setting(served):
 
 
 def test_the_wait_doubles_and_a_flood_of_names_clears_nobody(monkeypatch):
-    monkeypatch.setattr(guesses, "MOST_REMEMBERED", 10)
+    monkeypatch.setattr(access, "MOST_REMEMBERED", 10)
     now = [0.0]
     counter = Guesses(2, lambda: now[0])
     assert [counter.try_once("ana") for _ in range(3)] == [0, 0, 30]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dialwatch.cases.copying import copy_alert
+from dialwatch.cases.copies import copy_alert
 from dialwatch.cases.links import case_id
 from dialwatch.cli.serve import _locked
 from dialwatch.errors import UserError

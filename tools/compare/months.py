@@ -20,7 +20,7 @@ from dialwatch.offline.backtest.spend_rule import SpendRule
 from dialwatch.simulator.simulation import MONDAY
 from dialwatch.simulator.toll import VARIANTS, TollTraffic, simulate_toll_fraud
 from dialwatch.simulator.toll.destinations import look_up
-from dialwatch.simulator.toll.network import Story
+from dialwatch.simulator.toll.network import Storyline
 from dialwatch_core import calls
 from dialwatch_core.calls import DAY, OUT, Calls
 from tools.broker.java import BUILD
@@ -105,7 +105,7 @@ def _ledger_of_rows(traffic: TollTraffic, rows: np.ndarray, days: int) -> tuple[
     return Ledger(entries, traffic.names, accounts.tolist(), MONDAY, MONDAY + days * DAY), traffic.story[rows]
 
 
-def marked(ledger: Ledger, story_of_entry: np.ndarray, stories: list[Story], fraud: bool) -> Frauds:
+def marked(ledger: Ledger, story_of_entry: np.ndarray, stories: list[Storyline], fraud: bool) -> Frauds:
     chosen = [index for index in np.unique(story_of_entry).tolist() if index >= 0 and stories[index].fraud == fraud]
     marks = np.where(np.isin(story_of_entry, chosen), np.searchsorted(chosen, story_of_entry), NO_FRAUD)
     return Frauds(ledger, marks, [stories[index].kind for index in chosen])

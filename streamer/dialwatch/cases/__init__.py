@@ -1,6 +1,6 @@
 """Cases: what analysts work. A case is an attack: the incidents that share calls, with the totals of all their lines.
 
-A case is nothing but its records: the alerts, totals and blocks that `copying` keeps, and people's actions. `links`
+A case is nothing but its records: the alerts, totals and blocks that `copies` keeps, and people's actions. `links`
 says which records belong together, and `graph` follows those links. `case` says what follows from one case's records,
 such as whether it is open, by way of its `incident`s and `decisions`. `table` holds every case in memory, and `queue`
 picks and ranks them. `report` sums them up for a period, and `export` writes them and their calls as records.

@@ -21,14 +21,14 @@ from dialwatch.cases.decisions import (
     UNDOABLE_VERBS,
     VERDICTS,
     Decisions,
-    Part,
+    LinePart,
     closes,
     has_grown,
     in_force,
     outgrown,
     settle_conflicts,
 )
-from dialwatch.cases.incident import Incident, Round, in_time_order
+from dialwatch.cases.incident import CaseIncident, Round, in_time_order
 from dialwatch.storage.cases import Action, Kind, Subject, Told
 from dialwatch_core.attacks.totals import Sum, Totals, by_destination
 from dialwatch_core.calls import NEVER_MS
@@ -40,8 +40,8 @@ class Case(Struct, frozen=True, gc=False):
     id: str
     kind: Kind
     name: str
-    incidents: tuple[Incident, ...] = ()  # oldest first
-    parts: tuple[Part, ...] = ()  # the worst first; none is empty
+    incidents: tuple[CaseIncident, ...] = ()  # oldest first
+    parts: tuple[LinePart, ...] = ()  # the worst first; none is empty
     has_totals: bool = False  # or else it has no exact figures
     lines: tuple[str, ...] = ()  # the costliest first
     accounts: tuple[str, ...] = ()
@@ -51,7 +51,7 @@ class Case(Struct, frozen=True, gc=False):
     told: tuple[Told, ...] = ()
     rounds: tuple[Round, ...] = ()  # each incident is in one
     current: Round | None = None  # its attack; or what waits for a decision; or else what was decided last
-    waiting: tuple[Incident, ...] = ()  # undecided
+    waiting: tuple[CaseIncident, ...] = ()  # undecided
     decision: Action | None = None  # the latest. An attack is a fraud for as long as any of its lines is
     waits_as: State = "closed"  # its state, but for a snooze
     snoozed_until_ms: int = 0
@@ -77,7 +77,7 @@ class Case(Struct, frozen=True, gc=False):
         return self.parts[0].totals.pattern if self.parts else ""
 
     @property
-    def worst(self) -> Incident | None:
+    def worst(self) -> CaseIncident | None:
         """The incident that speaks for it: the worst of its own subject's, if that has any."""
         shown = self.current.incidents if self.current else ()
         own = tuple(one for one in shown if (one.opening.kind, one.opening.name) == (self.kind, self.name))
@@ -145,7 +145,7 @@ class Case(Struct, frozen=True, gc=False):
 
 
 def case_of(
-    name: str, incidents: list[Incident], attack: list[Totals], written: list[Action], told: list[Told]
+    name: str, incidents: list[CaseIncident], attack: list[Totals], written: list[Action], told: list[Told]
 ) -> Case:
     """It has an incident or an action. Actions on one anchor are in the order in which they were first read."""
     incidents.sort(key=in_time_order)
@@ -215,14 +215,14 @@ def case_of(
 
 
 def _parts(
-    attack: list[Totals], incidents: list[Incident], decisions: Decisions, verdicts: Decisions
-) -> tuple[Part, ...]:
+    attack: list[Totals], incidents: list[CaseIncident], decisions: Decisions, verdicts: Decisions
+) -> tuple[LinePart, ...]:
     """A part waits only if it has an alert, be that its range's."""
     if not attack:
         return ()
     alerts = {one.id for one in incidents if not one.held_by}
     parts = [
-        Part(totals, totals.total, totals.in_progress, decisions.on_part(totals), verdicts.on_part(totals))
+        LinePart(totals, totals.total, totals.in_progress, decisions.on_part(totals), verdicts.on_part(totals))
         for totals in attack
     ]
     parts.sort(key=lambda part: (-part.weight, part.totals.line, part.totals.id))
@@ -235,7 +235,7 @@ def _parts(
     )
 
 
-def _decided(incidents: list[Incident], parts: Sequence[Part], decisions: Decisions) -> dict[str, Action]:
+def _decided(incidents: list[CaseIncident], parts: Sequence[LinePart], decisions: Decisions) -> dict[str, Action]:
     """By incident. An account's or a range's is also decided once each of its lines is.
 
     So is one that is raised on a line after the decision on it, unless there has been a further call.
@@ -244,8 +244,8 @@ def _decided(incidents: list[Incident], parts: Sequence[Part], decisions: Decisi
     if not any(part.decision for part in parts):
         return decided
     grown = _have_grown(parts)
-    by_line: dict[str, list[Part]] = {}
-    by_incident: dict[str, list[Part]] = {}
+    by_line: dict[str, list[LinePart]] = {}
+    by_incident: dict[str, list[LinePart]] = {}
     for part in parts:
         by_line.setdefault(part.line, []).append(part)
         for name in part.totals.incidents:
@@ -260,7 +260,7 @@ def _decided(incidents: list[Incident], parts: Sequence[Part], decisions: Decisi
     return decided
 
 
-def _have_grown(parts: Sequence[Part]) -> set[str]:
+def _have_grown(parts: Sequence[LinePart]) -> set[str]:
     """The ids of the decisions whose lines have made a call that their authors did not see."""
     calls: Counter[str] = Counter()
     for part in parts:
@@ -269,7 +269,7 @@ def _have_grown(parts: Sequence[Part]) -> set[str]:
 
 
 def _rounds_of_an_attack(
-    incidents: list[Incident], decided: Mapping[str, Action], decision: Action | None
+    incidents: list[CaseIncident], decided: Mapping[str, Action], decision: Action | None
 ) -> tuple[Round, ...]:
     """The attack is the last. What was decided about money before there were totals keeps its own round."""
     counted = {decided[one.id].id for one in incidents if one.has_totals and one.id in decided}
@@ -283,9 +283,9 @@ def _rounds_of_an_attack(
     return (*_rounds(earlier.values(), decided), Round(attack, decision if is_about_it else None))
 
 
-def _rounds(incidents: Iterable[Incident], decided: Mapping[str, Action]) -> tuple[Round, ...]:
+def _rounds(incidents: Iterable[CaseIncident], decided: Mapping[str, Action]) -> tuple[Round, ...]:
     """An incident that was decided like the one that it continues belongs to that one's round."""
-    groups: dict[str, list[Incident]] = {}
+    groups: dict[str, list[CaseIncident]] = {}
     group_of: dict[str, str] = {}
     for incident in incidents:
         decision = decided.get(incident.id)
@@ -298,7 +298,9 @@ def _rounds(incidents: Iterable[Incident], decided: Mapping[str, Action]) -> tup
     return tuple(Round(tuple(group), decided.get(group[0].id)) for group in groups.values())
 
 
-def _names(incidents: Sequence[Incident], parts: Sequence[Part], has_totals: bool) -> tuple[tuple[str, ...], ...]:
+def _names(
+    incidents: Sequence[CaseIncident], parts: Sequence[LinePart], has_totals: bool
+) -> tuple[tuple[str, ...], ...]:
     """Its lines, accounts and ranges. Only for want of totals does it go by the few that the alerts name."""
     openings = [incident.opening for incident in incidents]
     lines = [part.line for part in parts] + [one.name for one in openings if one.kind == "line"]
@@ -317,7 +319,7 @@ def _names(incidents: Sequence[Incident], parts: Sequence[Part], has_totals: boo
 
 
 def _subject(
-    incidents: list[Incident], parts: Sequence[Part], lines: Sequence[str], actions: Sequence[Action]
+    incidents: list[CaseIncident], parts: Sequence[LinePart], lines: Sequence[str], actions: Sequence[Action]
 ) -> Subject:
     """An attack on many lines is named by the account or range that has most of them. An account wins a tie.
 
@@ -334,7 +336,7 @@ def _subject(
 
 
 def _snoozed_until_ms(
-    standing: list[Action], incidents: list[Incident], waiting: list[Incident], parts: Sequence[Part]
+    standing: list[Action], incidents: list[CaseIncident], waiting: list[CaseIncident], parts: Sequence[LinePart]
 ) -> int:
     """A new alert on what was snoozed ends it. A merge ends it only by making the case much worse."""
     for action in reversed(standing):
@@ -359,7 +361,7 @@ def _owner(standing: list[Action]) -> str:
 
 
 def _searched_text(
-    names: Iterable[str], incidents: Iterable[Incident], parts: Iterable[Part], actions: Iterable[Action]
+    names: Iterable[str], incidents: Iterable[CaseIncident], parts: Iterable[LinePart], actions: Iterable[Action]
 ) -> str:
     texts = [*names, *(action.text for action in actions)]
     texts += [name for part in parts for sums in (part.totals.destinations, part.totals.up) for name in sums]
@@ -370,7 +372,7 @@ def _searched_text(
     return "\n".join(dict.fromkeys(texts)).lower()
 
 
-def _stakes(current: Round | None, parts: Sequence[Part] | None) -> tuple[float, float]:
+def _stakes(current: Round | None, parts: Sequence[LinePart] | None) -> tuple[float, float]:
     """The money at risk, and the harm. What has been found honest has neither."""
     if parts is None:
         at_risk = current.at_risk if current else 0.0
@@ -382,7 +384,7 @@ def _stakes(current: Round | None, parts: Sequence[Part] | None) -> tuple[float,
     )
 
 
-def _rank(current: Round | None, parts: Sequence[Part], harm: float) -> tuple[float, bool, float, int]:
+def _rank(current: Round | None, parts: Sequence[LinePart], harm: float) -> tuple[float, bool, float, int]:
     if current is None:
         return harm, False, 0.0, 0
     worst = current.worst

@@ -15,10 +15,10 @@ from confluent_kafka import KafkaException
 from dialwatch.cases import topic
 from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Casework
-from dialwatch.cases.copying import verdict_on_shared
-from dialwatch.cases.erasure import Erasure, erasure_of
+from dialwatch.cases.copies import verdict_on_shared
+from dialwatch.cases.erasure import CaseErasure, erasure_of
 from dialwatch.cases.group import Group
-from dialwatch.cases.health import Health, health_of
+from dialwatch.cases.health import GroupHealth, health_of
 from dialwatch.cases.scope import Choice, to_be_seen
 from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.errors import UserError
@@ -38,7 +38,7 @@ RECEIPT_SECONDS = 20.0
 JUDGING_SECONDS = 120.0
 
 
-def cases_now(cluster: Cluster) -> tuple[CaseTable, Health]:
+def cases_now(cluster: Cluster) -> tuple[CaseTable, GroupHealth]:
     cluster.require(read=[*topic.sources(cluster), cluster.replies], describe=[cluster.state])
     table = topic.read_cases(cluster)
     pulses = Pulses()
@@ -144,7 +144,7 @@ def _following(cluster: Cluster) -> Iterator[Group]:
             stop.set()
 
 
-def erase(cluster: Cluster, name: str, typed: str) -> Erasure:
+def erase(cluster: Cluster, name: str, typed: str) -> CaseErasure:
     """Erase a subscriber from the cases. `typed` is another spelling, which notes may have."""
     erasure = erasure_of(topic.read_stored(cluster), name, {name, typed})
     topic.write(cluster, erasure.changes)

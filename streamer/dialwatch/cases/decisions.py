@@ -15,7 +15,7 @@ CLOSING_VERBS = (*VERDICTS, "close", "allow")
 UNDOABLE_VERBS = (*CLOSING_VERBS, "block", "take", "snooze")
 
 
-class Part(Struct, frozen=True, gc=False):
+class LinePart(Struct, frozen=True, gc=False):
     """One line's part in an attack."""
 
     totals: Totals
@@ -97,7 +97,7 @@ def closes(action: Action) -> bool:
     return action.verb in CLOSING_VERBS and bool(action.covers or action.judged or action.attacks)
 
 
-def has_grown(parts: Sequence[Part], action: Action) -> bool:
+def has_grown(parts: Sequence[LinePart], action: Action) -> bool:
     """Whether new calls have made these much worse than its author saw. No probability has a say in that."""
     weight = sum(part.weight for part in parts)
     if action.calls:
@@ -109,10 +109,10 @@ def has_grown(parts: Sequence[Part], action: Action) -> bool:
     return later > 0 and weight > WORSE * max(weight - later, *action.covers.values(), 0.005)
 
 
-def outgrown(parts: Sequence[Part]) -> set[str]:
+def outgrown(parts: Sequence[LinePart]) -> set[str]:
     """The ids of the decisions that no longer hold. An allowed line is expected to go on calling."""
     by_id = {part.totals.id: part for part in parts}
-    decided: dict[str, tuple[Action, dict[str, Part]]] = {}
+    decided: dict[str, tuple[Action, dict[str, LinePart]]] = {}
     for part in parts:
         if (action := part.decision) and action.verb != "allow":
             if action.id not in decided:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from dialwatch.blocks.table import BlockTable
-from dialwatch.cases.health import Health
+from dialwatch.cases.health import GroupHealth
 from dialwatch.cases.table import Change
 from dialwatch.errors import UserError
 from dialwatch.kafka.models import Published
@@ -31,7 +31,7 @@ class Detector(Protocol):
 
     is_live: bool  # or else it is a file's, where there is no switch and no later call
 
-    def health(self) -> Health: ...
+    def health(self) -> GroupHealth: ...
 
     def record(self, changes: Sequence[Change]) -> None:
         """Store records of cases. It returns once the table has them, and all that was stored before them."""

@@ -18,13 +18,13 @@ from dialwatch.storage.cases import Erased
 LONGEST_AMBIGUOUS = 6  # characters of a name that could as well be an amount or an invoice's number
 
 
-class Erasure(NamedTuple):
+class CaseErasure(NamedTuple):
     changes: list[Change]
     reworded: int  # notes on other cases
     left: int  # notes that have its short name, but on cases that have nothing to do with it
 
 
-def erasure_of(table: CaseTable, name: str, spellings: Collection[str]) -> Erasure:
+def erasure_of(table: CaseTable, name: str, spellings: Collection[str]) -> CaseErasure:
     """The table is changed too."""
     subject = case_id("line", name)
     linked = {
@@ -43,7 +43,7 @@ def erasure_of(table: CaseTable, name: str, spellings: Collection[str]) -> Erasu
         for note in notes.values()
         if len(name) > LONGEST_AMBIGUOUS or note.id in linked
     ]
-    return Erasure([*marks, *table.owed(), *reworded], len(reworded), len(notes) - len(reworded))
+    return CaseErasure([*marks, *table.owed(), *reworded], len(reworded), len(notes) - len(reworded))
 
 
 def _as_people_write(name: str) -> list[str]:

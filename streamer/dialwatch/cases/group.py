@@ -19,7 +19,7 @@ from dialwatch.blocks import topic as blocks_topic
 from dialwatch.blocks.table import BlockTable
 from dialwatch.cases import topic
 from dialwatch.cases.detector import Allowed, NoAnswer
-from dialwatch.cases.health import Health, health_of
+from dialwatch.cases.health import GroupHealth, health_of
 from dialwatch.cases.table import CaseTable, Change
 from dialwatch.errors import UserError
 from dialwatch.kafka import control, models
@@ -78,7 +78,7 @@ class Group:
     def is_loaded(self) -> bool:
         return self._has_stored.is_set() and self._has_copied.is_set()
 
-    def health(self) -> Health:
+    def health(self) -> GroupHealth:
         quiet_ms = spans.seconds(self._cluster.settings.serve.quiet_feed) * SECOND
         health = health_of(self._pulses, now_ms(), quiet_ms)
         if cause := self._failures.get(_READING):  # then nothing else is known

@@ -12,7 +12,7 @@ STALE_MS = 3 * HOUR  # by which the newest call may be older than its arrival
 
 
 @dataclass
-class Health:
+class GroupHealth:
     status: str  # a few words for the head of every page
     troubles: list[str] = field(default_factory=list)  # each a reason why the queue may lack cases
     is_money: bool = False  # or else amounts are in relative units
@@ -28,14 +28,14 @@ def lasting(ms: float) -> str:
     return f"{max(ms, 0) / SECOND:.0f} s"
 
 
-def health_of(pulses: Pulses, now_ms: int, quiet_ms: float) -> Health:
+def health_of(pulses: Pulses, now_ms: int, quiet_ms: float) -> GroupHealth:
     """`quiet_ms` is how long the feed may be silent."""
     fresh = pulses.fresh(now_ms)
     is_money = any(pulse.is_money for pulse in pulses.latest.values())
     if not fresh:
         since = f" for {lasting(now_ms - pulses.last_ms)}" if pulses.last_ms else ""
         trouble = f"No worker has been heard from{since}. Calls are not being scored, so no new case can appear."
-        return Health("No workers", [trouble], is_money, now_ms, answers=False)
+        return GroupHealth("No workers", [trouble], is_money, now_ms, answers=False)
 
     troubles = []
     if silent := pulses.silent(now_ms):
@@ -55,4 +55,4 @@ def health_of(pulses: Pulses, now_ms: int, quiet_ms: float) -> Health:
     elif heard_ms - newest_ms > STALE_MS:
         troubles.append(f"The newest calls ended {lasting(now_ms - newest_ms)} ago. The feed is behind, or a replay.")
     status = f"Last call {lasting(now_ms - heard_ms)} ago" if heard_ms else "No calls yet"
-    return Health(status, troubles, is_money, now_ms)
+    return GroupHealth(status, troubles, is_money, now_ms)

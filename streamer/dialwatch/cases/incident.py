@@ -15,7 +15,7 @@ from dialwatch_core.incidents.incident import Standing
 _CAUSES_BY_SCORE = ("codebook", "novelty", "audit")
 
 
-class Incident(Struct, frozen=True, gc=False):
+class CaseIncident(Struct, frozen=True, gc=False):
     opening: Opening  # a held incident has no alert, so one is made up for it, with the cause `held`
     at_risk: float  # the most that its own records say: an estimate
     summary: str
@@ -73,7 +73,7 @@ class Incident(Struct, frozen=True, gc=False):
 class Round(Struct, frozen=True, gc=False):
     """An attack's incidents. Of those with no totals: the ones that were decided together, or that still wait."""
 
-    incidents: tuple[Incident, ...]  # oldest first
+    incidents: tuple[CaseIncident, ...]  # oldest first
     decision: Action | None
 
     @property
@@ -85,11 +85,11 @@ class Round(Struct, frozen=True, gc=False):
         return sum(most.values())
 
     @property
-    def worst(self) -> Incident:
+    def worst(self) -> CaseIncident:
         return max(self.incidents, key=lambda one: (not one.is_audit, not one.held_by, one.at_risk, one.opening.at_ms))
 
     @property
-    def first(self) -> Incident:
+    def first(self) -> CaseIncident:
         """What it is dated by. An older alert on the line's score, or an audit, does not date a raid."""
         return min(self.incidents, key=lambda one: (bool(one.held_by), not one.is_about_money, one.is_audit))
 
@@ -102,11 +102,11 @@ class Round(Struct, frozen=True, gc=False):
         return any(incident.has_totals for incident in self.incidents)
 
 
-def in_time_order(incident: Incident) -> tuple[int, bool, str]:
+def in_time_order(incident: CaseIncident) -> tuple[int, bool, str]:
     return incident.opening.at_ms, bool(incident.opening.follows), incident.id
 
 
-def incidents_of(subject: str, records: Mapping[str, Any], with_totals: Container[str]) -> dict[str, Incident]:
+def incidents_of(subject: str, records: Mapping[str, Any], with_totals: Container[str]) -> dict[str, CaseIncident]:
     """By key, oldest first. `records` are one subject's, with the standings of its held incidents among them."""
     found = {}
     for key, record in records.items():
@@ -116,7 +116,7 @@ def incidents_of(subject: str, records: Mapping[str, Any], with_totals: Containe
         elif isinstance(record, Standing) and f"opening/{subject}/{record.id}" not in records:
             summary = "Unusual calling"
             opening = Opening(record.id, "line", record.name, record.at_ms, 0, "held", summary, 0, line=record.name)
-            found[key] = Incident(opening, record.at_risk, summary, record.id in with_totals, None, record.held_by)
+            found[key] = CaseIncident(opening, record.at_risk, summary, record.id in with_totals, None, record.held_by)
     if len(found) < 2:
         return found
     found = dict(sorted(found.items(), key=lambda item: in_time_order(item[1])))
@@ -129,16 +129,16 @@ def incidents_of(subject: str, records: Mapping[str, Any], with_totals: Containe
     return found
 
 
-def _alerted(opening: Opening, closing: Sequel | None, worst: Sequel | None, has_totals: bool) -> Incident:
+def _alerted(opening: Opening, closing: Sequel | None, worst: Sequel | None, has_totals: bool) -> CaseIncident:
     worded: Opening | Sequel = opening
     if worst and worst.summary and worst.at_risk >= opening.at_risk and opening.cause not in _CAUSES_BY_SCORE:
         worded = worst
     at_risk = max(news.at_risk for news in (opening, closing, worst) if news)
     grown = f"; since then an estimated {at_risk:,.2f} has been at risk" * (at_risk > 1.2 * worded.at_risk + 1)
-    return Incident(opening, at_risk, worded.summary + grown, has_totals, closing)
+    return CaseIncident(opening, at_risk, worded.summary + grown, has_totals, closing)
 
 
-def _counts_again(later: Incident, earlier: Incident) -> bool:
+def _counts_again(later: CaseIncident, earlier: CaseIncident) -> bool:
     """An alert's money covers 24 hours. That of the alert that a verdict raises on a range covers two weeks."""
     reach_ms = 14 * DAY if later.opening.cause == "verdict" else DAY
     began_by_then = later.opening.since_ms is not None and later.opening.since_ms <= earlier.opening.at_ms

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dialwatch.cases.incident import Incident, incidents_of
+from dialwatch.cases.incident import CaseIncident, incidents_of
 from dialwatch.storage.cases import Action, Copy, Told
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, NEVER_MS
@@ -29,12 +29,12 @@ def case_id(kind: str, name: str) -> str:
 
 
 class Node(Struct, frozen=True, gc=False):
-    content: Incident | Totals | Action | Told
+    content: CaseIncident | Totals | Action | Told
     links: tuple[str, ...]
 
     @property
     def joins(self) -> bool:
-        return isinstance(self.content, Incident | Totals)
+        return isinstance(self.content, CaseIncident | Totals)
 
 
 class Linked(NamedTuple):
@@ -99,12 +99,12 @@ def _is_only_shared(totals: Totals, known: set[str]) -> bool:
     return known.isdisjoint(totals.incidents) and any(kind != "line" for kind, _ in totals.incidents.values())
 
 
-def _relevant_until_ms(incident: Incident) -> int:
+def _relevant_until_ms(incident: CaseIncident) -> int:
     """A high score may last for weeks. An attack that begins days into that is another matter."""
     return incident.happened_ms + DAY if incident.opening.cause in ("novelty", "codebook") else NEVER_MS
 
 
-def _attacks_joined(incidents: list[Incident], attacks: list[Totals]) -> dict[str, str]:
+def _attacks_joined(incidents: list[CaseIncident], attacks: list[Totals]) -> dict[str, str]:
     """For the incidents with no totals. Each joins one attack at most, or a long one would make two raids one case."""
     joined: dict[str, str] = {}
     with_totals = {one.id for one in incidents if one.has_totals}

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from dialwatch.cases.case import Case
-from dialwatch.cases.decisions import Part
-from dialwatch.cases.incident import Incident, Round
+from dialwatch.cases.decisions import LinePart
+from dialwatch.cases.incident import CaseIncident, Round
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import Sum
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
@@ -20,7 +20,7 @@ UNNOTICED_HOURS = 8.0
 
 
 @dataclass
-class Tally:
+class DecisionCounts:
     fraud: int = 0
     normal: int = 0
     no_verdict: int = 0  # closed or allowed without one, or expired
@@ -40,15 +40,17 @@ class Tally:
 
 
 @dataclass
-class Report:
+class PeriodReport:
     unnoticed_hours: float  # for which a fraud is taken to go on, had it not been blocked
     lost: float = 0.0  # the cost of the calls of confirmed frauds
-    alerts: Tally = field(default_factory=Tally)
-    audits: Tally = field(default_factory=Tally)
-    unalerted: Tally = field(default_factory=Tally)  # verdicts on held lines, and on lines that somebody looked up
+    alerts: DecisionCounts = field(default_factory=DecisionCounts)
+    audits: DecisionCounts = field(default_factory=DecisionCounts)
+    unalerted: DecisionCounts = field(
+        default_factory=DecisionCounts
+    )  # verdicts on held lines, and on lines that somebody looked up
     came_back: int = 0  # decided cases that are open again, for a new alert or for twice the harm
-    by_cause: dict[str, Tally] = field(default_factory=dict)
-    by_hour: dict[int, Tally] = field(default_factory=dict)  # by its start, in event time; without the audits
+    by_cause: dict[str, DecisionCounts] = field(default_factory=dict)
+    by_hour: dict[int, DecisionCounts] = field(default_factory=dict)  # by its start, in event time; without the audits
     by_analyst: Counter[str] = field(default_factory=Counter)  # decisions
     minutes_to_alert: float | None = None  # the median, from a confirmed fraud's first call
     minutes_to_verdict: float | None = None  # the median, from the alert
@@ -75,9 +77,9 @@ class Report:
 
 def report_of(
     cases: list[Case], since_ms: int, until_ms: int, now_ms: int, unnoticed_hours: float = UNNOTICED_HOURS
-) -> Report:
+) -> PeriodReport:
     """From `since_ms` and before `until_ms`, in event time."""
-    report = Report(unnoticed_hours)
+    report = PeriodReport(unnoticed_hours)
     period = range(since_ms, until_ms)
     to_alert_ms = []
     to_verdict_ms = []
@@ -105,7 +107,7 @@ def report_of(
     return report
 
 
-def _add_round(report: Report, case: Case, spell: Round) -> None:
+def _add_round(report: PeriodReport, case: Case, spell: Round) -> None:
     """An attack with one line that is cleared, and others that wait, is undecided."""
     first = spell.first.opening
     decision = spell.decision
@@ -117,15 +119,15 @@ def _add_round(report: Report, case: Case, spell: Round) -> None:
     if spell.is_audit:
         return report.audits.add(verb or ("close" if all(one.has_lapsed for one in spell.incidents) else None))
     report.alerts.add(verb)
-    report.by_cause.setdefault(first.cause, Tally()).add(verb)
-    report.by_hour.setdefault(first.at_ms - first.at_ms % HOUR, Tally()).add(verb)
+    report.by_cause.setdefault(first.cause, DecisionCounts()).add(verb)
+    report.by_hour.setdefault(first.at_ms - first.at_ms % HOUR, DecisionCounts()).add(verb)
     if decision is None:
         report.undecided_at_risk += case.at_risk if spell.has_totals else spell.at_risk
     elif case.came_back and spell.has_totals:
         report.came_back += 1
 
 
-def _add_unalerted(report: Report, case: Case, period: range) -> None:
+def _add_unalerted(report: PeriodReport, case: Case, period: range) -> None:
     if not case.actions:
         return
     alerts = {incident.id for incident in case.incidents if not incident.held_by}
@@ -140,7 +142,7 @@ def _add_unalerted(report: Report, case: Case, period: range) -> None:
             report.by_analyst[verdict.author] += 1
 
 
-def _add_calls(report: Report, case: Case, period: range) -> None:
+def _add_calls(report: PeriodReport, case: Case, period: range) -> None:
     lost = []
     for part in case.parts:
         hours = [hour for start_ms, hour in part.totals.hours.items() if start_ms in period]
@@ -157,7 +159,7 @@ def _add_calls(report: Report, case: Case, period: range) -> None:
         report.lost_before_alerts += total.cost_before_alert
 
 
-def _add_saved(report: Report, case: Case, period: range, now_ms: int) -> None:
+def _add_saved(report: PeriodReport, case: Case, period: range, now_ms: int) -> None:
     """A line counts once, for the first block that stopped it, in the period in which that was made."""
     blocks = [action for action in case.in_force if action.verb == "block"] if case.actions else []
     spans = [(block, set(block.subjects), min(_end_ms(case, block), now_ms)) for block in blocks]
@@ -181,7 +183,7 @@ def _end_ms(case: Case, block: Action) -> int:
     return min([block.until_ms, *(one.at_ms for one in later if set(one.subjects) & set(block.subjects))])
 
 
-def _pace_stopped(part: Part, made_ms: int, end_ms: int) -> float:
+def _pace_stopped(part: LinePart, made_ms: int, end_ms: int) -> float:
     """Its cost an hour. It is 0 if the calls had ceased an hour before the block, or if they went on in spite of it."""
     totals = part.totals
     was_going = totals.first_ms <= made_ms and (totals.last_ms >= made_ms - HOUR or part.up.calls)
@@ -191,12 +193,12 @@ def _pace_stopped(part: Part, made_ms: int, end_ms: int) -> float:
     return cost / max((made_ms - totals.first_ms) / HOUR, 1)
 
 
-def _add_estimates(report: Report, cases: list[Case], period: range) -> None:
+def _add_estimates(report: PeriodReport, cases: list[Case], period: range) -> None:
     """An account or a range adds only what its lines' own alerts lack, whether or not those are confirmed yet."""
     frauds = [one for case in cases for one in case.rounds if one.decision and one.decision.verb == "fraud"]
     frauds = [one for one in frauds if not one.has_totals and one.first.opening.at_ms in period]
     named = {line for spell in frauds for one in spell.incidents for line in one.opening.lines}
-    of_lines: dict[str, tuple[Incident, ...]] = {}
+    of_lines: dict[str, tuple[CaseIncident, ...]] = {}
     for case in cases if named else ():
         if case.kind == "line" and case.name in named:
             of_lines[case.name] = of_lines.get(case.name, ()) + case.incidents

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
-from dialwatch.cases.decisions import CLOSING_VERBS, VERDICTS, Part
-from dialwatch.cases.incident import Incident
+from dialwatch.cases.decisions import CLOSING_VERBS, VERDICTS, LinePart
+from dialwatch.cases.incident import CaseIncident
 from dialwatch.storage.cases import Action, Judged, Subject
 from dialwatch_core.calls import DAY
 
@@ -62,7 +62,7 @@ def scoped(action: Action, case: Case, choice: Choice) -> Action:
     return _deciding(action, case, choice, incidents, parts)
 
 
-def covering(action: Action, incidents: Sequence[Incident], parts: Sequence[Part]) -> Action:
+def covering(action: Action, incidents: Sequence[CaseIncident], parts: Sequence[LinePart]) -> Action:
     shared_first = sorted(incidents, key=lambda one: bool(one.line))
     return replace(
         action,
@@ -73,7 +73,9 @@ def covering(action: Action, incidents: Sequence[Incident], parts: Sequence[Part
     )
 
 
-def _deciding(action: Action, case: Case, choice: Choice, incidents: list[Incident], parts: list[Part]) -> Action:
+def _deciding(
+    action: Action, case: Case, choice: Choice, incidents: list[CaseIncident], parts: list[LinePart]
+) -> Action:
     """It is on the lines that wait. If none does, it is a correction, and is on them all."""
     every = {part.line for part in parts} | {one.line for one in incidents if one.line}
     waiting = case.waiting_lines & every
@@ -91,7 +93,7 @@ def _deciding(action: Action, case: Case, choice: Choice, incidents: list[Incide
     chosen = [part for part in parts if part.line in lines]
     theirs = {name for part in chosen for name in part.totals.incidents}
 
-    def is_covered(one: Incident) -> bool:
+    def is_covered(one: CaseIncident) -> bool:
         if one.line:
             return one.line in lines
         if is_last_word:
@@ -122,9 +124,9 @@ def _deciding(action: Action, case: Case, choice: Choice, incidents: list[Incide
     return replace(action, judged=judged, targets=tuple(dict.fromkeys(named))[:MOST_TARGETS])
 
 
-def _to_judge(case: Case, incidents: list[Incident], fraud: bool) -> tuple[Judged, ...]:
+def _to_judge(case: Case, incidents: list[CaseIncident], fraud: bool) -> tuple[Judged, ...]:
     """A correction also replaces all that was taught of these incidents before."""
-    by_line: dict[str, list[Incident]] = {line: [] for line in case.lines}
+    by_line: dict[str, list[CaseIncident]] = {line: [] for line in case.lines}
     for one in incidents:
         if one.opening.line:
             by_line.setdefault(one.opening.line, []).append(one)
@@ -136,7 +138,7 @@ def _to_judge(case: Case, incidents: list[Incident], fraud: bool) -> tuple[Judge
     return tuple({(one.line, one.at_ms, one.range): one for one in judged}.values())
 
 
-def _telling(incidents: list[Incident], fraud: bool) -> list[Incident]:
+def _telling(incidents: list[CaseIncident], fraud: bool) -> list[CaseIncident]:
     """A fraud is taught by a line's worst alert and those within a day of it. It may also have had an honest audit."""
     if not fraud:
         return incidents
@@ -145,7 +147,7 @@ def _telling(incidents: list[Incident], fraud: bool) -> list[Incident]:
     return [one for one in near if not one.is_audit] or near
 
 
-def _speaks_for(case: Case, incident: Incident) -> bool:
+def _speaks_for(case: Case, incident: CaseIncident) -> bool:
     """A verdict on a narrower attack neither makes a whole country suspect nor clears it, and a block spares it."""
     return not incident.is_on_a_country or incident.opening.name == case.name
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from dialwatch.cases.case import Case, case_of
 from dialwatch.cases.decisions import VERDICTS
 from dialwatch.cases.graph import Component, Graph
-from dialwatch.cases.incident import Incident
+from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import awaits_totals, case_id, linked
 from dialwatch.storage.cases import (
     Action,
@@ -332,12 +332,12 @@ class CaseTable:
 
     def _case_of(self, component: Component) -> Case | None:
         """Its id is that of its first alert. If that is also its subject's first, it is the subject's hash."""
-        held: dict[type, list[Any]] = {Incident: [], Totals: [], Action: [], Told: []}
+        held: dict[type, list[Any]] = {CaseIncident: [], Totals: [], Action: [], Told: []}
         for key in component.keys:
             content = self._graph.nodes[key].content
             held[type(content)].append(content)
-        if held[Incident]:
-            lead = min(held[Incident], key=lambda one: one.seniority).opening
+        if held[CaseIncident]:
+            lead = min(held[CaseIncident], key=lambda one: one.seniority).opening
             link = lead.id
         elif held[Action] and not all(map(awaits_totals, held[Action])):
             lead = min(held[Action], key=lambda one: (one.at_ms, one.id))

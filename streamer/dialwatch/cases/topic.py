@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 import structlog
 from confluent_kafka import Message, TopicPartition
 
-from dialwatch.cases.copying import copy_alert, copy_block, copy_label, copy_totals
+from dialwatch.cases.copies import copy_alert, copy_block, copy_label, copy_totals
 from dialwatch.cases.table import POSITION, CaseTable, Change
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics

@@ -6,14 +6,13 @@ from collections.abc import Callable
 import typer
 
 from dialwatch.cli import (
+    admin,
     analyst,
     backtest,
     block,
     cases,
     inspect,
-    owner,
     produce,
-    rates,
     replay,
     serve,
     service,
@@ -37,17 +36,17 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         *(cases.cases, cases.calls, analyst.alerts, analyst.explain),
         *(verdicts.label, verdicts.allow, block.block, cases.report, analyst.roles),
     ),
-    "Owners": (
-        rates.rates,
+    "Administrators": (
+        admin.rates,
         service.settings,
-        owner.forget,
+        admin.forget,
         serve.password,
     ),
 }
 for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
-app.add_typer(owner.model, name="model", rich_help_panel="Owners")
+app.add_typer(admin.model, name="model", rich_help_panel="Administrators")
 
 
 def main() -> None:

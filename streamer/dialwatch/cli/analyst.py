@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from dialwatch.cli import options as o
-from dialwatch.cli import ranges, screen
+from dialwatch.cli import screen
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def alerts(
         for alert in shown:
             _show_incident(alert)
     if not as_json and (range_alerts or of_ranges):
-        ranges.show(range_alerts[:most], len(range_alerts))
+        _show_ranges(range_alerts[:most], len(range_alerts))
     for batch in topic.follow(cluster, ends | range_ends) if follow else ():
         for alert in batch:
             _print_json(alert) if as_json else screen.say(screen.alert_line(alert))
@@ -69,7 +69,7 @@ def _show_incident(alert: dict[str, Any]) -> None:
     for text in texts[:3]:
         screen.say(f"    {text}")
     if alert.get("lines"):
-        ranges.show_lines(alert["lines"], alert.get("line_count", 0))
+        screen.say_lines(alert["lines"], alert.get("line_count", 0))
 
 
 def _standing(alert: dict[str, Any]) -> str:
@@ -175,3 +175,12 @@ def roles(
         from dialwatch.offline import pictures
 
         pictures.save(pictures.roles(chosen), picture)
+
+
+def _show_ranges(alerts: list[dict[str, Any]], total: int) -> None:
+    screen.say(f"{total:,} open range alerts" + f"; the top {len(alerts)}" * (len(alerts) < total))
+    for alert in alerts:
+        head = f"{alert['range']}  an estimated {alert['at_risk']:,.2f} at risk  {alert['at']}  alert {alert['id']}"
+        screen.say(head, style="bold")
+        screen.say(f"    {alert['summary']}")
+        screen.say_lines(alert["lines"], alert.get("line_count", 0))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dialwatch.cli import options as o
-from dialwatch.cli import ranges, screen
+from dialwatch.cli import screen
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dialwatch.kafka.cluster import Cluster
     from dialwatch.storage.blocks import Block, Kind
 
+MOST_DIGITS = 15
 DEFAULT_LENGTH = "24h"
 MOST_SHOWN = 100
 
@@ -77,7 +78,7 @@ def _target(
     if subscriber is not None:
         return "line", check_subscriber(o.number(subscriber, settings), settings.dialect)
     if prefix is not None:
-        return "range", ranges.prefix_of(prefix, settings.region)
+        return "range", prefix_of(prefix, settings.region)
     if account is None:
         return None
     if not account.strip() or len(account) > settings.limits.max_subscriber_chars:
@@ -162,3 +163,22 @@ def _record(table: "BlockTable", block: "Block") -> dict[str, Any]:
         "lines": list(block.lines),
         "lifted": lift and {"at": format_time(lift.at_ms // 1000 * 1000), "author": lift.author},
     }
+
+
+def prefix_of(text: str, region: str | None) -> str:
+    """A range as an analyst may type it, in E.164."""
+    from dialwatch_core.numbers.prefixes import is_destination_or_within, spellings_of_prefix
+
+    prefix = "".join(character for character in text if character not in " .-()")
+    digits = prefix.removeprefix("+")
+    if digits.isascii() and digits.isdigit() and len(digits) <= MOST_DIGITS:
+        if region:
+            prefix = spellings_of_prefix(region, prefix)[-1]
+        elif not prefix.startswith("+"):
+            prefix = "+" + prefix.removeprefix("00")
+        if is_destination_or_within(prefix):
+            return prefix
+    raise UserError(
+        f"{text!r} is not a range: give a country code and any further digits, such as +25261234. "
+        "Under +1, give the area code too"
+    )

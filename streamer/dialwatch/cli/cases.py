@@ -11,12 +11,12 @@ from zoneinfo import ZoneInfo
 from typer import Option
 
 from dialwatch.cli import options as o
-from dialwatch.cli import ranges, screen
+from dialwatch.cli import screen
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
     from dialwatch.cases.case import Case
-    from dialwatch.cases.report import Tally
+    from dialwatch.cases.report import DecisionCounts
     from dialwatch.cases.table import CaseTable
     from dialwatch.kafka.cluster import Cluster
 
@@ -96,7 +96,7 @@ def _show_case(case: "Case", record: dict[str, Any]) -> None:
     if record["summary"]:
         screen.say(f"    {record['summary']}")
     if case.lines and case.lines != (case.name,):
-        ranges.show_lines(record["lines"][:SHOWN], case.line_count)
+        screen.say_lines(record["lines"][:SHOWN], case.line_count)
     if record["decision"]:
         screen.say(f"    {record['decision']}, by {record['by']} at {record['decided']}")
     for note in record["notes"][-2:]:
@@ -233,5 +233,5 @@ def report(
     screen.say(f"Saved by blocks, as an estimate: {found.saved:,.2f}. {found.assumption}")
 
 
-def _as_record(tally: "Tally") -> dict[str, Any]:
+def _as_record(tally: "DecisionCounts") -> dict[str, Any]:
     return {"cases": tally.cases, **vars(tally), "precision": tally.precision}

@@ -59,3 +59,8 @@ def role_table(roles: Iterable[Mapping[str, Any]], title: str = "Roles") -> None
 
     rows = [(r["role"], r.get("name", ""), spelled_share(r["share"]), r["behaviour"] or "like everyone") for r in roles]
     table(title, ("role", "name", "of sampled lines", "behaviour"), rows)
+
+
+def say_lines(lines: list[str], count: int) -> None:
+    """`count` is how many there are, of which these may be only the first."""
+    say(f"    {f'{len(lines):,} of its {count:,} ' * (count > len(lines))}lines: {', '.join(lines)}")

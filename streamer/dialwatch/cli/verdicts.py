@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from dialwatch.cli import options as o
-from dialwatch.cli import ranges, screen
+from dialwatch.cli import screen
+from dialwatch.cli.block import prefix_of
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _judge_range(cluster: "Cluster", text: str, verdict: Verdict) -> None:
     from dialwatch.cases.commands import note_range_verdict
     from dialwatch.kafka.control import ask
 
-    prefix = ranges.prefix_of(text, cluster.settings.region)
+    prefix = prefix_of(text, cluster.settings.region)
     ask(cluster, f"range_{verdict}", subscriber=prefix)
     note_range_verdict(cluster, prefix, verdict == Verdict.fraud, o.login_name())
     screen.say(f"{prefix} is {'suspect' if verdict == Verdict.fraud else 'normal'} for 30 days.")

@@ -16,7 +16,7 @@ from dialwatch.errors import UserError
 from dialwatch.kafka.cluster import Cluster, PartitionId
 from dialwatch.kafka.reader import Reader, read_span
 from dialwatch.records.messages import CallDecoder
-from dialwatch.settings.fingerprint import fingerprint
+from dialwatch.settings.shared import fingerprint
 from dialwatch_core.windows.shape import Shape
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from dialwatch.kafka import intake
 from dialwatch.kafka.cluster import PartitionId, offset_of
 from dialwatch.kafka.commits import Commit
 from dialwatch.kafka.identity import UNKNOWN
-from dialwatch.settings.fingerprint import changes_since
+from dialwatch.settings.shared import changes_since
 from dialwatch.storage.blocks import Made
 from dialwatch.storage.envelope import Damaged
 from dialwatch.storage.schema import Erasure, Ledger, RecordCounts

@@ -17,7 +17,7 @@ from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster, PartitionId, is_r
 from dialwatch.kafka.commits import read_commits
 from dialwatch.kafka.identity import UNKNOWN, differ, has_ids, topic_ids
 from dialwatch.records.times import now_ms
-from dialwatch.settings.fingerprint import changes_since, fingerprint
+from dialwatch.settings.shared import changes_since, fingerprint
 from dialwatch.storage.envelope import unpack
 from dialwatch.storage.ranges import WatchLedger
 from dialwatch.storage.schema import ForwarderLedger, LearnerLedger, Ledger

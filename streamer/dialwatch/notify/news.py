@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
-from dialwatch.cases.incident import Incident
+from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import case_id
 from dialwatch.storage.cases import Action, Opening, Told
 
@@ -71,7 +71,7 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
     return None
 
 
-def _latest_spell(alerts: list[Incident]) -> list[Incident]:
+def _latest_spell(alerts: list[CaseIncident]) -> list[CaseIncident]:
     """With no totals, a line's undecided alerts are one case however far apart they are, so a later one is news."""
     by_id = {one.id: one for one in alerts}
     spell = [alerts[-1]]
@@ -80,6 +80,6 @@ def _latest_spell(alerts: list[Incident]) -> list[Incident]:
     return spell
 
 
-def _goes_on_after(case: Case, alerts: list[Incident], since_ms: int) -> bool:
+def _goes_on_after(case: Case, alerts: list[CaseIncident], since_ms: int) -> bool:
     has_an_alert = any(one.opening.written_ms >= since_ms for one in alerts)
     return has_an_alert or any(part.totals.last_ms >= since_ms for part in case.parts)

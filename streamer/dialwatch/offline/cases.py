@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import partial
 
-from dialwatch.cases.copying import copy_alert, copy_label, copy_totals
+from dialwatch.cases.copies import copy_alert, copy_label, copy_totals
 from dialwatch.cases.table import CaseTable
 from dialwatch.offline.replay import Replay, known_at
 from dialwatch.records import outputs

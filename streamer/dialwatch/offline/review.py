@@ -16,9 +16,9 @@ from dataclasses import replace
 import msgspec
 
 from dialwatch.blocks.table import BlockTable
-from dialwatch.cases.copying import copy_label
+from dialwatch.cases.copies import copy_label
 from dialwatch.cases.detector import Allowed
-from dialwatch.cases.health import Health
+from dialwatch.cases.health import GroupHealth
 from dialwatch.cases.table import Change, key_of
 from dialwatch.errors import UserError
 from dialwatch.kafka.models import KEPT, RECENT, Published
@@ -152,8 +152,8 @@ class Review:
 
     # What a Detector does
 
-    def health(self) -> Health:
-        return Health(f"A file of {self.calls:,} calls, with no live feed", [], self._is_money, self._until_ms)
+    def health(self) -> GroupHealth:
+        return GroupHealth(f"A file of {self.calls:,} calls, with no live feed", [], self._is_money, self._until_ms)
 
     def record(self, changes: Sequence[Change]) -> None:
         with self._lock:

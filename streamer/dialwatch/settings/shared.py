@@ -1,4 +1,4 @@
-"""The settings in which the processes of a group must agree, each as a text. One at its default is left out."""
+"""Settings as texts to compare: those in which a group's processes must agree, and those that shaped stored state."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 
 from dialwatch.settings import Settings, spans
+from dialwatch_core.windows.shape import Shape
+from dialwatch_core.windows.shape import differences as differing
 
 # By these, a record is read and keyed. `serve` needs the same.
 _READING = (
@@ -91,3 +93,33 @@ def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
         elif value is not None:
             texts[name] = f"{spans.seconds(value):.0f}s" if name in _SPANS else str(value).removesuffix(".0")
     return texts
+
+
+def fingerprint(settings: Settings, shape: Shape, source: str, partitions: int) -> dict[str, str]:
+    """Every setting that shapes a partition's state. Those that not every release has are left out unless set."""
+    return {
+        "window": spans.spell(shape.window_minutes),
+        "label_horizon": spans.spell(settings.policy.horizon(shape)),
+        "channels": ",".join(shape.channels),
+        "timezone": f"{shape.timezone}{'' if settings.timezone else ' (by default)'}",
+        "home_prefixes": ",".join(sorted(shape.home_prefixes)),
+        "prefix_lists": ";".join(f"{name}={_digest(group)}" for name, group in shape.prefix_lists.items()),
+        "map": ",".join(f"{ours}={theirs}" for ours, theirs in sorted(settings.map.items())),
+        "format": settings.format or "",
+        **{name: str(value) for name, value in settings.limits},
+        "source": f"{source} with {partitions} partitions",
+        **settings.record_fingerprint(),
+    }
+
+
+def changes_since(stored: dict[str, str], wanted: dict[str, str]) -> list[str]:
+    """In words, each setting that differs. More channels are no change, since windows count them all anyway."""
+    stored = dict(stored)
+    if set(stored.get("channels", "").split(",")) <= set(wanted["channels"].split(",")):
+        stored["channels"] = wanted["channels"]
+    unset = {name: None for name in stored if name not in wanted}
+    return differing(stored, {**wanted, **unset})
+
+
+def _digest(prefixes: tuple[str, ...]) -> str:
+    return f"{len(prefixes)} prefixes, checksum {zlib.crc32(','.join(sorted(prefixes)).encode()):08x}"

@@ -6,8 +6,7 @@ are assumptions.
 
 from dataclasses import dataclass, replace
 
-from dialwatch.simulator.habits import Habit
-from dialwatch.simulator.rhythms import AFTER_HOURS, ALL_HOURS, EVENING, OFFICE, SHIFT
+from dialwatch.simulator.habits import AFTER_HOURS, ALL_HOURS, EVENING, OFFICE, SHIFT, Habit
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dialwatch.simulator.habits import DIALLED, dial
+from dialwatch.simulator.habits import DAY_S, DIALLED, dial
 from dialwatch.simulator.kinds import FRAUDS, KINDS, LOOKALIKES, ORDINARY_MIX, PERSON, SWITCHBOARD
-from dialwatch.simulator.rhythms import DAY_S
 
 # (generator, lines, begin, end) -> the private calls of those lines, as DIALLED rows
 PrivateCalls = Callable[[np.random.Generator, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Population:
+class SimulatedLines:
     kinds: np.ndarray  # of each line
     calls: np.ndarray  # DIALLED, in order of call end
     telling: np.ndarray  # for each call: whether it shows the line's kind, and so may be what a label describes
@@ -72,7 +71,7 @@ def populate(
     intensity: float = 1.0,
     episode_days: float | None = None,
     private_calls: PrivateCalls = _simulated_private_calls,
-) -> Population:
+) -> SimulatedLines:
     """All calls that end within `days`. `onsets` gives, for every kind, the days in which spells begin."""
     stop = start + days * DAY_S
     onset = np.zeros(len(kinds))
@@ -123,7 +122,7 @@ def populate(
     calls = np.concatenate([*spells, everyday])
     ends = calls["start"] + calls["talk"]
     order = np.lexsort((calls["line"], ends))[: np.count_nonzero(ends <= stop)]
-    return Population(kinds, calls[order], np.concatenate(telling)[order])
+    return SimulatedLines(kinds, calls[order], np.concatenate(telling)[order])
 
 
 def pick_moment(rng: np.random.Generator, ends: np.ndarray) -> int:

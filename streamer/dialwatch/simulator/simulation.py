@@ -7,7 +7,7 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.simulator.kinds import FRAUDS, KINDS
-from dialwatch.simulator.population import Population, cast, pick_moment, populate
+from dialwatch.simulator.population import SimulatedLines, cast, pick_moment, populate
 from dialwatch.simulator.traffic import Traffic, line_names, traffic_of
 from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.learning.labels import Label
@@ -99,7 +99,7 @@ def _check_kinds(frauds: Mapping[str, float], onsets: Mapping[str, tuple[float, 
 
 def _late_labels(
     rng: np.random.Generator,
-    population: Population,
+    population: SimulatedLines,
     names: list[str],
     delay_days: float,
     normal_labels: int | None,

@@ -10,7 +10,7 @@ import numpy as np
 
 from dialwatch.simulator.habits import HOME, NUMBERS
 from dialwatch.simulator.kinds import FRAUDS
-from dialwatch.simulator.population import Population
+from dialwatch.simulator.population import SimulatedLines
 from dialwatch_core.calls import DIRECTIONS, SECOND, Calls, Texts
 from dialwatch_core.learning.labels import Label
 
@@ -74,7 +74,7 @@ def line_names(lines: int, first: int = 0) -> list[str]:
     return [f"+444{line:09d}" for line in range(first, first + lines)]
 
 
-def traffic_of(rng: np.random.Generator, population: Population, names: list[str], labels: list[Label]) -> Traffic:
+def traffic_of(rng: np.random.Generator, population: SimulatedLines, names: list[str], labels: list[Label]) -> Traffic:
     """A line whose fraud had no time to complete a call is reported as the honest line that it still is."""
     calls = population.calls
     kinds = {}

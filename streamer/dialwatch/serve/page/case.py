@@ -10,8 +10,8 @@ from fastapi import APIRouter, Request, Response
 
 from dialwatch.cases import export
 from dialwatch.cases.case import Case
-from dialwatch.cases.copying import Details, details_of
-from dialwatch.cases.decisions import Part
+from dialwatch.cases.copies import Details, details_of
+from dialwatch.cases.decisions import LinePart
 from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import to_be_seen
 from dialwatch.errors import UserError
@@ -92,7 +92,7 @@ def _line_shown(case: Case, key: str) -> str:
 
 
 def _rows(case: Case, lines: Sequence[str]) -> list[Row]:
-    by_line: dict[str, list[Part]] = {line: [] for line in lines}
+    by_line: dict[str, list[LinePart]] = {line: [] for line in lines}
     for part in case.parts:
         by_line.get(part.line, []).append(part)
     waiting = case.waiting_lines

@@ -9,8 +9,8 @@ from datetime import date, timedelta
 from statistics import median
 from typing import NamedTuple
 
-from dialwatch.cases.report import Report
-from dialwatch.serve.page.formats import Clock
+from dialwatch.cases.report import PeriodReport
+from dialwatch.serve.page.site import LocalTime
 from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.dossier import CALLERS, DRAWN_MS, Dossier
 
@@ -23,7 +23,7 @@ THINNEST = 1.5  # so that a little is told from none
 _SERIES_WORDS = {"owner": "the owner's", "intruder": "the intruder's", "up": "in progress", "no_verdict": "no verdict"}
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     series: str
     top: float
     height: float
@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 
 class Bar(NamedTuple):
     left: float
-    pieces: list[Piece]
+    pieces: list[Segment]
     usual: float | None  # the height of what is usual there, from the top
     title: str
 
@@ -71,7 +71,7 @@ def _chart(columns: Sequence[Column], unit: str, marks: Sequence[float] = ()) ->
             if value:
                 height = max(100 * value / most, THINNEST)
                 top -= height
-                pieces.append(Piece(series, round(top, 2), round(height, 2)))
+                pieces.append(Segment(series, round(top, 2), round(height, 2)))
                 told.append(f"{_SERIES_WORDS.get(series, series)} {value:,.{2 if unit == 'cost' else 0}f}")
         usual = None if column.usual is None else round(100 - 100 * column.usual / most, 2)
         bars.append(Bar(round(place * width, 3), pieces, usual, f"{column.name}, {unit}: {', '.join(told) or 'none'}"))
@@ -80,7 +80,7 @@ def _chart(columns: Sequence[Column], unit: str, marks: Sequence[float] = ()) ->
     return Chart(bars, round(width, 3), most, labels, [round(mark * width, 2) for mark in marks], series_shown)
 
 
-def by_hour(dossier: Dossier, measure: str, alerts_ms: list[int], clock: Clock) -> Chart:
+def by_hour(dossier: Dossier, measure: str, alerts_ms: list[int], clock: LocalTime) -> Chart:
     """The two days around the alert, each hour against the line's mean for that hour of the day before then."""
     last_ms = min(dossier.now_ms, dossier.around_ms + DAY)
     local = clock.local(last_ms)
@@ -105,7 +105,7 @@ def by_hour(dossier: Dossier, measure: str, alerts_ms: list[int], clock: Clock) 
     return _chart(columns, measure, [mark for mark in marks if 0 <= mark <= HOURS_DRAWN])
 
 
-def by_day(dossier: Dossier, measure: str, clock: Clock) -> Chart:
+def by_day(dossier: Dossier, measure: str, clock: LocalTime) -> Chart:
     """Every day that is held near the alert, against the median of those before it."""
     values: defaultdict[date, dict[str, float]] = defaultdict(lambda: dict.fromkeys(CALLERS, 0.0))
     for hour in dossier.hours:
@@ -125,7 +125,7 @@ def _day_column(days: list[date], day: date, values: Mapping[str, float], usual:
     return Column(name, values, usual, name if days.index(day) % every == every // 2 else "")
 
 
-def cases_over_time(report: Report, clock: Clock) -> Chart | None:
+def cases_over_time(report: PeriodReport, clock: LocalTime) -> Chart | None:
     """A bar for each day, or for each several days in a long period."""
     if not report.by_hour:
         return None

@@ -1,17 +1,18 @@
-"""Adding the page to an application."""
+"""Adding the page to an application, and its routes for signing in and out."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.sessions import SessionMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dialwatch.errors import UserError
-from dialwatch.serve.page import case, deciding, model, overview, queue, signing_in
+from dialwatch.serve.page import actions, case, model, overview, queue
 from dialwatch.serve.page.access import SESSION_SECONDS, NotSignedIn, Refused
-from dialwatch.serve.page.site import Site, redirect, url
+from dialwatch.serve.page.site import Form, Site, TheSite, redirect, url
 
 
 class _SecureCookies:
@@ -45,7 +46,8 @@ def add_page(app: FastAPI, site: Site) -> None:
     )
     app.add_middleware(_SecureCookies)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for part in (signing_in, queue, case, deciding, overview, model):
+    app.include_router(router, include_in_schema=False)
+    for part in (queue, case, actions, overview, model):
         app.include_router(part.router, include_in_schema=False)
 
     @app.exception_handler(NotSignedIn)
@@ -63,3 +65,38 @@ def add_page(app: FastAPI, site: Site) -> None:
     @app.exception_handler(UserError)
     async def failed(request: Request, error: UserError) -> Response:
         return await refused(request, Refused(503, f"That did not work: {error}."))
+
+
+_ON_THIS_SITE = re.compile(r"/(?![/\\])[!-~]*")
+
+router = APIRouter()
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request, site: TheSite, to: str = "", link: str = "") -> Response:
+    if link:
+        site.access.sign_in_by_link(request, link)
+        return redirect("/")
+    return _page(request, site, to)
+
+
+@router.post("/sign-in")
+def sign_in(request: Request, site: TheSite, form: Form) -> Response:
+    to = form.get("to", "")
+    response = redirect(to if _ON_THIS_SITE.fullmatch(to) else "/")
+    try:
+        site.access.sign_in(request, response, form.get("name", ""), form.get("password", ""))
+    except Refused as refusal:
+        return _page(request, site, to, refusal)
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, site: TheSite, form: Form) -> Response:
+    site.access.sign_out(request, site.table)
+    return redirect("/sign-in")
+
+
+def _page(request: Request, site: Site, to: str, refusal: Refused | None = None) -> Response:
+    status = refusal.status if refusal else 200
+    return site.render(request, "sign_in.html", None, status, to=to, refusal=refusal, access=site.access)

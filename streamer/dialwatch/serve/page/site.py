@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
 import jinja2
 from fastapi import Depends, Request
@@ -23,13 +25,13 @@ from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import targets_of
 from dialwatch.records.outputs import plain
 from dialwatch.records.times import now_ms, parse_time, zone
-from dialwatch.serve.page import formats
 from dialwatch.serve.page.access import Access, Refused, User, check_form_token, form_token
 from dialwatch.settings import Settings
 from dialwatch.settings.page import Role
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import counted
+from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.model.roles import spelled_share
 
 MOST_FORM_BYTES = 256 << 10
@@ -44,6 +46,41 @@ HEADERS = {
 }
 
 
+class LocalTime:
+    """In the operator's zone."""
+
+    def __init__(self, zone: ZoneInfo) -> None:
+        self.zone = zone
+
+    def local(self, at_ms: int) -> datetime:
+        return datetime.fromtimestamp(at_ms / SECOND, self.zone)
+
+    def day(self, at_ms: int) -> str:
+        """With the year, unless it is within half of one from now."""
+        local = self.local(at_ms)
+        return f"{local.day} {local:%b}" + (f" {local.year}" if abs(at_ms - now_ms()) > 180 * DAY else "")
+
+    def minute(self, at_ms: int) -> str:
+        return f"{self.day(at_ms)} {self.local(at_ms):%H:%M}"
+
+    def second(self, at_ms: int) -> str:
+        return f"{self.day(at_ms)} {self.local(at_ms):%H:%M:%S}"
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.2f}"
+
+
+def whole(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def talk(seconds: float) -> str:
+    """Such as 4:07 or 1:02:30."""
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes}:{seconds:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
 class Site:
     def __init__(self, settings: Settings, casework: Casework, access: Access) -> None:
         self.settings = settings
@@ -51,7 +88,7 @@ class Site:
         self.table = casework.table
         self.detector = casework.detector
         self.access = access
-        self.clock = formats.Clock(zone(settings.timezone or "UTC"))
+        self.clock = LocalTime(zone(settings.timezone or "UTC"))
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
             autoescape=True,
@@ -62,9 +99,9 @@ class Site:
             auto_reload=False,
         )
         self._templates.filters |= {
-            "money": formats.money,
-            "whole": formats.whole,
-            "talk": formats.talk,
+            "money": money,
+            "whole": whole,
+            "talk": talk,
             "counted": counted,
             "percent": wording.percent,
             "share": spelled_share,

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dialwatch.simulator.habits import NUMBERS, Habit, dial
-from dialwatch.simulator.rhythms import DAY_S, HOUR_S, OFFICE, SHIFT, WAKING, Rhythm
+from dialwatch.simulator.habits import DAY_S, HOUR_S, NUMBERS, OFFICE, SHIFT, WAKING, Habit, Rhythm, dial
 from dialwatch.simulator.toll.honest import FOREIGN_DESK, SWITCHBOARD, follow
-from dialwatch.simulator.toll.network import EVERYDAY, Network
+from dialwatch.simulator.toll.network import EVERYDAY, Operator
 from dialwatch_core.calls import IN, OUT
 
 SHARE_OF_LINES = 1 / 150
@@ -52,7 +51,7 @@ RUSH_IN_THE_EVENING = Rhythm({2: 0.1, 10: 0.3, 16: 0.6, 19: 3, 22: 0.6}, weekend
 class Business:
     """One such line, and the steps that the kinds share."""
 
-    def __init__(self, network: Network, kind: str, new: bool) -> None:
+    def __init__(self, network: Operator, kind: str, new: bool) -> None:
         self.network = network
         self.rng = network.rng
         self.style = network.variant.costless
@@ -188,12 +187,12 @@ def bridge_office(business: Business) -> None:
     network.add(business.story, business.line, starts, lengths, np.repeat(bridges, people))
 
 
-def _help_lines(network: Network, count: int) -> np.ndarray:
+def _help_lines(network: Operator, count: int) -> np.ndarray:
     """Toll-free numbers of banks and shops, a few of which get most calls."""
     return network.home.toll_free.numbers((HELP_LINES ** network.rng.random(count)).astype(np.int64) * 387_420_489)
 
 
-def add_help_line_calls(network: Network) -> None:
+def add_help_line_calls(network: Operator) -> None:
     """Anybody may ring a toll-free number, and wait in its queue."""
     count = round(len(network.roles) * (network.end_s - network.begin_s) / DAY_S / HELP_LINE_EVERY_DAYS)
     lines = network.rng.integers(len(network.roles), size=count)

@@ -5,38 +5,38 @@ from functools import partial
 
 import numpy as np
 
-from dialwatch.simulator.rhythms import AFTER_HOURS, ALL_HOURS, DAY_S, HOUR_S, OFFICE, SHIFT, WAKING
+from dialwatch.simulator.habits import AFTER_HOURS, ALL_HOURS, DAY_S, HOUR_S, OFFICE, SHIFT, WAKING
 from dialwatch.simulator.toll.businesses import Business, inbound_centre
 from dialwatch.simulator.toll.frauds import PBX_ROLES
-from dialwatch.simulator.toll.network import Network, in_turn
+from dialwatch.simulator.toll.network import Operator, in_turn
 from dialwatch_core.calls import IN
 
 STOLEN_CREDENTIALS = 0.6  # the share of hacked lines used from elsewhere; the rest call through the owner's equipment
 
 
-def _with_a_past(network: Network, *roles: str) -> int:
+def _with_a_past(network: Operator, *roles: str) -> int:
     return int(network.rng.choice(network.least_attacked(network.lines(*roles))))
 
 
-def _hacked(network: Network) -> tuple[int, int]:
+def _hacked(network: Operator) -> tuple[int, int]:
     """A line, and the address that the intruder uses: 0 for the line's own."""
     line = _with_a_past(network, *(PBX_ROLES if network.chance(0.6) else ("household", "extension")))
     return line, int(network.addresses(1)[0]) * network.chance(STOLEN_CREDENTIALS)
 
 
-def _new_customer(network: Network, first_s: float) -> int:
+def _new_customer(network: Operator, first_s: float) -> int:
     """It signs up shortly before its first call."""
     return network.new_line("fraudster", max(first_s - network.amount((0.2, 48)) * HOUR_S, network.begin_s))
 
 
-def _spoofed(network: Network, peers: np.ndarray) -> np.ndarray:
+def _spoofed(network: Operator, peers: np.ndarray) -> np.ndarray:
     """Caller ids: each a neighbour of the number called, or drawn from a large stock."""
     if network.chance(0.5):
         return peers // 10_000 * 10_000 + network.rng.integers(10_000, size=len(peers))
     return network.rng.choice(network.strangers(network.count(network.variant.costless.spoofed_ids)), len(peers))
 
 
-def robocalls(network: Network, story: int, new: bool, rotating: bool) -> None:
+def robocalls(network: Operator, story: int, new: bool, rotating: bool) -> None:
     """A recording is played to a bought list, or to numbers in sequence, for some hours on one day or several."""
     rng, style = network.rng, network.variant.costless
     first_s = network.onset(SHIFT, 0.1, 0.82)
@@ -58,7 +58,7 @@ def robocalls(network: Network, story: int, new: bool, rotating: bool) -> None:
     network.add(story, line, starts, talks, peers, caller_id=shown, source_ip=address, invalid=invalid)
 
 
-def sim_box(network: Network, story: int, new: bool) -> None:
+def sim_box(network: Operator, story: int, new: bool) -> None:
     """A gateway passes off calls from abroad as the line's own: real talks with strangers, one at a time, for days."""
     rng, style = network.rng, network.variant.costless
     first_s = network.onset(WAKING, 0.1, 0.7)
@@ -72,7 +72,7 @@ def sim_box(network: Network, story: int, new: bool) -> None:
     network.add(story, line, starts, talks, rng.choice(called, count), source_ip=network.addresses(1), invalid=0.03)
 
 
-def toll_free_pumping(network: Network, story: int) -> None:
+def toll_free_pumping(network: Operator, story: int) -> None:
     """Silent calls sit in the menus of toll-free numbers, whose holders pay a fee that the caller's carrier shares."""
     rng, style = network.rng, network.variant.costless
     first_s = network.onset(AFTER_HOURS if network.chance(0.6) else ALL_HOURS, 0.1, 0.78)
@@ -89,7 +89,7 @@ def toll_free_pumping(network: Network, story: int) -> None:
     network.add(story, line, starts, talks, peers, caller_id=shown, source_ip=address)
 
 
-def flood(network: Network, story: int, on_centre: bool) -> None:
+def flood(network: Operator, story: int, on_centre: bool) -> None:
     """A machine rings one line so that nobody else can, from a few numbers or from a new one each time."""
     rng, style = network.rng, network.variant.costless
     if on_centre:
@@ -110,7 +110,7 @@ def flood(network: Network, story: int, on_centre: bool) -> None:
 
 
 # Each happens about once in four weeks among 1,500 lines: far oftener than in life, so that a month can measure it.
-FRAUDS: dict[str, Callable[[Network, int], None]] = {
+FRAUDS: dict[str, Callable[[Operator, int], None]] = {
     "robocall_hacked": partial(robocalls, new=False, rotating=False),
     "robocall_hacked_rotating": partial(robocalls, new=False, rotating=True),
     "robocall_new": partial(robocalls, new=True, rotating=False),

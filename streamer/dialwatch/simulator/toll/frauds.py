@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dialwatch.simulator.rhythms import AFTER_HOURS, ALL_HOURS, DAY_S, EVENING, HOUR_S, OFFICE, WAKING
-from dialwatch.simulator.toll.destinations import BY_NAME, Destination
-from dialwatch.simulator.toll.network import Network, in_turn
+from dialwatch.simulator.habits import AFTER_HOURS, ALL_HOURS, DAY_S, EVENING, HOUR_S, OFFICE, WAKING
+from dialwatch.simulator.toll.destinations import BY_NAME, PricedDestination
+from dialwatch.simulator.toll.network import Operator, in_turn
 from dialwatch_core.calls import IN
 
 PBX_ROLES = ("switchboard", "exporter", "call_centre")
 
 
-class Attack:
+class Fraudster:
     """One fraud: the numbers that it rents, the length of its calls, and the steps that the kinds share."""
 
-    def __init__(self, network: Network, kind: str) -> None:
+    def __init__(self, network: Operator, kind: str) -> None:
         self.network = network
         self.rng = network.rng
         self.style = network.variant.style
@@ -25,10 +25,10 @@ class Attack:
         self.unanswered = network.amount((0.03, 0.35))
         self.numbers = self.rent([self.target() for _ in range(network.count((1, 2.4)))])
 
-    def target(self) -> Destination:
+    def target(self) -> PricedDestination:
         return BY_NAME[self.rng.choice(self.style.targets)]
 
-    def rent(self, destinations: list[Destination], ranges: int | None = None) -> np.ndarray:
+    def rent(self, destinations: list[PricedDestination], ranges: int | None = None) -> np.ndarray:
         """Numbers in a few blocks, which are shared out among the destinations."""
         self.destinations = destinations
         blocks = []
@@ -90,7 +90,7 @@ class Attack:
         return np.concatenate(starts), np.concatenate(talks)
 
 
-def pbx_raid(attack: Attack) -> None:
+def pbx_raid(attack: Fraudster) -> None:
     """A hacked switchboard keeps many calls up at once while the office is shut."""
     network = attack.network
     line = attack.victim(*PBX_ROLES)
@@ -99,7 +99,7 @@ def pbx_raid(attack: Attack) -> None:
     attack.redial(line, first_s, network.amount(attack.style.raid_hours), network.count(attack.style.trunks))
 
 
-def serial_raid(attack: Attack) -> None:
+def serial_raid(attack: Fraudster) -> None:
     """Stolen credentials allow one call at a time, so a machine dials again as soon as each call ends."""
     network = attack.network
     line = attack.victim("household", "extension")
@@ -108,7 +108,7 @@ def serial_raid(attack: Attack) -> None:
     attack.redial(line, first_s, 1.5 * network.amount(attack.style.raid_hours))
 
 
-def hijacked_forward(attack: Attack) -> None:
+def hijacked_forward(attack: Fraudster) -> None:
     """The line is forwarded to one rented number, and the attacker rings the line from cheap home numbers."""
     network = attack.network
     line = attack.victim("household", "extension", "switchboard")
@@ -119,7 +119,7 @@ def hijacked_forward(attack: Attack) -> None:
     network.add(attack.story, line, starts - 1, talks, attack.rng.choice(callers, len(starts)), IN)
 
 
-def account_attack(attack: Attack) -> None:
+def account_attack(attack: Fraudster) -> None:
     """Many extensions of one firm make a few calls each."""
     network = attack.network
     first_s = network.onset(AFTER_HOURS)
@@ -129,7 +129,7 @@ def account_attack(attack: Attack) -> None:
         attack.call(line, in_turn(np.full(len(talks), first_s + attack.rng.uniform(0, spread_s)), talks), talks)
 
 
-def ring(attack: Attack) -> None:
+def ring(attack: Fraudster) -> None:
     """Unrelated lines, infected or bought for the purpose, make two to four calls each to the same blocks."""
     network = attack.network
     lines = network.some(network.lines("household", "extension"), network.count((8, 40)))
@@ -141,7 +141,7 @@ def ring(attack: Attack) -> None:
         attack.call(line, in_turn(onset_s + np.cumsum(attack.rng.exponential(HOUR_S, len(talks))), talks), talks)
 
 
-def wangiri(attack: Attack) -> None:
+def wangiri(attack: Fraudster) -> None:
     """Rented numbers ring many lines once. Those who ring back are kept listening to a recording."""
     network = attack.network
     everyone = network.lines("household", "extension")
@@ -157,7 +157,7 @@ def wangiri(attack: Attack) -> None:
     network.add(attack.story, lines[back], noticed, network.talks(80, 0.9, count, 0.1), peers[back])
 
 
-def trickle(attack: Attack) -> None:
+def trickle(attack: Fraudster) -> None:
     """A few calls a day for a week or more, in the hope that nobody reads the bill."""
     network = attack.network
     line = attack.victim("household", "extension", *PBX_ROLES)
@@ -169,7 +169,7 @@ def trickle(attack: Attack) -> None:
     attack.call(line, in_turn(network.times(rhythm, first_s, first_s + days * DAY_S, len(talks)), talks), talks)
 
 
-def home_premium(attack: Attack) -> None:
+def home_premium(attack: Fraudster) -> None:
     """A raid on premium-rate numbers in the home country, which a bar on foreign calls does not stop."""
     network = attack.network
     line = attack.victim("household", "extension", "switchboard")
@@ -179,7 +179,7 @@ def home_premium(attack: Attack) -> None:
     attack.redial(line, network.onset(EVENING), network.amount(attack.style.raid_hours), trunks)
 
 
-def office_hours(attack: Attack) -> None:
+def office_hours(attack: Fraudster) -> None:
     """Calls of ordinary lengths, hidden in a busy switchboard's working day."""
     network = attack.network
     line = attack.victim(*PBX_ROLES)
@@ -190,14 +190,14 @@ def office_hours(attack: Attack) -> None:
     attack.call(line, network.times(OFFICE, first_s, first_s + days * DAY_S, count), talks)
 
 
-def first_raid(attack: Attack) -> None:
+def first_raid(attack: Fraudster) -> None:
     """The hole is never closed, so the raider comes back 3 to 10 days after leaving. That is a story of its own."""
     network = attack.network
     is_pbx = network.chance(0.5)
     line = attack.victim(*(PBX_ROLES if is_pbx else ("household", "extension")), untouched=True)
     rhythm = AFTER_HOURS if is_pbx else ALL_HOURS
 
-    def raid(by: Attack, first_s: float) -> float:
+    def raid(by: Fraudster, first_s: float) -> float:
         trunks = network.count(by.style.trunks) if is_pbx else 1
         starts, talks = by.redial(line, first_s, network.amount(by.style.raid_hours), trunks)
         return float((starts + talks).max())
@@ -205,7 +205,7 @@ def first_raid(attack: Attack) -> None:
     first_s = network.onset(rhythm, within=0.55)
     attack.maybe_test(line, first_s)
     ended_s = raid(attack, first_s)
-    again = Attack(network, "repeat_raid")
+    again = Fraudster(network, "repeat_raid")
     if network.chance(attack.style.same_numbers):
         again.numbers = attack.numbers
     elif network.chance(0.5):
@@ -213,7 +213,7 @@ def first_raid(attack: Attack) -> None:
     raid(again, network.times(rhythm, ended_s + 3 * DAY_S, ended_s + 10 * DAY_S, 1)[0])
 
 
-FRAUDS: tuple[Callable[[Attack], None], ...] = (
+FRAUDS: tuple[Callable[[Fraudster], None], ...] = (
     pbx_raid,
     serial_raid,
     hijacked_forward,

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dialwatch.simulator.rhythms import AFTER_HOURS, ALL_HOURS, DAY_S, HOUR_S, WAKING
-from dialwatch.simulator.toll.destinations import BY_NAME, Destination
-from dialwatch.simulator.toll.frauds import Attack
+from dialwatch.simulator.habits import AFTER_HOURS, ALL_HOURS, DAY_S, HOUR_S, WAKING
+from dialwatch.simulator.toll.destinations import BY_NAME, PricedDestination
+from dialwatch.simulator.toll.frauds import Fraudster
 from dialwatch.simulator.toll.honest import BOOTHS, EXPORTS, follow
-from dialwatch.simulator.toll.network import Network
+from dialwatch.simulator.toll.network import Operator
 from dialwatch_core.calls import OUT
 
 ALLOWED_AFTER = 0.1  # of the traffic's length: the operator has by then seen the line alert, and looked into it
@@ -17,7 +17,7 @@ ALLOWED_HABITS = (replace(BOOTHS, calls_a_day=(30, 120)), replace(EXPORTS, calls
 SURGE = 10  # times a usual day's minutes
 
 
-def _convert(network: Network, role: str, share: float) -> np.ndarray:
+def _convert(network: Operator, role: str, share: float) -> np.ndarray:
     """Give some households another role, each with an account of its own."""
     households = [line for line in network.lines("household").tolist() if line not in network.countries]
     lines = network.some(network.least_attacked(np.array(households)), share * len(network.roles))
@@ -26,19 +26,19 @@ def _convert(network: Network, role: str, share: float) -> np.ndarray:
     return lines
 
 
-def _countries(network: Network, count: int, mix: tuple[float, float, float]) -> list[Destination]:
+def _countries(network: Operator, count: int, mix: tuple[float, float, float]) -> list[PricedDestination]:
     """Different ones, of which one at least is dear."""
     return list(dict.fromkeys([*(network.country(*mix) for _ in range(count)), network.country(0, 0, 1)]))
 
 
-def _carry(network: Network, story: int, line: int, country: Destination, starts: np.ndarray) -> None:
+def _carry(network: Operator, story: int, line: int, country: PricedDestination, starts: np.ndarray) -> None:
     """Calls of the many people behind a trunk. A few numbers are called daily, and most only once."""
     ranks = (50_000 ** np.sqrt(network.rng.random(len(starts)))).astype(np.int64)
     talks = network.talks(160, 1.1, len(starts), unanswered=0.4)
     network.add(story, line, starts, talks, country.numbers((ranks + line * 50_000) * 387_420_489))
 
 
-def add_trunks(network: Network) -> None:
+def add_trunks(network: Operator) -> None:
     """A reseller or a calling-card firm sends all its foreign calls down one line."""
     variant = network.variant
     for line in _convert(network, "trunk", variant.trunks).tolist():
@@ -52,7 +52,7 @@ def add_trunks(network: Network) -> None:
                 _carry(network, story, line, country, network.times(WAKING, day_s, day_s + DAY_S, count))
 
 
-def add_allowed_lines(network: Network) -> None:
+def add_allowed_lines(network: Operator) -> None:
     """Call shops and traders, whose habits the operator puts on the allow-list."""
     for line in _convert(network, "allowed", network.variant.allowed).tolist():
         countries = network.countries[line] = _countries(network, network.count((3, 12)), (1, 4, 5))
@@ -60,7 +60,7 @@ def add_allowed_lines(network: Network) -> None:
         network.allowed_s[line] = network.begin_s + int(ALLOWED_AFTER * (network.end_s - network.begin_s))
 
 
-def _usual_day(network: Network, line: int, country: Destination) -> tuple[float, float]:
+def _usual_day(network: Operator, line: int, country: PricedDestination) -> tuple[float, float]:
     """The line's honest calls to a country in an average day, and their seconds."""
     calls = np.concatenate([part for part in network.calls if len(part) and part["line"][0] == line])
     honest = [index for index, story in enumerate(network.stories) if story.kind in ("trunk", "allowed")]
@@ -70,7 +70,7 @@ def _usual_day(network: Network, line: int, country: Destination) -> tuple[float
     return len(talks) / days, float(talks.sum()) / days
 
 
-def feast_day(network: Network) -> None:
+def feast_day(network: Operator) -> None:
     """On a country's holiday, a trunk carries two to four times its usual calls there."""
     line = int(network.rng.choice(network.lines("trunk")))
     countries = network.countries[line]
@@ -81,11 +81,11 @@ def feast_day(network: Network) -> None:
     _carry(network, network.begin_story("feast_day", fraud=False), line, country, starts)
 
 
-def _victim(attack: Attack, role: str) -> int:
+def _victim(attack: Fraudster, role: str) -> int:
     return int(attack.rng.choice(attack.network.least_attacked(attack.network.lines(role))))
 
 
-def _rent_new(attack: Attack, line: int) -> None:
+def _rent_new(attack: Fraudster, line: int) -> None:
     """Numbers in a destination that the line does not call, if one pays."""
     known = {country.code for country in attack.network.countries[line]}
     targets = [BY_NAME[name] for name in attack.style.targets]
@@ -93,7 +93,7 @@ def _rent_new(attack: Attack, line: int) -> None:
     attack.numbers = attack.rent([targets[attack.rng.integers(len(targets))]])
 
 
-def _rent_familiar(attack: Attack, line: int) -> Destination:
+def _rent_familiar(attack: Fraudster, line: int) -> PricedDestination:
     """Numbers in the one of the line's countries on which it spends most, of those that pay well."""
     countries = attack.network.countries[line]
     paying = [country for country in countries if country.name in attack.style.targets or country.rate >= 0.6]
@@ -102,28 +102,28 @@ def _rent_familiar(attack: Attack, line: int) -> Destination:
     return country
 
 
-def _raid_trunk(attack: Attack, line: int) -> None:
+def _raid_trunk(attack: Fraudster, line: int) -> None:
     """A trunk has more channels to fill than a switchboard."""
     network = attack.network
     channels = round(network.amount((1.5, 4)) * network.amount(attack.style.trunks))
     attack.redial(line, network.onset(ALL_HOURS, 0.12, 0.8), network.amount(attack.style.raid_hours), channels)
 
 
-def trunk_new(attack: Attack) -> None:
+def trunk_new(attack: Fraudster) -> None:
     """A switchboard behind a trunk is raided, to a destination that the trunk does not carry."""
     line = _victim(attack, "trunk")
     _rent_new(attack, line)
     _raid_trunk(attack, line)
 
 
-def trunk_familiar(attack: Attack) -> None:
+def trunk_familiar(attack: Fraudster) -> None:
     """The same, to a country that the trunk carries every day."""
     line = _victim(attack, "trunk")
     _rent_familiar(attack, line)
     _raid_trunk(attack, line)
 
 
-def allowed_tested(attack: Attack) -> None:
+def allowed_tested(attack: Fraudster) -> None:
     """One short call shows that an allowed line reaches a new destination. The raid comes some days later."""
     network = attack.network
     line = _victim(attack, "allowed")
@@ -134,7 +134,7 @@ def allowed_tested(attack: Attack) -> None:
     attack.redial(line, first_s, network.amount(attack.style.raid_hours), network.count(attack.style.trunks))
 
 
-def allowed_surge(attack: Attack) -> None:
+def allowed_surge(attack: Fraudster) -> None:
     """An allowed line is raided for about ten times its usual day's minutes to a country that it calls anyway."""
     network = attack.network
     line = _victim(attack, "allowed")
@@ -145,5 +145,10 @@ def allowed_surge(attack: Attack) -> None:
 
 
 # How often each happens in four weeks among 1,500 lines.
-EVENTS: dict[Callable[[Network], None], float] = {feast_day: 2}
-FRAUDS: dict[Callable[[Attack], None], float] = {trunk_new: 1, trunk_familiar: 1, allowed_tested: 2, allowed_surge: 2}
+EVENTS: dict[Callable[[Operator], None], float] = {feast_day: 2}
+FRAUDS: dict[Callable[[Fraudster], None], float] = {
+    trunk_new: 1,
+    trunk_familiar: 1,
+    allowed_tested: 2,
+    allowed_surge: 2,
+}

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dialwatch.simulator.habits import NUMBERS, Habit, dial
-from dialwatch.simulator.rhythms import DAY_S, EVENING, HOUR_S, OFFICE, SHIFT, WAKING, Rhythm
-from dialwatch.simulator.toll.destinations import BY_NAME, Destination
-from dialwatch.simulator.toll.network import EVERYDAY, Network, in_turn
+from dialwatch.simulator.habits import DAY_S, EVENING, HOUR_S, NUMBERS, OFFICE, SHIFT, WAKING, Habit, Rhythm, dial
+from dialwatch.simulator.toll.destinations import BY_NAME, PricedDestination
+from dialwatch.simulator.toll.network import EVERYDAY, Operator, in_turn
 from dialwatch_core.calls import IN
 
 HOUSEHOLD = Habit(calls_a_day=(1.5, 14), talk_s=(35, 130))
@@ -56,7 +55,7 @@ BOOTHS = replace(
 PREMIUM_REGULAR = replace(FAMILY, calls_a_day=(0.1, 0.8), talk_s=(120, 500), outgoing=(0.998, 0.999))
 
 
-def add_everyday_calls(network: Network) -> None:
+def add_everyday_calls(network: Operator) -> None:
     """Calls at home for every line, and the standing foreign and premium-rate habits of some."""
     rng = network.rng
     households = network.lines("household")
@@ -73,8 +72,8 @@ def add_everyday_calls(network: Network) -> None:
     _add_stray_calls(network)
 
 
-def _add_foreign_habits(network: Network) -> None:
-    def settle(kind: str, habit: Habit, line: int, countries: list[Destination]) -> None:
+def _add_foreign_habits(network: Operator) -> None:
+    def settle(kind: str, habit: Habit, line: int, countries: list[PricedDestination]) -> None:
         network.countries[int(line)] = countries
         follow(network, kind, habit, line, countries)
 
@@ -94,21 +93,21 @@ def _add_foreign_habits(network: Network) -> None:
         settle("call_shop", BOOTHS, line, [network.country(1, 4, 5) for _ in range(20)])
 
 
-def _family_habit(network: Network) -> Habit:
+def _family_habit(network: Operator) -> Habit:
     return FAR_FAMILY if network.chance(0.2) else FAMILY
 
 
-def _family_country(network: Network) -> Destination:
+def _family_country(network: Operator) -> PricedDestination:
     dear = network.variant.dear_families
     return network.country(0.4 * (1 - dear), 0.6 * (1 - dear), dear)
 
 
 def follow(
-    network: Network,
+    network: Operator,
     kind: str,
     habit: Habit,
     line: int,
-    countries: list[Destination],
+    countries: list[PricedDestination],
     begin_s: float | None = None,
     days: float = np.inf,
 ) -> None:
@@ -123,7 +122,7 @@ def follow(
     network.add(story, line, calls["start"], calls["talk"], peers, calls["direction"])
 
 
-def _add_stray_calls(network: Network) -> None:
+def _add_stray_calls(network: Operator) -> None:
     """Anybody may ring a hotel abroad, or a premium-rate help line, once in a while."""
     span_days = (network.end_s - network.begin_s) / DAY_S
     for line in network.rng.integers(len(network.roles), size=round(len(network.roles) * span_days / 80)):
@@ -135,31 +134,31 @@ def _add_stray_calls(network: Network) -> None:
         network.add(EVERYDAY, line, starts, talks, destination.random_numbers(network.rng, 1))
 
 
-def household(network: Network) -> int:
+def household(network: Operator) -> int:
     return int(network.rng.choice(network.lines("household")))
 
 
-def new_family(network: Network) -> None:
+def new_family(network: Operator) -> None:
     """A household begins to call a country that it never called before."""
     habit = _family_habit(network)
     follow(network, "new_family", habit, household(network), [_family_country(network)], network.onset(EVENING))
 
 
-def new_line(network: Network) -> None:
+def new_line(network: Operator) -> None:
     """A new customer calls relatives in a dear country from the first day."""
     line = household(network)
     network.joined_s[line] = network.onset(WAKING)
     follow(network, "new_line", replace(FAMILY, calls_a_day=(1, 4)), line, [network.country(0, 1, 2)])
 
 
-def holiday(network: Network) -> None:
+def holiday(network: Operator) -> None:
     """Somebody at home rings a traveller for a week or two."""
     habit = replace(FAMILY, calls_a_day=(0.7, 3), talk_s=(120, 500), circle=(1, 2))
     country = network.country(5, 3, 2)
     follow(network, "holiday", habit, household(network), [country], network.onset(WAKING), network.amount((4, 14)))
 
 
-def family_crisis(network: Network) -> None:
+def family_crisis(network: Operator) -> None:
     """An illness or a death abroad brings a day or two of long calls at any hour."""
     line = household(network)
     countries = network.countries.get(line) or [_family_country(network)]
@@ -167,7 +166,7 @@ def family_crisis(network: Network) -> None:
     follow(network, "family_crisis", habit, line, countries, network.onset(WAKING), network.amount((1, 3)))
 
 
-def campaign_abroad(network: Network) -> None:
+def campaign_abroad(network: Operator) -> None:
     """An office works through a list of prospects in a new market."""
     line = network.rng.choice(network.lines("switchboard", "exporter", "call_centre"))
     habit = replace(CALL_CENTRE, calls_a_day=(15, 80), trunks=(1, 5), rhythm=OFFICE)
@@ -175,7 +174,7 @@ def campaign_abroad(network: Network) -> None:
     follow(network, "campaign_abroad", habit, line, [country], network.onset(OFFICE), network.amount((1, 6)))
 
 
-def meeting_abroad(network: Network) -> None:
+def meeting_abroad(network: Operator) -> None:
     """Several people in a firm dial one foreign conference bridge at once. Some meetings recur weekly."""
     story = network.begin_story("meeting_abroad", fraud=False)
     count = network.count((2, 8))
@@ -191,7 +190,7 @@ def meeting_abroad(network: Network) -> None:
         network.add(story, lines, starts, network.talks(length_s, 0.08, len(lines)), bridge)
 
 
-def holiday_forward(network: Network) -> None:
+def holiday_forward(network: Operator) -> None:
     """A customer forwards the line to a telephone abroad while away."""
     story = network.begin_story("holiday_forward", fraud=False)
     line = network.rng.choice(network.lines("household", "extension"))
@@ -204,7 +203,7 @@ def holiday_forward(network: Network) -> None:
     network.add(story, line, starts + 1, talks, network.country(6, 3, 1).random_numbers(network.rng, 1))
 
 
-def television_vote(network: Network) -> None:
+def television_vote(network: Operator) -> None:
     """Many households ring a few neighbouring premium-rate numbers within an hour, some of them again and again."""
     story = network.begin_story("television_vote", fraud=False)
     households = network.lines("household")
@@ -217,7 +216,7 @@ def television_vote(network: Network) -> None:
         network.add(story, line, starts, talks, block + network.rng.integers(1, 9))
 
 
-def disaster(network: Network) -> None:
+def disaster(network: Operator) -> None:
     """After an earthquake, those with people in the country ring them until they get through."""
     story = network.begin_story("disaster", fraud=False)
     country = network.country(0, 1, 1)
@@ -234,7 +233,7 @@ def disaster(network: Network) -> None:
         network.add(story, line, starts, talks, network.rng.choice(relatives, count))
 
 
-def foreign_survey(network: Network) -> None:
+def foreign_survey(network: Operator) -> None:
     """A call centre abroad rings many customers from one block of numbers, and a few ring back."""
     story = network.begin_story("foreign_survey", fraud=False)
     households = network.lines("household")
@@ -252,7 +251,7 @@ def foreign_survey(network: Network) -> None:
 
 
 # Each event, and how often it happens in four weeks among 1,500 lines.
-EVENTS: dict[Callable[[Network], None], float] = {
+EVENTS: dict[Callable[[Operator], None], float] = {
     new_family: 8,
     new_line: 4,
     holiday: 14,

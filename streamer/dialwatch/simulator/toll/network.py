@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dialwatch.simulator.rhythms import DAY_S, Rhythm
-from dialwatch.simulator.toll.destinations import CHEAP, DEAR, MIDDLING, Destination
+from dialwatch.simulator.habits import DAY_S, Rhythm
+from dialwatch.simulator.toll.destinations import CHEAP, DEAR, MIDDLING, PricedDestination
 from dialwatch.simulator.toll.variants import Between, Variant
 from dialwatch_core.calls import OUT
 
@@ -30,7 +30,7 @@ EVERYDAY = -1  # the story of a call that belongs to none
 
 
 @dataclass(frozen=True)
-class Story:
+class Storyline:
     """One fraud, or one honest event that may be taken for a fraud."""
 
     id: str
@@ -39,7 +39,7 @@ class Story:
     costless: bool = False  # a fraud whose harm is not in the price of its calls
 
 
-class Network:
+class Operator:
     def __init__(self, rng: np.random.Generator, variant: Variant, lines: int, begin_s: int, days: float) -> None:
         self.rng = rng
         self.variant = variant
@@ -49,9 +49,9 @@ class Network:
         self.roles = _roles(variant, lines)
         self.account = self._accounts()
         self.joined_s = np.full(lines, begin_s)  # when each line came into use
-        self.countries: dict[int, list[Destination]] = {}  # of the lines that often call abroad
+        self.countries: dict[int, list[PricedDestination]] = {}  # of the lines that often call abroad
         self.allowed_s: dict[int, int] = {}  # from when the operator allows these lines' habits
-        self.stories: list[Story] = []
+        self.stories: list[Storyline] = []
         self.calls = [np.empty(0, PLACED)]
 
     def _accounts(self) -> np.ndarray:
@@ -101,10 +101,10 @@ class Network:
     def chance(self, share: float) -> bool:
         return self.rng.random() < share
 
-    def country(self, cheap: float, middling: float, dear: float) -> Destination:
+    def country(self, cheap: float, middling: float, dear: float) -> PricedDestination:
         """A foreign country from a price class chosen by these weights. Those listed first are the likelier."""
         weights = np.array([cheap, middling, dear])
-        group: Sequence[Destination] = (CHEAP, MIDDLING, DEAR)[self.rng.choice(3, p=weights / weights.sum())]
+        group: Sequence[PricedDestination] = (CHEAP, MIDDLING, DEAR)[self.rng.choice(3, p=weights / weights.sum())]
         foreign = [destination for destination in group if destination.code != self.home.fixed.code]
         return foreign[int(len(foreign) * self.rng.random() ** 1.6)]
 
@@ -134,7 +134,7 @@ class Network:
     def begin_story(self, kind: str, fraud: bool, costless: bool = False) -> int:
         """Returns the number that marks the story's calls."""
         number = 1 + sum(story.kind == kind for story in self.stories)
-        self.stories.append(Story(f"{kind}-{number}", kind, fraud, costless))
+        self.stories.append(Storyline(f"{kind}-{number}", kind, fraud, costless))
         return len(self.stories) - 1
 
     def add(

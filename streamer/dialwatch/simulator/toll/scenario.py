@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from dialwatch.errors import UserError
-from dialwatch.simulator.rhythms import HOUR_S
+from dialwatch.simulator.habits import HOUR_S
 from dialwatch.simulator.simulation import MONDAY, MOST_SUBSCRIBER_DAYS, require
 from dialwatch.simulator.toll import businesses, heavy, signalling, slow
 from dialwatch.simulator.toll.costless import FRAUDS as COSTLESS_FRAUDS
 from dialwatch.simulator.toll.destinations import Deck, look_up, make_deck
-from dialwatch.simulator.toll.frauds import FRAUDS, Attack, first_raid
+from dialwatch.simulator.toll.frauds import FRAUDS, Fraudster, first_raid
 from dialwatch.simulator.toll.honest import EVENTS, add_everyday_calls
-from dialwatch.simulator.toll.network import EVERYDAY, Network, Story
+from dialwatch.simulator.toll.network import EVERYDAY, Operator, Storyline
 from dialwatch.simulator.toll.variants import VARIANTS
 from dialwatch.simulator.traffic import Traffic
 from dialwatch_core.calls import DAY, MINUTE, OUT, SECOND, Calls, Texts
@@ -43,7 +43,7 @@ class TollTraffic(Traffic):
     accounts: list[str]  # of each line; empty text if the operator has none
     rate: np.ndarray  # of each call's peer, a minute
     story: np.ndarray  # of each call: an index into `stories`, or -1
-    stories: list[Story]  # the frauds and the honest look-alikes
+    stories: list[Storyline]  # the frauds and the honest look-alikes
     allowed: dict[str, int]  # the lines whose habits the operator allows, and from when
     # Of each call, in traffic with costless frauds. The first two are str objects, empty on incoming calls.
     caller_id: np.ndarray | None = None
@@ -56,7 +56,7 @@ class TollTraffic(Traffic):
         return self.rate * self.duration / MINUTE * (self.direction == OUT)
 
     @property
-    def frauds(self) -> list[Story]:
+    def frauds(self) -> list[Storyline]:
         """Those that made a call before the traffic ended."""
         present = np.unique(self.story[self.story != EVERYDAY]).tolist()
         return [self.stories[index] for index in present if self.stories[index].fraud]
@@ -123,7 +123,7 @@ def simulate_toll_fraud(
     seeds = [seed, list(VARIANTS).index(variant)]
     rng = np.random.default_rng(seeds)
     offset_s = operator.home.utc_offset_hours * HOUR_S
-    network = Network(rng, operator, subscribers, -(-start // SECOND) + offset_s, days)
+    network = Operator(rng, operator, subscribers, -(-start // SECOND) + offset_s, days)
     size = subscribers * days / USUAL_LINE_DAYS
 
     add_everyday_calls(network)
@@ -133,7 +133,7 @@ def simulate_toll_fraud(
     for fraud in FRAUDS:
         expected = size * FRAUDS_OF_EACH_KIND * operator.frauds.get(fraud.__name__, 1)
         for _ in range(max(1, _round_by_chance(rng, expected))):
-            fraud(Attack(network, fraud.__name__))
+            fraud(Fraudster(network, fraud.__name__))
     if hard:
         _add_hard_traffic(network, seeds, size)
     deck = make_deck(rng, operator.home, operator.markup, operator.zones)
@@ -143,13 +143,13 @@ def simulate_toll_fraud(
     return _with_labels(rng, _traffic_of(network, deck, offset_s, costless))
 
 
-def _use_stream(network: Network, seeds: list[int], name: str) -> np.random.Generator:
+def _use_stream(network: Operator, seeds: list[int], name: str) -> np.random.Generator:
     """Each kind draws from a random stream of its own, so that a new kind does not reshuffle the others."""
     network.rng = np.random.default_rng([*seeds, zlib.crc32(name.encode())])
     return network.rng
 
 
-def _add_hard_traffic(network: Network, seeds: list[int], size: float) -> None:
+def _add_hard_traffic(network: Operator, seeds: list[int], size: float) -> None:
     use_stream = partial(_use_stream, network, seeds)
     for add in (heavy.add_trunks, heavy.add_allowed_lines, slow.add_service_calls):
         use_stream(add.__name__)
@@ -159,10 +159,10 @@ def _add_hard_traffic(network: Network, seeds: list[int], size: float) -> None:
             event(network)
     for fraud, usual in HARD_FRAUDS.items():
         for _ in range(max(1, _round_by_chance(use_stream(fraud.__name__), size * usual))):
-            fraud(Attack(network, fraud.__name__))
+            fraud(Fraudster(network, fraud.__name__))
 
 
-def _add_costless_traffic(network: Network, seeds: list[int], size: float) -> None:
+def _add_costless_traffic(network: Operator, seeds: list[int], size: float) -> None:
     use_stream = partial(_use_stream, network, seeds)
     expected = len(network.roles) * businesses.SHARE_OF_LINES
     for kind, share in businesses.KINDS.items():
@@ -180,7 +180,7 @@ def _round_by_chance(rng: np.random.Generator, expected: float) -> int:
     return int(expected + rng.random())
 
 
-def _traffic_of(network: Network, deck: Deck, offset_s: int, signalled: bool) -> TollTraffic:
+def _traffic_of(network: Operator, deck: Deck, offset_s: int, signalled: bool) -> TollTraffic:
     """The calls that fall within their line's time of use, in order of end."""
     operator = network.variant
     calls = np.concatenate(network.calls)

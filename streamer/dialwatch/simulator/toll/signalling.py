@@ -5,9 +5,9 @@ A story may have set any of them. The rest are filled in here, with the honest r
 
 import numpy as np
 
-from dialwatch.simulator.rhythms import DAY_S
+from dialwatch.simulator.habits import DAY_S
 from dialwatch.simulator.toll.frauds import PBX_ROLES
-from dialwatch.simulator.toll.network import EVERYDAY, NOT_FOUND, Network
+from dialwatch.simulator.toll.network import EVERYDAY, NOT_FOUND, Operator
 from dialwatch_core.calls import IN, OUT
 
 SIGNALLING = ["caller_id", "source_ip", "sip_code"]
@@ -20,7 +20,7 @@ FRAUDS_FROM_ELSEWHERE = 0.5  # the share of toll frauds that are placed from the
 THROUGH_THE_OWNER = ("wangiri", "hijacked_forward")
 
 
-def fill_in(network: Network, calls: np.ndarray) -> None:
+def fill_in(network: Operator, calls: np.ndarray) -> None:
     """Incoming calls have neither a caller id of the line's nor its address."""
     outgoing = calls["direction"] == OUT
     for column, usual in (("caller_id", _caller_ids(network, calls)), ("source_ip", _addresses(network, calls))):
@@ -30,7 +30,7 @@ def fill_in(network: Network, calls: np.ndarray) -> None:
     calls["sip_code"] = np.where(calls["talk"] > 0, ANSWERED, np.where(calls["sip_code"], calls["sip_code"], failures))
 
 
-def _caller_ids(network: Network, calls: np.ndarray) -> np.ndarray:
+def _caller_ids(network: Operator, calls: np.ndarray) -> np.ndarray:
     rng, lines = network.rng, calls["line"]
     count = len(network.roles)
     _, first_line, account = np.unique(network.account, return_index=True, return_inverse=True)
@@ -52,7 +52,7 @@ def _caller_ids(network: Network, calls: np.ndarray) -> np.ndarray:
     return shown
 
 
-def _addresses(network: Network, calls: np.ndarray) -> np.ndarray:
+def _addresses(network: Operator, calls: np.ndarray) -> np.ndarray:
     rng, lines = network.rng, calls["line"]
     count = len(network.roles)
     stock = network.addresses(1 << 20)

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
-from dialwatch.cases.decisions import Part
-from dialwatch.cases.incident import Incident
+from dialwatch.cases.decisions import LinePart
+from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import covering
 from dialwatch.cases.table import CaseTable, Change, key_of
@@ -175,7 +175,7 @@ def copy_label(table: CaseTable, label: Label, name: str, author: str, at_ms: in
     return (key_of(made), made) if made and not table.has(key_of(made)) else None
 
 
-def verdict_on_shared(case: Case, shared: list[Incident], action: Action) -> Action:
+def verdict_on_shared(case: Case, shared: list[CaseIncident], action: Action) -> Action:
     """A verdict on an account's or a range's alerts is one on their lines, unless those were judged by themselves.
 
     To call it normal says nothing of a line that has an undecided alert of its own.
@@ -183,7 +183,7 @@ def verdict_on_shared(case: Case, shared: list[Incident], action: Action) -> Act
     ids = {one.id for one in shared}
     alerted = {one.line for one in case.waiting}
 
-    def follows(part: Part) -> bool:
+    def follows(part: LinePart) -> bool:
         if part.verdict:
             return not ids.isdisjoint(part.verdict.covers)
         return action.verb == "fraud" or part.line not in alerted
@@ -196,7 +196,7 @@ def verdict_on_shared(case: Case, shared: list[Incident], action: Action) -> Act
     return replace(covering(action, [*shared, *own], parts), anchor=shared[0].id if shared else "", left_out=left_out)
 
 
-def _named(cases: list[Case], label: Label) -> tuple[Case, Incident] | None:
+def _named(cases: list[Case], label: Label) -> tuple[Case, CaseIncident] | None:
     """The incident that a label names, by its id or by its exact time, as the engine finds it."""
     own = [(case, one) for case in cases for one in case.incidents if one.opening.line == label.subscriber]
     by_id = [pair for pair in own if pair[1].id == label.alert]
@@ -219,7 +219,7 @@ def _withdrawal(table: CaseTable, action: Action) -> Action | None:
     return replace(action, verb="withdraw", judged=(), anchor=verdict.anchor, left_out=(*own, *parts))
 
 
-def _verdict_on_an_alert(case: Case, named: Incident, action: Action) -> Action:
+def _verdict_on_an_alert(case: Case, named: CaseIncident, action: Action) -> Action:
     """To call one alert normal says nothing of a later one. To call it fraud covers what it grew into."""
     own = [one for one in case.incidents if one.line == named.line]
     grew = [one for one in own if action.verb == "fraud" and one.opening.written_ms <= action.at_ms]
