@@ -35,4 +35,4 @@ def test_compiling_ends_with_a_stop_or_a_kill(tmp_path, how, status):
         getattr(parent, how)()
     assert parent.returncode == status
     until(lambda: all(map(has_ended, compilers)), "the compilers to end")
-    assert not list(tmp_path.rglob("*_score_calls*"))
+    assert not list(tmp_path.rglob("*score_calls*"))

@@ -33,7 +33,7 @@ def versions_in(requirements: list[str], operator: str) -> dict[str, str]:
     """Each package's version, under its normalised name. Every requirement must have the operator."""
     versions = {}
     for requirement in requirements:
-        found = re.fullmatch(rf"([\w.-]+)(?:\[.*\])?{operator}(\S+)", requirement)
+        found = re.fullmatch(rf"([\w.-]+)(?:\[.*\])?{operator}([^\s,]+)(?:,<\S+)?", requirement)
         if found is None:
             sys.exit(f"{requirement} must be written as NAME{operator}VERSION")
         versions[re.sub(r"[_.]", "-", found[1].lower())] = found[2]

@@ -1,8 +1,7 @@
 """The engine of one partition: batches of calls in; scores, alerts, examples and samples out.
 
-It knows no Kafka and no wall clock. The kernel counts and scores call after call, and assesses the line of each dear
-one. It hands back to Python only where a subscriber may look wrong or a sweep is due. So, with the model frozen, what
-comes out is a pure function of the records, however they are batched.
+It knows no Kafka and no wall clock. The kernel in `hot_path` takes call after call, and the engine follows up each one
+that it stops at. With the model frozen, what comes out is a pure function of the records, however they are batched.
 """
 
 from __future__ import annotations
@@ -11,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,8 @@ from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.attacks.blame import rented_numbers
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind
-from dialwatch_core.calls import DAY, END, IN, MINUTE, NEVER_MS, Calls, mix, peer_text
+from dialwatch_core.calls import DAY, END, IN, MINUTE, NEVER_MS, Calls, peer_text
+from dialwatch_core.hot_path import EVENT, HIGH_SCORE, PATTERN, PAUSED, SCORED, STORE_FULL, Triggers, score_calls
 from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
@@ -30,14 +30,10 @@ from dialwatch_core.incidents.policy import Policy, sweep_minutes
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_claim_of, has_lingering_attack
-from dialwatch_core.intruders.dear_calls import Pricing
-from dialwatch_core.intruders.risk import Assessor, Limits
-from dialwatch_core.intruders.screening import MONEY, SLOW, note_call
+from dialwatch_core.intruders.claims import EVERY_CALL_OF
+from dialwatch_core.intruders.screening import MONEY, SLOW
 from dialwatch_core.intruders.survey import survey
 from dialwatch_core.intruders.suspects import Suspects
-from dialwatch_core.jit import inline, no_alloc
-from dialwatch_core.kernel_cache import awaits_storing
 from dialwatch_core.learning.examples import Example, History
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.onset import Onset
@@ -45,195 +41,18 @@ from dialwatch_core.learning.refresh import SAMPLE_ROWS, Sample
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.scoring import (
     JUDGEMENT,
-    RoleScorer,
-    Scorer,
-    judge,
-    level_with_roles,
-    may_be_novel,
-    plain_level,
 )
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Figures, Output, Snapshot
-from dialwatch_core.patterns.prototypes import Matcher, Run, is_worth_a_look, log_odds_of, match
-from dialwatch_core.patterns.traits import FAR_ABOVE_USUAL, PAST, SIDES, describe_run, side_of
+from dialwatch_core.patterns.prototypes import Run, match
+from dialwatch_core.patterns.traits import SIDES, describe_run, side_of
 from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, LAST_DAY, MINUTES, WINDOW, calls_in
-from dialwatch_core.windows.counting import COUNTED, NO_ROOM, OUTCOMES, read_cells
-from dialwatch_core.windows.gaps import close_gap, close_gaps
-from dialwatch_core.windows.hindsight import MOST_CALLS, has_its_turn, read_with_hindsight, scratch_store, window_up_to
-from dialwatch_core.windows.locality import Locality
-from dialwatch_core.windows.prefetching import prefetch_calls, prefetch_counts
-from dialwatch_core.windows.store import CALM, HELD, JUST_COUNTED, LATE_MS, NONE, SILENCED, Store
-from dialwatch_core.windows.watermark import WATERMARK
-from dialwatch_core.windows.windows import Windows, record, subscriber_key
+from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, WINDOW, calls_in
+from dialwatch_core.windows.gaps import close_gaps
+from dialwatch_core.windows.hindsight import scratch_store
+from dialwatch_core.windows.windows import Windows, subscriber_key
 
-SCORED = np.dtype(
-    [
-        ("at_ms", "i8"),
-        ("late_ms", "i8"),  # by how much the call ended before `at_ms`
-        ("ahead_ms", "i8"),  # and after the watermark, if there is one
-        ("score", "f8"),
-        ("counts", "i4", 4),
-        ("model", "i8"),
-        ("outcome", "u1"),
-        ("codebook", "?"),
-        ("kind", "u1"),  # of the peer's number
-        # The rest is filled only for a foreign or dear call, incoming or outgoing.
-        ("dear", "?"),
-        ("abroad", "?"),
-        ("new_number", "?"),  # the first with this peer in the line's window
-        ("new_destination", "?"),  # outgoing, to where the line had not called before the last 24 hours
-        ("rate", "f4"),
-        ("cost", "f4"),  # 0 for an incoming call
-        # These two are filled if the ranges were told of the call while it was up: see Sighting.
-        ("sighted_as", "u4"),
-        ("cost_before", "f4"),
-    ],
-    align=True,
-)
 LEAST_FOR_A_PROFILE = 5  # calls of an attack
-EVENT = len(OUTCOMES)  # the outcome of a row that is a start or an answer, and no finished call
-
-# Why the kernel hands back to Python. All from HIGH_SCORE on can come together, and with MONEY and SLOW.
-PAUSED = 0  # the batch is finished, a sweep is due, the watermark has gone back, or many calls were attacks'
-STORE_FULL = 1
-HIGH_SCORE = 2  # the last call's subscriber may look wrong
-PATTERN = 16  # its run is like a costless fraud
-GOES_ON_ODDS = -5.0  # below the threshold, at which a run keeps an attack going
-
-
-class Triggers(NamedTuple):
-    """When the kernel must hand back. These change only while Python has control."""
-
-    entry_threshold: float  # for a line with no incident
-    release_threshold: float  # for a line whose incident is held
-    novel_beyond: float  # the distance from every prototype at which novelty counts
-    next_sweep_ms: int
-    money: Limits
-    least_pattern_odds: float
-    began_ms: int  # the partition's records
-
-
-@inline
-def _turn_for_roles(key: np.uint64, row: np.void, cells: np.ndarray) -> bool:
-    """Whether to score this call with the roles too. That is slow, so a hash picks about six a day for each line."""
-    one_in = np.uint64(1 + calls_in(cells, LAST_DAY) // 6)
-    return mix(key ^ np.uint64(row["start_ms"])) % one_in == 0
-
-
-@no_alloc
-def _judge_late_call(
-    store: Store, slot: int, scratch: Store, scorer: Scorer, must: bool, cells: np.ndarray, judgement: np.void
-) -> bool:
-    """Replace the line's counts and judgement by those as of the call just counted. False if it is not its turn.
-
-    A line that is too large for that is judged as it is now.
-    """
-    last = store.totals[JUST_COUNTED]
-    first, calls = window_up_to(store, slot, last)
-    if calls > MOST_CALLS:
-        return True
-    if not must and (store.watch[slot] == SILENCED or not has_its_turn(store.calls[last], calls)):
-        return False
-    read_with_hindsight(store, first, last, scratch, cells)
-    judge(scorer, cells, judgement)
-    return True
-
-
-@no_alloc
-def _shows_a_pattern(
-    store: Store,
-    slot: int,
-    pricing: Pricing,
-    matcher: Matcher,
-    triggers: Triggers,
-    side: int,
-    cells: np.ndarray,
-    as_of_ms: int,
-) -> bool:
-    close_gap(store, slot)
-    if not describe_run(
-        store, slot, pricing.plan, side, cells, as_of_ms, triggers.began_ms, matcher.places, matcher.ids, matcher.values
-    ):
-        return False
-    key = store.lines[slot]["key"]
-    if matcher.values[PAST] < FAR_ABOVE_USUAL and has_claim_of(pricing.claims, key, EVERY_CALL_OF[side]):
-        matcher.values[PAST] = FAR_ABOVE_USUAL  # the counts of its past hold an earlier attack's calls
-    is_attacked = has_lingering_attack(pricing.claims, key, as_of_ms)
-    return log_odds_of(matcher, side) >= triggers.least_pattern_odds + GOES_ON_ODDS * is_attacked
-
-
-@no_alloc
-def _score_calls(
-    store: Store,
-    scratch: Store,
-    locality: Locality,
-    clock: np.ndarray,
-    scorer: Scorer,
-    roles: RoleScorer,
-    assessor: Assessor,
-    matcher: Matcher,
-    triggers: Triggers,
-    rows: np.ndarray,
-    keys: np.ndarray,
-    names: np.ndarray,
-    out: np.ndarray,
-    cells: np.ndarray,
-    judged: np.ndarray,
-) -> tuple[int, int, int]:
-    """Count and score calls until Python is needed. Returns how many it took, why it stopped, and the last slot.
-
-    `cells` and `judged` are work space. They are left with the last call's counts and judgement.
-    """
-    judgement = judged[0]
-    for i in range(len(rows)):
-        watermark_ms = clock[WATERMARK]
-        prefetch_counts(store, keys, i)
-        slot, outcome = record(store, locality, clock, rows[i], keys[i], names, True)
-        if outcome == NO_ROOM:
-            return i, STORE_FULL, NONE
-        out[i]["outcome"] = outcome
-        if outcome == COUNTED:
-            read_cells(store, slot, cells)
-            prefetch_calls(store, rows, keys, i)
-            judge(scorer, cells, judgement)
-            end_ms = rows[i]["start_ms"] + rows[i]["duration_ms"]
-            out[i]["at_ms"] = max(store.lines[slot]["latest_ms"], watermark_ms)
-            out[i]["late_ms"] = out[i]["at_ms"] - end_ms
-            out[i]["ahead_ms"] = max(end_ms - watermark_ms, 0) if watermark_ms else 0
-            out[i]["score"] = judgement["score"]
-            for j in range(4):
-                out[i]["counts"][j] = cells[MINUTES + j]
-
-            stop = note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i])  # 0 is to go on
-            is_judged = True
-            if out[i]["late_ms"] > store.totals[LATE_MS]:
-                is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
-            side = side_of(rows[i]["direction"], out[i]["kind"])
-            if is_judged and is_worth_a_look(side, keys[i], rows[i], cells):
-                as_of_ms = end_ms if out[i]["late_ms"] > store.totals[LATE_MS] else store.lines[slot]["latest_ms"]
-                stop |= PATTERN * _shows_a_pattern(
-                    store, slot, assessor.pricing, matcher, triggers, side, cells, as_of_ms
-                )
-            level = plain_level(scorer, roles, cells, judgement, triggers.novel_beyond)
-            if is_judged and store.watch[slot] == CALM:
-                if may_be_novel(cells, judgement, triggers.novel_beyond) and _turn_for_roles(keys[i], rows[i], cells):
-                    level = level_with_roles(scorer, roles, cells, judgement, level)
-                if level >= triggers.entry_threshold:
-                    stop |= HIGH_SCORE
-            elif is_judged and store.watch[slot] == HELD and level >= triggers.release_threshold:
-                stop |= HIGH_SCORE
-            if stop != PAUSED:
-                return i + 1, stop, slot
-        is_full = assessor.work.owned_count[0] == len(assessor.work.owned)
-        if is_full or not watermark_ms <= clock[WATERMARK] < triggers.next_sweep_ms:
-            return i + 1, PAUSED, NONE
-    return len(rows), PAUSED, NONE
-
-
-def needs_compiling() -> bool:
-    """Whether this is a first start, or the first since an upgrade."""
-    return awaits_storing(_score_calls)
 
 
 class Engine:
@@ -341,9 +160,7 @@ class Engine:
         )
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._incidents.state = snapshot.alerting
-        self._incidents.allowed = snapshot.allowed
-        self._incidents.restore(snapshot.incidents)
+        self._incidents.restore(snapshot.alerting, snapshot.allowed, snapshot.incidents)
         self._attacks.restore(snapshot.attacks)
         self._in_progress.table.restore(snapshot.busy_lines)
 
@@ -435,6 +252,7 @@ class Engine:
         told = 0  # how many calls the sightings have covered
         while done < len(calls):
             before_ms = self.windows.watermark_ms
+            trial_days = self.windows.days_on_trial
             next_sweep_ms = (before_ms // self._sweep_ms + 1) * self._sweep_ms
             taken, stopped_by, slot = self._score(calls[done:], keys[done:], scored[done:], next_sweep_ms)
             done += taken
@@ -444,12 +262,13 @@ class Engine:
                 self._follow_up(stopped_by, slot, calls[done - 1 : done], scored[done - 1])
 
             now_ms = self.windows.watermark_ms
-            if now_ms >= next_sweep_ms or done == len(calls):
+            has_waited_a_day = self.windows.days_on_trial > trial_days
+            if now_ms >= next_sweep_ms or has_waited_a_day or done == len(calls):
                 self._tell_sightings(calls[told:done], scored[told:done])
                 told = done
             if now_ms < before_ms:
                 self._incidents.state.go_back(now_ms)
-            elif now_ms >= next_sweep_ms:
+            elif now_ms >= next_sweep_ms or has_waited_a_day:
                 self._sweep(before_ms)
                 if after_sweep():
                     return done
@@ -483,15 +302,16 @@ class Engine:
     def _score(self, calls: Calls, keys: np.ndarray, scored: np.ndarray, next_sweep_ms: int) -> tuple[int, int, int]:
         """One run of the kernel, under the model and the thresholds as they are now."""
         triggers = Triggers(
-            entry_threshold=float(self._incidents.entry_threshold),
-            release_threshold=float(self._incidents.release_threshold(next_sweep_ms)),
+            entry_threshold=float(self._incidents.quota.entry_threshold),
+            release_threshold=float(self._incidents.quota.release_threshold(next_sweep_ms)),
             novel_beyond=self.model.novel_beyond(self._incidents.state.filled_minutes),
+            novelty_times=float(self.model.novelty_times) if self.model.shape.spans > 1 else 0.0,
             next_sweep_ms=next_sweep_ms,
             money=self._meter.limits,
             least_pattern_odds=float(self.policy.least_pattern_odds),
             began_ms=self._incidents.state.began_ms or NEVER_MS,
         )
-        taken, stopped_by, slot = _score_calls(
+        taken, stopped_by, slot = score_calls(
             self.windows.store,
             self._scratch,
             self.windows.locality,
@@ -757,7 +577,7 @@ class Engine:
     def figures(self) -> Figures:
         live = self._incidents.live.values()
         at_risk = {state: [one.at_risk for one in live if one.state == state] for state in ("open", "held")}
-        return Figures(at_risk, len(self._in_progress.table), self._incidents.threshold)
+        return Figures(at_risk, len(self._in_progress.table), self._incidents.quota.threshold)
 
     def explain(self, subscriber: str) -> dict[str, Any] | None:
         if (slot := self.windows.slot(subscriber)) is None:

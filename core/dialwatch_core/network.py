@@ -13,7 +13,7 @@ from typing import cast
 
 import numpy as np
 
-from dialwatch_core.calls import HOUR, Calls
+from dialwatch_core.calls import DAY, HOUR, Calls
 from dialwatch_core.engine import Engine
 from dialwatch_core.incidents.incident import Alert
 from dialwatch_core.intruders.dear_calls import CHEAP
@@ -93,7 +93,7 @@ class Link:
 
     def send_watermark(self, idle: bool = False) -> None:
         """Once an hour of event time, and when the partition begins or ceases to wait for calls."""
-        watermark_ms = self.engine.windows.watermark_ms
+        watermark_ms = self.engine.windows.watermark_ms + self.engine.windows.days_on_trial * DAY
         if watermark_ms > 0 and watermark_ms // HOUR != self._told_ms // HOUR and not (idle and self._told_ms == IDLE):
             self._tell_watermark(watermark_ms)
         if idle and self._told_ms != IDLE:

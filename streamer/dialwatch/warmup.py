@@ -20,12 +20,13 @@ from dialwatch.kafka import intake
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import settings_from
-from dialwatch_core import compiling
 from dialwatch_core.calls import ANSWER, Calls, Texts
 from dialwatch_core.dossier import Query, dossier_of
-from dialwatch_core.engine import Engine, needs_compiling
+from dialwatch_core.engine import Engine
+from dialwatch_core.hot_path import needs_compiling
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.intruders.traits import Described
+from dialwatch_core.jit import linking
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.intruders import log_odds_and_gradients
 from dialwatch_core.learning.labels import Label
@@ -74,7 +75,7 @@ def _pass_on_progress(child: subprocess.Popen[str]) -> None:
     assert child.stdout
     with child.stdout:
         for line in child.stdout:
-            compiling.log.info(line.strip())
+            linking.log.info(line.strip())
 
 
 def _end_with_the_parent() -> None:

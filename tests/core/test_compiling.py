@@ -3,15 +3,15 @@
 import logging
 from types import SimpleNamespace
 
-from dialwatch_core import compiling, linking
-from dialwatch_core.linking import Kernel
+from dialwatch_core.jit import linking
+from dialwatch_core.jit.linking import Kernel
 
 
 def test_a_long_wait_is_told_every_few_seconds_and_a_short_one_never(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "dialwatch.compiling")
     moments = iter([100, 102, 104, 106, 108, 112, 500, 501])
-    monkeypatch.setattr(compiling, "time", SimpleNamespace(monotonic=lambda: next(moments)))
-    progress = compiling.Progress()
+    monkeypatch.setattr(linking, "time", SimpleNamespace(monotonic=lambda: next(moments)))
+    progress = linking.Progress()
     for _ in range(8):
         progress.count_function()
     assert [message.split(": ")[1] for message in caplog.messages] == ["4 functions in 6 s", "6 functions in 12 s"]

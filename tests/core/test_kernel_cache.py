@@ -7,7 +7,7 @@ import sys
 
 import numba
 
-from dialwatch_core.kernel_cache import awaits_storing
+from dialwatch_core.jit.cache import awaits_storing
 
 CALLER = """
 from callee import double

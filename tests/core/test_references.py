@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from dialwatch_core.linking import Kernel
-from dialwatch_core.references import by_reference
+from dialwatch_core.jit import by_reference
+from dialwatch_core.jit.linking import Kernel
 
 
 @by_reference

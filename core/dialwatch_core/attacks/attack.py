@@ -43,6 +43,7 @@ class Attack:
     was_at_a_ceiling: bool = False  # while an incident of its line was open
     examine_ms: int = 0  # on a busy line, no further claims are looked for until then
     pace: float = 0.0  # in calls a millisecond, of a costless attack that has not stopped
+    owners_pace: float = 0.0  # likewise, of its line at its busiest before the attack
 
     @property
     def id(self) -> str:

@@ -43,11 +43,9 @@ class Stretches:
         if attack.claims[-1].last_ms >= now_ms:
             return
         self.cut_back(now_ms)
-        calls = self._calls(now_ms)
-        ends_ms = calls["end_ms"][calls["end_ms"] > attack.claims[-1].last_ms]
-        goes_on = attack.verdict != "normal" and len(ends_ms) >= LEAST_RISE
-        if goes_on and (owners_pace := self._paces(calls)[1]) < attack.pace / FAR_FASTER:
-            gains = _gains(ends_ms, attack.pace, owners_pace)
+        stands_out = attack.verdict != "normal" and attack.owners_pace < attack.pace / FAR_FASTER
+        if stands_out and len(ends_ms := self._calls(attack.claims[-1].last_ms + 1, now_ms)["end_ms"]) >= LEAST_RISE:
+            gains = _gains(ends_ms, attack.pace, attack.owners_pace)
             rises = gains - np.minimum.accumulate(gains)
             end = int(rises.argmax())
             if rises[end] >= LEAST_RISE and not attack.has_stopped(int(ends_ms[gains[: end + 1].argmin()])):
@@ -63,12 +61,12 @@ class Stretches:
         last = attack.claims[-1] if attack.claims else None
         if last and last.first_ms <= now_ms <= attack.examine_ms:
             return
-        calls = self._calls(now_ms)
+        calls = self._calls(min(last.last_ms, now_ms) - DAY if last else 0, now_ms)
         if len(calls) < 2:
             return
         ends_ms = calls["end_ms"]
-        pace, owners_pace = self._paces(calls)
-        pace = known_pace or pace
+        pace = known_pace or _pace(ends_ms)
+        owners_pace = attack.owners_pace = attack.owners_pace or self._owners_pace(ends_ms)
         free_from = int(ends_ms.searchsorted(last.first_ms if last else 0))
         gains = _gains(ends_ms[free_from:], pace, owners_pace)
         first_ms = int(ends_ms[free_from + gains.argmin()]) if len(gains) else now_ms
@@ -94,34 +92,36 @@ class Stretches:
         if not attack.examine_ms:
             return
         last = attack.claims[-1]
-        calls = self._calls(min(now_ms, last.last_ms))
-        ends_ms = calls["end_ms"][calls["end_ms"] >= last.first_ms]
+        ends_ms = self._calls(last.first_ms, min(now_ms, last.last_ms))["end_ms"]
         if len(ends_ms):
-            gains = _gains(ends_ms, attack.pace, self._paces(calls)[1])
+            gains = _gains(ends_ms, attack.pace, attack.owners_pace)
             attack.claims = [*attack.claims[:-1], last._replace(last_ms=int(ends_ms[gains.argmax()]))]
         attack.examine_ms = 0
         self._register.note_change(attack)
         self._register.apply(self._slot)
 
-    def _calls(self, until_ms: int) -> np.ndarray:
+    def _calls(self, since_ms: int, until_ms: int) -> np.ndarray:
         """The finished calls of its side, but for those of earlier frauds like it."""
-        calls = self._register.pricer.costly_calls(self._slot, every=True)
+        calls = self._register.pricer.costly_calls(self._slot, since_ms, every=True)
         others = [one.rank for one in self._register.of_line(self._slot) if one.is_costless and one is not self._attack]
         fits = (calls["scopes"] >> self._scope) & 1 > 0
-        fits &= (calls["up"] == 0) & (calls["end_ms"] <= until_ms) & ~np.isin(self._register.ranks_of(calls), others)
+        fits &= (calls["up"] == 0) & (calls["end_ms"] >= since_ms) & (calls["end_ms"] <= until_ms)
+        if others:
+            fits &= ~np.isin(self._register.ranks_of(calls), others)
         return calls[fits]
 
-    def _paces(self, calls: np.ndarray) -> tuple[float, float]:
-        """In calls a millisecond: that of the latest calls, and the owner's before the attack's first day."""
-        ends_ms = calls["end_ms"]
-        runs_ms = ends_ms[-MOST_CALLS // 2 :], ends_ms[-FEWEST_CALLS:]
-        pace, latest_pace = (len(run_ms) / max(int(run_ms[-1] - run_ms[0]), SECOND) for run_ms in runs_ms)
-        if latest_pace > FAR_FASTER * pace:  # the longer run reaches back into the owner's calls
-            pace = latest_pace
+    def _owners_pace(self, ends_ms: np.ndarray) -> float:
+        """From all the line's calls, by those before the attack's first day."""
         before_ms = self._attack.found_ms - DAY
         known_ms = before_ms - self._register.pricer.began_ms(self._slot)
-        owners_pace = BUSY_HOURS * ((ends_ms < before_ms).sum() + 1) / max(known_ms, DAY)
-        return pace, owners_pace
+        return BUSY_HOURS * (int((ends_ms < before_ms).sum()) + 1) / max(known_ms, DAY)
+
+
+def _pace(ends_ms: np.ndarray) -> float:
+    """Of the latest calls, in calls a millisecond. The longer run may reach back into the owner's calls."""
+    runs_ms = ends_ms[-MOST_CALLS // 2 :], ends_ms[-FEWEST_CALLS:]
+    pace, latest_pace = (len(run_ms) / max(int(run_ms[-1] - run_ms[0]), SECOND) for run_ms in runs_ms)
+    return latest_pace if latest_pace > FAR_FASTER * pace else pace
 
 
 def _gains(ends_ms: np.ndarray, pace: float, owners_pace: float) -> np.ndarray:

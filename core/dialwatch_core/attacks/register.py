@@ -118,7 +118,9 @@ class Register:
         after = self.ranks_of(calls)
         moved = (before != after) & (calls["up"] == 0)
         touched = [attack for attack in attacks if ((before == attack.rank) != (after == attack.rank)).any()]
-        retained = self.calls_of(slot) if touched else calls
+        # A remark compares with the line's whole past. A costless attack has none.
+        reach_ms = min((min(one.totals.first_ms, since_ms) * one.is_costless for one in touched), default=since_ms)
+        retained = calls if reach_ms == since_ms else self.calls_of(slot, reach_ms)
         for attack in touched:
             totals = attack.totals
             lost = calls[moved & (before == attack.rank)]

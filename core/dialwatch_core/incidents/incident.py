@@ -10,7 +10,6 @@ import numpy as np
 
 from dialwatch_core.attacks.totals import Kind
 from dialwatch_core.calls import DAY, HOUR
-from dialwatch_core.incidents.budget import Budget
 from dialwatch_core.intruders.assessment import Evidence
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 
@@ -122,6 +121,16 @@ class Crossing:
     at_ms: int  # of the calls that took it there
     alert: str  # the id of its open incident
     at_risk: float
+
+
+@dataclass
+class Budget:
+    """What `budget.Quota` stores."""
+
+    spent_by_day: dict[int, int] = field(default_factory=dict)
+    threshold: float = 0.0
+    sunk_ms: int = 0  # the event time at which the threshold last sank
+    risen_ms: int = 0
 
 
 @dataclass

@@ -11,9 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dialwatch_core import lateness
 from dialwatch_core.attacks.attack import Hours, busiest_day, day_cost
-from dialwatch_core.calls import DAY, SECOND
+from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 from dialwatch_core.incidents.incident import Alert, Incident
 
 TIMES_THE_ALERT = 10.0
@@ -42,7 +41,7 @@ class Lifecycle:
             self.close(follows, incident.at_ms, WORSE)
         incident.state = "open"
         alert: Alert = {**_head(incident, incident.at_ms), **fields, "late": late_ms // SECOND}
-        alert["summary"] += lateness.remark(late_ms)
+        alert["summary"] += _lateness(late_ms)
         if incident.kind != "range" or follows:
             alert["follows"] = follows.id if follows else None
         self._emit(incident, alert)
@@ -80,3 +79,16 @@ def _head(incident: Incident, at_ms: int) -> Alert:
     if incident.kind == "account":
         head["cause"] = "account"
     return head
+
+
+def _lateness(late_ms: int) -> str:
+    """For the end of an alert's summary. `late_ms` is 0 for calls on time."""
+    if not late_ms:
+        return ""
+    if late_ms >= 3 * DAY:
+        span = f"{round(late_ms / DAY)} days"
+    elif late_ms >= 2 * HOUR:
+        span = f"{round(late_ms / HOUR)} hours"
+    else:
+        span = f"{round(late_ms / MINUTE)} minutes"
+    return f" (reported {span} late)"

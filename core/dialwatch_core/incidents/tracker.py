@@ -23,9 +23,10 @@ import numpy as np
 from dialwatch_core.attacks.attack import Attack, day_cost
 from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.calls import DAY, MINUTE, SECOND
+from dialwatch_core.incidents import scores
 from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
 from dialwatch_core.incidents.allow_list import AllowList
-from dialwatch_core.incidents.budget import share_of
+from dialwatch_core.incidents.budget import Quota, share_of
 from dialwatch_core.incidents.incident import (
     QUIET_MS,
     Alert,
@@ -42,21 +43,16 @@ from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.incidents.signs import Sign, Signs, is_active, pattern_sign, sign_of, slow_sign
 from dialwatch_core.incidents.story import Story
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.model.explanation import explain, in_words
+from dialwatch_core.model.explanation import explain
 from dialwatch_core.model.model import Model
-from dialwatch_core.model.scoring import JUDGEMENT, levels_of
 from dialwatch_core.patterns.prototypes import Run
 from dialwatch_core.windows.store import CALM, HELD, SILENCED
 from dialwatch_core.windows.windows import Windows, subscriber_key
 
 REMEMBER_DAYS = 90
 MOST_REMEMBERED = 50_000
-AUDIT_AT_MOST_ONE_IN = 200
 MOST_HELD = 1000  # each sweep scores every held incident, so their number is bounded
-FLOOR_SINKS = 0.005  # at each sweep
 CROSSING_AGAIN_MS = 5 * MINUTE  # a block may have been refused by its cap, or have run out
-LEAST_PAST_DAYS = 2  # for a line's day to be held against them, while the network is young
-YOUNG_MS = 7 * DAY
 _CALM = {"novelty": "its calling is no longer unusual for it"}
 
 
@@ -76,8 +72,6 @@ def _note_lateness(held: Incident, moment: Moment) -> None:
 
 
 class IncidentTracker:
-    """A level is what the thresholds apply to: the score, or the novelty of behaviour that no verdict covers."""
-
     def __init__(
         self, meter: RiskMeter, attribution: Attribution, model: Model, partition: int, partitions: int
     ) -> None:
@@ -87,7 +81,7 @@ class IncidentTracker:
         self.model = model
         self.partition = partition
         self.partitions = partitions
-        self.state = TrackerState()
+        self.quota = Quota(self.policy, partition, partitions)
         self.allowed = AllowList()
         self.live: dict[int, Incident] = {}  # held or open, by the subscriber's slot
         self.alerted: dict[str, Incident] = {}  # open or closed, by id
@@ -104,7 +98,13 @@ class IncidentTracker:
         self.changed: dict[str, Incident | None] = {}  # by id; None for one that is gone
         self.tally: Counter[str] = Counter()
 
-    def restore(self, incidents: list[Incident]) -> None:
+    @property
+    def state(self) -> TrackerState:
+        return self.quota.state
+
+    def restore(self, state: TrackerState, allowed: AllowList, incidents: list[Incident]) -> None:
+        self.quota.state = state
+        self.allowed = allowed
         for incident in incidents:
             if incident.state != "held":
                 self.alerted[incident.id] = incident
@@ -114,24 +114,6 @@ class IncidentTracker:
                 self._calmed[incident.subscriber].append(incident)
             if incident.rests_its_line:
                 self._rest(self.windows.admit(incident.subscriber), incident)
-
-    # Thresholds
-
-    @property
-    def threshold(self) -> float:
-        """The level at which an incident opens."""
-        if self.policy.budget is None:
-            return self.policy.open_threshold
-        return max(self.state.budget.threshold, self.policy.open_threshold)
-
-    @property
-    def entry_threshold(self) -> float:
-        """The level at which an incident begins, held or open."""
-        return max(self.state.floor, self.policy.open_threshold)
-
-    def release_threshold(self, next_sweep_ms: int) -> float:
-        """The level at which a held incident is worth another look before then. It must not vary with batching."""
-        return self.threshold if self._budget_left(next_sweep_ms - 1) > 0 else np.inf
 
     # What moves an incident on
 
@@ -196,7 +178,7 @@ class IncidentTracker:
         if attack and under and not under.attack:  # it was stored with none
             self._adopt(under, attack, now_ms)
         is_allowed = self.allowed.allows_everything(self.windows.store.name(slot), moment.at_ms)
-        may_open = not is_allowed and (sign.is_serious or self._budget_left(moment.at_ms) > 0)
+        may_open = not is_allowed and (sign.is_serious or self.quota.has_room(moment.at_ms))
         if attack and self._signs.is_news(attack, sign, now_ms, under is not None):
             if may_open:
                 assessment = assessment or self._assess(slot, now_ms)
@@ -228,8 +210,8 @@ class IncidentTracker:
         held = self.live.get(moment.slot)
         if held and held.state == "open":  # the same call has just opened it, for its money
             return
-        needed = self.policy.open_threshold if held else self.entry_threshold
-        level = self._levels(moment.cells[None], [np.inf])[0]
+        needed = self.policy.open_threshold if held else self.quota.entry_threshold
+        level = scores.levels(self.model, self.state, moment.cells[None])[0]
         if level < needed:
             return
         subscriber = self.windows.store.name(moment.slot)
@@ -249,16 +231,19 @@ class IncidentTracker:
         for subscriber in list(self._resting):
             self._wake(subscriber)
         self._attribution.sweep()
+        if self.windows.days_on_trial:
+            for slot in [slot for slot in self.live if self.windows.now_ms(slot) == self.windows.watermark_ms]:
+                self._end_calmed(slot, "it has had no call for 24 hours")
         slots = sorted(self.live, key=lambda slot: self.live[slot].id)
         rows = self.windows.cells(slots)
         for row, slot in zip(rows, slots, strict=True):
             if self._is_judged_as_of_then(slot):
                 row[:] = self.live[slot].cells
         enough = [self.policy.close_threshold if self.live[slot].state == "open" else np.inf for slot in slots]
-        levels = dict(zip(slots, self._levels(rows, enough).tolist(), strict=True))
+        levels = dict(zip(slots, scores.levels(self.model, self.state, rows, enough), strict=True))
         for slot in slots:
             self._end_if_calm(slot, levels[slot])
-        self.state.budget.sink(self.windows.watermark_ms, self._alerts_a_day)
+        self.quota.sink(self.windows.watermark_ms)
         self._release_held(levels)
         if self.windows.watermark_ms // DAY > self.state.day:
             self._begin_day()
@@ -397,10 +382,7 @@ class IncidentTracker:
                 self._open_for_score(self._now(slot))
         for slot in held[MOST_HELD:]:
             self._end(slot, "too many are held")
-        if len(held) > MOST_HELD:
-            self.state.floor = levels[held[MOST_HELD]]
-        else:
-            self.state.floor = max(self.state.floor - FLOOR_SINKS, 0.0)
+        self.quota.set_floor(levels[held[MOST_HELD]] if len(held) > MOST_HELD else None)
 
     def _release_money(self, slot: int, whatever_the_budget: bool = False) -> bool:
         """Open a held incident if it is about money, and nothing holds it back any longer."""
@@ -408,7 +390,7 @@ class IncidentTracker:
         now_ms = self.windows.now_ms(slot)
         if not self._is_alarmed(slot) or self.allowed.allows_everything(held.subscriber, now_ms):
             return False
-        if self._budget_left(now_ms) <= 0 and not whatever_the_budget and held.at_risk < self.meter.serious:
+        if not self.quota.has_room(now_ms) and not whatever_the_budget and held.at_risk < self.meter.serious:
             return False
         assessment = self._assess(slot, held.assessed_ms or held.alarmed_ms)
         cause = held.cause if held.pattern else self.meter.cause_of(assessment)
@@ -464,7 +446,7 @@ class IncidentTracker:
         if attack:
             self._adopt(incident, attack, assessment.as_of_ms)
         if not audit:
-            self.state.budget.spend(moment.at_ms)
+            self.quota.spend(moment.at_ms)
             self._attach(moment.slot, incident)
         self.alerted[incident.id] = incident
         fields = opening_fields(
@@ -485,10 +467,14 @@ class IncidentTracker:
         is_calm = level < self.policy.close_threshold or (is_usual and not self._departure(self._now(slot)))
         if not (incident.follows_an_attack or is_calm) or self._is_alarmed(slot):
             return
+        self._end_calmed(slot, _why_calm(incident))
+
+    def _end_calmed(self, slot: int, why: str) -> None:
+        incident = self.live[slot]
         if incident.is_open:
             incident.calmed_ms = self.windows.now_ms(slot)
             self._calmed[incident.subscriber].append(incident)
-        self._end(slot, _why_calm(incident))
+        self._end(slot, why)
 
     def _end(self, slot: int, why: str) -> None:
         """Drop the line's incident if it is held, or close it if it is open."""
@@ -533,14 +519,7 @@ class IncidentTracker:
 
     def _pick_audits(self) -> None:
         share = share_of(self.policy.audits, self.partition, self.partitions, self.state.day)
-        if not share:
-            return
-        # Under a short window, lines that were active earlier in the day may have been freed.
-        since_ms = self.windows.watermark_ms - min(DAY, self.windows.shape.window_minutes * MINUTE)
-        slots, active = self.windows.active(since_ms, self.state.day, share)
-        # The fraction of an audit that a small partition is due comes round on some days and not on others.
-        remainder = (77 * self.state.day + 123 * self.partition) % AUDIT_AT_MOST_ONE_IN
-        for slot in slots[: (active + remainder) // AUDIT_AT_MOST_ONE_IN].tolist():
+        for slot in scores.lines_to_audit(self.windows, share, self.partition):
             moment = self._now(slot)
             if slot not in self.live and not self.allowed.has(self.windows.store.name(slot), moment.at_ms):
                 self._open(moment, "audit", self._assess(slot, moment.at_ms))
@@ -548,32 +527,12 @@ class IncidentTracker:
     # Questions about a line
 
     def _departure(self, moment: Moment) -> list[Reason]:
-        """How the line's day is far beyond what is expected of it, if it is."""
-        window_ms = self.windows.shape.window_minutes * MINUTE
-        if self.windows.shape.spans == 1:  # there is no past to hold it against
-            return [{"channel": "novelty", "text": "unlike nearly all other lines"}]
-        past_days = max(min(moment.as_of_ms - self.meter.pricer.began_ms(moment.slot), window_ms) / DAY - 1, 0.0)
-        if past_days < LEAST_PAST_DAYS and moment.at_ms < self.state.began_ms + min(YOUNG_MS, window_ms):
-            return []
-        if not (departure := self.model.departure(moment.cells, past_days)):
-            return []
-        of_whom = "this line usually has" if past_days >= LEAST_PAST_DAYS else "lines like it have"
-        calls = in_words(self.model, departure.calls, departure.words)
-        usual = f"about {departure.expected:,.0f}" if departure.expected >= 1 else "under 1"
-        return [{"channel": departure.channel, "text": f"{calls} in the last 24 hours, where {of_whom} {usual}"}]
+        return scores.departure(self.model, self.state, self.meter.pricer, moment)
 
     def _is_old_news(self, subscriber: str, moment: Moment, needed: float) -> bool:
         """Whether the line's level rests on calls in its window that an earlier incident has dealt with."""
-        oldest_ms = moment.as_of_ms - self.windows.shape.window_minutes * MINUTE
-        earlier = [incident for incident in self._calmed.get(subscriber, ()) if incident.calmed_ms > oldest_ms]
-        if not earlier:
-            return False
-        calls = self.windows.calls_of(moment.slot)
-        news = np.ones(len(calls), bool)
-        for incident in earlier:
-            news &= (calls.ends < (incident.late_end_ms or incident.at_ms) - DAY) | (calls.ends > incident.calmed_ms)
-        cells = self.windows.cells_from(subscriber, moment.as_of_ms, [calls[news]])
-        return self._levels(cells[None], [np.inf])[0] < needed
+        cells = scores.untold_counts(self.windows, moment, self._calmed.get(subscriber, ()))
+        return cells is not None and scores.levels(self.model, self.state, cells[None])[0] < needed
 
     def _is_alarmed(self, slot: int) -> bool:
         """Whether the line's money has reached a limit in the last 24 hours."""
@@ -601,30 +560,10 @@ class IncidentTracker:
             return Moment(slot, incident.cells, now_ms, incident.account, incident.late_end_ms)
         return Moment(slot, self.windows.cells([slot])[0], now_ms, incident.account if incident else None)
 
-    def _levels(self, cells: np.ndarray, enough: list[float]) -> np.ndarray:
-        beyond = self.model.novel_beyond(self.state.filled_minutes)
-        work = np.zeros(1, JUDGEMENT)
-        return levels_of(self.model.scorer, self.model.role_scorer, cells, beyond, np.array(enough, float), work)
-
-    # The budget, and the output
-
-    @property
-    def _alerts_a_day(self) -> float:
-        return (self.policy.budget or 0) / self.partitions
-
-    def _budget_left(self, at_ms: int) -> float:
-        if self.policy.budget is None:
-            return np.inf
-        share = share_of(self.policy.budget, self.partition, self.partitions, at_ms // DAY)
-        return self.state.budget.left(share, at_ms)
-
     def _may_open(self, subscriber: str, at_ms: int, level: float) -> bool:
-        """An incident that clears the threshold raises it, even if the day's share is spent."""
-        if level < self.threshold or self.allowed.has(subscriber, at_ms):
-            return False
-        if self.policy.budget is not None:
-            self.state.budget.rise(self.policy.open_threshold, self._alerts_a_day)
-        return self._budget_left(at_ms) > 0
+        return not self.allowed.has(subscriber, at_ms) and self.quota.admits(level, at_ms)
+
+    # The kernel, and the output
 
     def _attach(self, slot: int, incident: Incident) -> None:
         """Make it the line's live incident, and tell the kernel what to watch the line for."""

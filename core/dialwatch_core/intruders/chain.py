@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.intruders.traits import N_TRAITS, Described
-from dialwatch_core.jit import inline, no_alloc
-from dialwatch_core.references import by_reference
+from dialwatch_core.jit import by_reference, inline, no_alloc
 
 # The columns of Chains.moves: the chance that the intruder makes the day's first dear call, one that follows the
 # owner's, and one that follows their own.

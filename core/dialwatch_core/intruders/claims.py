@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import DAY, NEVER_MS
-from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.jit import by_reference, inline, no_alloc, wide
 from dialwatch_core.numbers.plan import EMERGENCY, TOLL_FREE
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.store import NONE
 
 LINGERS_MS = 4 * DAY  # after an attack's last call. Test calls come up to three days early, and offices have weekends.

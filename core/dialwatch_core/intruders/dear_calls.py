@@ -16,11 +16,10 @@ import numpy as np
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.claims import Claims, find_claim, first_claim, scopes_of
 from dialwatch_core.intruders.suspects import Suspects, is_among
-from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.jit import by_reference, inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import classify
 from dialwatch_core.numbers.plan import EMERGENCY, PREMIUM, NumberPlan
 from dialwatch_core.numbers.prices import Prices, cost_of, rate_of
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import HOME, NOWHERE, end_of, start_of
 from dialwatch_core.windows.peers import first_from
 from dialwatch_core.windows.store import KEEP_MINUTES, NONE, Store

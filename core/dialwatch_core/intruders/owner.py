@@ -27,8 +27,7 @@ from dialwatch_core.intruders.traits import (
     Described,
     normalised,
 )
-from dialwatch_core.jit import inline, no_alloc, wide
-from dialwatch_core.references import by_reference
+from dialwatch_core.jit import by_reference, inline, no_alloc, wide
 from dialwatch_core.windows.channels import HOME, end_of, start_of
 from dialwatch_core.windows.store import NONE, Store
 

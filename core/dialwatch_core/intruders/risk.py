@@ -27,9 +27,8 @@ from dialwatch_core.intruders.owner import Usual, expect_owner
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
 from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND, SPEND_ROOM
 from dialwatch_core.intruders.traits import N_CELLS, Described
-from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.jit import by_reference, inline, no_alloc
 from dialwatch_core.numbers.destinations import DESTINATIONS
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.store import Store
 
 # An intruder's first calls are short tests, which cost little but show what is to come. So for the purpose of raising

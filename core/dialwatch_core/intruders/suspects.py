@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import OPAQUE, Texts, pack_peers
-from dialwatch_core.jit import no_alloc, wide
-from dialwatch_core.references import by_reference
+from dialwatch_core.jit import by_reference, no_alloc, wide
 
 
 @by_reference

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.references import by_reference
+from dialwatch_core.jit import by_reference
 
 
 class Trait(NamedTuple):

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.jit import kernel, no_alloc
+from dialwatch_core.jit import by_reference, kernel, no_alloc
 from dialwatch_core.model.profiles import Layout
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import ALL_CELLS, Histogram
 from dialwatch_core.windows.shape import DAY_MINUTES, Shape
 

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from dialwatch_core.alignment import aligned_zeros
 from dialwatch_core.intruders.chain import Chains
 from dialwatch_core.intruders.owner import Network, Usual
 from dialwatch_core.intruders.prototypes import (
@@ -18,6 +17,7 @@ from dialwatch_core.intruders.prototypes import (
     starting_prototypes,
     starting_usual,
 )
+from dialwatch_core.jit import aligned_zeros
 from dialwatch_core.model.attributes import LEVELS, Attributes
 from dialwatch_core.model.codebook import Codebook, centre, distance_table
 from dialwatch_core.model.peers import LEAST_TIMES, N_KINDS, Departure, departure_of

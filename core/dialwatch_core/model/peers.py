@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialwatch_core.jit import inline
 from dialwatch_core.windows.channels import HISTOGRAMS, SPAN_CELLS
 
 LEAST_CALLS = 20  # of one kind, in the day
@@ -57,6 +58,16 @@ def times_expected(cells: np.ndarray, past_days: float, peers: np.ndarray) -> np
     """By kind of call, for one line or many."""
     day = cells[..., SPAN_CELLS + _CELLS]
     return np.where(day >= LEAST_CALLS, np.maximum(day / (_expected(cells, past_days, peers) + SPARE_CALLS), 1.0), 1.0)
+
+
+@inline
+def may_depart(cells: np.ndarray, past_days: float, least_times: float) -> bool:
+    """A quick bound for the kernel. Peers, or a shorter past, only raise what is expected."""
+    for cell in _CELLS:
+        day = cells[SPAN_CELLS + cell]
+        if day >= LEAST_CALLS and day >= least_times * ((cells[cell] - day) / (past_days + PEER_DAYS) + SPARE_CALLS):
+            return True
+    return False
 
 
 def departure_of(cells: np.ndarray, past_days: float, peers: np.ndarray) -> Departure:

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.jit import inline, kernel, no_alloc, reordered
+from dialwatch_core.jit import by_reference, inline, kernel, no_alloc, reordered
 from dialwatch_core.model import peers
 from dialwatch_core.model.attributes import MISSING, Binning, level_of
 from dialwatch_core.model.profiles import fill_profile
 from dialwatch_core.power.infer import infer_row
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import LAST_DAY, WINDOW, calls_in
 
 DOUBT_OF_NO_CALLS = 0.3

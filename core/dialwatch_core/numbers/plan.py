@@ -9,10 +9,10 @@ import numpy as np
 from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 
 from dialwatch_core.calls import Texts, pack_peers
+from dialwatch_core.jit import by_reference
 from dialwatch_core.numbers.destinations import DESTINATIONS, OWN_COUNTRY, SATELLITE_CODES, UNKNOWN_COUNTRY
 from dialwatch_core.numbers.dialling import LONGEST_NATIONAL, emergency_numbers, reading_tables, usual_lengths
 from dialwatch_core.numbers.world import IS_MOBILE, IS_PREFIX, IS_PREMIUM, IS_TOLL_FREE, world
-from dialwatch_core.references import by_reference
 
 # The kinds of number.
 INTERNAL = 0  # an extension, a short code, or no number at all

@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import MAX_DIGITS, SECOND
-from dialwatch_core.jit import inline, wide
+from dialwatch_core.jit import by_reference, inline, wide
 from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL, OWN_COUNTRY
 from dialwatch_core.numbers.kinds import POWERS, Number
 from dialwatch_core.numbers.plan import EMERGENCY, INTERNAL, PREMIUM
 from dialwatch_core.numbers.relative import HOME_RATE, PREMIUM_RATE, rates_abroad
-from dialwatch_core.references import by_reference
 
 ALWAYS_MS = -(2**62)
 NO_ROW = -1

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import IN, mix
-from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.jit import by_reference, inline, no_alloc
 from dialwatch_core.patterns.traits import (
     ID_ROOM,
     INCOMING,
@@ -30,7 +30,6 @@ from dialwatch_core.patterns.traits import (
     TO_TOLL_FREE,
     TRAITS,
 )
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import HISTOGRAM_NAMED, LAST_DAY, calls_in
 
 MOST_PATTERNS = 100

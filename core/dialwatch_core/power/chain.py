@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from dialwatch_core.alignment import aligned_copy, aligned_zeros
+from dialwatch_core.jit import aligned_copy, aligned_zeros
 from dialwatch_core.power.parameters import Memory, Parameters, Priors, draw_alpha, draw_theta, draw_weights, log_odds
 from dialwatch_core.power.rows import Flags, Tally, sweep_rows
 from dialwatch_core.power.table import MISSING, Floats, Table, Theta

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from dialwatch_core import lateness
 from dialwatch_core.attacks.attack import Involvement
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
 from dialwatch_core.incidents.incident import Alert, Incident
@@ -31,6 +30,7 @@ from dialwatch_core.ranges.messages import IDLE, Message, Notice, partition_of
 from dialwatch_core.ranges.ranges import SHORT_CALL_MS, Range
 from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.ranges.subjects import Finding, Spell, Subject, add_to, cost_of, spend_by_line
+from dialwatch_core.windows.store import LATE_BEYOND_MS
 
 SUSPECT_DAYS_AFTER_A_SIGN = 7
 VERDICT_MS = 30 * DAY  # how long a verdict on a range holds, either way
@@ -214,7 +214,7 @@ class Watch:
             spell,
             [call for call in subject.calls_between(spell.since_ms - DAY, NEVER_MS) if _fits(subject, spell, call)],
         )
-        late_ms = at_ms - finding.at_ms if at_ms - finding.at_ms > lateness.LATE_MS else 0
+        late_ms = at_ms - finding.at_ms if at_ms - finding.at_ms > LATE_BEYOND_MS else 0
         self._lifecycle_of(subject).open(incident, fields, late_ms, follows.incident if follows else None)
 
     def _note_sign(self, subject: Subject, spell: Spell, finding: Finding) -> None:

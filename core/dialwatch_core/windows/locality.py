@@ -10,10 +10,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from dialwatch_core.calls import HOUR, OPAQUE, SECOND, Texts, pack_peers
-from dialwatch_core.jit import inline, wide
+from dialwatch_core.jit import by_reference, inline, wide
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.prefixes import home_leads, spellings_of_prefix
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import FIRST_LIST, FOREIGN, HOME, NOWHERE
 from dialwatch_core.windows.shape import Shape
 

@@ -14,15 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core import lateness
 from dialwatch_core.calls import DAY, HOUR, MINUTE, hash_bytes
-from dialwatch_core.jit import inline, no_alloc, prefetch, wide
+from dialwatch_core.jit import by_reference, inline, no_alloc, prefetch, wide
 from dialwatch_core.numbers.kinds import own_country
-from dialwatch_core.references import by_reference
 from dialwatch_core.windows.channels import KEPT, SPAN_CELLS, WINDOW
 from dialwatch_core.windows.shape import DAY_MINUTES
 
 NONE = -1
+LATE_BEYOND_MS = 6 * HOUR  # or a quarter of a window that is shorter than a day
 
 # What the scoring kernel watches a line for.
 CALM = 0  # it has no incident, so a high score starts one
@@ -100,7 +99,7 @@ class Store(NamedTuple):
         totals[WINDOW_MINUTES] = window_minutes
         totals[KEEP_MINUTES] = window_minutes + horizon_minutes
         totals[STEP_MS] = min(HOUR, window_minutes * MINUTE // 4)
-        totals[LATE_MS] = min(lateness.LATE_MS, window_minutes * MINUTE // 4)
+        totals[LATE_MS] = min(LATE_BEYOND_MS, window_minutes * MINUTE // 4)
         totals[FAR_MS] = max(7 * DAY, totals[KEEP_MINUTES] * MINUTE)
         arena = _views(np.zeros(room * WORDS, np.uint64), room)
         return cls(**_table(4), **_rows(4), **arena, totals=totals, gaps=np.zeros(MOST_GAPS, GAP))

@@ -25,7 +25,7 @@ from dialwatch_core.windows.store import (
     find,
     release,
 )
-from dialwatch_core.windows.watermark import WATERMARK, may_go_back
+from dialwatch_core.windows.watermark import WATERMARK, doubts_a_leap, may_go_back
 
 OTHER_KEY = np.uint64(0x9E3779B97F4A7C15)  # flips between the keys of a line's two timelines
 
@@ -48,9 +48,10 @@ def is_far_from(store: Store, slot: int, end_ms: int) -> bool:
 
 
 @no_alloc
-def choose_timeline(store: Store, slot: int, row: np.void, names: np.ndarray, watermark_ms: int) -> bool:
+def choose_timeline(store: Store, slot: int, row: np.void, names: np.ndarray, clock: np.ndarray) -> bool:
     """For a call that is far from its line's present timeline. False for lack of room."""
     end_ms = row["start_ms"] + row["duration_ms"]
+    watermark_ms = clock[WATERMARK]
     far_ms = store.totals[FAR_MS]
     if end_ms < watermark_ms - far_ms:  # it is simply too old
         return True
@@ -66,7 +67,7 @@ def choose_timeline(store: Store, slot: int, row: np.void, names: np.ndarray, wa
         else:
             other_fits = abs(end_ms - other_ms) < abs(end_ms - present_ms)
     else:
-        other_fits = call_is_ahead or present_is_ahead
+        other_fits = call_is_ahead or present_is_ahead or _is_across_a_leap(clock, present_ms, far_ms)
         if other_fits:
             other = admit(store, store.lines[slot]["key"] ^ OTHER_KEY, names, row["name_at"], row["name_size"])
             if other == NONE:
@@ -77,6 +78,12 @@ def choose_timeline(store: Store, slot: int, row: np.void, names: np.ndarray, wa
         close_gap(store, slot)
         _swap(store, slot, other)
     return True
+
+
+@inline
+def _is_across_a_leap(clock: np.ndarray, present_ms: int, far_ms: int) -> bool:
+    """Most lines may have had a wrong date. Should the watermark go back, this line needs its calls too."""
+    return doubts_a_leap(clock) and present_ms < clock[WATERMARK] - far_ms
 
 
 @inline

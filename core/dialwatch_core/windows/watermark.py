@@ -74,9 +74,16 @@ def may_go_back(clock: np.ndarray) -> bool:
     return clock[WATERMARK] < clock[_DOUBTED_UNTIL]
 
 
+@inline
 def doubts_a_leap(clock: np.ndarray) -> bool:
     """Whether it has leapt far, and may yet go back."""
-    return bool(clock[_BACK_TO] > 0 and clock[WATERMARK] < clock[_DOUBTED_UNTIL])
+    return clock[_BACK_TO] > 0 and may_go_back(clock)
+
+
+@inline
+def days_on_trial(clock: np.ndarray) -> int:
+    """For how long a new time has run on, with the watermark standing. Right date or wrong, those days have passed."""
+    return (clock[_TRIAL_TO] - clock[_TRIAL_FROM]) // DAY if clock[_TRIAL_RECORDS] else 0
 
 
 @inline

@@ -35,7 +35,7 @@ from dialwatch_core.windows.store import (
     release,
 )
 from dialwatch_core.windows.timelines import OTHER_KEY, choose_timeline, is_far_from, other_timeline, overtaken
-from dialwatch_core.windows.watermark import WATERMARK, doubts_a_leap, new_clock, observe
+from dialwatch_core.windows.watermark import WATERMARK, days_on_trial, doubts_a_leap, new_clock, observe
 
 # The arena's first size, in places. A line moves as it grows, so it passes through several places for each call.
 FIRST_ROOM = 64
@@ -58,7 +58,7 @@ def record(
     if slot == NONE:
         return slot, NO_ROOM
     end_ms = row["start_ms"] + row["duration_ms"]
-    if is_far_from(store, slot, end_ms) and not choose_timeline(store, slot, row, names, clock[WATERMARK]):
+    if is_far_from(store, slot, end_ms) and not choose_timeline(store, slot, row, names, clock):
         return slot, NO_ROOM
     outcome = insert(store, locality, slot, row, clock[WATERMARK])
     if ticking and outcome != NO_ROOM:
@@ -218,6 +218,11 @@ class Windows:
     @property
     def watermark_ms(self) -> int:
         return int(self.clock[WATERMARK])
+
+    @property
+    def days_on_trial(self) -> int:
+        """That have passed since the watermark, while it waits to see whether a gap in the feed is a true one."""
+        return max(int(days_on_trial(self.clock)), 0)
 
     @property
     def late_ms(self) -> int:

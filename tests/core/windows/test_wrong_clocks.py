@@ -146,6 +146,35 @@ def test_a_wrong_date_that_was_believed_for_a_while_costs_the_other_lines_no_win
     assert_on_time(list(compress(good, counted)), scored[counted])
 
 
+def test_nor_those_lines_that_had_the_wrong_date_themselves():
+    """Some of them first call with it once it has been believed."""
+    good = traffic(range(100), 4000)
+    bad = shifted(traffic(range(100), 600, good[2000].start, every_ms=1000, seed=1), YEAR)
+    engine, scored = fed([*good[:2000], *bad])
+    assert engine.windows.watermark_ms > bad[0].start
+    scored = np.concatenate([scored[:2000], engine.feed(columns(good[2000:]))])
+    counted = scored["outcome"] == COUNTED
+    assert 0 < np.count_nonzero(~counted) < 200
+    assert_on_time(list(compress(good, counted)), scored[counted])
+
+
+def test_incidents_close_a_day_after_a_long_gap_though_only_two_lines_call():
+    before = traffic(range(50), 3000)
+    ring = [Call(f"line {i}", before[-40].start + i, 20 * MINUTE, f"+2526150000{i:02}", OUT) for i in range(10, 16)]
+    engine = Driven(Model.blank(Shape(region="GB")), Policy(audits=0, open_threshold=1.0))
+    range_alerts = []
+    network = LocalNetwork(engine, range_alerts.append)
+    engine.feed(columns(sorted(before + ring, key=lambda call: call.start + call.duration)), network.exchange)
+    network.exchange()
+    assert engine.figures().at_risk["open"]
+    assert [alert["state"] for alert in range_alerts] == ["open"]
+
+    engine.feed(columns(traffic(range(2), 400, T0 + 20 * DAY, every_ms=10 * MINUTE)), network.exchange)
+    assert engine.windows.watermark_ms < T0 + 5 * DAY
+    assert not engine.figures().at_risk["open"]
+    assert [alert["state"] for alert in range_alerts] == ["open", "closed"]
+
+
 def test_a_partition_that_began_under_a_wrong_clock_recovers():
     calls = traffic(range(50), 2000)
     engine, scored = fed(shifted(calls[:300], YEAR) + calls[300:])

@@ -1,5 +1,11 @@
-"""How kernels are compiled."""
+"""How kernels are compiled. This is the only package that reaches into numba's private parts.
 
+A kernel is a function that numba compiles. `linking` compiles each one's helpers once, `references` passes tuples of
+arrays between them, and `cache` keeps the result on disk. A new release of numba can break any of the three, which is
+why `pyproject.toml` bounds its version.
+"""
+
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +14,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
-from dialwatch_core.kernel_cache import keep_on_disk
-from dialwatch_core.linking import Kernel
+from dialwatch_core.jit.cache import keep_on_disk
+from dialwatch_core.jit.linking import Kernel
+from dialwatch_core.jit.references import by_reference as by_reference
+
+_LINE_BYTES = 64
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -63,3 +73,17 @@ def _no_prefetch(array: np.ndarray, byte: int) -> None:
 
 # prefetch(array, byte) asks the processor to load that byte into its cache. Any offset is harmless.
 prefetch: Any = _no_prefetch if numba.config.DISABLE_JIT else _prefetch  # type: ignore[attr-defined]
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
+    """It begins on a cache line, so that no vector load in a kernel straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + _LINE_BYTES, dtype)
+    first = -spare.ctypes.data % _LINE_BYTES // spare.itemsize
+    return spare[first : first + size].reshape(shape)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[:] = array
+    return copy

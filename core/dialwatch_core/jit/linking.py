@@ -7,6 +7,8 @@ are a few hundred small functions, five or six deep, so most of the time would g
 So a kernel has two forms. Python calls the ordinary one. Another kernel calls its *part*, which stops at LLVM code.
 """
 
+import logging
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -17,7 +19,36 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
-from dialwatch_core.compiling import progress
+EVERY_SECONDS = 5.0
+QUIET_SECONDS = 30.0  # with nothing compiled for this long, what comes next is another wait
+
+log = logging.getLogger("dialwatch.compiling")
+
+
+class Progress:
+    """Logs every few seconds, so that a first start does not look like a hang. A short wait passes in silence."""
+
+    def __init__(self) -> None:
+        self._functions = 0
+        self._began = 0.0  # on the monotonic clock, as are the next two
+        self._told = 0.0
+        self._last = -QUIET_SECONDS
+
+    def count_function(self) -> None:
+        now = time.monotonic()
+        if now - self._last >= QUIET_SECONDS:
+            self._functions = 0
+            self._began = now
+            self._told = now
+        self._functions += 1
+        self._last = now
+        if now - self._told >= EVERY_SECONDS:
+            self._told = now
+            seconds = round(now - self._began)
+            log.info(f"compiling kernels, which are kept for later runs: {self._functions} functions in {seconds} s")
+
+
+progress = Progress()
 
 
 class Kernel(CPUDispatcher):

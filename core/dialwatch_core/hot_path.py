@@ -1,0 +1,221 @@
+"""The kernel that every call passes through: it counts the call, scores its line, and screens it for money.
+
+It hands back to Python only where a line may look wrong, or a sweep is due.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dialwatch_core.calls import DAY, MINUTE, mix
+from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_claim_of, has_lingering_attack
+from dialwatch_core.intruders.dear_calls import Pricing
+from dialwatch_core.intruders.risk import Assessor, Limits
+from dialwatch_core.intruders.screening import MONEY, note_call
+from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.jit.cache import awaits_storing
+from dialwatch_core.model.peers import may_depart
+from dialwatch_core.model.scoring import (
+    RoleScorer,
+    Scorer,
+    judge,
+    level_with_roles,
+    may_be_novel,
+    plain_level,
+    raises_alerts,
+)
+from dialwatch_core.patterns.prototypes import Matcher, is_worth_a_look, log_odds_of
+from dialwatch_core.patterns.traits import FAR_ABOVE_USUAL, PAST, describe_run, side_of
+from dialwatch_core.windows.channels import LAST_DAY, MINUTES, calls_in
+from dialwatch_core.windows.counting import COUNTED, NO_ROOM, OUTCOMES, read_cells
+from dialwatch_core.windows.gaps import close_gap
+from dialwatch_core.windows.hindsight import MOST_CALLS, has_its_turn, read_with_hindsight, window_up_to
+from dialwatch_core.windows.locality import Locality
+from dialwatch_core.windows.prefetching import prefetch_calls, prefetch_counts
+from dialwatch_core.windows.store import CALM, HELD, JUST_COUNTED, LATE_MS, NONE, SILENCED, WINDOW_MINUTES, Store
+from dialwatch_core.windows.watermark import WATERMARK, days_on_trial
+from dialwatch_core.windows.windows import record
+
+SCORED = np.dtype(
+    [
+        ("at_ms", "i8"),
+        ("late_ms", "i8"),  # by how much the call ended before `at_ms`
+        ("ahead_ms", "i8"),  # and after the watermark, if there is one
+        ("score", "f8"),
+        ("counts", "i4", 4),
+        ("model", "i8"),
+        ("outcome", "u1"),
+        ("codebook", "?"),
+        ("kind", "u1"),  # of the peer's number
+        # The rest is filled only for a foreign or dear call, incoming or outgoing.
+        ("dear", "?"),
+        ("abroad", "?"),
+        ("new_number", "?"),  # the first with this peer in the line's window
+        ("new_destination", "?"),  # outgoing, to where the line had not called before the last 24 hours
+        ("rate", "f4"),
+        ("cost", "f4"),  # 0 for an incoming call
+        # These two are filled if the ranges were told of the call while it was up: see Sighting.
+        ("sighted_as", "u4"),
+        ("cost_before", "f4"),
+    ],
+    align=True,
+)
+EVENT = len(OUTCOMES)  # the outcome of a row that is a start or an answer, and no finished call
+
+# Why the kernel hands back to Python. All from HIGH_SCORE on can come together, and with MONEY and SLOW.
+PAUSED = 0  # the batch is finished, a sweep is due, the watermark has gone back, or many calls were attacks'
+STORE_FULL = 1
+HIGH_SCORE = 2  # the last call's subscriber may look wrong
+PATTERN = 16  # its run is like a costless fraud
+GOES_ON_ODDS = -5.0  # below the threshold, at which a run keeps an attack going
+
+
+class Triggers(NamedTuple):
+    """When the kernel must hand back. These change only while Python has control."""
+
+    entry_threshold: float  # for a line with no incident
+    release_threshold: float  # for a line whose incident is held
+    novel_beyond: float  # the distance from every prototype at which novelty counts
+    novelty_times: float  # the expected calls, that a line's day must have too; 0 where a window has no past
+    next_sweep_ms: int
+    money: Limits
+    least_pattern_odds: float
+    began_ms: int  # the partition's records
+
+
+@inline
+def _turn_for_roles(key: np.uint64, row: np.void, cells: np.ndarray) -> bool:
+    """Whether to score this call with the roles too. That is slow, so a hash picks about six a day for each line."""
+    one_in = np.uint64(1 + calls_in(cells, LAST_DAY) // 6)
+    return mix(key ^ np.uint64(row["start_ms"])) % one_in == 0
+
+
+@no_alloc
+def _may_depart(store: Store, slot: int, cells: np.ndarray, novelty_times: float) -> bool:
+    """A call centre is unlike other lines all day long. That is no reason to hand back."""
+    line = store.lines[slot]
+    age_minutes = min(line["minute"] - store.calls[line["base"]]["minute"] + 1, store.totals[WINDOW_MINUTES])
+    return novelty_times == 0 or may_depart(cells, max(age_minutes * MINUTE / DAY - 1, 0.0), novelty_times)
+
+
+@no_alloc
+def _judge_late_call(
+    store: Store, slot: int, scratch: Store, scorer: Scorer, must: bool, cells: np.ndarray, judgement: np.void
+) -> bool:
+    """Replace the line's counts and judgement by those as of the call just counted. False if it is not its turn.
+
+    A line that is too large for that is judged as it is now.
+    """
+    last = store.totals[JUST_COUNTED]
+    first, calls = window_up_to(store, slot, last)
+    if calls > MOST_CALLS:
+        return True
+    if not must and (store.watch[slot] == SILENCED or not has_its_turn(store.calls[last], calls)):
+        return False
+    read_with_hindsight(store, first, last, scratch, cells)
+    judge(scorer, cells, judgement)
+    return True
+
+
+@no_alloc
+def _shows_a_pattern(
+    store: Store,
+    slot: int,
+    pricing: Pricing,
+    matcher: Matcher,
+    triggers: Triggers,
+    side: int,
+    cells: np.ndarray,
+    as_of_ms: int,
+) -> bool:
+    close_gap(store, slot)
+    if not describe_run(
+        store, slot, pricing.plan, side, cells, as_of_ms, triggers.began_ms, matcher.places, matcher.ids, matcher.values
+    ):
+        return False
+    key = store.lines[slot]["key"]
+    if matcher.values[PAST] < FAR_ABOVE_USUAL and has_claim_of(pricing.claims, key, EVERY_CALL_OF[side]):
+        matcher.values[PAST] = FAR_ABOVE_USUAL  # the counts of its past hold an earlier attack's calls
+    is_attacked = has_lingering_attack(pricing.claims, key, as_of_ms)
+    return log_odds_of(matcher, side) >= triggers.least_pattern_odds + GOES_ON_ODDS * is_attacked
+
+
+@no_alloc
+def score_calls(
+    store: Store,
+    scratch: Store,
+    locality: Locality,
+    clock: np.ndarray,
+    scorer: Scorer,
+    roles: RoleScorer,
+    assessor: Assessor,
+    matcher: Matcher,
+    triggers: Triggers,
+    rows: np.ndarray,
+    keys: np.ndarray,
+    names: np.ndarray,
+    out: np.ndarray,
+    cells: np.ndarray,
+    judged: np.ndarray,
+) -> tuple[int, int, int]:
+    """Count and score calls until Python is needed. Returns how many it took, why it stopped, and the last slot.
+
+    `cells` and `judged` are work space. They are left with the last call's counts and judgement.
+    """
+    judgement = judged[0]
+    trial_days = days_on_trial(clock)
+    for i in range(len(rows)):
+        watermark_ms = clock[WATERMARK]
+        prefetch_counts(store, keys, i)
+        slot, outcome = record(store, locality, clock, rows[i], keys[i], names, True)
+        if outcome == NO_ROOM:
+            return i, STORE_FULL, NONE
+        out[i]["outcome"] = outcome
+        if outcome == COUNTED:
+            read_cells(store, slot, cells)
+            prefetch_calls(store, rows, keys, i)
+            judge(scorer, cells, judgement)
+            end_ms = rows[i]["start_ms"] + rows[i]["duration_ms"]
+            out[i]["at_ms"] = max(store.lines[slot]["latest_ms"], watermark_ms)
+            out[i]["late_ms"] = out[i]["at_ms"] - end_ms
+            out[i]["ahead_ms"] = max(end_ms - watermark_ms, 0) if watermark_ms else 0
+            out[i]["score"] = judgement["score"]
+            for j in range(4):
+                out[i]["counts"][j] = cells[MINUTES + j]
+
+            stop = note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i])  # 0 is to go on
+            is_judged = True
+            if out[i]["late_ms"] > store.totals[LATE_MS]:
+                is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
+            side = side_of(rows[i]["direction"], out[i]["kind"])
+            if is_judged and is_worth_a_look(side, keys[i], rows[i], cells):
+                as_of_ms = end_ms if out[i]["late_ms"] > store.totals[LATE_MS] else store.lines[slot]["latest_ms"]
+                stop |= PATTERN * _shows_a_pattern(
+                    store, slot, assessor.pricing, matcher, triggers, side, cells, as_of_ms
+                )
+            level = plain_level(scorer, roles, cells, judgement, triggers.novel_beyond)
+            if is_judged and store.watch[slot] == CALM:
+                is_known = raises_alerts(scorer, cells, judgement)
+                needs_roles = may_be_novel(cells, judgement, triggers.novel_beyond)
+                needs_roles = needs_roles and _turn_for_roles(keys[i], rows[i], cells)
+                is_high = level >= triggers.entry_threshold
+                if (is_high or needs_roles) and (is_known or _may_depart(store, slot, cells, triggers.novelty_times)):
+                    if needs_roles:
+                        level = level_with_roles(scorer, roles, cells, judgement, level)
+                    stop |= HIGH_SCORE * (level >= triggers.entry_threshold)
+            elif is_judged and store.watch[slot] == HELD and level >= triggers.release_threshold:
+                stop |= HIGH_SCORE
+            if stop != PAUSED:
+                return i + 1, stop, slot
+        is_full = assessor.work.owned_count[0] == len(assessor.work.owned)
+        is_due = not watermark_ms <= clock[WATERMARK] < triggers.next_sweep_ms or days_on_trial(clock) != trial_days
+        if is_full or is_due:
+            return i + 1, PAUSED, NONE
+    return len(rows), PAUSED, NONE
+
+
+def needs_compiling() -> bool:
+    """Whether this is a first start, or the first since an upgrade."""
+    return awaits_storing(score_calls)
