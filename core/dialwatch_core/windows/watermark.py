@@ -1,7 +1,8 @@
 """A partition's clock: a pure function of its records, which a few lines with a wrong clock cannot move.
 
-Records are taken in rounds of at least ROUND, from at least two lines. A round's time is the lower median of those
-lines' last calls' ends. What follows depends on how far that is from the watermark:
+Records are taken in rounds of at least ROUND, from at least two lines, or from a trunk that calls all by itself.
+A round's time is the lower median of those lines' last calls' ends. What follows depends on how far that is from the
+watermark:
 
 - A little ahead: the watermark *steps* there.
 - Further ahead: either the feed had a gap, or these lines' clock is wrong. The watermark *leaps* there once most of the
@@ -25,6 +26,7 @@ ROUND = 16
 # The first watermark, and a far leap, need this many lines or else this many records.
 FEW_LINES = 5
 MANY_RECORDS = 64
+LONE_RECORDS = 256  # in a row from one line, which then make a round. Fewer may be a file that is sorted by line.
 
 MOST_OF_THE_LINES = 2 / 3
 TRIAL_SHARE = 8  # a new time is believed when it has run on for this part of the leap, or for the longest trial
@@ -98,9 +100,16 @@ def observe(clock: np.ndarray, key: np.uint64, end_ms: int, step_ms: int, far_ms
     seen = max(seen, i + 1)
     clock[_SEEN] = seen
     clock[_RECORDS] += 1
-    can_end = clock[_RECORDS] >= ROUND and seen > 1
+    can_end = clock[_RECORDS] >= ROUND and (seen > 1 or _may_speak_alone(clock))
     if can_end and (clock[WATERMARK] > 0 or seen >= FEW_LINES or clock[_RECORDS] >= MANY_RECORDS):
         _end_round(clock, step_ms, far_ms)
+
+
+@no_alloc
+def _may_speak_alone(clock: np.ndarray) -> bool:
+    if clock[_RECORDS] >= LONE_RECORDS:
+        return True
+    return clock[_RECORDS] == ROUND and clock[WATERMARK] > 0 and census.lines(clock[_CENSUS:], HEARD, HEARD_BEFORE) < 2
 
 
 @no_alloc

@@ -161,6 +161,7 @@ def test_nor_those_lines_that_had_the_wrong_date_themselves():
 def test_incidents_close_a_day_after_a_long_gap_though_only_two_lines_call():
     before = traffic(range(50), 3000)
     ring = [Call(f"line {i}", before[-40].start + i, 20 * MINUTE, f"+2526150000{i:02}", OUT) for i in range(10, 16)]
+    ring += [ring[0]._replace(start=ring[0].start + i, peer=f"+2526150001{i:02}") for i in range(1, 5)]
     engine = Driven(Model.blank(Shape(region="GB")), Policy(audits=0, open_threshold=1.0))
     range_alerts = []
     network = LocalNetwork(engine, range_alerts.append)
@@ -173,6 +174,14 @@ def test_incidents_close_a_day_after_a_long_gap_though_only_two_lines_call():
     assert engine.windows.watermark_ms < T0 + 5 * DAY
     assert not engine.figures().at_risk["open"]
     assert [alert["state"] for alert in range_alerts] == ["open", "closed"]
+
+
+def test_a_line_that_has_a_partition_to_itself_moves_time_and_its_incident_closes():
+    calls = traffic([0], 1500, every_ms=10 * MINUTE)
+    raid = [Call("line 0", calls[700].start + i, 20 * MINUTE, f"+2526150000{i:02}", OUT) for i in range(5)]
+    engine, _ = fed(sorted(calls + raid, key=lambda call: call.start + call.duration))
+    assert [alert["state"] for alert in engine.alerts] == ["open", "closed"]
+    assert 0 <= calls[-1].start - engine.windows.watermark_ms < 3 * HOUR
 
 
 def test_a_partition_that_began_under_a_wrong_clock_recovers():
