@@ -10,6 +10,7 @@ from typing import Any
 from dialwatch.errors import UserError
 from dialwatch.simulator.toll import TollTraffic
 from dialwatch.simulator.traffic import Traffic, iso_times
+from dialwatch.simulator.wholesale import WholesaleTraffic
 
 
 def write_calls(traffic: Traffic, path: str | Path) -> None:
@@ -29,8 +30,11 @@ def write_labels(traffic: Traffic, path: str | Path) -> None:
 def write_rates(traffic: TollTraffic, path: str | Path) -> None:
     if Path(path).suffix.lower() != ".csv":
         raise UserError(f"{path}: the name of a rate deck must end in .csv")
-    rows = ({"prefix": prefix, "rate": rate, "name": name} for prefix, (rate, name) in traffic.deck.items())
-    _write(Path(path), ["prefix", "rate", "name"], rows)
+    rows = [{"prefix": prefix, "rate": rate, "name": name} for prefix, (rate, name) in traffic.deck.items()]
+    if isinstance(traffic, WholesaleTraffic):
+        for row, (first_s, step_s) in zip(rows, traffic.increments.values(), strict=True):
+            row["increments"] = f"{first_s}/{step_s}"
+    _write(Path(path), list(rows[0]), rows)
 
 
 def _label_records(traffic: Traffic) -> Iterator[dict[str, Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from ipaddress import IPv4Address
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -96,6 +96,9 @@ class TollTraffic(Traffic):
             yield record
 
 
+Priced = TypeVar("Priced", bound=TollTraffic)
+
+
 def simulate_toll_fraud(
     subscribers: int = 1500,
     days: float = 28,
@@ -140,7 +143,7 @@ def simulate_toll_fraud(
     if costless:
         _add_costless_traffic(network, seeds, size)
         deck[operator.home.toll_free.prefix] = (0.0, operator.home.toll_free.name)
-    return _with_labels(rng, _traffic_of(network, deck, offset_s, costless))
+    return with_labels(rng, _traffic_of(network, deck, offset_s, costless))
 
 
 def _use_stream(network: Operator, seeds: list[int], name: str) -> np.random.Generator:
@@ -226,7 +229,7 @@ def _spelled(values: np.ndarray, spell: Callable[[int], str]) -> np.ndarray:
     return np.array([spell(value) if value else "" for value in distinct.tolist()], object)[which]
 
 
-def _with_labels(rng: np.random.Generator, traffic: TollTraffic) -> TollTraffic:
+def with_labels(rng: np.random.Generator, traffic: Priced) -> Priced:
     """Label the lines that paid most in each story, whether it is a fraud or honest, and each costless fraud's line.
 
     A label describes the end of the line's middle call in the story, and is known about two days later.
@@ -247,10 +250,10 @@ def _with_labels(rng: np.random.Generator, traffic: TollTraffic) -> TollTraffic:
 
     episodes: dict[str, tuple[int, int]] = {}
     is_fraud = np.array([story.fraud for story in traffic.stories])
-    for row in paid[is_fraud[traffic.story[paid]]]:
-        name = traffic.names[traffic.subscriber[row]]
-        first_end = episodes[name][0] if name in episodes else int(ends[row])
-        episodes[name] = (first_end, int(ends[row]))
+    rows = paid[is_fraud[traffic.story[paid]]]
+    for line, end in zip(traffic.subscriber[rows].tolist(), ends[rows].tolist(), strict=True):
+        name = traffic.names[line]
+        episodes[name] = (episodes[name][0] if name in episodes else end, end)
     # A line that paid for a fraud gets no honest label, which might describe the same days.
     labels = [label for label in labels if label.fraud or label.subscriber not in episodes]
     return replace(traffic, labels=sorted(labels, key=lambda label: label.known or 0), episodes=episodes)
