@@ -42,7 +42,7 @@ CALL = np.dtype(
         ("ident", "<u4"),  # a hash of the record id; 0 without one
         ("cost", "<f4"),  # what the switch says that the call cost, or UNRATED
         ("caller", "<u4"),  # a hash of the caller id; 0 without one
-        ("source", "<u2"),  # a hash of the address from which the call was placed; 0 without one
+        ("source", "<u2"),  # a hash of the address from which the call was placed; 0 without one. See ODD_PREFIXES
         ("sip_code", "<u2"),  # the final response; 0 without one
         ("direction", "u1"),
         ("event", "u1"),
@@ -50,6 +50,8 @@ CALL = np.dtype(
     align=True,
 )
 UNRATED = -1.0
+ODD_PREFIXES = 62  # in an attempt, a source below this may be a hash of an odd prefix that it was dialled behind
+MADE_UP_IDENTS = 1 << 24  # an ident below this may be of a call that has no id, and only tell it from its like
 LONGEST_CALL_MS = 20 * DAY  # durations are 32-bit
 MAX_DIGITS = 17
 LEAST_SIP_CODE = 100

@@ -123,7 +123,7 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
         now_ms=now_ms,
         around_ms=around_ms,
         first_ms=int(every["start_ms"].min(initial=now_ms)),
-        is_money=engine.is_money or bool((engine.windows.latest_calls(slot, 1000)["cost"] >= 0).any()),
+        is_money=engine.is_money or bool((engine.windows.latest_calls(slot, 1000)["cost"] > 0).any()),
         explanation=explanation,
         hours=_hours(every, around_ms, engine.model.shape.timezone),
         destinations=_destinations(every[every["direction"] != IN], around_ms - DAY, names),

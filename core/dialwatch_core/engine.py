@@ -276,7 +276,7 @@ class Engine:
 
     def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
         if len(dear := scored["dear"].nonzero()[0]):
-            self._incidents.state.has_own_costs |= bool((calls.rows["cost"][dear] >= 0).any())
+            self._incidents.state.has_own_costs |= bool((calls.rows["cost"][dear] > 0).any())
             if self._on_sightings:
                 self._on_sightings(calls[dear], scored.take(dear))
 

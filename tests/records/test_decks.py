@@ -5,6 +5,7 @@ import pytest
 
 from dialwatch.errors import UserError
 from dialwatch.records.decks import read_deck
+from dialwatch.storage.decks import pack_deck, unpack_deck
 from dialwatch_core.calls import Calls, Texts
 
 
@@ -156,10 +157,72 @@ def test_increments(read, titles, cells):
     assert [cost(tariff, "+252612345678", seconds) for seconds in (1, 31)] == [30, 36]
 
 
-def test_a_north_american_deck_without_its_country_code_is_refused(read):
-    with pytest.raises(UserError, match="such as 214555 lack their country code"):
-        read("prefix,rate\n212555,0.01\n214555,0.01\n", "US")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NPANXX,Rate,LATA,OCN\n212555,0.01,132,9104\n605555,0.3,640,9631\n",
+        "NPA,NXX,Inter,Intra,IJ\n212,555,0.004,0.01,0.01\n605,555,0.3,,0.2\n",
+        "# Our deck\n# Code, Interstate Rate, Intrastate Rate\n1212555,0.01,0.002\n1605555,0.1,0.3\n",
+        "Prefix,Rate (inter),Rate (intra),Effective\n212-555,0.01,0.002,1/2/2024\n605-555,0.1,0.3,1/2/2024\n",
+        "Prefix,Jurisdiction,Rate\n1212555,inter,0.01\n1605555,inter,0.1\n1605555,intra,0.3\n",
+    ],
+)
+def test_north_american_decks(read, text):
+    assert rates(read(text, "US")) == {"1212555": 0.01, "1605555": 0.3}
+
+
+def test_prefixes_that_may_lack_the_one(read):
+    assert rates(read("prefix,rate\n212555,0.01\n214555,0.02\n", "US")) == {"1212555": 0.01, "1214555": 0.02}
     assert rates(read("prefix,rate\n252612,1\n", "US")) == {"252612": 1}
+    with pytest.raises(UserError, match="such as 212555 may lack their country code"):
+        read("prefix,rate\n212555,0.01\n605555,0.01\n", "US")
+
+
+A2BILLING = (
+    "buyrate,buyrateinitblock,buyrateincrement,rateinitial,initblock,billingblock,connectcharge,disconnectcharge"
+)
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells", "costs"),
+    [
+        (f"{A2BILLING},stepchargea,starttime,endtime,stopdate", "9,1,1,6,30,6,1,2,0,0,10079,0000-00-00", (6, 6, 9.6)),
+        ("buyrate,buyrateinitblock,buyrateincrement", "6,60,60", (6, 6, 12)),
+        ("rateinitial,initblock,billingblock,minimal_time_charge,package_offer", "6,1,1,20,0", (0, 2, 6.1)),
+        ("ConnectFee,Rate,RateUnit,RateIncrement,GroupIntervalStart", "1,3,30s,1m,0s", (7, 7, 13)),
+        ("Price,Unit", "0.1,per second", (1, 2, 6.1)),
+        ("Connection Cost,Grace Time,Cost / Min", "1,10,6", (0, 2, 6.1)),
+        ("Connect Fee,Free Seconds,Rate", "1,10,6", (1, 2, 6.1)),
+        ("Rate,Minimum Charge", "6,1.5", (1.5, 2, 6.1)),
+        ("Rate,Surcharge per minute,Per Call Surcharge", "5,1,1", (2, 3, 7.1)),
+        ("Rate,Min Dur,Inc Dur", "6,12,6", (1.2, 2.4, 6.6)),
+        ("Rate,Surcharge,Old Rate,MCC,ASR", "6,0.00,5.5,637,41.5", (1, 2, 6.1)),
+    ],
+)
+def test_a_column_that_bears_on_the_price_is_used(read, titles, cells, costs):
+    tariff = unpack_deck(pack_deck(read(f"prefix,{titles}\n252,{cells}\n")), None)
+    assert [cost(tariff, "+252612345678", seconds) for seconds in (10, 20, 61)] == pytest.approx(costs)
+
+
+@pytest.mark.parametrize(
+    ("title", "cell"),
+    [
+        ("Surcharge", "0.1"),
+        ("VAT %", "20"),
+        ("Time Band", "night"),
+        ("Origin Code", "EEA"),
+        ("Zuschlag", "0.05"),
+        ("stepchargea", "1"),
+    ],
+)
+def test_or_else_it_is_named_in_a_refusal(read, title, cell):
+    with pytest.raises(UserError, match=f"{title}"):
+        read(f"prefix,rate,{title}\n44,1,\n252,1,{cell}\n")
+
+
+def test_a_price_ends_with_its_last_day(read):
+    tariff = read("prefix,rate,Valid From,Valid To\n252,2,,9999-12-31\n2526,0.1,2024-01-01,2024-06-30\n")
+    assert [cost(tariff, "+252612345678", 60, at) for at in ("2024-06-30T23:59", "2024-07-01")] == [0.1, 2]
 
 
 def test_one_plain_date_settles_the_others(read):
@@ -174,6 +237,7 @@ def test_one_plain_date_settles_the_others(read):
         ("from,to\na,b\n", "no header names"),
         ("prefix,rate\n", "no prices"),
         ("prefix,peak rate,off-peak rate\n44,1,2\n", "row 1: the rate could be 'peak rate' or 'off-peak rate'"),
+        ('prefix,rate,name\n44,1,"a\nb"\n33,"2\n49,4\n', "line 4: a quote"),
         ("44,0.1,0.2\n", "row 1 has several numbers"),
         ("prefix,rate\n44,0.1\n\n33,-0.1\n", "row 4: '-0.1' is not a price"),
         ("prefix,rate\n44,nan\n", "row 2: 'nan' is not a price"),

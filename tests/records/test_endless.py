@@ -10,10 +10,10 @@ import openpyxl
 import pytest
 
 from dialwatch.errors import UserError
-from dialwatch.records import cells, expansion, tables
-from dialwatch.records.decks import read_deck
+from dialwatch.records import containers, dialect, tables
+from dialwatch.records.decks import deck, read_deck
 from dialwatch.records.dialect import Dialect
-from dialwatch.records.files import parts, read_calls, read_labels, reading
+from dialwatch.records.files import read_calls, read_labels, reader
 
 CALLS = b"subscriber,start,duration\n201,1706702400,60\n"
 LABELS = b"subscriber,label\n201,fraud\n"
@@ -30,12 +30,12 @@ READERS = {
 @pytest.fixture(autouse=True)
 def low_limits(monkeypatch):
     for module, name, value in [
-        (parts, "BLOCK_CHARS", 2000),
-        (parts, "MOST_IDLE_CHARS", 1 << 20),
-        (reading, "MOST_USELESS_ROWS", 2000),
-        (reading, "MOST_USELESS_CHARS", 1 << 20),
-        (cells, "MOST_SHEET_LINES", 2000),
-        (expansion, "FREE_BYTES", 1 << 18),
+        (containers, "BLOCK_CHARS", 2000),
+        (containers, "MOST_IDLE_CHARS", 1 << 20),
+        (reader, "MOST_USELESS_ROWS", 2000),
+        (reader, "MOST_USELESS_CHARS", 1 << 20),
+        (deck, "MOST_PREFIXES", 2000),
+        (containers, "FREE_BYTES", 1 << 18),
     ]:
         monkeypatch.setattr(module, name, value)
 
@@ -54,8 +54,9 @@ def low_limits(monkeypatch):
         ("calls", gzip.compress(CALLS, mtime=0), b"\0", "gzip data is damaged"),
         ("asterisk", b"", b"y\n", ""),
         ("labels", LABELS, b"y\n", "rows up to line"),
-        ("deck", b"prefix,rate\n44,0.01\n", b"\n", "lines"),
-        ("deck", b"", b"y", "in a line"),
+        ("deck", b"prefix,rate\n44,0.01\n", b"\n", "blank lines"),
+        ("deck", b"prefix,rate\n", b"44,0.01\n", "rows and prefixes"),
+        ("deck", b"", b"y", "a line is over"),
         ("deck", b"", b"\0", "not UTF-8"),
     ],
     ids=lambda value: repr(value)[:16],
@@ -78,7 +79,7 @@ def test_an_endless_pipe(tmp_path, reader, start, endless, message):
 
 def test_the_search_for_a_header_reads_a_bounded_part_of_a_vast_line(monkeypatch):
     folded = []
-    monkeypatch.setattr(cells, "unicodedata", SimpleNamespace(normalize=lambda _, name: folded.append(name) or name))
+    monkeypatch.setattr(dialect, "unicodedata", SimpleNamespace(normalize=lambda _, name: folded.append(name) or name))
     header = tables.find_header(["1 " * 50_000, "x," * 50_000, "subscriber,start"], ["start"])
     assert header.row == 2
     assert sum(map(len, folded)) < 2000

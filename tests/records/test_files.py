@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from dialwatch.errors import UserError
-from dialwatch.records import tables
+from dialwatch.records import containers, tables
 from dialwatch.records.dialect import Dialect, parse_map
-from dialwatch.records.files import file_kind, ordering, parts, read_calls, read_labels, read_messages
+from dialwatch.records.files import file_kind, order, read_calls, read_labels, read_messages
 from dialwatch.records.messages import CallDecoder
 from dialwatch_core.learning.labels import Label
 from tools.datasets import data_folder
@@ -124,7 +124,7 @@ def test_a_missing_file_and_a_mistyped_map(save, tmp_path):
 
 @pytest.mark.parametrize("block_chars", [60, 1 << 20])
 def test_rejects_carry_their_line(save, monkeypatch, block_chars):
-    monkeypatch.setattr(parts, "BLOCK_CHARS", block_chars)
+    monkeypatch.setattr(containers, "BLOCK_CHARS", block_chars)
     rows = ['a,1,1,"x\n\ny"', '"b,2,1,', "c,3,-1,", "", "d,4", "e,5,1," + "x" * 200_000, "f,6,1,", "g,7,1,,8"]
     calls, rejects = read(save("subscriber,start,duration,note\n" + "\n".join(rows)))
     assert calls == [("a", 1000, 1000), ("f", 6000, 1000)]
@@ -134,10 +134,10 @@ def test_rejects_carry_their_line(save, monkeypatch, block_chars):
 
 
 def test_what_the_csv_module_writes_is_read_back(save, monkeypatch):
-    monkeypatch.setattr(parts, "BLOCK_CHARS", 700)
+    monkeypatch.setattr(containers, "BLOCK_CHARS", 700)
     rng = random.Random(2)
     text = io.StringIO()
-    calls = [("a" + "".join(rng.choices('a,;"é ', k=4)) + "z", i * 1000, 0) for i in range(1000)]
+    calls = [("a" + "".join(rng.choices('a,;"é ', k=4)) + "z", i * 1000, 0) for i in range(1, 1000)]
     notes = ("".join(rng.choices('ab,"\n', k=rng.randrange(6))) for _ in calls)
     rows = [(note, name, start // 1000, 0) for note, (name, start, _) in zip(notes, calls, strict=True)]
     csv.writer(text).writerows([("note", "subscriber", "start", "duration"), *rows])
@@ -145,7 +145,7 @@ def test_what_the_csv_module_writes_is_read_back(save, monkeypatch):
 
 
 def test_damaged_rows_read_the_same_with_and_without_arrow(save, monkeypatch):
-    monkeypatch.setattr(parts, "BLOCK_CHARS", 300)
+    monkeypatch.setattr(containers, "BLOCK_CHARS", 300)
     rng = random.Random(3)
     rows = []
     for i in range(2000):
@@ -163,11 +163,11 @@ def test_damaged_rows_read_the_same_with_and_without_arrow(save, monkeypatch):
 
 @pytest.mark.parametrize("spread", [1, 30, 10**6])
 def test_the_sort_is_stable_across_runs_on_disk(save, monkeypatch, spread):
-    monkeypatch.setattr(parts, "BLOCK_CHARS", 1000)
+    monkeypatch.setattr(containers, "BLOCK_CHARS", 1000)
     for name, value in ("RUN_BYTES", 10_000), ("PAGE_CALLS", 16), ("BATCH_CALLS", 100):
-        monkeypatch.setattr(ordering, name, value)
+        monkeypatch.setattr(order, name, value)
     rng = random.Random(spread)
-    calls = [(f"s{i}", rng.randrange(spread) * 1000, rng.randrange(min(spread, 9)) * 1000) for i in range(3000)]
+    calls = [(f"s{i}", rng.randint(1, spread) * 1000, rng.randrange(min(spread, 9)) * 1000) for i in range(3000)]
     path = save(HEADER + "".join(f"{name},{start // 1000},{ms // 1000}\n" for name, start, ms in calls))
     calls.sort(key=lambda call: call[1] + call[2])
     progress = []

@@ -165,7 +165,7 @@ def test_json_formats_on_a_topic():
     assert [reject[:2] for reject in decoded.rejects] == [(3, "wrong_format")]
 
 
-@pytest.mark.parametrize("name", [name for name, switch in FORMATS.items() if not switch.start_if])
+@pytest.mark.parametrize("name", sorted(FORMATS.keys() & switch_files.WRITERS.keys()))
 def test_the_benchmarks_files_hold_the_same_calls_in_every_format(calls_in, tmp_path, name):
     def read(name, **settings):
         switch_files.write(name, switch_files.calls(60), tmp_path / name)

@@ -8,8 +8,7 @@ from functools import partial
 import pytest
 
 from dialwatch.errors import UserError
-from dialwatch.records import notes
-from dialwatch.records.files import parts
+from dialwatch.records import containers, notes
 from dialwatch.records.switches import store
 from tests.records.pbx import DID, NOON, TRUNKS, Pbx, row
 
@@ -41,7 +40,7 @@ def test_the_calls_that_a_switch_made_come_back_from_its_rows(asterisk, width):
 
 
 def test_legs_meet_across_files_and_on_disk_in_any_order(asterisk, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "BLOCK_CHARS", 8_000)
+    monkeypatch.setattr(containers, "BLOCK_CHARS", 8_000)
     monkeypatch.setattr(store, "HELD_BYTES", 60_000)
     pbx = busy_pbx(1)
     rows = pbx.rows()

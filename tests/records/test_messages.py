@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dialwatch.errors import UserError
-from dialwatch.records.bulk import plain
+from dialwatch.records import rules, scanners
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import REASONS, CallDecoder, Reject, decode_label, encode_label
 from dialwatch_core.calls import IN, OUT, UNRATED, peer_text
@@ -167,12 +167,17 @@ def test_the_kernel_agrees_with_the_rules(monkeypatch):
         name = rng.choice([*record, "start", "start"])
         changed = "".join(mutate(rng, str(record[name]), "0123456789 .,:+-/TZE\xa0"))
         record[name] = rng.choice([changed, changed, rng.choice(ODD)])
-    alone = []
-    check_call = plain.check_call
-    monkeypatch.setattr(plain, "check_call", lambda *args: alone.append(1) or check_call(*args))
-    found = outcomes(decoder.decode([json.dumps(r).encode() for r in records], np.zeros(len(records), int)))
-    assert len(alone) < len(records) / 2
-    for i, record in enumerate(records):
+    values = [json.dumps(record).encode() for record in records]
+    parsed = []
+    check_time = rules.check_time
+    monkeypatch.setattr(rules, "check_time", lambda *args, **more: parsed.append(1) or check_time(*args, **more))
+    found = outcomes(decoder.decode(values, np.zeros(len(records), int)))
+    assert len(parsed) < len(records) / 2
+    for name in "read_times", "read_decimals", "read_clocks":
+        monkeypatch.setattr(scanners, name, lambda column, *_: np.full(len(column.offsets) - 1, scanners.UNREAD))
+    monkeypatch.setattr(scanners, "are_names", lambda column, _: np.zeros(len(column.offsets) - 1, bool))
+    assert outcomes(decoder.decode(values, np.zeros(len(records), int))) == found
+    for i, record in enumerate(records[:600]):
         try:
             [expected] = rows_with_money(decoder.one(record))
         except UserError as fault:

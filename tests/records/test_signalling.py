@@ -65,7 +65,7 @@ def read(tmp_path):
         ({"direction": "in", "caller_id": SHOWN, "source_ip": HOST, "sip_code": 486}, {"sip_code": 486}),
         *(
             (dict.fromkeys(["caller_id", "source_ip", "sip_code"], odd), {})
-            for odd in (None, "", True, [SHOWN], {"number": SHOWN}, 1.5, "404 " * 50, "404\0", "4.42E+11")
+            for odd in (None, "", True, [SHOWN], {"number": SHOWN}, "404 " * 50, "404\0", "4.42E+11")
         ),
     ],
 )

@@ -47,9 +47,9 @@ def test_legs_that_wait_are_bounded_in_number_and_time(monkeypatch):
 
 def test_a_header_survives_a_restart_and_may_change_with_the_file():
     feed = CallStream(Dialect())
-    rejects = feed.add(["Calls", "subscriber,start,duration,cost", "a,1,2,0.1", "b,soon,2,"], NOW)
+    rejects = feed.add(["Calls", "subscriber,start,duration,peer", "a,1,2,202", "b,soon,2,"], NOW)
     assert [reject[:2] for reject in rejects] == [(3, "unreadable_field")]
-    assert feed.release(NOW) == [(b"a", b'{"subscriber":"a","start":"1970-01-01T00:00:01Z","duration":2,"cost":0.1}')]
+    assert feed.release(NOW) == [(b"a", b'{"subscriber":"a","start":"1970-01-01T00:00:01Z","duration":2,"peer":"202"}')]
     feed = CallStream(Dialect(), saved=feed.save())
     feed.add(["c,1,2,"], NOW)
     feed.start_file()

@@ -11,7 +11,8 @@ from dialwatch.cli import following
 from dialwatch.errors import UserError
 from dialwatch.records import stream
 from dialwatch.records.dialect import Dialect
-from dialwatch.records.files import read_messages, tailing
+from dialwatch.records.files import read_messages
+from dialwatch.records.files import tail as tailing
 from tests.records.pbx import TRUNKS, Pbx, row
 
 HEADER = "subscriber,start,duration\n"

@@ -48,14 +48,14 @@ def test_milliseconds_are_written_only_when_there_are_some():
     [
         ("2024-01-31 12:00:00", "--timezone"),
         ("01/02/2024 12:00Z", "day or month first"),
-        ("2024-01-31 12:00 CST", "not a time"),
+        ("2024-01-31 12:00 CST", "is in CST"),
         ("31/01/24 12:00Z", "not a time"),
         ("2024-02-30T12:00:00Z", "not a time"),
         ("12:00:00Z", "not a time"),
         (True, "not a time"),
         (float("inf"), "not a time"),
         ("1969-12-31T23:59:59Z", "1970"),
-        (NOON * 1000, "2200"),
+        (NOON * 10, "2200"),
     ],
 )
 def test_nothing_is_guessed(value, cause):
@@ -70,8 +70,8 @@ def test_nothing_is_guessed(value, cause):
         ({"label_fields": {"start": "x"}}, "no field 'start'"),
         ({"fields": {"peer": "a", "id": "a.b"}}, "both mapped"),
         ({"timezone": "Europe"}, "time zone"),
-        ({"format": "avaya"}, "asterisk"),
-        ({"duration_unit": "h"}, "ms, min"),
+        ({"format": "strowger"}, "asterisk"),
+        ({"duration_unit": "h"}, "ms, cs, min"),
         ({"codes": (("2", "out"),)}, "MEANING=CODE"),
         ({"codes": (("in", "a"), ("out", "A"))}, "both out and in"),
         ({"trunks": ("*",)}, "no line inside"),

@@ -3,15 +3,19 @@
 import csv
 import gzip
 import json
-from datetime import datetime, time
+from datetime import UTC, datetime, time, timedelta
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from dialwatch.errors import UserError
 from dialwatch.records import notes
+from dialwatch.records.containers import open_parts
 from dialwatch.records.dialect import Dialect, parse_map, split_unit
 from dialwatch.records.files import file_kind
+from dialwatch.records.sources import guess_map
 from tests.records.pbx import NOON, row
 
 HEADER = "subscriber,start,duration"
@@ -93,6 +97,13 @@ def test_a_date_and_a_time_are_joined(calls_in):
         ("duration", "90 s", {"duration_unit": "ms"}),
         ("duration", "00:01:30", {"duration_unit": "min"}),
         ("duration_ms", "90", {"duration_unit": "s"}),
+        ("duration", "9000", {"duration_unit": "cs"}),
+        ("Duration (10ms)", "9000", {}),
+        *(
+            ("duration", text, {})
+            for text in ("90s (1m 30s)", "1m30s", "1 min 30 sec", "0h 1m 30s", "PT1M30S", "1.5 min")
+        ),
+        *(("duration", text, {"duration_unit": "ms"}) for text in ("0 days 00:01:30", "1 minute and 30 seconds")),
     ],
 )
 def test_units(calls_in, name, value, settings):
@@ -123,7 +134,7 @@ def test_a_databases_placeholders_are_absent_values(calls_in):
 
 def test_doubts_are_reported(calls_in):
     calls = calls_in([f"{HEADER},Status", "a,2024-10-27 01:30:00,20,No answer"], timezone="Europe/London")
-    assert set(calls.report.counts) == {notes.REPEATED_HOUR, notes.UNANSWERED_TALK}
+    assert set(calls.report.counts) == {notes.REPEATED_HOUR}
     assert not calls_in([f"{HEADER},Status", "a,2024-10-27 00:30:00Z,0,busy"], timezone="Europe/London").report.counts
 
 
@@ -136,6 +147,13 @@ def test_likely_milliseconds_and_rounded_peers_are_reported(calls_in):
     lines = [f"{HEADER},peer", *(f"a,{NOON},{ms},2.52612E+11" for ms in (45210, 0, 12034, 900))]
     assert set(calls_in(lines).report.counts) == {notes.MILLISECONDS, notes.ROUNDED_PEERS}
     assert set(calls_in(lines, duration_unit="s").report.counts) == {notes.ROUNDED_PEERS}
+
+
+def test_many_durations_in_a_wrong_unit_refuse_the_file(calls_in):
+    lines = [HEADER, *(f"a,{NOON + i},{20_000 + 997 * i}" for i in range(30))]
+    with pytest.raises(UserError, match=r"--duration-unit ms.*--duration-unit s"):
+        calls_in(lines)
+    assert [calls_in(lines, duration_unit=unit)[0].duration for unit in ("ms", "cs", "s")] == [20, 200, 20_000]
 
 
 def test_every_list_of_records_in_a_page_is_read_and_no_other(calls_in):
@@ -168,12 +186,11 @@ def test_values_that_may_not_be_meant_are_reported(calls_in, title, cells, setti
     assert (len(calls), set(calls.report.counts)) == (len(cells), expected)
 
 
-def test_a_title_that_says_utc(calls_in):
+@pytest.mark.parametrize("fields", [{}, {"start": "Start (UTC)"}, parse_map("subscriber=1,start=2,duration=3")])
+def test_a_title_that_says_utc(calls_in, fields):
     lines = ["subscriber,Start (UTC),duration", "a,2024-01-31 12:00:00,60"]
-    settings = {"fields": {"start": "Start (UTC)"}, "timezone": "Europe/Paris"}
-    assert set(calls_in(lines, **settings).report.counts) == {notes.UTC_TITLE}
-    calls = calls_in(lines, log_timezone="UTC", **settings)
-    assert (calls[0].start, calls.report.counts) == (0, {})
+    assert calls_in(lines, fields=fields, timezone="Europe/Paris")[0].start == 0
+    assert calls_in(lines, fields=fields, log_timezone="Europe/Paris")[0].start == -3600
 
 
 def test_a_header_gives_the_unit_of_a_column_mapped_by_position(calls_in):
@@ -196,3 +213,128 @@ def test_a_workbook_is_not_judged_by_its_cover(tmp_path):
     sheet.append([201, "fraud"])
     workbook.save(path := tmp_path / "labels.xlsx")
     assert file_kind(path, Dialect()) == "labels"
+
+
+def test_a_workbooks_cells_become_text(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append([])
+    workbook.active.append([447700900123, 0.00005, datetime(2024, 1, 31, 12), timedelta(seconds=130), " x "])
+    workbook.create_sheet("empty")
+    workbook.create_sheet("hidden").append([1])
+    workbook["hidden"].sheet_state = "hidden"
+    workbook.save(path := tmp_path / "book")
+    found = {part.sheet: tuple(part.head) for part in open_parts(path, Dialect())}
+    assert found == {"Sheet": ([2], ["447700900123,0.00005,2024-01-31 12:00:00,130,x"])}
+
+
+def test_parquet(calls_in, tmp_path):
+    moment = datetime(2024, 1, 31, 12, tzinfo=UTC)
+    table = {
+        "line": [{"number": 201}, {"number": None}, {"number": 203}],
+        "start": pa.array([moment] * 3, pa.timestamp("ns", "Asia/Kolkata")),
+        "duration": [timedelta(seconds=1.5), timedelta(), timedelta(minutes=10)],
+        "peer": pa.array(["+12025550100", None, "+12025550100"]).dictionary_encode(),
+        "note": ['a,"b"\nc', "", None],
+        "hops": [[1], [], None],
+    }
+    pyarrow.parquet.write_table(pa.table(table), path := tmp_path / "calls")
+    calls = calls_in(paths=path, fields={"subscriber": "line.number"}, timezone=None)
+    assert [call[:4] for call in calls] == [("201", 0, 1.5, "+12025550100"), ("203", 0, 600, "+12025550100")]
+    assert [reject[:2] for reject in calls.rejects] == [(2, "missing_field")]
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(UserError, match="Parquet file is damaged"):
+        calls_in(paths=path)
+
+
+@pytest.mark.parametrize("form", ['{{"calls":[\n{},\n{}\n]}}', '{{"total": 2, "calls": [{},\n{}]}}', "[{},\n{}]"])
+def test_a_document_with_a_record_on_each_line(calls_in, form):
+    records = (json.dumps({"subscriber": name, "start": NOON, "duration": 1}) for name in "ab")
+    calls = calls_in([form.format(*records)])
+    assert ([call.subscriber for call in calls], calls.rejects) == (["a", "b"], [])
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_an_end_stands_in_for_the_duration_or_the_start(calls_in, as_json):
+    names = "subscriber", "start", "duration", "end"
+    rows = [
+        ("a", NOON, "", NOON + 60),
+        ("b", "", 30, NOON + 90),
+        ("c", NOON + 100, 5, "junk"),
+        ("d", NOON, "", NOON - 1),
+    ]
+    lines = [",".join(map(str, cells)) for cells in (names, *rows)]
+    calls = calls_in([json.dumps(dict(zip(names, cells, strict=True))) for cells in rows] if as_json else lines)
+    assert [call[:3] for call in calls] == [("a", 0, 60), ("b", 60, 30), ("c", 100, 5)]
+    assert [reject.reason for reject in calls.rejects] == ["negative_duration"]
+
+
+def test_a_call_whose_end_is_after_the_clocks_went_back(calls_in):
+    lines = ["subscriber,start,end", "a,2024-10-27 01:50:00,2024-10-27 01:10:00"]
+    assert calls_in(lines, timezone="Europe/London")[0].duration == 1200
+
+
+@pytest.mark.parametrize(
+    "never",
+    [
+        "",
+        "0",
+        "0000-00-00 00:00:00",
+        "1970-01-01 01:00:00+01",
+        "1969-12-31 19:00",
+        "0001-01-01T00:00:00Z",
+        "1/1/1900 0:00",
+    ],
+)
+def test_a_placeholder_is_no_time(calls_in, never):
+    lines = [
+        "subscriber,Setup,Connect,Release",
+        f"a,{NOON},{NOON + 5},{NOON + 65}",
+        f"b,{NOON + 70},{never},{NOON + 90}",
+    ]
+    calls = calls_in(lines, fields=parse_map("start=Connect|Setup,end=Release"))
+    assert [call[:3] for call in calls] == [("a", 5, 60), ("b", 70, 0)]
+    assert calls_in(lines, fields=parse_map("start=Connect,end=Release"))[1][:3] == ("b", 90, 0)
+    calls = calls_in([HEADER, f"a,{NOON},1", f"b,{never},0"])
+    assert (len(calls), [reject.reason for reject in calls.rejects]) == (1, ["missing_field"])
+
+
+def test_ringing_is_no_talk_but_no_status_hides_a_long_call(calls_in):
+    rows = [f"a,{NOON},20,No Answer", f"b,{NOON},30,ANSWERED", f"c,{NOON},3600,failed"]
+    assert [call.duration for call in calls_in([f"{HEADER},Result", *rows])] == [0, 30, 3600]
+
+
+@pytest.mark.parametrize("names", ["from=Caller,to=Callee", "subscriber=Caller,peer=Callee"])
+def test_the_line_depends_on_the_direction(calls_in, names):
+    rows = [("201", "+12025550100", "Outbound"), ("+13125550177", "201", "Inbound"), ("", "201", "Inbound")]
+    lines = [
+        "Caller,Callee,direction,start,duration",
+        *(",".join([*row, f"{NOON + i},1"]) for i, row in enumerate(rows)),
+    ]
+    found = [(call.subscriber, call.peer, call.direction) for call in calls_in(lines, fields=parse_map(names))]
+    assert found == [("201", "+12025550100", "out"), ("201", "+13125550177", "in"), ("201", None, "in")]
+
+
+def test_a_line_that_is_its_own_peer_refuses_the_file(calls_in):
+    lines = ["Ext,Called,direction,start,duration", f"201,+12025550100,out,{NOON},1", f"201,201,in,{NOON},1"]
+    with pytest.raises(UserError, match="line 3: in incoming calls the line is its own peer"):
+        calls_in(lines, fields=parse_map("subscriber=Ext,peer=Called"))
+
+
+def test_a_data_frames_point_zero_makes_no_other_line(calls_in):
+    calls = calls_in([f"{HEADER},peer,account", f"201.0,{NOON},1,202.0,7.0", f"v1.0,{NOON},2,,"])
+    assert [(call.subscriber, call.peer, call.account) for call in calls] == [("201", "202", "7"), ("v1.0", None, "")]
+
+
+@pytest.mark.parametrize(
+    ("header", "guess"),
+    [
+        ("CLI,CLD,Connect Time,Duration", "subscriber=CLI,peer=CLD,start=Connect Time"),
+        (
+            "Trunk,CLI,CLD,Setup Time,Connect Time,End Time",
+            "subscriber=Trunk,peer=CLD,caller_id=CLI,start=Connect Time|Setup Time,end=End Time",
+        ),
+        ("Caller,Callee,Direction,Date,Time,billsec", "from=Caller,to=Callee,start=Date+Time,duration=billsec"),
+    ],
+)
+def test_usual_names_are_guessed(header, guess):
+    assert guess_map([header], Dialect()) == parse_map(guess)

@@ -29,7 +29,7 @@ def test_a_deck_with_a_value_out_of_range(field, value):
     def unpacked(rows):
         return unpack_deck(pack("deck", {"columns": {name: rows[name] for name in RATE.names}, "names": ["UK"]}), "GB")
 
-    rows = np.array([(244, 0, 0.01, 0, 60, 1, 0, 0)], RATE)
+    rows = np.array([(244, 0, 0.01, 0, 60, 1, 0, 0, 0, 0, 0)], RATE)
     assert unpacked(rows).name_of(2_442079460000) == "UK"
     rows[field] = value
     with pytest.raises(Damaged, match="out of range"):

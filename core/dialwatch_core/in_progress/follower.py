@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dialwatch_core.attacks.register import Register
-from dialwatch_core.calls import ANSWER, END, IN, MINUTE, SECOND, Calls
+from dialwatch_core.calls import ANSWER, END, IN, MADE_UP_IDENTS, MINUTE, SECOND, Calls
 from dialwatch_core.in_progress.table import LONGEST_RINGING_MS, BusyLine, CallUp, Table
 from dialwatch_core.incidents.alerts import Moment
 from dialwatch_core.incidents.tracker import IncidentTracker
@@ -67,7 +67,7 @@ class Follower:
         _mark_dear_events(self.meter.pricer.pricing, rows, calls.names, self.meter.work.dear, is_dear)
         is_bare_answer = (rows["event"] == ANSWER) & (rows["peer"] == 0)
         by_id = _are_followed(rows["ident"], is_dear, self.table.idents) & ((rows["event"] == END) | is_bare_answer)
-        by_number = (rows["ident"] == 0) & _are_followed(rows["peer"], is_dear, self.table.peers)
+        by_number = (rows["ident"] < MADE_UP_IDENTS) & _are_followed(rows["peer"], is_dear, self.table.peers)
         return np.flatnonzero(is_dear | by_id | by_number)
 
     def begin(self, event: Calls, heard_ms: int) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dialwatch_core.calls import ANSWER, IN, MINUTE, NEVER_MS, SECOND
+from dialwatch_core.calls import ANSWER, IN, MADE_UP_IDENTS, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.assessment import CallSoFar
 from dialwatch_core.intruders.dear_calls import MOST_UP
 from dialwatch_core.ranges.sightings import Sighting
@@ -105,9 +105,8 @@ class Table:
         """Take out the call that a finished one is. A record with no id is known by its number and its start."""
         if (line := self.lines.get(subscriber)) is None:
             return None
-        if row["ident"]:
-            call = next((call for call in line.calls if call.ident == row["ident"]), None)
-        else:
+        call = next((call for call in line.calls if call.ident == row["ident"] != 0), None)
+        if call is None and row["ident"] < MADE_UP_IDENTS:
             likely = [call for call in line.calls if _may_be(call, row)]
             call = min(likely, key=lambda call: _distance_ms(call, int(row["start_ms"])), default=None)
         if call:
@@ -209,5 +208,6 @@ def _has_ended(event: np.void, finished: np.ndarray) -> bool:
     was_talk = (finished["duration_ms"] > 0) | (event["event"] != ANSWER)
     by_id = finished["ident"] == event["ident"]
     by_id &= ends_ms >= at_ms - np.where(was_talk, LONGEST_RINGING_MS, SAME_MOMENT_MS)
-    by_number = (finished["ident"] == 0) & (finished["peer"] == event["peer"]) & (finished["direction"] != IN)
+    by_number = (finished["ident"] < MADE_UP_IDENTS) & (finished["peer"] == event["peer"])
+    by_number &= finished["direction"] != IN
     return bool(np.any(by_id | (by_number & (ends_ms > at_ms))))

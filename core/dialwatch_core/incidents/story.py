@@ -96,6 +96,9 @@ class Story:
         reasons: list[Reason] = []
         if assessment.calls["in_surge"][self._told].any():
             reasons.append({"channel": "surge", "text": "several times what this line spends there on a usual day"})
+        if probes := int(assessment.calls["is_probe"][self._told].sum()):
+            text = f"{counted(probes, 'attempt')} at the same number, behind one prefix after another"
+            return [*reasons, {"channel": "probe", "text": text}]
         if assessment.risk["probability"] < WORTH_TELLING:
             return reasons
         chains = self._model.chains

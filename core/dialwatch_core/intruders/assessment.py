@@ -115,8 +115,12 @@ class Assessment:
         return self.calls["posterior"] > 0.5 * self.calls["posterior"].max(initial=0)
 
     def evidence(self, stake_to_alert: float) -> Evidence | None:
-        """There is none where habits have decided and not the prototypes: in a surge, or on a trunk."""
-        if not len(self.calls) or not self.risk["probability"] or self.calls["in_surge"].any():
+        """There is none where the prototypes have not decided: in a surge, in a probe, or on a trunk."""
+        if (
+            not len(self.calls)
+            or not self.risk["probability"]
+            or (self.calls["in_surge"] | self.calls["is_probe"]).any()
+        ):
             return None
         stake_if_fraud = self.risk["at_stake"] / self.risk["probability"]
         chance = np.clip(stake_to_alert / max(stake_if_fraud, 1e-9), 0.001, 0.99)

@@ -19,7 +19,7 @@ from dialwatch_core.intruders.suspects import Suspects, is_among
 from dialwatch_core.jit import by_reference, inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import classify
 from dialwatch_core.numbers.plan import EMERGENCY, PREMIUM, NumberPlan
-from dialwatch_core.numbers.prices import Prices, cost_of, rate_of
+from dialwatch_core.numbers.prices import Prices, cost_of, is_rated, rate_of
 from dialwatch_core.windows.channels import HOME, NOWHERE, end_of, start_of
 from dialwatch_core.windows.peers import first_from
 from dialwatch_core.windows.store import KEEP_MINUTES, NONE, Store
@@ -62,6 +62,7 @@ DEAR = np.dtype(
         ("is_excused", "?"),
         ("was_abused", "?"),  # an intruder has had its number
         ("in_surge", "?"),
+        ("is_probe", "?"),  # filled only by an assessment
         ("answered", "?"),  # filled only for a call that is up
     ],
     align=True,
@@ -137,6 +138,7 @@ def price(
     """Fill a row of DEAR for one call, and say whether it is dear. `cost` is the switch's own, or negative."""
     number = classify(pricing.plan, peer, country)
     rate = rate_of(pricing.prices, number, start_ms)
+    cost = cost if is_rated(pricing.prices, number, start_ms, cost) else -1.0
     if cost >= 0 and duration_ms > 0:
         # A short call may have been billed as a whole minute, so its cost only bounds the price of one.
         by_the_second = cost * MINUTE / duration_ms
@@ -160,7 +162,7 @@ def price(
     out["destination"] = number.destination
     out["abroad"] = number.abroad
     out["listed"] = listed
-    out["rated"] = cost >= 0
+    out["rated"] = cost > 0
     return dear
 
 

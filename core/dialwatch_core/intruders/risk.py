@@ -14,6 +14,7 @@ from dialwatch_core.intruders.dear_calls import (
     DEAR,
     FOUND,
     HABIT,
+    HIGH_RATE,
     MOST_DEAR,
     MOST_PAST,
     MOST_UP,
@@ -24,6 +25,7 @@ from dialwatch_core.intruders.dear_calls import (
 from dialwatch_core.intruders.describing import describe
 from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new, surge_share
 from dialwatch_core.intruders.owner import Usual, expect_owner
+from dialwatch_core.intruders.probes import PROBE_CHANCE, mark_probes
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
 from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND, SPEND_ROOM
 from dialwatch_core.intruders.traits import N_CELLS, Described
@@ -137,6 +139,9 @@ def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_ha
     describe(store, assessor.pricing, work.dear, found, work.habits, work.described)
     expect_owner(store, slot, assessor.pricing.claims, assessor.usual, work.dear, found, work.counts, work.described)
     _find_intruder(assessor.chains, work)
+    if mark_probes(store, work.dear, found["stop"]) and work.risk[0]["probability"] < PROBE_CHANCE:
+        work.risk[0]["probability"] = PROBE_CHANCE
+        work.risk[0]["log_odds"] = math.log(PROBE_CHANCE / (1 - PROBE_CHANCE))
     _add_up(work, assessor.pricing.prices.scale, as_of_ms, allows_habits)
 
 
@@ -193,7 +198,8 @@ def _add_up(work: Workspace, scale: float, as_of_ms: int, allows_habits: bool) -
         risk["probability"] = max(risk["probability"], call["posterior"])
         stands_for = 1 + habit["other_cost"] / max(habit["day_cost"] - habit["other_cost"], 1e-9)  # calls not looked at
         risk["at_risk"] += call["posterior"] * call["cost"] * stands_for
-        least_cost = LEAST_MINUTES_AT_STAKE * call["rate"] if call["abroad"] else 0.0
+        rate = max(call["rate"], HIGH_RATE * scale * call["is_probe"])  # a probe's own number may well be cheap
+        least_cost = LEAST_MINUTES_AT_STAKE * rate if call["abroad"] else 0.0
         risk["at_stake"] += call["posterior"] * max(call["cost"], least_cost)
         risk["day_cost"] += call["cost"]
         if is_in_last_hour:

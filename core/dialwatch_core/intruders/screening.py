@@ -22,6 +22,7 @@ from dialwatch_core.intruders.dear_calls import (
     price_kept,
 )
 from dialwatch_core.intruders.describing import RECENT_MS
+from dialwatch_core.intruders.probes import odd_prefix
 from dialwatch_core.intruders.risk import Assessor, Limits, assess, is_alarming
 from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.intruders.suspects import is_among
@@ -137,6 +138,7 @@ def _is_assessed(
     close_gap(store, slot)
     if not priced["listed"]:
         its_turn = has_paid or (lot >> np.uint64(32)) % ROUTINE_ONE_IN == 0 or as_of_ms < latest_ms
+        its_turn |= odd_prefix(store, store.totals[JUST_COUNTED]) != 0
         may_wait = not its_turn and _is_routine(store, slot, assessor, limits, priced)
         if may_wait and not _may_be_at_a_ceiling(store, slot, assessor, limits, not priced["abroad"]):
             return False

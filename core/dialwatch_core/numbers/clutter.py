@@ -17,7 +17,7 @@ from dialwatch_core.calls import Texts
 _SHORTEST = 8  # bytes, of a whole number and its clutter
 _LONGEST = 1000
 
-# A text is looked at if it has one of these bytes, or ends in `.0`.
+# A text is looked at if it has one of these bytes.
 _SIGNS = np.zeros(256, np.bool_)
 _SIGNS[list(b"'=\\%:<*xXE_&$|")] = True
 _SIGNS[[0xD9, 0xDB, 0xE0, 0xEF]] = True  # in UTF-8, these begin the digits of other scripts
@@ -28,7 +28,6 @@ _WRAPPED = [
     for pattern in (
         rf"['\\]{_NUMBER}",  # '+44... in a spreadsheet, and \+44... in CUCM
         rf'="{_NUMBER}"',  # a formula that keeps a leading zero
-        r"(?P<number>\+?\d{7,})\.0",  # a data frame's column of floats
     )
 ]
 _WRAPPED_PEER = [
@@ -61,9 +60,8 @@ def uncluttered(texts: Texts, dialled: bool) -> dict[int, str]:
 
     sizes = stops - firsts
     rows = np.flatnonzero((sizes >= _SHORTEST) & (sizes <= _LONGEST))
-    has_last_decimal = texts.data[stops[rows] - 2] == ord(".")
     numbers = {}
-    for row in rows[has_sign[rows] | has_last_decimal].tolist():
+    for row in rows[has_sign[rows]].tolist():
         if number := _number_in(texts.data[firsts[row] : stops[row]].tobytes(), dialled):
             numbers[row] = number
     return numbers

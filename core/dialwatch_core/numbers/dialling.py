@@ -9,6 +9,7 @@ length. Numbers reserved for fiction, and the unallocated ranges that fraud uses
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -63,9 +64,14 @@ class _Reading(NamedTuple):
     is_guess: bool = False  # no prefix of the region's says that the number begins here
 
 
-def reading_tables(metadata: PhoneMetadata | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def reading_tables(
+    metadata: PhoneMetadata | None, bare_is_international: bool, dial_prefixes: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows of READING, and an automaton's moves and ends. The prefixes of row i are matched from state i + 1."""
     readings = _readings(metadata) if metadata else _readings_anywhere()
+    if bare_is_international:
+        readings = _with_bare_international(readings)
+    readings = _with_dial_prefixes(readings, dial_prefixes)
     automaton = Automaton()
     moves, marks = automaton.table([automaton.match(reading.prefix, automaton.end(1)) for reading in readings])
     # A head is stored backwards behind a 1, so that division gives its digits in order.
@@ -176,6 +182,47 @@ def _readings_anywhere() -> list[_Reading]:
     ]
 
 
+def _with_bare_international(readings: list[_Reading]) -> list[_Reading]:
+    """A number that begins with 0 has no country code there, and is still read by the region's ways."""
+    bare = _Reading("", "", LONGEST_EXTENSION + 1)
+    possible = bare._replace(fewest_digits=8, needs=POSSIBLE, dialled_only=True)
+    exits = [reading for reading in readings if reading.prefix and not reading.head and reading.needs == VALID]
+    unallocated = possible._replace(needs=ANY)
+    return [readings[0], bare, *(one for one in exits if not one.is_guess), possible, *exits, unallocated, *readings]
+
+
+def _with_dial_prefixes(readings: list[_Reading], prefixes: tuple[str, ...]) -> list[_Reading]:
+    """Not every number has a prefix, and one may begin like it. So the better number wins, and a tie loses its prefix.
+
+    Only a valid number behind the region's own exit code or national prefix is never taken for a prefix and a number.
+    """
+    if not prefixes:
+        return readings
+    own = list(takewhile(lambda reading: reading.prefix and not reading.is_guess and reading.needs == VALID, readings))
+    own = [reading for reading in own if reading.prefix != reading.head and not reading.dialled_only]
+    # An operator's prefix may also stand before a number in E.164, whatever the region.
+    rest = [*readings, _Reading("", "", 10, is_guess=True), _Reading("", "", 11, needs=POSSIBLE, is_guess=True)]
+    behind = [
+        reading._replace(is_guess=False)
+        for prefix in sorted(prefixes, key=len, reverse=True)
+        for reading in _behind(prefix, [one for one in rest if one.prefix != _PROBE])
+    ]
+    good = [reading for reading in readings if reading.needs == VALID and reading.prefix != _PROBE]
+    by_need = {needs: [one for one in behind if one.needs == needs] for needs in (VALID, POSSIBLE, ANY, OVERDIALLED)}
+    possible_as_dialled = [one for one in readings if one.needs == POSSIBLE and one.prefix and not one.is_guess]
+    return [
+        *own,
+        *by_need[VALID],
+        *(one for one in good if one.head or not one.is_guess),
+        *possible_as_dialled,
+        *by_need[POSSIBLE],
+        *(one for one in readings if one.needs in (VALID, POSSIBLE)),
+        *by_need[ANY],
+        *readings,
+        *by_need[OVERDIALLED],
+    ]
+
+
 def _overdialled(readings: list[_Reading]) -> list[_Reading]:
     return [
         reading._replace(most_digits=MOST_DIALLED, needs=OVERDIALLED, dialled_only=True)
@@ -189,6 +236,8 @@ def _national_readings(metadata: PhoneMetadata) -> list[_Reading]:
     code = str(metadata.country_code)
     pattern = metadata.national_prefix_for_parsing
     rewrite = metadata.national_prefix_transform_rule
+    if metadata.id == "MX":  # until 2019, and still in many switches
+        return [_Reading("01|04[45]", code, 10, 10)]
     if not pattern:
         return []
     plain = _Reading(metadata.national_prefix or "0", code, 6)

@@ -87,6 +87,13 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     return not is_dear and (is_short or parts[0] in _EVERYWHERE) and (not is_whole or (is_short and is_whole_by_chance))
 
 
+def without_dial_prefixes(peer: str, prefixes: Collection[str]) -> list[str]:
+    """What may have been dialled behind each of the operator's prefixes. A call is for help if any of these is."""
+    before, digits = re.split("(?=[0-9+])|$", plainly(peer), maxsplit=1)
+    rests = (digits.removeprefix(prefix) for prefix in prefixes if digits.startswith(prefix))
+    return [before + rest.lstrip("#*,") for rest in rests if re.match(r"[#*,]*\d", rest)]
+
+
 def _is_a_code_behind_its_country(read: str, number: Number) -> bool:
     """As in +33196. Some islands' whole numbers are as short."""
     destination = DESTINATIONS[number.destination]

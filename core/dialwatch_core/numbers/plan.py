@@ -46,8 +46,13 @@ class NumberPlan(NamedTuple):
     longest_national: int  # digits, with the prefixes of an outside line and of a national call
 
     @staticmethod
+    def of(region: str | None, bare_is_international: bool = False, dial_prefixes: tuple[str, ...] = ()) -> NumberPlan:
+        """The last two change how numbers are spelled, and not what a spelled number is."""
+        return NumberPlan._compiled(region, bare_is_international, dial_prefixes)
+
+    @staticmethod
     @cache
-    def of(region: str | None) -> NumberPlan:
+    def _compiled(region: str | None, bare_is_international: bool, dial_prefixes: tuple[str, ...]) -> NumberPlan:
         metadata = None
         home = OWN_COUNTRY
         longest_national = LONGEST_NATIONAL
@@ -57,7 +62,7 @@ class NumberPlan(NamedTuple):
             home = [destination.region for destination in DESTINATIONS].index(region)
         if metadata is not None:
             longest_national = 1 + len(metadata.national_prefix or "") + usual_lengths(metadata)[1]
-        readings, prefix_moves, prefix_ends = reading_tables(metadata)
+        readings, prefix_moves, prefix_ends = reading_tables(metadata, bare_is_international, dial_prefixes)
         return NumberPlan(
             world().moves,
             world().labels,

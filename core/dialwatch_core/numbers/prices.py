@@ -21,6 +21,7 @@ from dialwatch_core.numbers.relative import HOME_RATE, PREMIUM_RATE, rates_abroa
 
 ALWAYS_MS = -(2**62)
 NO_ROW = -1
+LEAST_UNRATED = 0.06  # a minute at home, in relative units, from which no call is believed to be free
 # One row of a deck.
 RATE = np.dtype(
     [
@@ -31,13 +32,20 @@ RATE = np.dtype(
         ("first_s", "<i4"),  # the least that is billed, then the step; 0 bills the exact time
         ("step_s", "<i4"),
         ("included_s", "<i4"),  # what the connect fee pays for
+        ("grace_ms", "<i4"),  # a call that is no longer is free
+        ("least_cost", "<f8"),
+        ("until_ms", "<i8"),  # when the price ends, or 0
         ("name", "<i4"),  # an index into the deck's names
     ]
 )
+OPTIONAL_TERMS = ("grace_ms", "least_cost", "until_ms")  # are 0 in most decks, and are then not stored
 _REACH = np.dtype([("stop", "<i8"), ("next_row", "<i4"), ("digits", "<i4")])
 _INDEXED_DIGITS = 4
 _INDEX_STEP = 10 ** (MAX_DIGITS - _INDEXED_DIGITS)
 _SHORTEST_BARE_E164 = 11
+_PLUS_ONE = 21  # packed
+# A price for all of +1 is that of the USA and Canada. The code's other countries cost many times as much.
+_HAS_ITS_OWN_PRICE = np.array([code == 1 and region not in ("US", "CA") for code, region in DESTINATIONS])
 
 
 @by_reference
@@ -106,14 +114,23 @@ def cost_of(prices: Prices, number: Number, start_ms: int, duration_ms: int) -> 
     if row == NO_ROW:
         return _relative_rate(prices, number) * duration_ms / (60 * SECOND)
     terms = prices.rows[row]
-    billed_s = duration_ms / SECOND - terms["included_s"]
-    if billed_s <= 0:
-        return terms["connect_fee"]
-    if billed_s <= terms["first_s"]:
+    if duration_ms <= terms["grace_ms"]:
+        return 0.0
+    billed_s = max(duration_ms / SECOND - terms["included_s"], 0.0)
+    if 0 < billed_s <= terms["first_s"]:
         billed_s = terms["first_s"]
-    elif terms["step_s"]:
+    elif billed_s and terms["step_s"]:
         billed_s = terms["first_s"] + np.ceil((billed_s - terms["first_s"]) / terms["step_s"]) * terms["step_s"]
-    return terms["connect_fee"] + terms["rate"] * billed_s / 60
+    return max(terms["connect_fee"] + terms["rate"] * billed_s / 60, terms["least_cost"])
+
+
+@inline
+def is_rated(prices: Prices, number: Number, start_ms: int, cost: float) -> bool:
+    """Whether the switch's own cost counts. Many write 0 for a call that they did not rate, which would hide a raid."""
+    if cost != 0:
+        return cost > 0
+    is_high_cost = number.abroad or number.kind == PREMIUM
+    return not (is_high_cost or rate_of(prices, number, start_ms) >= LEAST_UNRATED * prices.scale)
 
 
 @inline
@@ -154,10 +171,14 @@ def row_of(prices: Prices, number: Number, start_ms: int) -> int:
     earliest = wide(NO_ROW)
     while row != NO_ROW:
         reach = prices.reaches[row]
-        if padded < reach["stop"] and reach["digits"] <= digits:
-            if prices.rows[row]["effective_ms"] <= start_ms:
+        terms = prices.rows[row]
+        applies = padded < reach["stop"] and reach["digits"] <= digits and not 0 < terms["until_ms"] <= start_ms
+        if terms["prefix"] == _PLUS_ONE:
+            applies &= number.kind != PREMIUM and not (number.abroad and _HAS_ITS_OWN_PRICE[number.destination])
+        if applies:
+            if terms["effective_ms"] <= start_ms:
                 return row
-            if earliest == NO_ROW or prices.rows[earliest]["prefix"] == prices.rows[row]["prefix"]:
+            if earliest == NO_ROW or prices.rows[earliest]["prefix"] == terms["prefix"]:
                 earliest = row
         row = wide(reach["next_row"])
     return earliest

@@ -16,6 +16,7 @@ from dialwatch_core.numbers.world import VALID_NUMBERS
 
 _PLUS, _ZERO = b"+0"
 _NO_HEAD = 1
+_MEXICO = 52
 
 # How a number was found.
 GUESSED = 0
@@ -141,13 +142,16 @@ def _write(digits: np.ndarray, first: int, head: int, marker_at: int, out: np.nd
 
 @no_alloc
 def _judge(plan: NumberPlan, out: np.ndarray, at: int, stop: int, needs: int) -> tuple[bool, int]:
-    """Whether the number at out[at:stop] is good enough, and where it ends once a stray national 0 is taken out."""
+    """Whether the number at out[at:stop] is good enough, and where it ends once a stray national 0 is taken out.
+
+    In Mexico that is the 1 which mobile numbers used to have.
+    """
     code = 0
     national = at + 1
     while national < min(at + 4, stop) and not plan.lengths[code]:
         code = code * 10 + wide(out[national]) - _ZERO
         national += 1
-    has_zero = national < stop and out[national] == _ZERO
+    has_zero = national < stop and out[national] == _ZERO + (code == _MEXICO)
     if needs == ANY and not has_zero:
         return True, stop
     quality = _quality(plan, out, at, code, national, national, stop)

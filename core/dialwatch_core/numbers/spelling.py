@@ -40,9 +40,31 @@ def normalise_subscriber(plan: NumberPlan, subscriber: str) -> str:
     return normalise_subscribers(plan, Texts.of([subscriber])).data.tobytes().decode()
 
 
+def without_point_zero(texts: Texts) -> Texts:
+    """A data frame writes 201 as 201.0 if any cell of its column is empty."""
+    raw = texts.data.tobytes()
+    if b"." not in raw or b".0" not in raw:
+        return texts
+    firsts, stops = texts.offsets[:-1], texts.offsets[1:]
+    others = np.concatenate([[0], np.cumsum((texts.data < ord("0")) | (texts.data > ord("9")))])
+    rows = np.flatnonzero(stops - firsts > 2)
+    rows = rows[(texts.data[stops[rows] - 2] == ord(".")) & (texts.data[stops[rows] - 1] == ord("0"))]
+    rows = rows[others[stops[rows]] - others[firsts[rows] + (texts.data[firsts[rows]] == ord("+"))] == 1]
+    dropped = np.zeros(len(texts.offsets), np.int64)
+    dropped[rows + 1] = 2
+    return Texts(
+        np.delete(texts.data, np.concatenate([stops[rows] - 2, stops[rows] - 1])), texts.offsets - dropped.cumsum()
+    )
+
+
+def _places_subscribers(plan: NumberPlan) -> bool:
+    """With no region, only if some reading takes a number as it stands."""
+    return plan.home != OWN_COUNTRY or bool(plan.prefix_ends[1 : len(plan.readings) + 1].any())
+
+
 def _normalise(plan: NumberPlan, texts: Texts, dialled: bool) -> Texts:
-    texts = _unwrap_addresses(plan, texts, dialled)
-    if plan.home == OWN_COUNTRY and not dialled:
+    texts = _unwrap_addresses(plan, without_point_zero(texts), dialled)
+    if not (dialled or _places_subscribers(plan)):
         return texts
     return _respelled(plan, _without_clutter(plan, texts, dialled), dialled)
 
@@ -57,7 +79,7 @@ def _without_clutter(plan: NumberPlan, texts: Texts, dialled: bool) -> Texts:
 
 def _are_whole_numbers(plan: NumberPlan, subscribers: list[str]) -> list[bool]:
     numbers = Texts.of(subscribers)
-    if plan.home != OWN_COUNTRY:
+    if _places_subscribers(plan):
         numbers = _respelled(plan, numbers, dialled=False)
     return (numbers.data[numbers.offsets[:-1]] == ord("+")).tolist()
 

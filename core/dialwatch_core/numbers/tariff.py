@@ -13,7 +13,7 @@ from dialwatch_core.jit import no_alloc, wide
 from dialwatch_core.numbers.destinations import destination_name
 from dialwatch_core.numbers.kinds import classify, classify_peer, own_country
 from dialwatch_core.numbers.plan import EMERGENCY, PREMIUM, NumberPlan
-from dialwatch_core.numbers.prices import NO_ROW, RATE, Prices, cost_of, row_of
+from dialwatch_core.numbers.prices import NO_ROW, RATE, Prices, cost_of, is_rated, row_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,8 @@ def _name_codes(plan: NumberPlan, prices: Prices, peers: np.ndarray, country: in
 def _cost_rows(plan: NumberPlan, prices: Prices, rows: np.ndarray, names: np.ndarray, costs: np.ndarray) -> None:
     for i in range(len(rows)):
         call = rows[i]
-        if call["cost"] >= 0:
+        number = classify(plan, call["peer"], own_country(names, call["name_at"], call["name_size"]))
+        if is_rated(prices, number, call["start_ms"], np.float64(call["cost"])):
             costs[i] = call["cost"]
         else:
-            number = classify(plan, call["peer"], own_country(names, call["name_at"], call["name_size"]))
             costs[i] = cost_of(prices, number, call["start_ms"], wide(call["duration_ms"]))

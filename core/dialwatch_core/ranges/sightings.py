@@ -74,6 +74,6 @@ def sightings_of(calls: Calls, scored: np.ndarray, partition: int, scale: float)
         scored["sighted_as"].tolist(),
         scored["cost_before"].tolist(),
         calls.rows["peer"].tolist(),
-        (calls.rows["cost"] >= 0).tolist(),
+        (calls.rows["cost"] > 0).tolist(),
     )
     return list(map(Sighting._make, zip(*columns, strict=True)))

@@ -18,7 +18,7 @@ from dialwatch_core.intruders.claims import Claims
 from dialwatch_core.intruders.dear_calls import DEAR, Pricing, price
 from dialwatch_core.intruders.pricer import listed_ranges
 from dialwatch_core.intruders.suspects import Suspects
-from dialwatch_core.numbers.emergency import may_be_for_help
+from dialwatch_core.numbers.emergency import may_be_for_help, without_dial_prefixes
 from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscriber
@@ -37,7 +37,8 @@ class Decision(NamedTuple):
 class Gate:
     def __init__(self, settings: Settings) -> None:
         self.table: BlockTable | None = None  # None while the blocks are not known to be up to date
-        self._plan = NumberPlan.of(settings.region)
+        self._plan = settings.dialect.plan
+        self._dial_prefixes = settings.dial_prefixes
         self._region = settings.region
         self._never_blocked = {self._packed(number) for number in settings.actions.never_block}
         self._line = lru_cache(REMEMBERED)(partial(normalise_subscriber, self._plan))
@@ -82,12 +83,20 @@ class Gate:
         block = min(blocks, key=lambda block: (block.report_only, -block.until_ms))
         return Decision("reported" if block.report_only else "refused", block)
 
-    def _packed(self, peer: str) -> int:
-        return int(pack_peers(*normalise_peers(self._plan, Texts.of([peer])))[0])
+    def _packed(self, peer: str, plan: NumberPlan | None = None) -> int:
+        return int(pack_peers(*normalise_peers(plan or self._plan, Texts.of([peer])))[0])
 
     def _may_be_for_help(self, peer: str, packed: int) -> bool:
-        number = classify_peer(self._plan, packed)
-        return packed in self._never_blocked or may_be_for_help(peer, number, self._region, self._listed_prefixes)
+        """In the operator's reading or the region's own, and behind any of the operator's prefixes."""
+        readings = [(peer, packed)]
+        if (plan := NumberPlan.of(self._region)) is not self._plan:
+            texts = (peer, *without_dial_prefixes(peer, self._dial_prefixes))
+            readings += [(text, self._packed(text, plan)) for text in texts]
+        return any(
+            read in self._never_blocked
+            or may_be_for_help(text, classify_peer(plan, read), self._region, self._listed_prefixes)
+            for text, read in readings
+        )
 
     def _is_dear(self, line: str, peer: int, at_ms: int) -> bool:
         """By the same test that picks the calls whose money is counted. A name with many digits may hide any number."""

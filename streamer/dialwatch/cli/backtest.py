@@ -11,6 +11,7 @@ from dialwatch.cli import screen
 MOST_LISTED = 20
 
 
+@o.reads_calls
 def backtest(
     calls: o.CallsFile,
     labels: Annotated[Path | None, Option(help="Verdicts to measure against. With none, alerts are listed.")] = None,
@@ -20,21 +21,13 @@ def backtest(
     window: o.Window = None,
     until: o.Until = None,
     channels: o.Channels = None,
-    map: o.Map = None,
     label_map: o.LabelMap = None,
-    timezone: o.Timezone = None,
-    format: o.Format = None,
-    trunks: o.Trunks = None,
-    log_timezone: o.LogTimezone = None,
-    duration_unit: o.DurationUnit = None,
-    cost_unit: o.CostUnit = None,
-    codes: o.Codes = None,
-    region: o.Region = None,
     rates: o.Rates = None,
     budget: o.Budget = None,
     live: o.Live = False,
     seed: o.Seed = None,
     config: o.Config = None,
+    **reading_flags: str | None,
 ) -> None:
     """Show what would have been raised on past calls and, with labels, how much money was lost before it."""
     settings = o.settings_of(locals())

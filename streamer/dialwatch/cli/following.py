@@ -21,7 +21,7 @@ from dialwatch.kafka.sending import Sender
 from dialwatch.records import files
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.files import FileReject
-from dialwatch.records.files.tailing import NewLines, Position, Progress, Tail
+from dialwatch.records.files.tail import NewLines, Position, Progress, Tail
 from dialwatch.records.outputs import replacing
 from dialwatch.records.stream import CallStream
 from dialwatch.records.times import now_ms

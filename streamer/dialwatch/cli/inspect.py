@@ -6,7 +6,9 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from importlib.resources import files as package_files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,18 +25,11 @@ if TYPE_CHECKING:
 MOST_NAMED = 6
 
 
+@o.reads_calls
 def inspect(
     calls: o.CallsFile,
-    map: o.Map = None,
-    timezone: o.Timezone = None,
-    format: o.Format = None,
-    trunks: o.Trunks = None,
-    log_timezone: o.LogTimezone = None,
-    duration_unit: o.DurationUnit = None,
-    cost_unit: o.CostUnit = None,
-    codes: o.Codes = None,
-    region: o.Region = None,
     config: o.Config = None,
+    **reading_flags: str | None,
 ) -> None:
     """Show how a file is read, and suggest the settings that it needs."""
     given = o.settings_of(locals()).dialect
@@ -83,23 +78,31 @@ def inspect(
 
 
 def _with_guesses(calls: list[Path], given: Dialect) -> Dialect:
-    """Enough to read the file: its format or its names, and UTC for want of a zone."""
-    from dialwatch.records.files.choosing import choose_source, fitting_format
-    from dialwatch.records.files.guessing import guess_map
-    from dialwatch.records.files.reading import first_part
+    """Enough to read the file: its format or its names, how it writes numbers, and UTC for want of a zone."""
+    from dialwatch.records import notes
+    from dialwatch.records.files.reader import first_part
+    from dialwatch.records.sources import choose_source, fitting_format, guess_map
+    from dialwatch.records.survey import BareNumbers, Survey
 
     dialect = replace(given, timezone=given.timezone or "UTC")
-    if given.format or given.fields:
-        return dialect
-    lines = first_part(calls, dialect).head.records
-    guessed = guess_map(lines, dialect)
-    if fitting := fitting_format(lines, dialect):
-        return replace(dialect, format=fitting)
-    try:
-        choose_source(lines, "calls", replace(dialect, fields=guessed))
-    except UserError:  # the reader will say it, with the name of the file
-        return dialect
-    return replace(dialect, fields=guessed)
+    head = first_part(calls, dialect).head
+    if not (given.format or given.fields):
+        if fitting := fitting_format(head.records, dialect):
+            dialect = replace(dialect, format=fitting)
+        else:
+            with suppress(UserError):  # the reader will say it, with the name of the file
+                guessed = replace(dialect, fields=guess_map(head.records, dialect))
+                choose_source(head.records, "calls", guessed)
+                dialect = guessed
+    with suppress(UserError):
+        source = choose_source(head.records, "calls", dialect)
+        try:
+            seem_international = notes.BARE_NUMBERS in Survey(head.after(source.skipped_lines), source).doubts()
+        except BareNumbers:
+            seem_international = True
+        if seem_international and not given.bare_numbers:
+            return replace(dialect, bare_numbers="international")
+    return dialect
 
 
 def _count_events(batches: Iterable[Calls]) -> tuple[int, int, int]:
@@ -139,16 +142,16 @@ def _commonest(counts: Counter[str], most: int | None = MOST_NAMED) -> str:
 
 
 def _suggest(given: Dialect, used: Dialect, report: Report, census: Census) -> None:
-    from dialwatch.records.files.guessing import region_of_zone
-
     lines = []
     if report.has_local_times and not given.call_timezone:
         lines.append('# timezone = "Europe/London"  # needed: the times have no zone, and are shown as if in UTC')
     elif not given.timezone:
         lines.append('# timezone = "Europe/London"  # your own, so that "night" is your night')
     if not given.region:
-        region = census.likeliest_region() or region_of_zone(given.timezone or "")
+        region = census.likeliest_region() or _region_of_zone(given.timezone or "")
         lines.append(f'region = "{region}"' if region else '# region = "GB"  # where these numbers are dialled')
+    if used.bare_numbers != given.bare_numbers:
+        lines.append('bare_numbers = "international"  # needed: the numbers begin with a country code, and have no +')
     if report.advice and (trunks := report.advice.likely_trunks()):
         lines.append(f"trunks = {json.dumps([*given.trunks, *trunks])}  # a guess: check that these face outside")
 
@@ -158,9 +161,17 @@ def _suggest(given: Dialect, used: Dialect, report: Report, census: Census) -> N
     elif used.fields and not given.fields:
         flags += ["--map", ",".join(f"{ours}={theirs}" for ours, theirs in used.fields.items())]
 
+    if used.bare_numbers != given.bare_numbers:
+        flags += ["--bare-numbers", "international"]
+
     screen.say("")
     screen.say("Suggested settings:" if lines else "Suggested settings: none.")
     for line in lines:
         screen.say(f"  {line}")
     if flags:
         screen.say(f"This file was read by a guess. Give other commands: {shlex.join(flags)}")
+
+
+def _region_of_zone(timezone: str) -> str | None:
+    lines = package_files("tzdata.zoneinfo").joinpath("zone.tab").read_text("utf-8").splitlines()
+    return next((cells[0] for line in lines if (cells := line.split("\t"))[2:3] == [timezone]), None)

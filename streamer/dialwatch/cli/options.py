@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import getpass
+import inspect
 import signal
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +18,9 @@ if TYPE_CHECKING:
     from dialwatch.kafka.cluster import Cluster
     from dialwatch.settings import Settings
 
-CallsFile = Annotated[list[Path], Argument(metavar="CALLS", help="Files, directories or globs: CSV, JSON, workbooks.")]
+CallsFile = Annotated[
+    list[Path], Argument(metavar="CALLS", help="Files, directories or globs: CSV, JSON, Parquet, xlsx.")
+]
 Subscriber = Annotated[str, Argument(help="The number, spelled as in the calls.")]
 Config = Annotated[Path | None, Option(envvar="DIALWATCH_CONFIG", help="A TOML file of settings.")]
 Brokers = Annotated[str | None, Option(help="Kafka's address (default localhost:9092).")]
@@ -24,17 +28,9 @@ Window = Annotated[str | None, Option(help="From 1h to 3650d (default 14d).")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Stop here (default: the last call's end).")]
 Channels = Annotated[str | None, Option(help="`minute` for the paper's model, or a list (default all).")]
 Map = Annotated[str | None, Option(help="Your field names, as in subscriber=user,start=timestamp.")]
+Format = Annotated[str | None, Option(help="The switch that wrote the records. `inspect` names it.")]
 LabelMap = Annotated[str | None, Option(help="The same for labels.")]
 Timezone = Annotated[str | None, Option(metavar="ZONE", help="Of times with no zone, and of the time of day.")]
-Format = Annotated[
-    str | None,
-    Option(help="asterisk, asterisk-cel, freeswitch, freeswitch-json, freeswitch-events, cucm, twilio, 3cx or teams."),
-]
-Trunks = Annotated[str | None, Option(help="The switch's channels that face outside, as in carrierA,gw-*.")]
-LogTimezone = Annotated[str | None, Option(metavar="ZONE", help="Of the calls' times, if not that of --timezone.")]
-DurationUnit = Annotated[str | None, Option(metavar="UNIT", help="s, ms, min or mm:ss (default: as the name says).")]
-CostUnit = Annotated[str | None, Option(metavar="UNIT", help="whole or cents (default: as the name says).")]
-Codes = Annotated[str | None, Option(help="The file's own codes, as in out=2,in=1,in=3,unanswered=-1.")]
 Region = Annotated[str | None, Option(metavar="CODE", help="Where numbers are dialled, such as GB or US.")]
 Rates = Annotated[Path | None, Option(help="A rate deck, as CSV or a workbook.")]
 Seed = Annotated[int | None, Option(help="Fixes everything random (default 0).")]
@@ -45,11 +41,39 @@ Labels = Annotated[Path, Option(help="Verdicts: subscriber, label, and optionall
 DeadLetters = Annotated[Path | None, Option(help="Write rejected rows here, each with its reason.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 
+# How a file of calls is read. Each has the name of its setting.
+_READING_FLAGS = {
+    "map": Map,
+    "format": Format,
+    "trunks": Annotated[str | None, Option(help="The switch's channels that face outside, as in carrierA,gw-*.")],
+    "timezone": Timezone,
+    "log_timezone": Annotated[str | None, Option(metavar="ZONE", help="Of the calls' times, if not --timezone.")],
+    "duration_unit": Annotated[str | None, Option(metavar="UNIT", help="s, ms, cs (hundredths), min or mm:ss.")],
+    "cost_unit": Annotated[str | None, Option(metavar="UNIT", help="whole or cents (default: as the name says).")],
+    "codes": Annotated[str | None, Option(help="The file's own codes, as in out=2,in=1,in=3,unanswered=-1.")],
+    "region": Region,
+    "bare_numbers": Annotated[str | None, Option(metavar="KIND", help="Those with no +: national or international.")],
+    "dial_prefixes": Annotated[str | None, Option(help="To take off dialled numbers, as in 8,6060.")],
+}
+
+
+def reads_calls(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the reading flags, which it takes as `**reading_flags`."""
+    signature = inspect.signature(command, eval_str=True)
+    *own, _ = signature.parameters.values()
+    flags = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+        for name, flag in _READING_FLAGS.items()
+    ]
+    command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
+    return command
+
 
 def settings_of(flags: dict[str, Any]) -> Settings:
     """From a command's `locals()`, taken before it has any others."""
     from dialwatch.settings import Settings, load_settings
 
+    flags = flags.get("reading_flags", {}) | flags
     return load_settings(flags["config"], **{name: flags[name] for name in flags if name in Settings.model_fields})
 
 
@@ -60,26 +84,29 @@ def cluster_of(flags: dict[str, Any]) -> Cluster:
 
 
 def cluster_for_numbers(flags: dict[str, Any]) -> Cluster:
-    """For a command that names lines, and must spell them as the workers do. With no region, it takes theirs."""
+    """For a command that must spell numbers as the workers do. The settings that it lacks, it takes from them."""
     from dialwatch.kafka.agreement import settings_of_group
 
     cluster = cluster_of(flags)
-    own = cluster.settings.region
-    if (group := settings_of_group(cluster)) is None or (region := group.reading.get("region")) == own:
+    if (group := settings_of_group(cluster)) is None:
         return cluster
-    if own:
+    own, region = cluster.settings.region, group.reading.get("region")
+    if own and own != region:
         raise UserError(f"region is {own} here, and {region or 'not set'} in the group, so lines would get other names")
-    return cluster_of(flags | {"region": region})
+    names = ("region", "bare_numbers", "dial_prefixes")
+    taken = {
+        name: group.reading[name] for name in names if name in group.reading and not getattr(cluster.settings, name)
+    }
+    return cluster_of(flags | taken) if taken else cluster
 
 
 def number(subscriber: str, settings: Settings) -> str:
     """The subscriber as the daemon spells it."""
-    from dialwatch_core.numbers.plan import NumberPlan
     from dialwatch_core.numbers.spelling import normalise_subscriber
 
     if not subscriber.strip() or subscriber != subscriber.encode(errors="replace").decode():
         raise UserError("the subscriber must be text, and not empty")
-    return normalise_subscriber(NumberPlan.of(settings.region), subscriber.strip())
+    return normalise_subscriber(settings.dialect.plan, subscriber.strip())
 
 
 def login_name() -> str:

@@ -22,23 +22,16 @@ if TYPE_CHECKING:
 CHECKED_CALLS = 2000
 
 
+@o.reads_calls
 def produce(
     file: Annotated[list[Path], Argument(help="Calls or labels: files, directories or globs.")],
-    map: Annotated[str | None, Option(help="The file's field names, as in subscriber=user.")] = None,
-    timezone: o.Timezone = None,
-    format: o.Format = None,
-    trunks: o.Trunks = None,
-    log_timezone: o.LogTimezone = None,
-    duration_unit: o.DurationUnit = None,
-    cost_unit: o.CostUnit = None,
-    codes: o.Codes = None,
-    region: o.Region = None,
     dead_letters: Annotated[Path | None, Option(help="Write rejected rows here.")] = None,
     follow: Annotated[bool, Option("--follow", help="Keep sending the calls that a file or directory gains.")] = False,
     checkpoint: Annotated[Path | None, Option(help="Where --follow keeps its place across restarts.")] = None,
     force: Annotated[bool, Option("--force", help="Send calls even if they seem to be misread.")] = False,
     brokers: o.Brokers = None,
     config: o.Config = None,
+    **reading_flags: str | None,
 ) -> None:
     """Send a file to its topic: calls in order of their end, labels in the order they became known."""
     # The settings `map`, `format` and `cost_unit` describe the topic. These three flags describe the file.
@@ -53,11 +46,11 @@ def produce(
     from dialwatch.records.outputs import replacing
     from dialwatch_core.calls import NEVER_MS
 
-    names = parse_map(map or "")
+    names = parse_map(reading_flags["map"] or "")
     of_labels = {ours: theirs for ours, theirs in names.items() if ours in LABEL_FIELDS}
     of_calls = {ours: theirs for ours, theirs in names.items() if ours == "subscriber" or ours not in LABEL_FIELDS}
-    dialect = replace(cluster.settings.dialect, fields=of_calls, label_fields=of_labels, format=format)
-    dialect = replace(dialect, cost_unit=cost_unit or dialect.cost_unit)
+    dialect = replace(cluster.settings.dialect, fields=of_calls, label_fields=of_labels, format=reading_flags["format"])
+    dialect = replace(dialect, cost_unit=reading_flags["cost_unit"] or dialect.cost_unit)
     if follow:
         return _follow(file, dialect, cluster, config, checkpoint, dead_letters, force)
     refuse_overwriting([file, config], [dead_letters])

@@ -12,6 +12,7 @@ from dialwatch.cli import screen
 TOP = 10
 
 
+@o.reads_calls
 def replay(
     calls: o.CallsFile,
     labels: Annotated[Path | None, Option(help="Verdicts, each learned when it became known.")] = None,
@@ -25,21 +26,13 @@ def replay(
     window: o.Window = None,
     until: o.Until = None,
     channels: o.Channels = None,
-    map: o.Map = None,
     label_map: o.LabelMap = None,
-    timezone: o.Timezone = None,
-    format: o.Format = None,
-    trunks: o.Trunks = None,
-    log_timezone: o.LogTimezone = None,
-    duration_unit: o.DurationUnit = None,
-    cost_unit: o.CostUnit = None,
-    codes: o.Codes = None,
-    region: o.Region = None,
     rates: o.Rates = None,
     budget: o.Budget = None,
     live: o.Live = False,
     seed: o.Seed = None,
     config: o.Config = None,
+    **reading_flags: str | None,
 ) -> None:
     """Run the daemon's engine over a file, and rank the subscribers."""
     settings = o.settings_of(locals())

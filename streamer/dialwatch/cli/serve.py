@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 LEAST_PASSWORD_CHARS = 10
 
 
+@o.reads_calls
 def serve(
     config: o.Config = None,
     brokers: o.Brokers = None,
@@ -27,18 +28,10 @@ def serve(
     labels: Annotated[Path | None, Option(help="With --calls: the CSV file that keeps the verdicts.")] = None,
     model: o.ModelFile = None,
     window: o.Window = None,
-    map: o.Map = None,
     label_map: o.LabelMap = None,
-    timezone: o.Timezone = None,
-    format: o.Format = None,
-    trunks: o.Trunks = None,
-    log_timezone: o.LogTimezone = None,
-    duration_unit: o.DurationUnit = None,
-    cost_unit: o.CostUnit = None,
-    codes: o.Codes = None,
-    region: o.Region = None,
     rates: o.Rates = None,
     budget: o.Budget = None,
+    **reading_flags: str | None,
 ) -> None:
     """Serve the review page, the switch's routes and notifications. Several can run."""
     settings = o.settings_of(locals())

@@ -9,6 +9,7 @@ from dialwatch.cli import options as o
 from dialwatch.cli import screen
 
 
+@o.reads_calls
 def train(
     calls: o.CallsFile,
     labels: o.Labels,
@@ -17,21 +18,13 @@ def train(
     window: o.Window = None,
     until: o.Until = None,
     channels: o.Channels = None,
-    map: o.Map = None,
     label_map: o.LabelMap = None,
-    timezone: o.Timezone = None,
-    format: o.Format = None,
-    trunks: o.Trunks = None,
-    log_timezone: o.LogTimezone = None,
-    duration_unit: o.DurationUnit = None,
-    cost_unit: o.CostUnit = None,
-    codes: o.Codes = None,
-    region: o.Region = None,
     rates: o.Rates = None,
     rule: Annotated[str | None, Option(help="`margin` (the default), or `paper` for its equation 8.")] = None,
     prototypes: Annotated[int | None, Option(help="In each class, at most.")] = None,
     seed: o.Seed = None,
     config: o.Config = None,
+    **reading_flags: str | None,
 ) -> None:
     """Train a model in many passes over labelled subscribers."""
     settings = o.settings_of(locals())

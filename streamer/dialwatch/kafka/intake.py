@@ -34,17 +34,17 @@ def decode(decoder: CallDecoder, messages: list[Message], keyed: bool) -> Decode
     keys = list(map(Message.key, messages if len(calls) == len(messages) else [messages[i] for i in index]))
     right = keys_match(calls, keys)
     if not right.all():
-        right = keys_match(calls, _respelled(keys, decoder.region))
+        right = keys_match(calls, _respelled(keys, decoder.dialect.plan))
     if right.all():
         return decoded
     wrong = [Reject(i, MISKEYED, _ADVICE) for i in compress(index.tolist(), ~right)]
     return Decoded(calls[right], index[right], sorted([*rejects, *wrong]))
 
 
-def _respelled(keys: list[bytes | None], region: str | None) -> list[bytes | None]:
+def _respelled(keys: list[bytes | None], plan: NumberPlan) -> list[bytes | None]:
     """A producer may key a call by the subscriber as its switch spells it."""
     texts = Texts.of([(key or b"").decode(errors="replace") for key in keys])
-    data, offsets = normalise_subscribers(NumberPlan.of(region), texts)
+    data, offsets = normalise_subscribers(plan, texts)
     spelled = data.tobytes()
     return [spelled[first:stop] for first, stop in pairwise(offsets.tolist())]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dialwatch.records.files.ordering import BATCH_CALLS, in_order
+from dialwatch.records.files.order import BATCH_CALLS, in_order
 from dialwatch_core.calls import ANSWER, END, IN, UNRATED, Calls
 
 

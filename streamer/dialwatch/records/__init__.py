@@ -1,9 +1,11 @@
-"""Users' bytes into calls and labels: from topics, files and River's dicts, under one set of rules.
+"""Users' bytes into calls, labels and rate decks: from topics, files and River's dicts, by one pipeline.
 
-A `Dialect` holds the settings that say how a source spells its records. `rules` reads one record, and words every
-reject. Reading records one by one is slow, so the kernels in `bulk` first read the plainly valid ones as columns, and
-leave only the rest to `rules`. `messages` does this for a topic, and `files` for files, whose calls it also sorts.
+1. `containers` turns a file into records, one on each line. A topic's messages are records already.
+2. `tables` (Arrow) and `objects` (msgspec) cut a batch of records into named `columns` of text.
+3. A `Dialect` says which column holds which field. For a switch that is an entry of `formats.toml`.
+4. A `Batch` reads each field by its one parser, in `rules` or `times`. The `scanners` do the commonest spellings first.
+5. `plain` packs the fields as calls. A switch writes legs, which `switches` first merges and gives to their lines.
 
-A switch does not write calls but legs. `formats` describes where each switch keeps each fact, and `switches` merges
-the legs into calls and finds the line that pays. To add a switch, add an entry to `formats.FORMATS`: it needs no code.
+`messages` runs this for a topic, `files` for files, and `stream` for a live feed of legs. Before a file is read,
+`sources` picks its cutter, and `survey` refuses it if it would be misread.
 """

@@ -1,44 +1,42 @@
 """How one source spells its records, and the limits that they must keep."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
+from typing import TYPE_CHECKING, Any, get_args
 
 from dialwatch.errors import UserError
-from dialwatch.records.formats import FORMATS, MAPPED, Format
-from dialwatch.records.times import zone
+from dialwatch.records.formats import FORMATS, MAPPED, Format, Unit, read_formats
+from dialwatch.records.times import zone, zone_in_title
+
+if TYPE_CHECKING:
+    from dialwatch_core.numbers.plan import NumberPlan
 
 SIGNALLING_FIELDS = ("caller_id", "source_ip", "sip_code")
-CALL_FIELDS: tuple[str, ...] = (
-    "subscriber",
-    "start",
-    "duration",
-    "peer",
-    "direction",
-    "id",
-    "account",
-    "cost",
-    "event",
-)
-CALL_FIELDS += SIGNALLING_FIELDS
 # An odd value of these counts as absent, and rejects no record.
-DISPENSABLE_FIELDS = ("account", "cost", "event", "kind", *SIGNALLING_FIELDS)
+DISPENSABLE_FIELDS = ("account", "cost", "event", "status", *SIGNALLING_FIELDS)
+CALL_FIELDS = ("subscriber", "start", "duration", "end", "peer", "from", "to", "direction", "id", *DISPENSABLE_FIELDS)
 LABEL_FIELDS = ("subscriber", "label", "alert", "at", "known", "kind")
 LONGEST_CALL_SECONDS = 20 * 86400  # durations are stored as 32-bit milliseconds
-DURATION_UNITS = ("s", "ms", "min", "mm:ss")
 COST_UNITS = ("whole", "cents")
+BARE_NUMBERS = ("national", "international")
 CODE_MEANINGS = ("out", "in", "unanswered")
+_UNMAPPED = {"from": "", "to": "", "status": "status|disposition|result|outcome"}  # others keep their own names
 
 # How the name of a column or field declares its unit, as in `Duration (ms)`, `duration_min` or `durationMillis`.
 _UNIT_NAMES = {
     "mm:ss": r"(?<![hH]:)\b(?i:mm?:ss?|min:sec)",
+    "cs": r"(?:\b|_)(?i:cs|csecs?|centiseconds|hundredths|10 ?ms|1/100 ?s)",
     "ms": r"(?:\b|_)(?i:ms|msecs?|millis|milliseconds)|(?<=[a-z])(?:Ms|Millis|Milliseconds|msec)",
     "min": r"(?:\b|_)(?i:mins?|minutes)|(?<=[a-z])(?:Mins?|Minutes)",
 }
-HUNDREDTHS_IN_TITLE = re.compile(r"(?<![a-z])((euro)?cents?|cts?|pence|ppm)(?![a-z])|¢|\([pc]\)|\b[pc] ?/ ?min")
+_LONGEST_NAME = 500  # a longer cell names no column, and would be slow to fold
+_HUNDREDTHS_IN_TITLE = re.compile(r"(?<![a-z])((euro)?cents?|cts?|pence|ppm)(?![a-z])|¢|\([pc]\)|\b[pc] ?/ ?min")
 
 
 @dataclass(frozen=True)
@@ -62,17 +60,24 @@ class Dialect:
     duration_unit: str | None = None
     codes: tuple[tuple[str, str], ...] = ()  # pairs of a meaning and the source's code for it
     cost_unit: str | None = None
+    bare_numbers: str | None = None
+    dial_prefixes: tuple[str, ...] = ()
+    formats: Mapping[str, Any] | None = None  # the user's own, as the settings have them
 
     def __post_init__(self) -> None:
         for timezone in self.timezone, self.log_timezone:
             if timezone is not None:
                 zone(timezone)
-        if self.format is not None and self.format not in FORMATS:
-            raise UserError(f"unknown format {self.format!r}: choose from {', '.join(FORMATS)}")
-        if self.duration_unit not in (None, *DURATION_UNITS):
-            raise UserError(f"unknown duration unit {self.duration_unit!r}: choose from {', '.join(DURATION_UNITS)}")
-        if self.cost_unit not in (None, *COST_UNITS):
-            raise UserError(f"unknown cost unit {self.cost_unit!r}: choose from {', '.join(COST_UNITS)}")
+        for name, value, choices in (
+            ("format", self.format, sorted(self.known_formats)),
+            ("duration unit", self.duration_unit, get_args(Unit)),
+            ("cost unit", self.cost_unit, COST_UNITS),
+            ("bare_numbers", self.bare_numbers, BARE_NUMBERS),
+        ):
+            if value not in (None, *choices):
+                raise UserError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+        if odd := [prefix for prefix in self.dial_prefixes if not re.fullmatch("[0-9]{1,12}", prefix)]:
+            raise UserError(f"the dial prefix {odd[0]!r} is not 1 to 12 digits")
         if not all(pattern.strip("* ") for pattern in self.trunks):
             raise UserError("a trunk's name cannot be empty or only *, which would leave no line inside")
         _check_mapping("call", self.fields, CALL_FIELDS)
@@ -89,23 +94,43 @@ class Dialect:
             if not least <= getattr(self, name) <= most:
                 raise UserError(f"{name} must be from {least} to {most}, not {getattr(self, name)}")
 
-    def as_plain(self) -> "Dialect":
+    def as_plain(self) -> Dialect:
         """For plain records: the same region, zones and limits, without the source's format, names and codes."""
         return replace(self, fields={}, format=None, trunks=(), duration_unit=None, codes=(), cost_unit=None)
 
+    @property
+    def known_formats(self) -> Mapping[str, Format]:
+        return read_formats(self.formats, FORMATS) if self.formats else FORMATS
+
     @cached_property
     def switch(self) -> Format | None:
-        return FORMATS[self.format].mapped(self.fields, bool(self.trunks)) if self.format else None
+        return self.known_formats[self.format].mapped(self.fields, bool(self.trunks)) if self.format else None
 
     @property
+    def plan(self) -> NumberPlan:
+        """For reading what a line dials."""
+        from dialwatch_core.numbers.plan import NumberPlan
+
+        return NumberPlan.of(self.region, self.bare_numbers == "international", self.dial_prefixes)
+
+    @property
+    def plan_of_callers(self) -> NumberPlan:
+        """For the number that a call comes from, which nobody dialled."""
+        from dialwatch_core.numbers.plan import NumberPlan
+
+        return NumberPlan.of(self.region, self.bare_numbers == "international")
+
+    @cached_property
     def call_timezone(self) -> str | None:
         """Of calls' times that have no zone. Labels are written by people, and keep `timezone`."""
-        return self.log_timezone or self.timezone
+        own = zone_in_title(self.fields.get("start", "")) or (self.switch and self.switch.timezone)
+        return self.log_timezone or own or self.timezone
 
     @cached_property
     def unit(self) -> str:
-        """Of durations: as declared, or else as the name of their field says."""
-        return self.duration_unit or split_unit(self.fields.get("duration", ""))[1]
+        """Of durations: as declared, or else as the format or the name of their field says."""
+        own = self.switch and self.switch.duration_unit
+        return self.duration_unit or own or split_unit(self.fields.get("duration", ""))[1]
 
     @cached_property
     def costs_are_cents(self) -> bool:
@@ -162,9 +187,20 @@ def split_unit(name: str) -> tuple[str, str]:
     return name, "s"
 
 
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces or punctuation.
+
+    `Duration (s)` is `duration`. Any other unit stays in the name, so that it is not taken for seconds.
+    """
+    if len(name) > _LONGEST_NAME:
+        return name
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", folded) or name
+
+
 def names_cents(name: str) -> bool:
     """As `Cost (pence)` and `priceCents` do."""
-    return bool(HUNDREDTHS_IN_TITLE.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return bool(_HUNDREDTHS_IN_TITLE.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _check_codes(codes: Sequence[tuple[str, str]]) -> None:
@@ -179,7 +215,8 @@ def _check_codes(codes: Sequence[tuple[str, str]]) -> None:
 def _paths(mapping: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
     """An unmapped field keeps its own name, unless the mapping has given that name another meaning."""
     taken = {theirs.split(".")[0] for theirs in mapping.values()}
-    return {name: mapping.get(name, name) for name in names if name in mapping or name not in taken}
+    own = {name: "|".join(one for one in _UNMAPPED.get(name, name).split("|") if one not in taken) for name in names}
+    return {name: path for name, path in (own | dict(mapping)).items() if path}
 
 
 def _check_mapping(record: str, mapping: Mapping[str, str], names: Sequence[str]) -> None:

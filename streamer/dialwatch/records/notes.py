@@ -10,7 +10,6 @@ NO_LINE = "no_line"
 BILLED_ATTEMPT = "billed_attempt"
 REPEATED_HOUR = "repeated_hour"
 OTHER_ZONE = "other_zone"
-UNANSWERED_TALK = "unanswered_talk"
 MILLISECONDS = "milliseconds"
 ROUNDED_PEERS = "rounded_peers"
 DAYS = "days"
@@ -18,7 +17,9 @@ MINUTES_AS_HOURS = "minutes_as_hours"
 ODD_ACCOUNTS = "odd_accounts"
 ODD_CALLER_IDS = "odd_caller_ids"
 ODD_COSTS = "odd_costs"
-UTC_TITLE = "utc_title"
+BARE_NUMBERS = "bare_numbers"
+LINE_BY_DIRECTION = "line_by_direction"
+READ_BY_DIRECTION = "read_by_direction"
 
 SENTENCES = {
     MERGED: "merged {:,} rows into the calls that they are legs of",
@@ -29,15 +30,16 @@ SENTENCES = {
     COLUMN_TYPES: "skipped {:,} rows of column types",
     NO_LINE: "skipped {:,} incoming calls that reached no line",
     BILLED_ATTEMPT: "{:,} rows have billed seconds but were not answered, and count as no talk",
-    UNANSWERED_TALK: "some rows that their status calls unanswered have a duration, which counts as talk: set it to 0",
-    MILLISECONDS: "most calls last over two hours: if the durations are milliseconds, give --duration-unit ms",
+    MILLISECONDS: "most calls last over two hours: for milliseconds give --duration-unit ms, or cs for hundredths",
     ROUNDED_PEERS: "a spreadsheet has rounded some peers, as in 4.477E+11: save that column as text",
     DAYS: "most calls last under 0.1 s: if a spreadsheet saved fractions of a day, format that column as h:mm:ss",
     MINUTES_AS_HOURS: "durations such as 01:03:00 count as hours: if a spreadsheet made them from 1:03, keep them text",
     ODD_ACCOUNTS: "some accounts cannot be read, and count as absent: save them as plain text, in UTF-8",
     ODD_CALLER_IDS: "some caller ids cannot be read, and count as absent: save them as plain text, in UTF-8",
     ODD_COSTS: "some costs are negative or cannot be read, and count as absent: write them as 1234.5",
-    UTC_TITLE: "the start's title says UTC, but its times were read in --timezone: give --log-timezone UTC",
+    BARE_NUMBERS: "numbers seem to begin with a country code and no +: give --region, or --bare-numbers international",
+    LINE_BY_DIRECTION: "the subscriber is the caller, also in incoming calls: map it as from, and the peer as to",
+    READ_BY_DIRECTION: "the subscriber's column has the caller, so an incoming call's line was taken from the peer's",
     REPEATED_HOUR: (
         "{:,} times fall in the hour that repeats when the clocks go back, and were read as its first pass: "
         "have the switch log UTC"
@@ -46,4 +48,4 @@ SENTENCES = {
 }
 
 # Those whose remedy gives the calls other times or lengths. Sent again after it, each call would count twice.
-MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, UTC_TITLE, OTHER_ZONE, UNANSWERED_TALK)
+MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, OTHER_ZONE, LINE_BY_DIRECTION)

@@ -1,268 +1,152 @@
-"""What makes a call or a label valid, one record at a time. Every reject is decided and worded here."""
+"""The one parser of each field, for calls, labels and rate decks alike. Times have theirs in `times`.
 
-import math
+Each takes the trimmed text of one value, and raises a Fault that says what is wrong with it.
+"""
+
 import re
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 
-from dialwatch.records.dialect import CALL_FIELDS, LABEL_FIELDS, Dialect
+from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Fault, quoted
-from dialwatch.records.times import parse_time, thousandths
-from dialwatch_core.calls import END, EVENTS, IN, OUT, UNKNOWN, UNRATED
+from dialwatch.records.times import is_placeholder, parse_time, thousandths
+from dialwatch_core.calls import IN, OUT, UNKNOWN, UNRATED
 from dialwatch_core.learning.labels import Label
-from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_subscriber
 
 Message = bytes | str | None
 UNDECODABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
-COST_LIMIT = 10**9
+NOT_TEXT = "\x01"  # stands before a JSON value that is neither text nor a number
+MOST_MONEY = 10**9
 MILLIONTHS = 10**6  # costs are kept to six decimals
 
-_START = CALL_FIELDS.index("start")
+# By these statuses, a duration of up to LONGEST_RINGING_MS is time spent ringing.
+UNANSWERED = (
+    *("no answer", "noanswer", "no-answer", "no_answer", "unanswered", "not answered", "missed", "busy", "user_busy"),
+    *("failed", "call failed", "rejected", "congestion", "cancel", "canceled", "cancelled", "call cancel", "abandoned"),
+)
+LONGEST_RINGING_MS = 300_000
+
 _DIRECTIONS = {
-    "": UNKNOWN,
-    **dict.fromkeys(["out", "outgoing", "outbound"], OUT),
-    **dict.fromkeys(["in", "incoming", "inbound", "missed"], IN),
+    **dict.fromkeys(["", "internal", "local"], UNKNOWN),
+    **dict.fromkeys(["out", "outgoing", "outbound", "originating", "o"], OUT),
+    **dict.fromkeys(["in", "incoming", "inbound", "terminating", "i", "missed"], IN),
 }
 _VERDICTS = {"fraud": True, "true": True, "1": True, "normal": False, "false": False, "0": False}
-
-_SPARE_MIDNIGHT = re.compile(r"[ T]0?0:00(:00(\.0+)?)?(?= +\d\d?:\d\d)")  # databases and spreadsheets add it to a date
-_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f\ufffd]")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ufffd]")
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.I)
+
+_UNIT_MS = {"ms": 1, "cs": 10, "s": 1000, "mm:ss": 1000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+_UNIT_WORDS = {"ms": "milliseconds", "cs": "hundredths of a second", "min": "minutes"}
+_UNITS = {"ms": "ms|msecs?|milliseconds?", "s": "s|secs?|seconds?|\"|''", "min": "m|mins?|minutes?|'"}
+_UNITS |= {"h": "h|hrs?|hours?", "d": "d|days?"}
 # A comma before exactly three digits may mark decimals or thousands.
-_SECONDS = re.compile(r"([+-]?)(\d{1,30}(?:\.\d*|,(?!\d{3}(?!\d))\d+)?|\.\d+) ?(ms|s|secs?|seconds?)?", re.A)
-_GROUPED = re.compile(r"(\d\d?)(?:,(?=\d{3}\.)|\.(?=\d{3},)|[\s'])(\d{3}(?:[.,]\d+)?)")  # 1,234.5 or 1 234
-_EXPONENT = re.compile(r"\d(\.\d+)?e[+-]?\d\d?", re.A | re.I)
-_HOURS_MINUTES_SECONDS = re.compile(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.A)
-_MINUTES_SECONDS = re.compile(r"(\d{1,5}):([0-5]\d(?:\.\d+)?)", re.A)
-_CURRENCY = "(?:[$£€¥]|[A-Z]{3})?"
-_THOUSANDS_MARK = re.compile(r"(?<=\d)(?:[\s'](?=\d{3})|,(?=\d{3}\.)|\.(?=\d{3},))")  # 1 234, 1,234.5 or 1.234,5
-# An amount, perhaps with its currency. 1,234 has two readings, but 0,234 has one.
+_NUMBER = r"\d{1,30}(?:\.\d*|,(?!\d{3}(?!\d))\d+)?|\.\d+"
+_PART = re.compile(rf"({_NUMBER}) ?({'|'.join(_UNITS.values())})(?![a-z'])[.,]? ?(?:and )?", re.A)
+_GROUPED = re.compile(r"(\d{1,3})(?:,(?=\d{3}\.)|\.(?=\d{3},)|[\s'])(\d{3}(?:[.,]\d+)?)")  # 1,234.5 or 1 234
+_CLOCK = re.compile(r"(?:(\d{1,4}) days?,? )?(?:(\d{1,4}):(?=[0-5]\d:))?(\d{1,5}):([0-5]\d(?:\.\d+)?)", re.A)
+
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₽₩₺₪₦¢]|[A-Za-z]{3}\.?|kr\.?|zł|ct|cents?|[Rpc]"
 _MONEY = re.compile(
-    rf"{_CURRENCY} ?(0,\d+|\d+,(?!\d\d\d(?!\d))\d+|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d\d?)?)[ \xa0]?{_CURRENCY}",
-    re.A,
+    rf"(?P<before>{_CURRENCY})?(?P<number>[0-9.,']*[0-9]\.?(?:[eE][-+]?[0-9]{{1,2}})?)(?P<after>{_CURRENCY})?"
+    r"(?:(?:/|per)min(?:ute)?\.?)?"
 )
+_HUNDREDTHS = ("p", "c", "¢", "ct", "cts", "cent", "cents")
+_MAY_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 
 
-class Call(NamedTuple):
-    subscriber: str
-    start_ms: int
-    duration_ms: int
-    peer: str
-    direction: int
-    id: str
-    account: str
-    cost: float
-    event: int
-    caller_id: str
-    source_ip: str
-    sip_code: str  # as it was written
+def missing(field: str, column: str) -> Fault:
+    theirs = column.replace("|", " or ") or field
+    return Fault("missing_field", f"{field} is missing" if theirs == field else f"{field} ({theirs}) is missing")
 
 
-def read_object(message: Message, dialect: Dialect) -> dict[str, Any]:
-    if not message:
-        raise Fault("malformed", "the message is empty")
-    check_size(message, dialect)
-    try:
-        record = msgspec.json.decode(message)
-    except UnicodeError:
-        raise Fault("malformed", "the message is not UTF-8") from None
-    except RecursionError:
-        raise Fault("malformed", "the JSON is nested too deeply") from None
-    except UNDECODABLE as error:
-        raise Fault("malformed", str(error)) from None
-    if not isinstance(record, dict):
-        raise Fault("malformed", "the JSON is not an object")
-    return record
+def too_large(dialect: Dialect) -> Fault:
+    return Fault("too_large", f"the record is over {dialect.max_message_bytes} bytes")
 
 
-def check_size(record: bytes | str, dialect: Dialect) -> None:
-    if len(record) > dialect.max_message_bytes:
-        raise Fault("too_large", f"the record is over {dialect.max_message_bytes} bytes")
+def word(text: str) -> str:
+    """A value as a user would declare it among the codes."""
+    return text.removeprefix(NOT_TEXT).lower().removesuffix(".0")
 
 
-def look_up(record: Any, path: str, lists: bool = True) -> Any:
-    """The value at a dotted path, or None. With `lists`, a list on the way stands for its last item."""
-    for key in path.split("."):
-        if lists and type(record) is list and record:
-            record = record[-1]
-        if type(record) is not dict and not isinstance(record, Mapping):  # the first test is the faster
-            return None
-        record = record.get(key)
-    return record
-
-
-def call_values(record: Mapping[str, Any], dialect: Dialect) -> Sequence[Any]:
-    """A plain record's values in the order of CALL_FIELDS."""
-    values = _values(record, dialect.call_paths, CALL_FIELDS)
-    start = dialect.call_paths.get("start", "")
-    if values[_START] is None and "+" in start:
-        values[_START] = join_date_and_time([look_up(record, path, lists=False) for path in start.split("+")])
-    return values
-
-
-def label_values(record: Mapping[str, Any], dialect: Dialect) -> Sequence[Any]:
-    return _values(record, dialect.label_paths, LABEL_FIELDS)
-
-
-def join_date_and_time(parts: Sequence[Any]) -> str | None:
-    """With a part absent there is no start: a date alone would pass for midnight."""
-    return None if any(map(_is_absent, parts)) else _SPARE_MIDNIGHT.sub("", " ".join(map(str, parts)))
-
-
-def check_call(values: Sequence[Any], dialect: Dialect, day_first: bool | None = None) -> Call:
-    subscriber, start, duration, peer, direction, ident, account, cost, event_name, caller_id, source_ip, sip_code = (
-        values
-    )
-    event = _event_of(event_name)
-    if event != END and _is_absent(duration):
-        require("id", ident, dialect.call_paths)
-        duration = 0
-    if dialect.unanswered_codes and _code(duration) in dialect.unanswered_codes:
-        duration = 0
-    for name, value in (("subscriber", subscriber), ("start", start), ("duration", duration)):
-        require(name, value, dialect.call_paths)
-    call = Call(
-        check_subscriber(subscriber, dialect),
-        check_time("start", start, dialect.call_timezone, day_first),
-        check_duration(duration, dialect),
-        text_of("peer", peer),
-        check_direction(direction, dialect),
-        text_of("id", ident),
-        optional_text(account, dialect),
-        cost_of(cost),
-        event,
-        optional_text(caller_id, dialect),
-        optional_text(source_ip, dialect),
-        optional_text(sip_code, dialect),
-    )
-    return call if call.id and not call.duration_ms else call._replace(event=END)
-
-
-def _event_of(value: Any) -> int:
-    """Records may have a field of this name with another meaning. So any other value is an end."""
-    word = value.strip().lower() if isinstance(value, str) else ""
-    return EVENTS.index(word) if word in EVENTS else END
-
-
-def check_label(values: Sequence[Any], dialect: Dialect, day_first: bool | None = None) -> Label:
-    subscriber, verdict, alert, at, known, kind = values
-    for name, value in (("subscriber", subscriber), ("label", verdict)):
-        require(name, value, dialect.label_paths)
-    fraud = _VERDICTS.get(str(verdict).strip().lower().removesuffix(".0")) if _is_scalar(verdict) else None
-    if fraud is None:
-        raise Fault("unreadable_field", f"label {quoted(verdict)} is neither fraud nor normal")
-    return Label(
-        normalise_subscriber(NumberPlan.of(dialect.region), check_subscriber(subscriber, dialect)),
-        fraud,
-        text_of("alert", alert) or None,
-        None if _is_absent(at) else check_time("at", at, dialect.timezone, day_first),
-        None if _is_absent(known) else check_time("known", known, dialect.timezone, day_first),
-        _kind_of_fraud(kind),
-    )
-
-
-def _kind_of_fraud(value: Any) -> str | None:
-    """In lower case with single spaces, since people type it. An odd value counts as absent."""
-    try:
-        return " ".join(text_of("kind", value).casefold().split()) or None
-    except Fault:
-        return None
-
-
-def text_of(name: str, value: Any) -> str:
-    """Text without the spaces around it. A whole number stands for its digits."""
-    if isinstance(value, str) and not _SURROGATE.search(value):
-        return value.strip()
-    if _is_absent(value):
-        return ""
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        return str(value)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
-    raise Fault("unreadable_field", f"{name} is neither text nor a whole number")
-
-
-def _values(record: Mapping[str, Any], paths: Mapping[str, str], names: Sequence[str]) -> list[Any]:
-    return [look_up(record, paths[name], lists=False) if name in paths else None for name in names]
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str | int | float)
-
-
-def _is_absent(value: Any) -> bool:
-    """NaN is how an empty cell of a data frame reaches River."""
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, float) and value != value)
-
-
-def require(name: str, value: Any, paths: Mapping[str, str]) -> None:
-    if _is_absent(value):
-        theirs = paths.get(name, name).replace("|", " or ")
-        raise Fault("missing_field", f"{name} is missing" if theirs == name else f"{name} ({theirs}) is missing")
-
-
-def check_subscriber(value: Any, dialect: Dialect) -> str:
-    text = text_of("subscriber", value)
+def check_subscriber(text: str, dialect: Dialect) -> str:
+    text = text.strip()
+    if text.startswith(NOT_TEXT):
+        raise Fault("unreadable_field", "subscriber is neither text nor a number")
     if len(text) > dialect.max_subscriber_chars:
         raise Fault("subscriber_too_long", f"subscriber is over {dialect.max_subscriber_chars} characters")
-    if _NOT_TEXT.search(text):
+    if _UNPRINTABLE.search(text) or text != text.encode(errors="replace").decode():
         raise Fault("unreadable_field", "subscriber has a control character, or bytes that are not UTF-8")
     if ROUNDED_NUMBER.fullmatch(text):
         raise Fault("unreadable_field", "a spreadsheet has rounded the subscriber: save that column as text")
     return text
 
 
-def check_time(name: str, value: Any, timezone: str | None, day_first: bool | None) -> int:
+def optional_text(text: str, dialect: Dialect) -> str:
+    """An account, say. It is spelled like a subscriber. A call is of use without it, so an odd one counts as absent."""
     try:
-        return parse_time(value, timezone, day_first)
+        return check_subscriber(text, dialect)
+    except Fault:
+        return ""
+
+
+def check_time(field: str, text: str, timezone: str | None, day_first: bool | None) -> int | None:
+    """None for no time, or for a date that stands for none."""
+    try:
+        return (
+            parse_time(text.removeprefix(NOT_TEXT), timezone, day_first) if text and not is_placeholder(text) else None
+        )
     except Fault as fault:
-        raise Fault(fault.reason, f"{name} {fault}") from None
+        raise Fault(fault.reason, f"{field} {fault}") from None
 
 
-def check_duration(value: Any, dialect: Dialect) -> int:
-    """Milliseconds. A value that shows its own unit, as `63 s` and `0:01:03` do, ignores the dialect's."""
-    text = value.strip() if isinstance(value, str) and len(value) < 80 else ""
+def milliseconds(text: str, unit: str) -> int | None:
+    """A length of time, or None. A value that shows its own unit, as `63 s` and `0:01:03` do, ignores `unit`."""
+    text = text.lower() if len(text) < 80 else ""
     if grouped := _GROUPED.fullmatch(text):
         text = grouped[1] + grouped[2].replace(",", ".")
-    elif _EXPONENT.fullmatch(text):
-        value = float(text)
-    elif dialect.unit == "mm:ss" and (clock := _MINUTES_SECONDS.fullmatch(text)):
-        hours, minutes = divmod(int(clock[1]), 60)
-        text = f"{hours}:{minutes:02}:{clock[2]}"
-
-    if match := _SECONDS.fullmatch(text):
-        ms = in_milliseconds(thousandths(match[2].replace(",", ".")), match[3] or dialect.unit)
-        negative = match[1] == "-" and ms > 0
-    elif match := _HOURS_MINUTES_SECONDS.fullmatch(text):
-        ms = (int(match[1]) * 60 + int(match[2])) * 60_000 + thousandths(match[3])
-        negative = False
-    elif isinstance(value, Real | Decimal) and not isinstance(value, bool) and value == value:
-        number: Any = value
-        ms = in_milliseconds(thousandths(min(abs(number), 10**12)), dialect.unit)
-        negative = number < 0
-    else:
-        unit = {"ms": "milliseconds", "min": "minutes"}.get(dialect.unit, "seconds")
-        raise Fault("unreadable_field", f"duration {quoted(value)} is not {unit}, written as 1234 or 1234.5")
-    if negative:
-        raise Fault("negative_duration", f"duration {quoted(value)} is negative")
-    if ms > dialect.max_duration_seconds * 1000:
-        raise Fault("duration_too_long", f"duration {quoted(value)} is over {dialect.max_duration_seconds} s")
-    return ms
+    elif re.fullmatch(r"\d(\.\d+)?e[+-]?\d\d?", text, re.A):
+        text = f"{min(float(text), 1e20):.9f}"
+    if re.fullmatch(_NUMBER, text, re.A):
+        return in_milliseconds(thousandths(text.replace(",", ".")), unit)
+    if (clock := _CLOCK.fullmatch(text)) and (clock[2] or unit == "mm:ss"):
+        days, hours, minutes = (int(part or 0) for part in clock.groups()[:3])
+        return ((days * 24 + hours) * 60 + minutes) * 60_000 + thousandths(clock[4])
+    if said_twice := re.fullmatch(r"([^()]+?) ?\([^()]+\)", text):  # 605s (10m 5s)
+        return milliseconds(said_twice[1], unit) if re.search(r"\(.*\d", text) else None
+    text = re.sub(r"^pt|^p(\d+d)t?", r"\1", text)  # ISO 8601's PT10M5S
+    if not text or _PART.sub("", text):
+        return None
+    parts = [
+        (number.replace(",", "."), next(unit for unit, pattern in _UNITS.items() if re.fullmatch(pattern, name)))
+        for number, name in _PART.findall(text)
+    ]
+    is_in_order = all(_UNIT_MS[one[1]] > _UNIT_MS[other[1]] for one, other in pairwise(parts))
+    return sum(in_milliseconds(thousandths(number), unit) for number, unit in parts) if is_in_order else None
 
 
-def in_milliseconds(thousandths_of_unit: Any, unit: str) -> Any:
+def in_milliseconds(thousandths_of_unit: int, unit: str) -> int:
     """Of one number, or of an array."""
-    if unit == "ms":
-        return (thousandths_of_unit + 500) // 1000
-    return thousandths_of_unit * 60 if unit == "min" else thousandths_of_unit
+    size = _UNIT_MS[unit]
+    return thousandths_of_unit * (size // 1000) if size >= 1000 else (thousandths_of_unit * size + 500) // 1000
+
+
+def check_duration(text: str, dialect: Dialect) -> int:
+    if word(text) in dialect.unanswered_codes:
+        return 0
+    ms = milliseconds(text[text.startswith(("+", "-")) :], dialect.unit)
+    shown = quoted(text.removeprefix(NOT_TEXT))
+    if ms is None:
+        unit = _UNIT_WORDS.get(dialect.unit, "seconds")
+        raise Fault("unreadable_field", f"duration {shown} is not {unit}, written as 1234 or 1234.5")
+    if text.startswith("-") and re.search("[1-9]", text):
+        raise Fault("negative_duration", f"duration {shown} is negative")
+    if ms > dialect.max_duration_seconds * 1000:
+        raise Fault("duration_too_long", f"duration {shown} is over {dialect.max_duration_seconds} s")
+    return ms
 
 
 def direction_words(dialect: Dialect) -> dict[str, int]:
@@ -271,37 +155,76 @@ def direction_words(dialect: Dialect) -> dict[str, int]:
     return _DIRECTIONS | declared
 
 
-def check_direction(value: Any, dialect: Dialect) -> int:
-    word = _code(value) if dialect.codes else text_of("direction", value).lower()
-    direction = direction_words(dialect).get(word)
+def check_direction(text: str, dialect: Dialect) -> int:
+    direction = direction_words(dialect).get(word(text))
     if direction is None:
-        raise Fault("unreadable_field", f"direction {quoted(value)} is neither out nor in")
+        raise Fault("unreadable_field", f"direction {quoted(text.removeprefix(NOT_TEXT))} is neither out nor in")
     return direction
 
 
-def optional_text(value: Any, dialect: Dialect) -> str:
-    """An account, say. It is spelled like a subscriber. A call is of use without it, so an odd one counts as absent."""
-    if value is None:
-        return ""
+class Money(NamedTuple):
+    amount: float  # as it was written
+    currency: str  # empty if it names none
+    is_hundredths: bool  # as in 25p
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Those that a column plainly uses. They settle whether its 1,234 is more than a thousand."""
+    numbers = (number for cell in cells for number in re.findall(r"[0-9.,]*[0-9]", cell))
+    plain = [re.findall("[.,]", number) for number in numbers if not _MAY_BE_THOUSANDS.fullmatch(number)]
+    return {marks[-1] for marks in plain if marks and marks.count(marks[-1]) == 1}
+
+
+def check_money(text: str, known_marks: Collection[str] = ()) -> Money:
+    found = _MONEY.fullmatch("".join(text.split())) if len(text) < 80 else None
+    if not found:
+        raise Fault("unreadable_field", f"{quoted(text)} is not a price of 0 or more, such as 0.25")
+    number = found["number"].replace("'", "")
+    mark = (re.findall("[.,]", number) or ["."])[-1]
+    if _MAY_BE_THOUSANDS.fullmatch(number) and mark not in known_marks:
+        if known_marks:
+            number = number.replace(mark, "")
+        elif mark == ",":
+            cause = "may have a decimal comma or a thousands comma: write it with a point"
+            raise Fault("unreadable_field", f"{quoted(number)} {cause}")
+    grouping = "," if mark == "." else "."
     try:
-        return check_subscriber(value, dialect)
+        if grouping in number and not re.match(rf"[1-9]\d{{0,2}}(\{grouping}\d{{3}})+\{mark}", number):
+            raise ValueError
+        amount = float(number.replace(grouping, "").replace(",", "."))
+    except ValueError:
+        raise Fault("unreadable_field", f"{quoted(number)} is not a price such as 0.25") from None
+    if amount >= MOST_MONEY:
+        raise Fault("unreadable_field", f"{quoted(number)} is too large to be a price")
+    currency = found["before"] or found["after"] or ""
+    return Money(amount, "" if currency in _HUNDREDTHS else currency, currency in _HUNDREDTHS)
+
+
+def cost_of(text: str, dialect: Dialect) -> float:
+    """In the dialect's unit. A call is of use without its cost, so an odd or negative value counts as absent."""
+    try:
+        money = check_money(text)
     except Fault:
-        return ""
-
-
-def cost_of(value: Any) -> float:
-    """A call is of use without its cost, so an odd or negative value counts as absent."""
-    if isinstance(value, str):
-        match = _MONEY.fullmatch(_THOUSANDS_MARK.sub("", value.strip())) if len(value) < 80 else None
-        value = float(match[1].replace(",", ".")) if match else None
-    if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         return UNRATED
-    number: Any = value
-    if number != number or not 0 <= number < COST_LIMIT:
-        return UNRATED
-    return math.floor(float(number) * MILLIONTHS + 0.5) / MILLIONTHS
+    return round(money.amount / (100 if money.is_hundredths and not dialect.costs_are_cents else 1), 6)
 
 
-def _code(value: Any) -> str:
-    """A value as a user would declare it among the codes."""
-    return "" if _is_absent(value) else str(value).strip().lower().removesuffix(".0")
+def check_label(row: Mapping[str, str], dialect: Dialect, day_first: bool | None = None) -> Label:
+    """`row` has the text of each of LABEL_FIELDS."""
+    for field in "subscriber", "label":
+        if not row[field]:
+            raise missing(field, dialect.label_paths.get(field, field))
+    fraud = _VERDICTS.get(word(row["label"]))
+    if fraud is None:
+        raise Fault("unreadable_field", f"label {quoted(word(row['label']))} is neither fraud nor normal")
+    if row["alert"].startswith(NOT_TEXT):
+        raise Fault("unreadable_field", "alert is neither text nor a number")
+    kind = "" if row["kind"].startswith(NOT_TEXT) else " ".join(row["kind"].casefold().split())  # people type it
+    return Label(
+        normalise_subscriber(dialect.plan, check_subscriber(row["subscriber"], dialect)),
+        fraud,
+        row["alert"] or None,
+        check_time("at", row["at"], dialect.timezone, day_first),
+        check_time("known", row["known"], dialect.timezone, day_first),
+        kind or None,
+    )

@@ -2,11 +2,12 @@
 
 A switch writes the legs of a call when it ends, within a moment of each other. So a call is released once none of its
 legs has arrived for QUIET_MS. The exception is a phone in a ring group that did not answer: its leg is written when the
-ringing stops, long before the call ends, and waits for the rest.
+ringing stops, long before the call ends, and waits for the rest. So does an answered INVITE, for its BYE.
 """
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 
 import msgspec
@@ -14,19 +15,20 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.records import notes
+from dialwatch.records.containers import LineBatch
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Reject
-from dialwatch.records.files.choosing import choose_source, is_json
-from dialwatch.records.files.parts import LineBatch
-from dialwatch.records.files.sources import JsonLines, Source, Switch, unhashed
-from dialwatch.records.files.survey import Misread, survey_feed
-from dialwatch.records.messages import encode_calls
+from dialwatch.records.identity import RowIds
+from dialwatch.records.messages import call_objects, encode_calls
+from dialwatch.records.plain import read_plain
 from dialwatch.records.rules import Message
+from dialwatch.records.sources import Source, choose_source, is_json
+from dialwatch.records.survey import Misread, Survey
 from dialwatch.records.switches.advice import TrunkAdvice
 from dialwatch.records.switches.legs import RELAY, Legs, read_legs
-from dialwatch.records.switches.merging import link_relays
+from dialwatch.records.switches.merge import link_relays
 from dialwatch.records.switches.payers import settle
-from dialwatch.records.switches.rows import HeaderlessRows, JsonRows
+from dialwatch.records.tables import Headerless
 from dialwatch_core.calls import HOUR, MINUTE, SECOND
 
 QUIET_MS = 5 * SECOND
@@ -34,6 +36,7 @@ LONGEST_WAIT_MS = 2 * HOUR  # for the rest of a call; after a longer call, its u
 STALE_EVENT_MS = MINUTE
 MOST_LEGS = 50_000  # past either limit, the calls that have waited longest are released early
 MOST_BYTES = 32 << 20
+SAVED_TWINS = 10_000  # see RowIds
 _MOMENT_MS = 2 * SECOND  # a relay that Asterisk removes once the call is answered logs about this much talk
 _VERSION = 1
 
@@ -46,12 +49,13 @@ class _Held(msgspec.Struct, array_like=True):
     arrived_ms: int
 
 
-class _Saved(msgspec.Struct):
+class _Saved(msgspec.Struct, omit_defaults=True):
     """Records are saved as they came, so a later release can read them in its own way."""
 
     version: int
     header: str | None = None
     held: list[_Held] = []
+    twins: dict[int, int] = {}
 
 
 class CallStream:
@@ -74,6 +78,7 @@ class CallStream:
         self._held: dict[int, _Held] = {}  # by the position of the record's leg
         self._next_position = 0
         self._ready: list[Call] = []
+        self._ids = RowIds()
         if saved:
             header = self._restore(saved) or header
         self.start_file(header)
@@ -107,12 +112,14 @@ class CallStream:
         if skipped >= len(records):
             return []
         if lines is not None:
+            if lines[0] <= 1:  # the start of a file
+                self._ids = RowIds()
             try:
                 self._survey(LineBatch(lines, records).after(skipped))
             except Misread as error:
                 filled = [i for i in range(skipped, len(records)) if records[i].strip()]
                 return [Reject(i, "unreadable_field", error.cause) for i in filled]
-        rejects = self._read(records[skipped:], now_ms)
+        rejects = self._read(records[skipped:], now_ms, is_file=lines is not None)
         return [reject._replace(index=reject.index + skipped) for reject in rejects]
 
     def release(self, now_ms: int, everything: bool = False) -> list[Call]:
@@ -130,7 +137,9 @@ class CallStream:
 
     def save(self) -> bytes:
         """What is still held after `release`."""
-        return msgspec.msgpack.encode(_Saved(_VERSION, self._header, list(self._held.values())))
+        return msgspec.msgpack.encode(
+            _Saved(_VERSION, self._header, list(self._held.values()), dict(self._ids.latest(SAVED_TWINS)))
+        )
 
     def _restore(self, saved: bytes) -> str | None:
         try:
@@ -148,6 +157,7 @@ class CallStream:
                 if position in self._held:
                     self._held[position] = each  # with its own time of arrival
         self.counts.clear()
+        self._ids = RowIds(Counter(state.twins))
         return state.header
 
     def _choose_source(self, records: list[str]) -> int:
@@ -157,12 +167,14 @@ class CallStream:
             return 0
         if is_json(records) or (dialect.switch and dialect.switch.json and not self._header):
             # A file is refused if its first records do not fit. On a feed, each such record is a reject of its own.
-            switch = dialect.switch
-            self._source = Switch(JsonRows(switch, dialect), dialect) if switch else JsonLines("calls", dialect)
+            self._source = Source(call_objects(dialect), dialect)
+            if is_json(records):
+                with suppress(UserError):
+                    self._source = choose_source(records, "calls", dialect)
             return 0
         known = [self._header] if self._header else []
         self._source = choose_source([*known, *records], "calls", dialect)
-        if isinstance(self._source, Switch) and isinstance(self._source.rows, HeaderlessRows):
+        if isinstance(self._source.cutter, Headerless):
             return 0  # on a feed, what stands before the first row is no title but a reject
         if self._source.skipped_lines > len(known):
             self._header = records[self._source.skipped_lines - len(known) - 1]
@@ -172,23 +184,23 @@ class CallStream:
         source = self._source
         assert source
         if not self._is_surveyed:
-            self.counts.update(survey_feed(block, source))
+            self.counts.update(Survey(block, source).doubts())
             self._is_surveyed = any(map(str.strip, block.records))
-        if isinstance(source, Switch) and (switch := source.dialect.switch):
-            self.advice = self.advice or TrunkAdvice(switch, source.dialect)
-            self.advice.see(source.rows, block.records)
 
-    def _read(self, records: list[str], now_ms: int) -> list[Reject]:
+    def _read(self, records: list[str], now_ms: int, is_file: bool) -> list[Reject]:
         source = self._source
         assert source
+        batch = source.batch(records)
         received_ms = np.full(len(records), now_ms)
-        if not isinstance(source, Switch):
-            decoded = source.calls(records, received_ms, None)
-            texts = unhashed(source, [records[i] for i in decoded.index])
-            self._ready += encode_calls(decoded.calls, texts, source.dialect)
-            return decoded.rejects
-        legs, rejects = read_legs(source.rows, records, received_ms, source.dialect, None, self.counts)
-        if source.dialect.switch and not source.dialect.switch.talk_seconds:
+        namer = source.namer(self._ids if is_file else RowIds(counts_twins=False))
+        if not (switch := source.dialect.switch):
+            self._ready += encode_calls(read_plain(batch, received_ms, namer))
+            return sorted(batch.rejects)
+        legs = read_legs(batch, received_ms, self.counts, namer)
+        if is_file:
+            self.advice = self.advice or TrunkAdvice(switch, source.dialect)
+            self.advice.see(batch)
+        if switch.has_no_ends:
             legs = self._without_stale(legs, now_ms)
         for i in legs.facts["position"].tolist():
             self._held[self._next_position + i] = _Held(records[i], self._header, now_ms)
@@ -197,7 +209,7 @@ class CallStream:
         self._dialect_of_legs = source.dialect
         if len(legs):
             self._legs.append(legs)
-        return rejects
+        return sorted(batch.rejects)
 
     def _without_stale(self, events: Legs, now_ms: int) -> Legs:
         """Of a feed whose ends come by another. Its backlog may overtake them, and make short calls look long."""
@@ -218,7 +230,10 @@ class CallStream:
         np.maximum.at(last_arrival_ms, call_of_leg, [each.arrived_ms for each in held])
         shows_the_end = (facts["origin"] != RELAY) | (facts["talk_ms"] > _MOMENT_MS)
         has_ended = np.bincount(call_of_leg, shows_the_end) > 0
-        due = now_ms - last_arrival_ms >= np.where(has_ended, QUIET_MS, LONGEST_WAIT_MS)
+        wait_ms = np.where(has_ended, QUIET_MS, LONGEST_WAIT_MS)
+        is_up = (np.bincount(call_of_leg, facts["opens"]) > 0) & (np.bincount(call_of_leg, facts["closes"]) == 0)
+        wait_ms[is_up] = self._dialect.max_duration_seconds * SECOND
+        due = now_ms - last_arrival_ms >= wait_ms
 
         # Keep the calls with the latest news, as far as the limits allow.
         latest_position = np.zeros(len(due), np.int64)
@@ -235,5 +250,5 @@ class CallStream:
         settled = settle(legs, dialect, self.counts)
         self.second_calls += settled.second_calls
         self.unplaced += [(records[reject.index], reject) for reject in settled.rejects]
-        calls = list(encode_calls(settled.calls, settled.unhashed(), dialect))
-        self._ready += [calls[i] for i in np.argsort(settled.calls.ends, kind="stable")]
+        calls = list(encode_calls(settled.packed))
+        self._ready += [calls[i] for i in np.argsort(settled.packed.calls.ends, kind="stable")]

@@ -21,20 +21,32 @@ _MILLISECOND = timedelta(milliseconds=1)
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: m for m, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 
-_NUMBER = re.compile(r"\d{1,16}(\.\d{0,30})?", re.A)
+_NUMBER = re.compile(r"\d{1,19}(\.\d{0,30})?", re.A)
 _COMPACT = re.compile(r"(\d{8})T?(\d{6}(?:\.\d+)?(?:Z|[+-]\d\d:?(?:\d\d)?)?)", re.A)
 _CLOCK = re.compile(
-    r"""(?:^|[ t_])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?
+    r"""(?:^[*.]?|[ t_])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?
     (?:\ ?(?P<half>[ap])m)?
-    (?:\ ?(?P<utc>z|utc|gmt|ut))?
+    (?:\ ?(?P<utc>z|utc|gmt|ut)|\ (?!sat|oct|sept)(?P<abbreviation>[a-z]{2,3}t|msk))?
     (?:\ ?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?(?:\ utc|\ \([a-z ]+\))?)?(?=$|\ )""",
     re.A | re.X,
 )
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_WEEKDAY = re.compile(r"^ ?(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", re.A)
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b", re.A)
 _DAY_MONTH = re.compile(r"(?P<day>\d\d?)[-/. ]+(?P<month>[a-z]+)[-/., ]+(?P<year>\d{4})", re.A)
 _MONTH_DAY = re.compile(r"(?P<month>[a-z]+)[-/. ]+(?P<day>\d\d?)[-/, ]+(?P<year>\d{4})", re.A)
+# What databases and programming languages write for no time: zeros, or their first or last day, in some zone.
+_PLACEHOLDER = re.compile(
+    r"""0+(\.0+)?|-1|-|n/?a|none|null|nat|00?[-/.]00?[-/.]0+\b.*
+    |(000[01]|1601|1753|1899|1900|9999)[-/.]\d.*|\d\d?[-/.]\d\d?[-/.](000[01]|1601|1753|1899|1900|9999)\b.*
+    |(1970[-/.]01[-/.]01|1969[-/.]12[-/.]31|0?1[-/.]0?1[-/.]1970|(12[-/.]31|31[-/.]12)[-/.]1969)
+     ([ t]\d\d?:(00|30|45)(:00(\.0+)?)?(?![:.\d]).*)?""",
+    re.A | re.I | re.X,
+)
+_SPARE_MIDNIGHT = re.compile(r"[ T]0?0:00(:00(\.0+)?)?(?= +\d\d?:\d\d)")  # a date may have it before its time
+_ZONE_IN_TITLE = re.compile(
+    r"(?:(?<![A-Za-z])(?i:utc|gmt)|(?<=[a-z])(?:UTC|Utc|GMT))(?![a-z]) ?([+-]\d\d?(?::?\d\d)?)?"
+)
 
 
 @lru_cache(maxsize=64)
@@ -43,6 +55,17 @@ def zone(name: str) -> ZoneInfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise UserError(f"unknown time zone {quoted(name)}: use a name such as Europe/London or UTC") from None
+
+
+def zone_in_title(title: str) -> str | None:
+    """As in `Start (UTC)`, `startUtc` and `Date (GMT+2)`. Only whole hours have such a zone."""
+    found = _ZONE_IN_TITLE.search(title)
+    hours = re.fullmatch(r"([+-](?:0?\d|1[0-2]))(:?00)?", found[1] or "+0") if found else None
+    return f"Etc/GMT{-int(hours[1]):+}" if hours else None  # these zones have the opposite sign
+
+
+def is_placeholder(text: str) -> bool:
+    return _PLACEHOLDER.fullmatch(text) is not None
 
 
 def parse_time(value: object, timezone: str | None, day_first: bool | None = None) -> int:
@@ -113,12 +136,13 @@ def _milliseconds(value: object, timezone: str | None, day_first: bool | None) -
         text = " ".join(value.split())
         if len(text) > 80:
             raise ValueError
+        text = _SPARE_MIDNIGHT.sub("", text)
         if compact := _COMPACT.fullmatch(text):
             moment = datetime.fromisoformat("T".join(compact.groups()))
         elif _NUMBER.fullmatch(text):
             return _from_epoch(thousandths(text))
         else:
-            moment = _spelled(text, day_first)
+            moment = _spelled(text, timezone, day_first)
     elif isinstance(value, datetime):
         moment = value
     elif isinstance(value, Real | Decimal) and not isinstance(value, bool) and float(value) >= 0:
@@ -133,10 +157,14 @@ def _milliseconds(value: object, timezone: str | None, day_first: bool | None) -
 
 
 def _from_epoch(thousandths: int) -> int:
-    return thousandths if thousandths < FIRST_IN_MILLISECONDS * 1000 else thousandths // 1000
+    """Of seconds, milliseconds, microseconds or nanoseconds, which differ in size."""
+    for _ in range(3):
+        if thousandths >= FIRST_IN_MILLISECONDS * 1000:
+            thousandths //= 1000
+    return thousandths
 
 
-def _spelled(text: str, day_first: bool | None) -> datetime:
+def _spelled(text: str, timezone: str | None, day_first: bool | None) -> datetime:
     """Cut out the clock and its zone, wherever they stand; what is left must be a date."""
     lower = text.lower().replace("\N{MINUS SIGN}", "-")
     clock = _CLOCK.search(lower)
@@ -156,7 +184,18 @@ def _spelled(text: str, day_first: bool | None) -> datetime:
             raise ValueError
         offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
         moment += offset if clock["sign"] == "-" else -offset
-    return moment.replace(tzinfo=UTC) if clock["sign"] or clock["utc"] else moment
+    elif clock["abbreviation"]:
+        moment -= _offset_named(clock["abbreviation"].upper(), moment, timezone, text)
+    return moment.replace(tzinfo=UTC) if clock["sign"] or clock["utc"] or clock["abbreviation"] else moment
+
+
+def _offset_named(abbreviation: str, local: datetime, timezone: str | None, text: str) -> timedelta:
+    """CST and IST each name several zones, so an abbreviation counts only if it is one of the given zone's."""
+    local = local.replace(tzinfo=zone(timezone or "UTC"))
+    for moment in local, local.replace(fold=1), local.replace(month=1, day=1), local.replace(month=7, day=1):
+        if moment.tzname() == abbreviation:
+            return moment.utcoffset() or timedelta()
+    raise Fault("ambiguous_time", f"{quoted(text)} is in {abbreviation}: name that zone with --timezone")
 
 
 def _date(date: str, text: str, day_first: bool | None) -> tuple[int, int, int]:

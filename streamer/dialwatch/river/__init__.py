@@ -60,6 +60,8 @@ class CallWindows(base.MiniBatchTransformer):
         home_prefixes: list[str] | None = None,
         prefix_lists: dict[str, list[str]] | None = None,
         region: str | None = None,
+        bare_numbers: str | None = None,
+        dial_prefixes: list[str] | None = None,
     ) -> None:
         self.window = window
         self.channels = channels
@@ -69,6 +71,8 @@ class CallWindows(base.MiniBatchTransformer):
         self.home_prefixes = home_prefixes
         self.prefix_lists = prefix_lists
         self.region = region
+        self.bare_numbers = bare_numbers
+        self.dial_prefixes = dial_prefixes
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
         self._dialect = settings.dialect
         self._windows = Windows(settings.shape, settings.policy.horizon(settings.shape))
@@ -108,7 +112,9 @@ class CallWindows(base.MiniBatchTransformer):
         return {name: value for name, value in vars(self).items() if name != "_decoder"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _decoder=CallDecoder(state["_dialect"]))
+        vars(self).update(
+            {"bare_numbers": None, "dial_prefixes": None} | state, _decoder=CallDecoder(state["_dialect"])
+        )
 
     def _unit_test_skips(self) -> set[str]:
         of_batches = {"check_learn_many_matches_learn_one", "check_transform_many_matches_transform_one"}

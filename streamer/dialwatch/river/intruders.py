@@ -39,12 +39,16 @@ class IntruderLVQ(base.Classifier):
         window: str = "14d",
         timezone: str | None = None,
         map: dict[str, str] | None = None,
+        bare_numbers: str | None = None,
+        dial_prefixes: list[str] | None = None,
     ) -> None:
         self.region = region
         self.rates = rates
         self.window = window
         self.timezone = timezone
         self.map = map
+        self.bare_numbers = bare_numbers
+        self.dial_prefixes = dial_prefixes
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
         self._dialect = settings.dialect
         self._decoder = CallDecoder(self._dialect)
@@ -128,7 +132,9 @@ class IntruderLVQ(base.Classifier):
         return {name: value for name, value in vars(self).items() if name != "_decoder"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _decoder=CallDecoder(state["_dialect"]))
+        vars(self).update(
+            {"bare_numbers": None, "dial_prefixes": None} | state, _decoder=CallDecoder(state["_dialect"])
+        )
 
     def _unit_test_skips(self) -> set[str]:
         of_classifiers = {"check_predict_proba_one", "check_predict_proba_one_binary"}

@@ -12,7 +12,7 @@ from pydantic import ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from dialwatch.errors import UserError
-from dialwatch.records.formats import FORMATS
+from dialwatch.records.formats import FORMATS, read_formats
 from dialwatch.settings.acting import ActionSettings, ServeSettings
 from dialwatch.settings.detection import CeilingSettings, DetectionSettings
 from dialwatch.settings.kafka import KafkaSettings, Topics
@@ -34,7 +34,8 @@ class Settings(BaseSettings, KafkaSettings, DetectionSettings):
     @model_validator(mode="after")
     def _rekey_where_needed(self) -> Settings:
         """Only the forwarding stage can read Avro, Protobuf and a switch's CSV."""
-        if self.schema_registry or (self.format in FORMATS and not FORMATS[self.format].json):
+        switch = read_formats(self.formats, FORMATS).get(self.format or "")
+        if self.schema_registry or (switch and not switch.json):
             self.rekey = True
         return self
 

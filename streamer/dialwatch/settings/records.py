@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import zlib
 from functools import cached_property
 from typing import Annotated, Any
 
+import msgspec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from pydantic_settings import NoDecode
 
@@ -33,9 +35,16 @@ def _codes(value: Any) -> Any:
     return parse_codes(value) if isinstance(value, str) else value
 
 
+def _dial_prefixes(value: Any) -> Any:
+    """A prefix may be written with the mark that ends it, as in 6060#. In TOML it may be a number."""
+    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
+    return [prefix for item in items if (prefix := str(item).strip().strip("#*"))]
+
+
 Region = Annotated[str, AfterValidator(_region)]
 FieldMap = Annotated[dict[str, str], NoDecode, BeforeValidator(_field_map)]
 Codes = Annotated[dict[str, list[str]], NoDecode, BeforeValidator(_codes)]
+DialPrefixes = Annotated[list[str], NoDecode, BeforeValidator(_dial_prefixes)]
 
 
 class Limits(BaseModel):
@@ -58,6 +67,9 @@ class RecordSettings(BaseModel):
     duration_unit: str | None = None
     cost_unit: str | None = None
     codes: Codes = {}
+    bare_numbers: str | None = None
+    dial_prefixes: DialPrefixes = []
+    formats: dict[str, dict[str, Any]] = {}
     limits: Limits = Limits()
 
     @cached_property
@@ -73,6 +85,9 @@ class RecordSettings(BaseModel):
             duration_unit=self.duration_unit,
             cost_unit=self.cost_unit,
             codes=tuple((meaning, code) for meaning, codes in self.codes.items() for code in codes),
+            bare_numbers=self.bare_numbers,
+            dial_prefixes=tuple(self.dial_prefixes),
+            formats=self.formats,
             **self.limits.model_dump(),
         )
 
@@ -85,5 +100,17 @@ class RecordSettings(BaseModel):
             "duration_unit": self.duration_unit,
             "cost_unit": "cents" if self.cost_unit == "cents" else None,
             "codes": ",".join(f"{meaning}={code}" for meaning, code in sorted(self.dialect.codes)),
+            "bare_numbers": "international" if self.bare_numbers == "international" else None,
+            "dial_prefixes": ",".join(sorted(set(self.dial_prefixes))),
+            "formats": self.format in self.formats and f"a format with checksum {self._format_checksum():08x}",
         }
         return {name: value for name, value in values.items() if value}
+
+    def _format_checksum(self) -> int:
+        """Of the user's own facts, so that it stays the same when a release mends the format that they are `like`."""
+        tables = []
+        name = self.format
+        while name in self.formats:
+            tables.append(self.formats[str(name)])
+            name = tables[-1].get("like")
+        return zlib.crc32(msgspec.json.encode(tables, order="sorted"))

@@ -11,7 +11,8 @@ from dialwatch.settings import Settings, spans
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.shape import differences as differing
 
-# By these, a record is read and keyed. `serve` needs the same.
+# By these, a record is read and keyed. `serve` needs the same. `record_fingerprint` adds the others, such as
+# `bare_numbers` and `dial_prefixes`, each in one spelling.
 _READING = (
     "region",
     "map",

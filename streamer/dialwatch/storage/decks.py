@@ -7,10 +7,10 @@ import numpy as np
 
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch_core.calls import MAX_DIGITS
-from dialwatch_core.numbers.prices import RATE
+from dialwatch_core.numbers.prices import OPTIONAL_TERMS, RATE
 from dialwatch_core.numbers.tariff import Tariff
 
-_MOST = {"prefix": 3 * 10**MAX_DIGITS, "rate": 1e100, "connect_fee": 1e100}
+_MOST = {"prefix": 3 * 10**MAX_DIGITS, "rate": 1e100, "connect_fee": 1e100, "least_cost": 1e100}
 
 
 class Publication(msgspec.Struct, frozen=True):
@@ -31,7 +31,8 @@ class _Deck(msgspec.Struct):
 
 def pack_deck(tariff: Tariff) -> bytes:
     rows = tariff.prices.rows
-    return pack("deck", _Deck({field: rows[field] for field in RATE.names or ()}, list(tariff.names)))
+    stored = [field for field in RATE.names or () if field not in OPTIONAL_TERMS or rows[field].any()]
+    return pack("deck", _Deck({field: rows[field] for field in stored}, list(tariff.names)))
 
 
 def unpack_deck(data: bytes, region: str | None) -> Tariff:
@@ -47,7 +48,7 @@ def _rows_of(deck: _Deck) -> np.ndarray:
     """Kernels trust their input, so every bound is checked here."""
     rows = np.zeros(deck.columns["prefix"].size, RATE)
     for field in RATE.names or ():
-        values = deck.columns[field]
+        values = deck.columns.get(field, rows[field]) if field in OPTIONAL_TERMS else deck.columns[field]
         if values.dtype != RATE[field] or values.shape != rows.shape:
             raise ValueError(f"its {field} has another type or length")
         if field != "effective_ms" and not np.all((values >= 0) & (values < _MOST.get(field, np.inf))):

@@ -39,7 +39,7 @@ def deck(factor=1.0):
         244: ("UK", 0.01),
         2234: ("Nigeria", 0.15),
     }
-    rows = [(prefix, ALWAYS_MS, factor * rate, 0, 0, 0, 0, i) for i, (prefix, (_, rate)) in enumerate(rates.items())]
+    rows = [(prefix, ALWAYS_MS, factor * rate, *[0] * 7, i) for i, (prefix, (_, rate)) in enumerate(rates.items())]
     return Tariff.of("GB", np.array(rows, RATE), [name for name, _ in rates.values()])
 
 

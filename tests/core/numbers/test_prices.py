@@ -67,8 +67,18 @@ def test_fees_and_increments(terms, seconds, cost):
     assert costs(deck(("252", 0.6, terms)), ["+252612345678"], seconds)[0] == pytest.approx(cost)
 
 
-def test_a_calls_own_cost_wins_even_when_it_is_nothing():
-    assert costs(deck(("252", 0.6, {})), ["+252612345678"] * 3, cost=[2.5, 0, -1]) == pytest.approx([2.5, 0, 0.6])
+def test_a_calls_own_cost_wins_unless_it_is_nothing_for_a_high_cost_call():
+    tariff = deck(("252", 0.6, {}), ("44", 0.01, {}), ("4470", 0.5, {}))
+    assert costs(tariff, ["+252612345678"] * 3, cost=[2.5, 0, -1]) == pytest.approx([2.5, 0.6, 0.6])
+    assert costs(tariff, ["+442079460123", "+447012345678"], cost=0) == pytest.approx([0, 0.5])
+
+
+@pytest.mark.parametrize("region", ["US", "GB", None])
+def test_a_price_for_all_of_plus_one_is_not_that_of_its_islands(region):
+    tariff = deck(("1", 0.002, {}), ("1809", 0.2, {}), ("252", 0.6, {}), region=region)
+    usa, canada, dominican, jamaica = costs(tariff, ["+12025550123", "+14165550123", "+18092345678", "+18765550123"])
+    assert (usa, canada, dominican) == pytest.approx((0.002, 0.002, 0.2))
+    assert jamaica == pytest.approx(0.15 * tariff.prices.scale)
 
 
 def test_relative_prices():

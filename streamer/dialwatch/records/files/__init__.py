@@ -1,13 +1,11 @@
 """Files of calls and labels. A bad row is reported and left out; a file that would be misread is refused.
 
-`parts` turns files, sheets and JSON documents into lines. `choosing` picks one of the readers in `sources` from the
-first lines, and `survey` settles what only many rows can show, such as the order of day and month. `doubts` finds
-what deserves a warning. `reading` runs these over every file, and `ordering` sorts the calls by their end.
+`reader` makes one pass over a command's files, `order` sorts the calls by their end, and `tail` follows growing files.
 """
 
-from dialwatch.records.files.ordering import CallFile
-from dialwatch.records.files.parts import find_files
-from dialwatch.records.files.reading import (
+from dialwatch.records.containers import find_files
+from dialwatch.records.files.order import CallFile
+from dialwatch.records.files.reader import (
     FileReject,
     Report,
     file_kind,

@@ -3,11 +3,14 @@
 import re
 from collections import defaultdict
 
+import numpy as np
+
+from dialwatch.records import columns as col
+from dialwatch.records.batch import Batch
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.formats import Format
-from dialwatch.records.switches import columns as col
 from dialwatch.records.switches.legs import channels, trunk_pattern
-from dialwatch.records.switches.rows import Rows, read_columns
+from dialwatch_core.numbers.dialling import LONGEST_EXTENSION
 
 SAMPLE_ROWS = 10_000
 _TRUNK_WORDS = re.compile(r"trunk|gw|gateway|carrier|provider|pstn|public|external", re.I)
@@ -21,23 +24,23 @@ class TrunkAdvice:
         self._trunks = dialect.trunks
         self._callers: defaultdict[str, set[str]] = defaultdict(set)
         self._dialled: defaultdict[str, set[str]] = defaultdict(set)
-        self.applies = bool(switch.origin)  # other switches write the direction
+        self.applies = bool(switch.origin) and not switch.inbound  # other switches write the direction
         self._rows_wanted = SAMPLE_ROWS if self.applies else 0
 
-    def see(self, rows: Rows, records: list[str]) -> None:
+    def see(self, batch: Batch) -> None:
         """Once it has seen enough, it reads no more."""
         if not self._rows_wanted:
             return
         switch = self._switch
-        columns, _ = read_columns(rows, records[: self._rows_wanted], switch)
-        self._rows_wanted = max(0, self._rows_wanted - columns.count)
+        rows = np.flatnonzero(batch.usable)[: self._rows_wanted]
+        self._rows_wanted -= len(rows)
         for end, number, seen in (
             (switch.origin, switch.caller, self._callers),
             (switch.target, switch.dialled, self._dialled),
         ):
-            _, ends = channels(columns, end, switch)
+            ends = col.take(channels(batch, end, switch)[1], rows)
             names = col.extract(col.where(~col.fits(ends, switch.relay), ends), switch.trunk_name)
-            for name, text in zip(names.to_pylist(), columns[number].to_pylist(), strict=True):
+            for name, text in zip(col.strings(names), col.strings(col.take(batch[number], rows)), strict=True):
                 if name and text:
                     seen[name].add(text)
 
@@ -58,7 +61,7 @@ class TrunkAdvice:
     def _looks_like_trunk(self, name: str) -> bool:
         # A hacked extension may send many caller ids, so of a numbered endpoint only the dialled numbers count.
         numbers = self._dialled[name] if name.isdigit() else self._dialled[name] | self._callers[name]
-        public = sum(len(number) > col.LONGEST_EXTENSION and number.lstrip("+").isdigit() for number in numbers)
+        public = sum(len(number) > LONGEST_EXTENSION and number.lstrip("+").isdigit() for number in numbers)
         if _TRUNK_WORDS.search(name):
             return public > 0
         is_only_a_caller = self._switch.target and len(self._dialled[name]) < 3

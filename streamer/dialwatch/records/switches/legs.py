@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from dialwatch.records import notes, rules
-from dialwatch.records.bulk import values
-from dialwatch.records.bulk.digits import UNREAD
-from dialwatch.records.bulk.plain import ending_in_the_future
-from dialwatch.records.bulk.times import read_times, repeats
-from dialwatch.records.dialect import Dialect
-from dialwatch.records.faults import Fault, Reject
+from dialwatch.records import columns as col
+from dialwatch.records import notes
+from dialwatch.records.batch import ABSENT, Batch
+from dialwatch.records.columns import Column
+from dialwatch.records.faults import Fault, quoted
 from dialwatch.records.formats import Format
-from dialwatch.records.switches import columns as col
-from dialwatch.records.switches.columns import Column
-from dialwatch.records.switches.rows import Columns, Rows, read_columns
-from dialwatch_core.calls import ANSWER, END, MINUTE, SECOND, START, UNKNOWN
+from dialwatch.records.plain import Namer
+from dialwatch.records.scanners import UNREAD, are_names, digit_counts, find_words, hashes, repeats
+from dialwatch.records.switches.numbers import (
+    are_extensions,
+    are_public_numbers,
+    are_same_numbers,
+    unless_withheld,
+)
+from dialwatch_core.calls import ANSWER, END, MINUTE, SECOND, START
+from dialwatch_core.numbers.dialling import LONGEST_EXTENSION
+from dialwatch_core.numbers.spelling import without_point_zero
 
 # What is at one end of a leg.
 NOTHING = 0  # the call ended in the switch: a menu, voicemail, or no route
@@ -50,14 +52,14 @@ LEG = np.dtype(
         ("event", "u1"),
         ("is_child", "?"),  # another leg may have made this one, and then knows the caller
         ("has_call_id", "?"),  # the key is the whole call's, and not just this channel's
+        ("opens", "?"),  # it was answered, and another leg says when the talk ended
+        ("closes", "?"),
     ],
     align=True,
 )
 
 # As in PJSIP/0044...@trunk, SIP/trunk/0044..., loopback/0044...-a or PJSIP/trunk/sip:0044...@host.
 _NUMBER_SENT = r"(?:^|/|sips?:)(?P<number>\+?\d{7,})(?:[@,#&;/]|-a/|-a$|$)"
-_WITHHELD = col.of(["anonymous", "unknown", "<unknown>", "unavailable", "restricted", "private", "withheld", "blocked"])
-_ANSWERED = col.of(["200"])[0]
 _EPOCH_DIGITS = 10
 _HALF_HOUR = 30 * MINUTE
 
@@ -65,25 +67,22 @@ _HALF_HOUR = 30 * MINUTE
 @dataclass(frozen=True)
 class Legs:
     facts: np.ndarray  # rows of LEG
-    texts: pa.RecordBatch
+    texts: dict[str, Column]
 
     def __len__(self) -> int:
         return len(self.facts)
 
     def take(self, index: np.ndarray) -> Legs:
-        texts = {name: col.take(self.texts[name], index) for name in self.texts.schema.names}
-        return Legs(self.facts.take(index), pa.record_batch(texts))
+        return Legs(self.facts.take(index), {name: col.take(column, index) for name, column in self.texts.items()})
 
     @property
     def nbytes(self) -> int:
-        return self.facts.nbytes + self.texts.nbytes
+        return self.facts.nbytes + sum(data.nbytes + offsets.nbytes for data, offsets in self.texts.values())
 
     @classmethod
     def joined(cls, parts: Sequence[Legs]) -> Legs:
         facts = np.concatenate([part.facts.view(np.uint8) for part in parts]).view(LEG)  # as bytes: far faster
-        names = parts[0].texts.schema.names
-        texts = {name: pa.concat_arrays([part.texts[name] for part in parts]) for name in names}
-        return cls(facts, pa.record_batch(texts))
+        return cls(facts, {name: col.concatenated([part.texts[name] for part in parts]) for name in parts[0].texts})
 
 
 def trunk_pattern(trunks: Sequence[str]) -> str:
@@ -96,174 +95,161 @@ def trunk_pattern(trunks: Sequence[str]) -> str:
     return rf"(?i:(?:.*[/@])?(?:{'|'.join(patterns)})(?:[/@:].*)?)"
 
 
-def unless_withheld(caller_ids: Column) -> Column:
-    withheld = col.as_flags(pc.is_in(pc.ascii_lower(caller_ids), _WITHHELD))
-    return col.where(~withheld, caller_ids)
-
-
-def channels(columns: Columns, names: Sequence[str], switch: Format) -> tuple[Column, Column]:
+def channels(batch: Batch, names: Sequence[str], switch: Format) -> tuple[Column, Column]:
     """One end of each leg: as the switch wrote it, and without its serial number."""
-    parts = [_without_point_zero(columns[name]) for name in names]
-    whole = col.joined(parts, "/") if parts else col.blank(columns.count)
-    if switch.renamed_channel and col.as_flags(pc.ends_with(whole, ">")).any():
-        whole = pc.replace_substring_regex(whole, switch.renamed_channel, "")
+    whole = col.joined([without_point_zero(batch[name]) for name in names or [""]], "/")
+    if switch.renamed_channel and col.ends_with(whole, ">").any():
+        whole = col.computed(whole, "replace_substring_regex", switch.renamed_channel, "")
     if not switch.numbered_channels:
         return whole, whole
-    up_to_dash = pc.ascii_rtrim(whole, "0123456789abcdef;")
-    is_numbered = col.as_flags(pc.ends_with(up_to_dash, "-"))
-    return whole, col.where(is_numbered, pc.ascii_rtrim(up_to_dash, "-"), whole)
+    up_to_dash = col.computed(whole, "ascii_rtrim", "0123456789abcdef;")
+    return whole, col.where(col.ends_with(up_to_dash, "-"), col.computed(up_to_dash, "ascii_rtrim", "-"), whole)
 
 
-def _without_point_zero(numbers: Column) -> Column:
-    """A data frame writes 201 as 201.0 if any cell of its column is empty."""
-    if not col.as_flags(pc.ends_with(numbers, ".0")).any():
-        return numbers
-    return pc.replace_substring_regex(numbers, r"^(\d+)\.0$", r"\1")
+def read_legs(batch: Batch, received_ms: np.ndarray, counts: Counter[str], namer: Namer | None = None) -> Legs:
+    """The legs of the records that are left `usable`. `counts` takes the notes."""
+    reader = _Reader(batch, counts)
+    reader.skip_what_is_no_call()
+    reader.read_events()
+    reader.read_times()
+    batch.refuse_the_future(reader.facts["start_ms"] + reader.facts["talk_ms"], received_ms)
+    reader.read_numbers_and_money()
+    reader.read_signalling()
+    reader.read_ends()
+    reader.read_links()
+    reader.follow_dial_strings()
+    reader.keep_forwards_of_b_legs()
+    reader.keep_doubtful_records()
+    if namer:
+        reader.texts["id"] = namer(batch, reader.texts["id"], reader.facts["dial_ms"])
+    legs = Legs(reader.facts, reader.texts)
+    return legs if batch.usable.all() else legs.take(np.flatnonzero(batch.usable))
 
 
-def read_legs(
-    rows: Rows,
-    records: Sequence[Any],
-    received_ms: np.ndarray,
-    dialect: Dialect,
-    day_first: bool | None,
-    counts: Counter[str],
-) -> tuple[Legs, list[Reject]]:
-    """`counts` takes the notes."""
-    batch = _Batch(rows, records, dialect, day_first, counts)
-    batch.skip_what_is_no_call()
-    batch.read_events()
-    batch.read_times()
-    batch.refuse_the_future(received_ms)
-    batch.read_numbers_and_money()
-    batch.read_signalling()
-    batch.read_ends()
-    batch.read_links()
-    batch.follow_dial_strings()
-    batch.keep_forwards_of_b_legs()
-    batch.keep_doubtful_records(records)
-
-    legs = Legs(batch.facts, pa.record_batch(batch.texts))
-    if not batch.usable.all():
-        legs = legs.take(np.flatnonzero(batch.usable))
-    return legs, sorted(batch.rejects)
-
-
-class _Batch:
+class _Reader:
     """Records on their way to being legs. Each step fills in more of `facts` and `texts`."""
 
-    def __init__(
-        self, rows: Rows, records: Sequence[Any], dialect: Dialect, day_first: bool | None, counts: Counter[str]
-    ) -> None:
-        assert dialect.switch
-        self._switch = dialect.switch
-        self._dialect = dialect
-        self._day_first = day_first
+    def __init__(self, batch: Batch, counts: Counter[str]) -> None:
+        assert batch.dialect.switch
+        self._batch = batch
+        self._switch = batch.dialect.switch
+        self._dialect = batch.dialect
         self._counts = counts
-        self._columns, left_out = read_columns(rows, records, self._switch)
-        self.facts = np.zeros(len(records), LEG)
-        self.facts["position"] = np.arange(len(records))
+        self.facts = np.zeros(batch.rows, LEG)
+        self.facts["position"] = np.arange(batch.rows)
         self.texts: dict[str, Column] = {}
-        self.usable = np.ones(len(records), bool)
-        self.usable[list(left_out)] = False
-        self.rejects = [Reject(i, fault.reason, fault.detail) for i, fault in left_out.items() if fault]
 
     def skip_what_is_no_call(self) -> None:
+        batch = self._batch
+        skipped = {
+            note: np.logical_or.reduce(list(map(batch.passing, tests))) for note, tests in self._switch.skip.items()
+        }
+        for choice, pattern in self._switch.shape.items():
+            unfit = ~batch.passing({choice: pattern}) & ~np.logical_or.reduce(list(skipped.values()), dtype=bool)
+            batch.reject(unfit, partial(_not_its_shape, choice, batch[choice]))
         if self._switch.keep_only:
-            kept = np.logical_or.reduce([self._columns.passing(test) for test in self._switch.keep_only])
-            self._note(notes.OTHER_EVENT, ~kept)
-            self.usable &= kept
-        for test, note in self._switch.skip_if.items():
-            skipped = self._columns.passing(test)
-            self._note(note, skipped)
-            self.usable &= ~skipped
+            self._skip(notes.OTHER_EVENT, ~np.logical_or.reduce(list(map(batch.passing, self._switch.keep_only))))
+        for note, flags in skipped.items():
+            self._skip(note, flags)
 
     def read_events(self) -> None:
-        for event, test in (START, self._switch.start_if), (ANSWER, self._switch.answer_if):
-            if test:
-                self.facts["event"][self._columns.passing(test)] = event
-        lacks_id = (self.facts["event"] != END) & ~col.is_set(self._columns[self._switch.id])
-        for i in np.flatnonzero(self.usable & lacks_id).tolist():
-            self._reject(Reject(i, "missing_field", f"id ({self._switch.id}) is missing"))
+        batch = self._batch
+        switch = self._switch
+        self.facts["event"][batch.passing(switch.start_if)] = START
+        self.facts["event"][batch.passing(switch.answer_if)] = ANSWER
+        self.facts["opens"] = batch.passing(switch.opens_if)
+        self.facts["closes"] = batch.passing(switch.closes_if)
+        batch.require("id", (self.facts["event"] != END) & ~col.is_set(batch[switch.id]))
 
     def read_times(self) -> None:
+        batch = self._batch
         switch = self._switch
-        answer = self._columns[switch.answer_time]
-        has_answer = col.is_set(answer) & col.as_flags(pc.not_equal(answer, "0"))
-        if switch.answered_if:
-            answered = self._columns.passing(switch.answered_if)
-        else:
-            answered = has_answer if switch.answer_time else np.ones(len(answer), bool)
-        has_answer = has_answer & answered
+        never = np.zeros(batch.rows, bool)
+        answered = batch.passing(switch.answered_if) if switch.answered_if else ~never
+        dial_ms = batch.times("start", switch.dial_time, batch.usable)
+        answer_ms = np.where(answered, batch.times("start", switch.answer_time, answered), ABSENT)
+        has_answer = answer_ms != ABSENT
+        if switch.answer_time and not switch.answered_if:
+            answered = has_answer
         answered = answered & (self.facts["event"] == END)  # a call in progress has no talk yet
 
-        dial_ms = self._times(switch.dial_time, self.usable)
-        answer_ms = self._times(switch.answer_time, has_answer)
-        talk_ms = self._durations(switch.talk_seconds, answered)
-        self._note(notes.BILLED_ATTEMPT, ~answered & (talk_ms > 0))
-        talk_ms = np.where(answered, talk_ms, 0)
-        total_ms = np.maximum(talk_ms, self._durations(switch.total_seconds, needed=np.zeros_like(answered)))
+        talk_ms = batch.durations(switch.talk_seconds, answered)
+        lacks_talk = answered & (talk_ms == ABSENT)
+        end_ms = batch.times("end", switch.end_time, lacks_talk | (dial_ms == ABSENT))
+        if lacks_talk.any():
+            talked_ms = batch.talk_until(np.where(has_answer, answer_ms, dial_ms), end_ms, lacks_talk)
+            talk_ms = np.where(lacks_talk, talked_ms, talk_ms)
+        if switch.status:
+            answered &= ~batch.only_rang(switch.status, talk_ms)
+        else:
+            self._note(notes.BILLED_ATTEMPT, ~answered & (talk_ms > 0))
+        lacks_talk = answered & (talk_ms == ABSENT)
+        talk_ms = np.where(answered, np.maximum(talk_ms, 0), 0)
+        ring_ms = np.maximum(batch.durations(switch.ring_seconds, never), 0)
+        total_ms = np.maximum(talk_ms + ring_ms, batch.durations(switch.total_seconds, never))
+        is_by_its_end = (end_ms >= total_ms) & (talk_ms > 0) & ~has_answer
+        dial_ms = np.where((dial_ms == ABSENT) & (end_ms >= total_ms), end_ms - total_ms, dial_ms)
+        dial_ms = np.where(dial_ms == ABSENT, answer_ms, dial_ms)
+        batch.require("start", dial_ms == ABSENT)
+        batch.require("duration", lacks_talk)
         if switch.id_has_epoch and self._dialect.call_timezone:
             dial_ms, answer_ms = self._settle_by_epoch(dial_ms, answer_ms, self._dialect.call_timezone)
 
         # Without an answer time, the talk is the last part of the leg.
+        total_ms = np.where(is_by_its_end, np.maximum(total_ms, end_ms - dial_ms), total_ms)
         start_ms = np.where(has_answer, answer_ms, np.where(talk_ms > 0, dial_ms + total_ms - talk_ms, dial_ms))
         self.facts["dial_ms"] = dial_ms
         self.facts["start_ms"] = start_ms
         self.facts["talk_ms"] = talk_ms
         self.facts["end_ms"] = np.where(talk_ms > 0, start_ms + talk_ms, dial_ms + total_ms)
 
-    def refuse_the_future(self, received_ms: np.ndarray) -> None:
-        ends_ms = self.facts["start_ms"] + self.facts["talk_ms"]
-        for reject in ending_in_the_future(ends_ms, np.where(self.usable, received_ms, 0), self._dialect):
-            self._reject(reject)
-
     def read_numbers_and_money(self) -> None:
+        batch = self._batch
         switch = self._switch
-        columns = self._columns
         self.texts["caller"] = self._numbers(switch.caller)
         self.texts["dialled"] = self._numbers(switch.dialled)
-        self.texts["line"] = columns[switch.line]
-        self.texts["id"] = columns[switch.id]
-        forwarder = _without_point_zero(columns[switch.forwarder])
-        if switch.forwarded_if:
-            forwarder = col.where(columns.passing(switch.forwarded_if), forwarder)
-        self.texts["forwarder"] = forwarder
-        self.texts["account"] = self._optional(columns[switch.account])
-
-        cost = pc.ascii_ltrim(columns[switch.cost], "-") if switch.negative_cost else columns[switch.cost]
-        costs = values.read_costs(col.as_texts(cost))
-        odd = np.isnan(costs)
-        costs[odd] = [rules.cost_of(text) for text in cost.filter(odd).to_pylist()]
-        self.facts["cost"] = costs
+        self.texts["line"] = without_point_zero(batch[switch.line])
+        self.texts["id"] = batch[switch.id]
+        for field, text in ("subscriber", "caller"), ("peer", "dialled"), ("id", "id"):
+            batch.check_text(field, self.texts[text])
+        forwarder = without_point_zero(batch[switch.forwarder])
+        self.texts["forwarder"] = (
+            col.where(batch.passing(switch.forwarded_if), forwarder) if switch.forwarded_if else forwarder
+        )
+        self.texts["account"] = batch.optional(batch[switch.account])
+        cost = batch[switch.cost]
+        self.facts["cost"] = batch.costs(col.computed(cost, "ascii_ltrim", "-") if switch.negative_cost else cost)
 
     def read_signalling(self) -> None:
+        batch = self._batch
         switch = self._switch
-        self.texts["caller_id"] = self._optional(self._numbers(switch.caller_id))
-        source = self._optional(self._columns[switch.source_ip])
-        if switch.originated_if:  # then the address is the one that the switch called
-            source = col.where(~self._columns.passing(switch.originated_if), source)
-        self.texts["source_ip"] = source
-        code = self._columns[switch.sip_code]
+        self.texts["caller_id"] = batch.optional(self._numbers(switch.caller_id))
+        # Where the switch itself placed a call, the address is the one that it called.
+        self.texts["source_ip"] = col.where(
+            ~batch.passing(switch.originated_if), batch.optional(batch[switch.source_ip])
+        )
+        code = batch[switch.sip_code]
         # On an answered leg, a failure is that of a route that was tried first, or of the hanging up.
-        answered = col.is_set(code) & (self.facts["talk_ms"] > 0)
-        self.texts["sip_code"] = pc.if_else(answered, _ANSWERED, code) if answered.any() else code
+        answered = np.flatnonzero(col.is_set(code) & (self.facts["talk_ms"] > 0))
+        self.texts["sip_code"] = col.put(code, answered, col.of(["200"] * len(answered)))
 
     def read_ends(self) -> None:
         """Which ends face outside, and the line at each end that does not."""
         switch = self._switch
-        columns = self._columns
-        origin_channel, origin = channels(columns, switch.origin, switch)
-        target_channel, target = channels(columns, switch.target, switch)
+        batch = self._batch
+        origin_channel, origin = channels(batch, switch.origin, switch)
+        target_channel, target = channels(batch, switch.target, switch)
         if switch.originated_if:
-            originated = columns.passing(switch.originated_if)
+            originated = batch.passing(switch.originated_if)
             target = col.where(originated, origin, target)
             origin = col.where(~originated, origin)
-        self.facts["origin_key"] = col.hashes(origin_channel)
-        self.facts["target_key"] = col.hashes(target_channel)
+        self.facts["origin_key"] = hashes(origin_channel)
+        self.facts["target_key"] = hashes(target_channel)
 
         if switch.inbound:
-            inbound = col.fits(columns[switch.direction], switch.inbound)
+            inbound = col.fits(batch[switch.direction], switch.inbound)
+            codes = [code.lower() for meaning, code in self._dialect.codes if meaning == "in"]
+            inbound |= find_words(batch[switch.direction], codes) != UNREAD
             self.facts["origin"] = np.where(inbound, OUTSIDE, INSIDE)
             self.facts["target"] = np.where(inbound, INSIDE, OUTSIDE)
             if switch.own_caller:
@@ -272,37 +258,38 @@ class _Batch:
         else:
             self.facts["origin"] = self._sides(origin)
             self.facts["target"] = self._sides(target) if switch.target else INSIDE
-            self.facts["direction"] = self._directions()
+            if switch.direction:
+                self.facts["direction"] = batch.directions(switch.direction)
 
-        origin_line = col.first_set(columns[switch.origin_line], self._endpoints(origin))
+        origin_line = col.first_set(batch[switch.origin_line], self._endpoints(origin))
         goes_by_name = (self.facts["origin"] == OUTSIDE) | self._lack_any_line(origin_line)
-        if goes_by_name.any():
+        if goes_by_name.any() and not switch.inbound:
             origin_line = col.where(goes_by_name, col.extract(origin, switch.trunk_name), origin_line)
         self.texts["origin_line"] = origin_line
-        self.texts["target_line"] = col.first_set(columns[switch.target_line], self._endpoints(target))
+        self.texts["target_line"] = col.first_set(batch[switch.target_line], self._endpoints(target))
 
     def read_links(self) -> None:
         """Give the legs of a call one key."""
         switch = self._switch
         facts = self.facts
-        link = self._columns[switch.call_id or switch.next_leg or switch.parent_call]
+        link = self._batch[switch.call_id or switch.next_leg or switch.parent_call]
         if switch.call_id:
             facts["is_child"] = facts["origin"] == RELAY
-            facts["has_call_id"] = col.is_set(self._columns[switch.call_id.split("|")[0]])
+            facts["has_call_id"] = col.is_set(self._batch[switch.call_id.split("|")[0]])
         elif switch.next_leg:
             facts["is_child"] = ~col.is_set(link)
             facts["target"][col.is_set(link)] = RELAY
-            facts["origin_key"] = col.hashes(self.texts["id"])  # the id names the leg's own channel
+            facts["origin_key"] = hashes(self.texts["id"])  # the id names the leg's own channel
         elif switch.parent_call:
             facts["is_child"] = col.is_set(link)
         else:
             return
         call_id = col.first_set(link, self.texts["id"])
-        facts["call_key"] = col.hashes(call_id)
+        facts["call_key"] = hashes(call_id)
         lacks_id = self._are_unfit_ids(call_id)
         if lacks_id.any():
             # Then legs belong together if one channel dialled one number at one moment.
-            numbers = col.hashes(col.joined([self.texts["caller"], self.texts["dialled"]], ">"))
+            numbers = hashes(col.joined([self.texts["caller"], self.texts["dialled"]], ">"))
             key = numbers ^ facts["origin_key"] ^ facts["dial_ms"].astype(np.uint64)
             facts["call_key"][lacks_id] = key[lacks_id]
             facts["has_call_id"][lacks_id] = False
@@ -313,13 +300,15 @@ class _Batch:
             return
         dialled = self.texts["dialled"]
         came_in = self.facts["origin"] == OUTSIDE
-        digits = col.digit_counts(dialled)
+        digits = digit_counts(dialled)
         leads_on = (self.facts["target"] == RELAY) & (not self._switch.joins_legs)  # no other leg will say where
-        may_differ = ((self.facts["target"] == OUTSIDE) | leads_on) & (came_in | (digits <= col.LONGEST_EXTENSION))
+        may_differ = ((self.facts["target"] == OUTSIDE) | leads_on) & (came_in | (digits <= LONGEST_EXTENSION))
+        if not self._switch.target:  # only the number can be missing, as when FreePBX dials from s
+            may_differ = col.fits(dialled, "s?")
         if not may_differ.any():
             return
-        sent = col.extract(col.where(may_differ, self._columns[self._switch.dial_string]), _NUMBER_SENT)
-        differs = col.is_set(sent) & ~col.are_same_numbers(sent, dialled)
+        sent = col.extract(col.where(may_differ, self._batch[self._switch.dial_string]), _NUMBER_SENT)
+        differs = col.is_set(sent) & ~are_same_numbers(sent, dialled)
         self.texts["forwarder"] = col.where(differs & (digits > 0), dialled, self.texts["forwarder"])
         self.texts["dialled"] = col.where(differs, sent, dialled)
         self.facts["target"][differs] = OUTSIDE
@@ -328,86 +317,54 @@ class _Batch:
         """A B leg that takes another number to a trunk than its A leg has is a call of the line that forwarded it."""
         if not (b_leg := self._switch.b_leg):
             return
-        columns = self._columns
+        batch = self._batch
         dialled = self.texts["dialled"]
-        is_b_leg = columns.passing(b_leg.test)
-        before = columns[b_leg.redirected_from]
-        is_behind_a_relay = col.fits(columns[b_leg.a_leg_channel], self._switch.relay)
-        a_dialled = col.first_set(col.where(~is_behind_a_relay, columns[b_leg.a_leg_dialled]), before)
-        is_forward = is_b_leg & ((self.facts["origin"] == OUTSIDE) | col.is_set(columns[b_leg.gateway]))
-        is_forward &= col.are_public_numbers(dialled) & (col.digit_counts(a_dialled) > 0)
-        is_forward &= ~col.are_same_numbers(a_dialled, dialled)
-        self._note(notes.B_LEG, is_b_leg & ~is_forward)
-        self.usable &= is_forward | ~is_b_leg
+        is_b_leg = batch.passing(b_leg.test)
+        before = batch[b_leg.redirected_from]
+        is_behind_a_relay = col.fits(batch[b_leg.a_leg_channel], self._switch.relay)
+        a_dialled = col.first_set(col.where(~is_behind_a_relay, batch[b_leg.a_leg_dialled]), before)
+        is_forward = is_b_leg & ((self.facts["origin"] == OUTSIDE) | col.is_set(batch[b_leg.gateway]))
+        is_forward &= are_public_numbers(dialled) & (digit_counts(a_dialled) > 0)
+        is_forward &= ~are_same_numbers(a_dialled, dialled)
+        self._skip(notes.B_LEG, is_b_leg & ~is_forward)
 
         # After a transfer, the A leg has the new number itself.
-        was_transferred = ~is_b_leg & (self.facts["origin"] == OUTSIDE) & col.are_extensions(before)
+        was_transferred = ~is_b_leg & (self.facts["origin"] == OUTSIDE) & are_extensions(before)
         self.texts["forwarder"] = col.where(is_forward, a_dialled, col.where(was_transferred, before))
         self.texts["origin_line"] = col.where(is_forward, a_dialled, self.texts["origin_line"])
         self.facts["origin"][is_forward] = INSIDE
 
-    def keep_doubtful_records(self, records: Sequence[Any]) -> None:
-        """A call is rejected after merging if it has no fit subscriber. Its dead letter then needs the record."""
-        doubtful = ~values.are_names(col.as_texts(self.texts["caller"]), self._dialect)
-        if self._switch.inbound:
-            doubtful |= ~values.are_names(col.as_texts(self.texts["dialled"]), self._dialect)
-        kept = [records[i] if isinstance(records[i], str) else "" for i in np.flatnonzero(doubtful).tolist()]
-        self.texts["record"] = col.put(col.blank(len(records)), doubtful, kept)
+    def keep_doubtful_records(self) -> None:
+        """A call with no fit subscriber or no start is rejected after merging. Its dead letter needs the record."""
+        doubtful = self.facts["closes"].copy()
+        for name in ("caller", "dialled") if self._switch.inbound else ("caller",):
+            doubtful |= ~(
+                col.is_set(self.texts[name]) & are_names(self.texts[name], int(self._dialect.max_subscriber_chars))
+            )
+        rows = np.flatnonzero(doubtful)
+        records = (self._batch.cut.records[i] for i in rows.tolist())
+        kept = col.of([record if isinstance(record, str) else "" for record in records])
+        self.texts["record"] = col.put(col.blank(len(doubtful)), rows, kept)
 
     def _are_unfit_ids(self, ids: Column) -> np.ndarray:
         """Those that different calls may share."""
         # A spreadsheet rounds every id of a month to the same 1.71E+09.
-        unfit = ~col.is_set(ids) | col.as_flags(pc.match_substring(ids, "E+"))
+        unfit = ~col.is_set(ids) | col.holds(ids, "E+")
         if self._switch.id_has_epoch:
             # It may also round an id to its second. And where no id is logged, `userfield` stands in its place.
-            lacks_serial = ~col.as_flags(pc.match_substring(ids, "."))
-            is_epoch = col.digit_counts(ids) == _EPOCH_DIGITS if lacks_serial.any() else False
+            lacks_serial = ~col.holds(ids, ".")
+            is_epoch = digit_counts(ids) == _EPOCH_DIGITS if lacks_serial.any() else False
             unfit |= lacks_serial & (is_epoch | ~self.facts["has_call_id"])
         return unfit
 
-    def _times(self, choice: str, needed: np.ndarray) -> np.ndarray:
-        column = self._columns[choice]
-        if self._switch.microseconds:
-            column = pc.replace_substring_regex(column, r"^(\d{13})\d{3}$", r"\1")
-        timezone = self._dialect.call_timezone
-        rule = partial(rules.check_time, "start", timezone=timezone, day_first=self._day_first)
-        return self._mended(read_times(col.as_texts(column), timezone), column, needed, "start", rule)
-
-    def _durations(self, choice: str, needed: np.ndarray) -> np.ndarray:
-        column = self._columns[choice]
-        rule = partial(rules.check_duration, dialect=self._dialect)
-        read = values.read_durations(col.as_texts(column), self._dialect)
-        return self._mended(read, column, needed, "duration", rule)
-
-    def _directions(self) -> np.ndarray | int:
-        if not self._switch.direction:
-            return UNKNOWN
-        column = self._columns[self._switch.direction]
-        rule = partial(rules.check_direction, dialect=self._dialect)
-        read = values.read_directions(col.as_texts(column), self._dialect)
-        return self._mended(read, column, self.usable, "direction", rule)
-
-    def _mended(
-        self, read: np.ndarray, column: Column, needed: np.ndarray, field: str, rule: Callable[[str], int]
-    ) -> np.ndarray:
-        """What a kernel read, with the rule's reading of each needed value that it did not."""
-        odd = np.flatnonzero((read == UNREAD) & needed & self.usable)
-        for i, text in zip(odd.tolist(), column.take(odd).to_pylist(), strict=True):
-            try:
-                rules.require(field, text, self._dialect.call_paths)
-                read[i] = rule(text)
-            except Fault as fault:
-                self._reject(Reject(i, fault.reason, fault.detail))
-        return read
-
     def _settle_by_epoch(self, dial_ms: np.ndarray, answer_ms: np.ndarray, timezone: str) -> tuple[np.ndarray, ...]:
         """Move times to the second pass of a repeated hour where the id shows that the first is too early."""
-        ids = self._columns[self._switch.id]
+        ids = self._batch[self._switch.id]
         dial_repeats = repeats(dial_ms, timezone)
-        looked_at = self.usable & ((dial_repeats > 0) | (np.arange(len(ids)) % 64 == 0))
-        made_ms = np.zeros(len(ids), np.int64)
-        epochs = col.extract(ids.filter(looked_at), r"(?:^|\D)(?P<epoch>\d{10})\.\d+$")
-        made_ms[looked_at] = [int(epoch or 0) * SECOND for epoch in epochs.to_pylist()]
+        looked_at = self._batch.usable & ((dial_repeats > 0) | (np.arange(len(dial_ms)) % 64 == 0))
+        made_ms = np.zeros(len(dial_ms), np.int64)
+        epochs = col.extract(col.take(ids, looked_at), r"(?:^|\D)(?P<epoch>\d{10})\.\d+$")
+        made_ms[looked_at] = [int(epoch or 0) * SECOND for epoch in col.strings(epochs)]
         has_epoch = made_ms > 0
 
         dial_ms = dial_ms + dial_repeats * (has_epoch & (dial_ms < made_ms - MINUTE))
@@ -422,22 +379,14 @@ class _Batch:
         return dial_ms, answer_ms
 
     def _numbers(self, choice: str) -> Column:
-        numbers = _without_point_zero(self._columns[choice])
+        numbers = without_point_zero(self._batch[choice])
         if prefix := self._switch.number_prefix:
-            numbers = pc.replace_substring(numbers, prefix, "", max_replacements=1)
+            numbers = col.computed(numbers, "replace_substring_regex", f"^{re.escape(prefix)}", "")
         if self._switch.masked_numbers:
-            masked = col.as_flags(pc.ends_with(numbers, "*"))
-            numbers = col.where(masked, pc.replace_substring(numbers, "*", "0"), numbers)
+            numbers = col.where(
+                col.ends_with(numbers, "*"), col.computed(numbers, "replace_substring", "*", "0"), numbers
+            )
         return numbers
-
-    def _optional(self, column: Column) -> Column:
-        """With odd values left out."""
-        odd = ~values.are_names(col.as_texts(column), self._dialect, optional=True)
-        if not odd.any():
-            return column
-        return col.put(
-            column, odd, [rules.optional_text(text, self._dialect) for text in column.filter(odd).to_pylist()]
-        )
 
     def _sides(self, ends: Column) -> np.ndarray:
         sides = np.where(col.is_set(ends), INSIDE, NOTHING)
@@ -455,12 +404,17 @@ class _Batch:
         return lacking & ~col.is_set(unless_withheld(self.texts["caller"]))
 
     def _endpoints(self, ends: Column) -> Column:
-        return col.extract(ends, self._switch.endpoint) if self._switch.endpoint else col.blank(len(ends))
+        return col.extract(ends, self._switch.endpoint) if self._switch.endpoint else col.blank(col.count(ends))
 
     def _note(self, note: str, flags: np.ndarray) -> None:
-        if count := int((flags & self.usable).sum()):
+        if count := int((flags & self._batch.usable).sum()):
             self._counts[note] += count
 
-    def _reject(self, reject: Reject) -> None:
-        self.rejects.append(reject)
-        self.usable[reject.index] = False
+    def _skip(self, note: str, flags: np.ndarray) -> None:
+        self._note(note, flags)
+        self._batch.usable &= ~flags
+
+
+def _not_its_shape(choice: str, column: Column, row: int) -> Fault:
+    found = quoted(col.text_at(column, row))
+    return Fault("wrong_format", f"{choice.replace('|', ' or ')} is {found}, which this format never writes")

@@ -14,87 +14,81 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialwatch.records import columns as col
 from dialwatch.records import notes, rules
-from dialwatch.records.bulk.plain import Unhashed, pack_columns
-from dialwatch.records.bulk.values import are_names
+from dialwatch.records.batch import unfit_subscribers
+from dialwatch.records.columns import Column
 from dialwatch.records.dialect import LONGEST_CALL_SECONDS, Dialect
-from dialwatch.records.faults import Fault, Reject
-from dialwatch.records.switches import columns as col
-from dialwatch.records.switches import merging
-from dialwatch.records.switches.columns import Column
-from dialwatch.records.switches.legs import INSIDE, NOTHING, OUTSIDE, RELAY, Legs, unless_withheld
+from dialwatch.records.faults import Reject
+from dialwatch.records.plain import Packed, pack
+from dialwatch.records.scanners import digit_counts
+from dialwatch.records.switches import merge
+from dialwatch.records.switches.legs import INSIDE, NOTHING, OUTSIDE, RELAY, Legs
+from dialwatch.records.switches.numbers import are_extensions, are_public_numbers, are_same_numbers, unless_withheld
 from dialwatch_core.calls import END, IN, OUT, SECOND, Calls
 from dialwatch_core.numbers.kinds import PREMIUM, classify_calls
-from dialwatch_core.numbers.plan import NumberPlan
+from dialwatch_core.numbers.spelling import normalise_peers
 
 
 class Settled(NamedTuple):
-    calls: Calls
+    packed: Packed
     legs: np.ndarray  # the index of each call's leg
-    texts: list[Column]  # in the order of Unhashed
     rejects: list[Reject]  # by the index of a leg
     second_calls: int  # from a leg that gave another call too, whether or not they are usable
 
-    def unhashed(self) -> Unhashed:
-        return Unhashed(*(column.to_pylist() for column in self.texts))
 
-
-def settle(legs: Legs, dialect: Dialect, counts: Counter[str], merge: bool = True) -> Settled:
-    """The calls that these legs make. `counts` takes the notes."""
+def settle(legs: Legs, dialect: Dialect, counts: Counter[str], alone: bool = False) -> Settled:
+    """The calls that these legs make. `counts` takes the notes. Legs that are read `alone` are not merged."""
     switch = dialect.switch
     assert switch
-    if merge and switch.joins_legs:
-        merging.link_relays(legs.facts)
-        merged = merging.merged(legs.facts, keep_every_leg=bool(switch.parent_call))
+    facts = legs.facts
+    rejects = []
+    if switch.closes_if:
+        is_stray = merge.close_dialogs(facts, dialect.max_duration_seconds * SECOND)
+        rejects = [
+            Reject(i, "missing_field", "this ends a call whose answer is missing")
+            for i in np.flatnonzero(is_stray).tolist()
+        ]
+    if switch.joins_legs and not alone:
+        merge.link_relays(facts)
+        merged = merge.merged(facts, keep_every_leg=bool(switch.parent_call))
     else:
-        merged = merging.unmerged(legs.facts)
+        merged = merge.unmerged(facts)
     legs_used = int(np.count_nonzero(np.bincount(merged["leg"])))
-    if legs_used < len(legs):
-        counts[notes.MERGED] += len(legs) - legs_used
-    second_calls = len(merged) - legs_used
+    if merged_legs := len(legs) - legs_used - len(rejects):
+        counts[notes.MERGED] += merged_legs
 
     parties = _Parties(legs, merged, dialect)
-    if dialect.trunks or switch.inbound:
-        subscriber, peer, direction = parties.by_endpoint()
-    else:
-        subscriber, peer, direction = parties.by_caller_id()
+    subscriber, peer, direction = parties.by_endpoint() if dialect.trunks or switch.inbound else parties.by_caller_id()
     subscriber = col.first_set(parties.text("line"), parties.text("line", "first_leg"), subscriber)
 
-    usable = are_names(col.as_texts(subscriber), dialect)
-    if dialect.trunks:
-        reached_no_line = (direction == IN) & ~col.is_set(subscriber)
-        if reached_no_line.any():
-            counts[notes.NO_LINE] += int(reached_no_line.sum())
-    else:
-        reached_no_line = np.zeros_like(usable)
-    rejects = []
-    for i in np.flatnonzero(~usable & ~reached_no_line).tolist():
-        try:
-            rules.require("subscriber", subscriber[i].as_py(), dialect.call_paths)
-            rules.check_subscriber(subscriber[i].as_py(), dialect)
-            usable[i] = True
-        except Fault as fault:
-            rejects.append(Reject(int(merged["leg"][i]), fault.reason, fault.detail))
+    usable = col.is_set(subscriber)
+    reached_no_line = (direction == IN) & ~usable & bool(dialect.trunks)
+    if reached_no_line.any():
+        counts[notes.NO_LINE] += int(reached_no_line.sum())
+    faults = dict.fromkeys(
+        np.flatnonzero(~usable & ~reached_no_line).tolist(), rules.missing("subscriber", switch.caller)
+    )
+    for i, fault in (faults | unfit_subscribers(subscriber, dialect)).items():
+        rejects.append(Reject(int(merged["leg"][i]), fault.reason, fault.detail))
+        usable[i] = False
 
-    ids = parties.text("id")
-    signalling = parties.signalling()
-    calls = pack_columns(
+    packed = pack(
         dialect,
-        col.as_texts(subscriber),
-        col.as_texts(peer),
+        subscriber,
+        peer,
+        parties.text("id"),
+        parties.account,
+        *parties.signalling(),
         start_ms=merged["start_ms"],
         duration_ms=np.minimum(merged["end_ms"] - merged["start_ms"], LONGEST_CALL_SECONDS * SECOND),
         direction=direction,
-        ident=col.as_texts(ids),
-        account=col.as_texts(parties.account),
         cost=merged["cost"],
         event=parties.fact("event"),
-        **{name: col.as_texts(column) for name, column in signalling.items() if col.is_set(column).any()},
     )
-    texts = [peer, ids, signalling["caller_id"], signalling["source_ip"]]
-    if usable.all():
-        return Settled(calls, merged["leg"], texts, rejects, second_calls)
-    return Settled(calls[usable], merged["leg"][usable], [one.filter(usable) for one in texts], rejects, second_calls)
+    return Settled(
+        packed if usable.all() else packed.take(usable), merged["leg"][usable], rejects, len(merged) - legs_used
+    )
 
 
 class _Parties:
@@ -106,7 +100,7 @@ class _Parties:
         self._merged = merged
         self._dialect = dialect
         self._switch = dialect.switch
-        self._is_each_leg = {leg: np.array_equal(merged[leg], np.arange(len(legs))) for leg in merging.RELATED_LEGS}
+        self._is_each_leg = {leg: np.array_equal(merged[leg], np.arange(len(legs))) for leg in merge.RELATED_LEGS}
         self.account = col.first_set(self.text("account"), self.text("account", "first_leg"))
         self._talked = (merged["end_ms"] > merged["start_ms"]) | (self.fact("event") != END)  # or may yet
         self._left_by_relay = self._end_at_relays_to_numbers()
@@ -114,8 +108,8 @@ class _Parties:
         if self._left_by_relay.any():
             self._dialled = col.where(self._left_by_relay, self.text("target_line"), self._dialled)
         self._first_dialled = self.text("dialled", "first_leg")
-        self._is_public = col.are_public_numbers(self._dialled)
-        self._redirected = self._is_public & ~col.are_same_numbers(self._dialled, self._first_dialled)
+        self._is_public = are_public_numbers(self._dialled)
+        self._redirected = self._is_public & ~are_same_numbers(self._dialled, self._first_dialled)
         self._is_forwarded = np.zeros(len(merged), bool)  # known once the line that pays has been found
 
     def text(self, name: str, leg: str = "leg") -> Column:
@@ -125,18 +119,18 @@ class _Parties:
     def fact(self, name: str, leg: str = "leg") -> np.ndarray:
         return self._legs.facts[name][self._merged[leg]]
 
-    def signalling(self) -> dict[str, Column]:
+    def signalling(self) -> tuple[Column, Column, Column]:
         """The leg that reached the far end knows what was shown and answered, and the first where the call began."""
-        return {
-            "caller_id": col.first_set(self.text("caller_id"), self.text("caller_id", "first_leg")),
-            "source_ip": col.where(~self._is_forwarded, self.text("source_ip", "first_leg")),
-            "sip_code": col.first_set(self.text("sip_code"), self.text("sip_code", "first_leg")),
-        }
+        return (
+            col.first_set(self.text("caller_id"), self.text("caller_id", "first_leg")),
+            col.where(~self._is_forwarded, self.text("source_ip", "first_leg")),
+            col.first_set(self.text("sip_code"), self.text("sip_code", "first_leg")),
+        )
 
     def by_caller_id(self) -> tuple[Column, Column, np.ndarray]:
         caller_id = self.text("caller", "first_leg")
         endpoint = self.text("origin_line", "first_leg")
-        extension = col.where(col.are_extensions(endpoint) & (self.fact("origin", "first_leg") == INSIDE), endpoint)
+        extension = col.where(are_extensions(endpoint) & (self.fact("origin", "first_leg") == INSIDE), endpoint)
         forwarder = col.where(self._is_public, self.text("forwarder"))
         self._is_forwarded = col.is_set(forwarder)
         subscriber = col.first_set(forwarder, unless_withheld(caller_id), extension, caller_id)
@@ -170,7 +164,7 @@ class _Parties:
         at_relay = self.fact("target") == RELAY
         if not (self._dialect.trunks and self._switch.relay and at_relay.any()):
             return np.zeros_like(at_relay)
-        at_relay &= col.are_public_numbers(self.text("target_line"))
+        at_relay &= are_public_numbers(self.text("target_line"))
         if at_relay.any():
             at_relay[at_relay] = ~np.isin(self.fact("target_key")[at_relay], self._legs.facts["origin_key"])
         return at_relay
@@ -180,16 +174,14 @@ class _Parties:
         found = among & self._is_public
         if self._switch.inbound or not self._dialect.region or not found.any():
             return np.zeros_like(found)
-        numbers = self._dialled.filter(found)
-        nobody = col.as_texts(col.blank(len(numbers)))
-        calls = pack_columns(self._dialect, nobody, col.as_texts(numbers), start_ms=0, duration_ms=0)
-        kinds, _, abroad = classify_calls(NumberPlan.of(self._dialect.region), calls)
+        numbers = normalise_peers(self._dialect.plan, col.take(self._dialled, found))
+        kinds, _, abroad = classify_calls(self._dialect.plan, Calls.of(col.blank(col.count(numbers)), 0, 0, numbers))
         found[found] = abroad | (kinds == PREMIUM)
         return found
 
     def _line_calling(self, came_in: np.ndarray) -> Column:
         if self._switch.inbound:
-            return self.text("caller")
+            return col.first_set(self.text("origin_line"), self.text("caller"))
         endpoint = col.where(self.fact("origin", "first_leg") != RELAY, self.text("origin_line", "first_leg"))
         inside_line = col.first_set(endpoint, unless_withheld(self.text("caller", "first_leg")), self.account)
         line = col.where(came_in, col.first_set(self.account, endpoint), inside_line)
@@ -200,14 +192,14 @@ class _Parties:
 
     def _line_called(self, no_line_has: np.ndarray) -> Column:
         if self._switch.inbound:
-            return self._dialled
+            return col.first_set(self.text("target_line"), self._dialled)
         endpoint = self.text("target_line", "rung_leg")
         side = self.fact("target", "rung_leg")
-        endpoint = col.where((side == INSIDE) | ((side == RELAY) & col.are_extensions(endpoint)), endpoint)
+        endpoint = col.where((side == INSIDE) | ((side == RELAY) & are_extensions(endpoint)), endpoint)
         # Where endpoints are known, a public number that rang none and was not answered is somebody probing the switch.
         is_own_number = self._is_public & ~no_line_has & (self._talked | (not self._switch.endpoint))
-        is_line = col.are_extensions(self._dialled) | is_own_number
-        first_dialled = col.where(col.digit_counts(self._first_dialled) > 0, self._first_dialled)
+        is_line = are_extensions(self._dialled) | is_own_number
+        first_dialled = col.where(digit_counts(self._first_dialled) > 0, self._first_dialled)
         other_number = col.where(~self._is_public, first_dialled)
         return col.first_set(endpoint, col.where(is_line, self._dialled), other_number, self.account)
 
@@ -222,17 +214,17 @@ class _Parties:
             return col.first_set(named, handing_line)
 
         relay = self.text("origin_line")
-        is_lines_relay = from_relay & col.are_extensions(relay) & self._is_public
-        by_relay = col.where(is_lines_relay & ~col.are_same_numbers(relay, self._dialled), relay)
+        is_lines_relay = from_relay & are_extensions(relay) & self._is_public
+        by_relay = col.where(is_lines_relay & ~are_same_numbers(relay, self._dialled), relay)
         previous = self._other_line(self.text("dialled", "previous_leg"), came_in)
-        previous_extension = col.where(col.are_extensions(previous), previous)
+        previous_extension = col.where(are_extensions(previous), previous)
         first = self._other_line(self._first_dialled, came_in)
         return col.first_set(named, by_relay, previous_extension, handing_line, previous, first)
 
     def _other_line(self, dialled_before: Column, came_in: np.ndarray) -> Column:
         """What an earlier leg dialled, if that is a line and the call then went to another number."""
-        is_line = col.are_extensions(dialled_before) | (came_in & col.are_public_numbers(dialled_before))
-        differs = self._is_public & ~col.are_same_numbers(dialled_before, self._dialled)
+        is_line = are_extensions(dialled_before) | (came_in & are_public_numbers(dialled_before))
+        differs = self._is_public & ~are_same_numbers(dialled_before, self._dialled)
         return col.where(is_line & differs, dialled_before)
 
     def _handing_line(self, came_in: np.ndarray) -> Column:

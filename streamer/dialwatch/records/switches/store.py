@@ -4,26 +4,19 @@ Legs that fit in memory stay there. Others go to a temporary file in buckets by 
 at a time.
 """
 
+import pickle
 import tempfile
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from dialwatch.errors import UserError
-from dialwatch.records.switches.legs import LEG, Legs
-from dialwatch.records.switches.merging import link_relays
+from dialwatch.records.switches.legs import Legs
+from dialwatch.records.switches.merge import link_relays
 
 HELD_BYTES = 1 << 25
 BUCKETS = 256  # so memory begins to grow only past 8 GB of legs
-
-
-class _Page(NamedTuple):
-    at: int
-    fact_bytes: int
-    text_bytes: int
 
 
 class LegStore:
@@ -31,7 +24,7 @@ class LegStore:
         self._held: list[Legs] = []
         self._held_bytes = 0
         self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115  # made on disk at the first write
-        self._buckets: list[list[_Page]] = [[] for _ in range(BUCKETS)]
+        self._buckets: list[list[int]] = [[] for _ in range(BUCKETS)]  # where each one's pages begin
 
     def close(self) -> None:
         self._file.close()
@@ -41,7 +34,6 @@ class LegStore:
             self._write_held()
         self._held.append(legs)
         self._held_bytes += legs.nbytes
-        self._schema = legs.texts.schema
 
     def groups(self) -> Iterator[Legs]:
         """All the legs, with those of each call in one group."""
@@ -51,8 +43,10 @@ class LegStore:
             return
         self._write_held()
         for bucket in self._buckets:
-            self._held += map(self._read, bucket)
-            self._held_bytes += sum(page.fact_bytes + page.text_bytes for page in bucket)
+            for at in bucket:
+                self._file.seek(at)
+                self._held.append(pickle.load(self._file))
+                self._held_bytes += self._held[-1].nbytes
             if self._held_bytes >= HELD_BYTES:
                 yield self._take_held()
         if self._held:
@@ -68,21 +62,13 @@ class LegStore:
         legs = self._take_held()
         link_relays(legs.facts)  # the two halves of a relay must have one key before they are parted
         bucket_of_leg = (legs.facts["call_key"] % np.uint64(BUCKETS)).astype(np.uint8)
-        legs = legs.take(np.argsort(bucket_of_leg, kind="stable"))
+        order = np.argsort(bucket_of_leg, kind="stable")
         bounds = [0, *np.bincount(bucket_of_leg, minlength=BUCKETS).cumsum().tolist()]
         try:
             for bucket, (first, stop) in zip(self._buckets, pairwise(bounds), strict=True):
                 if first < stop:
-                    facts = legs.facts[first:stop].view(np.uint8)
-                    texts = legs.texts[first:stop].serialize()
-                    bucket.append(_Page(self._file.tell(), len(facts), len(texts)))
-                    self._file.write(facts.data)
-                    self._file.write(texts)
+                    bucket.append(self._file.tell())
+                    pickle.dump(legs.take(order[first:stop]), self._file)
             self._file.flush()
         except OSError as error:
             raise UserError(f"cannot keep the legs in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR") from None
-
-    def _read(self, page: _Page) -> Legs:
-        self._file.seek(page.at)
-        facts = np.frombuffer(self._file.read(page.fact_bytes), LEG)
-        return Legs(facts, pa.ipc.read_record_batch(self._file.read(page.text_bytes), self._schema))

@@ -10,7 +10,6 @@ from dialwatch.cases.queue import VIEWS, Filter, queue_of, searched_for
 from dialwatch.records.times import now_ms
 from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in, redirect, url
-from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_subscriber
 
 PAGE_CASES = 50
@@ -69,7 +68,7 @@ def look_up(site: TheSite, user: Viewer, number: str = "") -> Response:
     """Any line, with or without a case."""
     if not 0 < len(number.strip()) <= site.settings.limits.max_subscriber_chars:
         raise Refused(400, "Give a line's number.")
-    line = normalise_subscriber(NumberPlan.of(site.settings.region), number.strip())
+    line = normalise_subscriber(site.settings.dialect.plan, number.strip())
     case = site.table.find("line", line)
     return redirect(site.url_of(case, show=case_id("line", line) if case.kind != "line" else None))
 

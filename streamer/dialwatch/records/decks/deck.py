@@ -4,40 +4,53 @@ import gc
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from phonenumbers import country_code_for_region
+import phonenumbers
 
 from dialwatch.errors import UserError
-from dialwatch.records.cells import Row, read_sheets
-from dialwatch.records.decks.columns import Columns, columns_by_content, columns_by_header, seems_to_hold_prices
-from dialwatch.records.decks.values import (
+from dialwatch.records import tables
+from dialwatch.records.containers import join_quoted_lines, open_parts
+from dialwatch.records.decks.cells import (
     LONGEST_PREFIX,
     DateReader,
     PriceReader,
     country_code_of,
     read_prefixes,
     read_seconds,
+    units_in_a_minute,
 )
-from dialwatch.records.faults import quoted
-from dialwatch_core.numbers.prices import RATE
+from dialwatch.records.decks.header import (
+    Columns,
+    Row,
+    columns_by_content,
+    columns_by_header,
+    refuse_unused_columns,
+    seems_to_hold_prices,
+)
+from dialwatch.records.dialect import Dialect
+from dialwatch.records.faults import Fault, quoted
+from dialwatch_core.calls import SECOND
+from dialwatch_core.numbers.prices import ALWAYS_MS, RATE
 from dialwatch_core.numbers.tariff import Tariff
 
 log = logging.getLogger(__name__)
 
 MOST_PREFIXES = 1_000_000
+MOST_CHARS = 1 << 28
 LONGEST_NAME = 80
 _ROWS_COMPARED = 10
 _WRITTEN_AT_ONCE = 4096  # bytes, so a file that is still being written is often a multiple of this
-_TOO_MANY = f"a deck may have {MOST_PREFIXES:,} rows and prefixes at most"
+_TOO_MANY = f"a deck may have {MOST_PREFIXES:,} rows and prefixes, and 256 MB, at most"
 _WITHDRAWN = re.compile("block|barred|delete|remove|closed|discontinued", re.I)
-_AREA_AND_EXCHANGE = re.compile(r"[2-9]\d\d[2-9]\d\d")
+_AREA_AND_EXCHANGE = re.compile(r"[2-9]\d\d[2-9]\d\d\d?")
+_NO_PRICE = ("", "-", "n/a", "na")
 
 
 class _Terms(NamedTuple):
@@ -48,11 +61,15 @@ class _Terms(NamedTuple):
     first_s: int
     step_s: int
     included_s: int
+    grace_ms: int
+    least_cost: float
+    until_ms: int
 
 
 class _Entry(NamedTuple):
     terms: _Terms
     name: str
+    jurisdiction: str
     sheet: str
     row: int
 
@@ -72,17 +89,14 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def read_deck(path: Path, region: str | None, timezone: str | None = None) -> Tariff:
     """`region` explains national prefixes. Effective dates with no zone are in `timezone`, or else UTC."""
-    sheets = {sheet.name: list(islice(sheet.rows, MOST_PREFIXES + 1)) for sheet in read_sheets(path)}
+    sheets = _read_sheets(path)
     entries: dict[tuple[str, int], _Entry] = {}  # by prefix and effective time
     try:
-        if sum(map(len, sheets.values())) > MOST_PREFIXES:
-            raise UserError(_TOO_MANY)
         columns_by_sheet = _sheets_of_prices(sheets)
         for name, columns in columns_by_sheet.items():
             if not name:
                 _refuse_a_cut_row(path, sheets[name][columns.first_row :])
             _SheetReader(name, sheets[name], columns, region, timezone or "UTC").add_to(entries)
-        _refuse_area_codes_alone([prefix for prefix, _ in entries], region)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     if not entries:
@@ -96,6 +110,27 @@ def read_deck(path: Path, region: str | None, timezone: str | None = None) -> Ta
         for (prefix, effective_ms), entry in entries.items()
     ]
     return Tariff.of(region, np.array(rows, RATE), list(names))
+
+
+def _read_sheets(path: Path) -> dict[str, list[Row]]:
+    """The rows that are not blank. A CSV file is one sheet, with no name."""
+    sheets: dict[str, list[Row]] = {}
+    lines = chars = 0
+    for part in open_parts(path, Dialect(max_message_bytes=1 << 20)):
+        separator = "," if part.sheet else tables.likeliest_separator(part.head.records)
+        rows = sheets[part.sheet] = []
+        for numbers, records in join_quoted_lines(chain([part.head], part.rest), separator):
+            lines += len(records)
+            chars += sum(map(len, records))
+            if len(rows) > MOST_PREFIXES or lines > 3 * MOST_PREFIXES or chars > MOST_CHARS:
+                raise UserError(f"{path}: {_TOO_MANY}")
+            for number, record in zip(numbers, records, strict=True):
+                try:
+                    if any(cells := tables.split(record, separator)):
+                        rows.append((number, cells))
+                except Fault as fault:
+                    raise UserError(f"{path}: line {number}: {fault}") from None
+    return sheets
 
 
 def _sheets_of_prices(sheets: dict[str, list[Row]]) -> dict[str, Columns]:
@@ -136,47 +171,49 @@ def _decimals(cell: str) -> int:
     return len(found[1]) if (found := re.search(r"\d[.,](\d+)$", cell)) else 0
 
 
-def _refuse_area_codes_alone(prefixes: Collection[str], region: str | None) -> None:
-    """A North American deck may leave out the 1. Its 212555 would then be read as a part of Morocco."""
-    if region and country_code_for_region(region) == 1 and all(map(_AREA_AND_EXCHANGE.fullmatch, prefixes)):
-        for prefix in prefixes:
-            if not country_code_of(prefix):
-                raise UserError(f"prefixes such as {prefix} lack their country code: put a 1 before each")
-
-
 class _SheetReader:
     def __init__(self, name: str, rows: list[Row], columns: Columns, region: str | None, timezone: str) -> None:
         self._name = name
         self._columns = columns
         self._region = region
-        self._width = max(len(columns.header), max(columns.places.values()) + 1)
-        self._prefix_place = columns.places.get("prefix", columns.places.get("country_code", 0))
+        places = columns.places
+        self._width = max(len(columns.header), max(map(max, places.values())) + 1)
+        self._prefix_place = next(places[field][0] for field in ("prefix", "npa", "country_code") if field in places)
         self._rows = [row for row in rows[columns.first_row :] if not self._is_remark(row[1])]
-        if "status" in columns.places:
+        if "status" in places:
             self._rows = [row for row in self._rows if not self._is_withdrawn(row[1])]
 
-        rate = PriceReader(self._column("rate"), columns.title("rate"))
-        connect_fee = PriceReader(self._column("connect_fee"), columns.title("connect_fee"))
-        self._fee_lacks_unit = rate.is_in_hundredths and not connect_fee.is_in_hundredths
-        self._fee_lacks_unit &= not re.search("[$€£]|USD|EUR|GBP", columns.title("connect_fee"))
         # Cells repeat, so each is read once.
-        self._rate = cache(rate)
-        self._connect_fee = cache(connect_fee)
-        self._billing = cache(_billing_seconds)
+        money = [
+            place for field in ("rate", "surcharge", "connect_fee", "least_cost") for place in places.get(field, ())
+        ]
+        self._prices = {place: PriceReader(self._cells_at(place), columns.title(place)) for place in money}
+        self._price = cache(self._read_price)
+        self._seconds = cache(read_seconds)
+        dates = [*self._column("effective"), *self._column("until")]
+        day_first = False if columns.is_north_american else None
+        self._dates: dict[str, Callable[..., int | None]] = {
+            field: cache(
+                DateReader(dates, columns.title(places[field][0]) if field in places else "", timezone, day_first)
+            )
+            for field in ("effective", "until")
+        }
+        lengths = ("first_s", "step_s", "included_s", "grace_s", "shortest_s", "unit", "until")
+        self._term_places = [*money, *(place for field in lengths for place in places.get(field, ()))]
         self._terms = cache(self._read_terms)
-        self._effective_ms = cache(DateReader(self._column("effective"), columns.title("effective"), timezone))
 
     def add_to(self, entries: dict[tuple[str, int], _Entry]) -> None:
         self._refuse_two_currencies()
-        terms_cells = zip(*map(self._column, _Terms._fields), strict=True)
-        names = map(cache(_tidy_name), self._column("name"))
+        refuse_unused_columns(self._columns, self._rows)
+        terms_cells = zip(*map(self._cells_at, self._term_places), strict=True)
+        names = zip(map(cache(_tidy_name), self._column("name")), self._column("jurisdiction"), strict=True)
         columns = zip(self._rows, self._prefix_cells(), terms_cells, self._effective_cells(), names, strict=True)
         for (number, cells), (country_code, prefix_cell), terms, effective, name in columns:
             try:
                 if any(cells[self._width :]):
                     raise UserError("it has more cells than expected: quote any cell that holds the separator")
-                entry = _Entry(self._terms(*terms), name, self._name, number)
-                effective_ms = self._effective_ms(effective)
+                entry = _Entry(self._terms(terms), *name, self._name, number)
+                effective_ms = self._dates["effective"](effective) or ALWAYS_MS
                 for prefix in self._prefixes(country_code, prefix_cell):
                     earlier = entries.setdefault((prefix, effective_ms), entry)
                     if earlier is not entry:
@@ -205,20 +242,21 @@ class _SheetReader:
         prefix = _cell(cells, self._prefix_place)
         if prefix.isdecimal():
             return False
-        has_price = re.search(r"\d|^free$", _cell(cells, self._columns.places["rate"]), re.I)
+        has_price = any(re.search(r"\d|^free$", _cell(cells, place), re.I) for place in self._columns.places["rate"])
         has_prefix = re.match(r"\W*\d", prefix)
         return cells == self._columns.header or not (has_price or has_prefix)
 
     def _is_withdrawn(self, cells: list[str]) -> bool:
         """A carrier may list a destination that it has blocked, with a price of 0 or none. That is not a free call."""
         places = self._columns.places
-        has_price = re.search("[1-9]", _cell(cells, places["rate"]))
-        return not has_price and bool(_WITHDRAWN.search(_cell(cells, places["status"])))
+        has_price = any(re.search("[1-9]", _cell(cells, place)) for place in places["rate"])
+        return not has_price and bool(_WITHDRAWN.search(_cell(cells, places["status"][0])))
 
     def _column(self, field: str) -> list[str]:
-        place = self._columns.places.get(field)
-        if place is None:
-            return [""] * len(self._rows)
+        places = self._columns.places
+        return self._cells_at(places[field][0]) if field in places else [""] * len(self._rows)
+
+    def _cells_at(self, place: int) -> list[str]:
         return [cells[place] if place < len(cells) else "" for _, cells in self._rows]
 
     def _effective_cells(self) -> list[str]:
@@ -232,11 +270,13 @@ class _SheetReader:
         """Each row's country code, where that has a column of its own and the prefix lacks it, and its prefixes."""
         places = self._columns.places
         none = [""] * len(self._rows)
+        if "prefix" not in places and "npa" in places:
+            return zip(none, map("1{}{}".format, self._column("npa"), self._column("nxx")), strict=True)
         if "prefix" not in places and "area_code" not in places:
             return zip(none, self._column("country_code"), strict=True)
         prefixes = self._column("prefix" if "prefix" in places else "area_code")
         if "country_code" not in places:
-            return zip(none, prefixes, strict=True)
+            return zip(none, self._with_ones(prefixes), strict=True)
         codes = [cell.lstrip("+0") for cell in self._column("country_code")]
         pairs = [(code, prefix) for code, prefix in zip(codes, prefixes, strict=True) if code.isdecimal()]
         repeating = sum(prefix.lstrip("+0").startswith(code) for code, prefix in pairs)
@@ -244,6 +284,22 @@ class _SheetReader:
         if are_whole:
             return zip(none, (prefix or code for code, prefix in zip(codes, prefixes, strict=True)), strict=True)
         return zip(codes, prefixes, strict=True)
+
+    def _with_ones(self, prefixes: list[str]) -> list[str]:
+        """A North American deck may leave out the 1, which no area code begins with. 212555 would then be Morocco."""
+        bare = [prefix.removesuffix(".0").replace("-", "") for prefix in prefixes]
+        lack_it = "npanxx" in self._columns.places
+        if not lack_it and bare and all(map(_AREA_AND_EXCHANGE.fullmatch, bare)):
+            lack_it = self._columns.is_north_american or not all(map(country_code_of, bare))
+            areas = {prefix[:3] for prefix in bare}
+            is_in_america = phonenumbers.country_code_for_region(self._region or "GB") == 1
+            if not lack_it and is_in_america and len(areas) > 1 and all(map(_is_an_area_code, areas)):
+                advice = "title the column NPANXX if they are North American, or else put a + before each"
+                raise UserError(f"prefixes such as {bare[0]} may lack their country code: {advice}")
+        return [
+            f"1{digits}" if lack_it and re.match("[2-9]", digits) else cell
+            for cell, digits in zip(prefixes, bare, strict=True)
+        ]
 
     def _prefixes(self, country_code: str, cell: str) -> Sequence[str]:
         digits = country_code + cell.removeprefix("+")
@@ -253,20 +309,48 @@ class _SheetReader:
         codes = read_prefixes(country_code, self._region) if country_code else [""]
         return [prefix for code in codes for prefix in read_prefixes(cell, self._region, code)]
 
-    def _read_terms(self, rate: str, connect_fee: str, first: str, step: str, included: str) -> _Terms:
-        fee = self._connect_fee(connect_fee) if connect_fee not in ("", "-") else 0.0
-        if fee and self._fee_lacks_unit and re.fullmatch(r"[\d.,]+", connect_fee):
-            raise UserError(
-                "the rate is in cents or pence, but the connect fee has no unit: add (cents) or ($) to its title"
-            )
-        return _Terms(self._rate(rate), fee, *self._billing(first, step, included))
+    def _read_price(self, place: int, cell: str) -> float:
+        rate, reader = self._prices[self._columns.places["rate"][0]], self._prices[place]
+        price = reader(cell)
+        if price and rate.is_in_hundredths and not reader.names_a_unit and re.fullmatch(r"[\d.,]+", cell):
+            title = self._columns.title(place)
+            raise UserError(f"the rate is in cents or pence, but {title} has no unit: add (cents) or ($) to its title")
+        return price
+
+    def _read_terms(self, texts: tuple[str, ...]) -> _Terms:
+        cells = dict(zip(self._term_places, texts, strict=True))
+        places = self._columns.places
+
+        def prices(field: str) -> list[float]:
+            return [self._price(at, cells[at]) for at in places.get(field, ()) if cells[at].lower() not in _NO_PRICE]
+
+        def seconds(field: str) -> list[int]:
+            return [length for at in places.get(field, ()) for length in self._seconds(cells[at])]
+
+        # Which of a North American call's rates applies depends on where it came from, so the highest counts.
+        if not (rates := prices("rate")):
+            raise UserError("the price is missing")
+        rate = max(rates) * (units_in_a_minute(cells[places["unit"][0]]) if "unit" in places else 1)
+        # One increment alone is both the first and the step. A minimum alone has no step.
+        firsts = [self._seconds(cells[at]) for at in places.get("first_s", ())]
+        steps = seconds("step_s")
+        first_s = max([lengths[0] for lengths in firsts if lengths] + steps[:-1], default=steps[0] if steps else 0)
+        step_s = (steps or [lengths[1] for lengths in firsts if len(lengths) > 1] or [0])[-1]
+        grace_s = max(seconds("grace_s"), default=0)
+        return _Terms(
+            rate + sum(prices("surcharge")),
+            sum(prices("connect_fee")),
+            first_s,
+            step_s,
+            max([grace_s, *seconds("included_s")]),
+            max([grace_s * SECOND, *(length * SECOND - 1 for length in seconds("shortest_s"))]),
+            sum(prices("least_cost")),
+            ("until" in places and self._dates["until"](cells[places["until"][0]], True)) or 0,
+        )
 
 
-def _billing_seconds(first: str, step: str, included: str) -> tuple[int, int, int]:
-    """One increment alone is both the first and the step. A minimum alone has no step."""
-    increments = [*read_seconds(first), *read_seconds(step)] or [0]
-    is_only_a_minimum = len(increments) == 1 and not step
-    return increments[0], 0 if is_only_a_minimum else increments[-1], max(read_seconds(included), default=0)
+def _is_an_area_code(digits: str) -> bool:
+    return phonenumbers.is_valid_number(phonenumbers.parse(f"+1{digits}2345678"))
 
 
 def _cell(cells: list[str], place: int) -> str:
@@ -279,8 +363,8 @@ def _tidy_name(cell: str) -> str:
 
 
 def _one_of_two(prefix: str, earlier: _Entry, later: _Entry) -> _Entry:
-    """Destinations with two names may share a code, as the USA and Canada do. Then the dearer counts."""
-    if earlier.terms != later.terms and earlier.name == later.name:
+    """Two destinations may share a code, as the USA and Canada do, and so may jurisdictions. The higher counts."""
+    if earlier.terms != later.terms and (earlier.name, earlier.jurisdiction) == (later.name, later.jurisdiction):
         raise UserError(f"the prefix {prefix} has another price in {_place(earlier.sheet, earlier.row)}: keep one")
     return later if later.terms > earlier.terms else earlier
 

@@ -11,11 +11,9 @@ Legs belong together if they share a key and follow each other closely. Among th
 """
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from dialwatch.records.switches.legs import INSIDE, NOTHING, OUTSIDE, RELAY
-from dialwatch_core.calls import MINUTE, SECOND, UNRATED
+from dialwatch_core.calls import ANSWER, END, MINUTE, SECOND, UNRATED
 from dialwatch_core.jit import inline, no_alloc
 
 LONGEST_GAP_MS = MINUTE  # between the legs of a call; after a longer one, its id is being used again
@@ -54,13 +52,45 @@ def unmerged(facts: np.ndarray) -> np.ndarray:
 
 def merged(facts: np.ndarray, keep_every_leg: bool) -> np.ndarray:
     """The calls, in the order of their legs. With `keep_every_leg`, legs only learn who called from each other."""
-    call_numbers = pa.array(facts["call_key"]).dictionary_encode().indices.to_numpy()  # nearly sorted, unlike hashes
-    order = np.lexsort((facts["dial_ms"], call_numbers))
+    order = np.lexsort((facts["dial_ms"], facts["call_key"]))
+    order = order[~facts["closes"][order]]
     calls = np.zeros(3 * len(facts), MERGED)  # one for each leg, and the stretches between legs' ends
     calls = calls[: _merge(facts.take(order), keep_every_leg, calls)]
     for name in RELATED_LEGS:
         calls[name] = order[calls[name]]
     return calls.take(np.argsort(calls["leg"], kind="stable"))
+
+
+def close_dialogs(facts: np.ndarray, longest_ms: int) -> np.ndarray:
+    """Give each answered INVITE the talk up to its BYE. Returns which legs are a BYE that has no such INVITE.
+
+    An INVITE with no BYE becomes the answer of a call in progress.
+    """
+    ends = np.flatnonzero(facts["opens"] | facts["closes"])
+    ends = ends[np.lexsort((facts["closes"][ends], facts["dial_ms"][ends], facts["call_key"][ends]))]
+    is_stray = np.zeros(len(facts), bool)
+    _close(facts, ends, longest_ms, is_stray)
+    return is_stray
+
+
+@no_alloc
+def _close(legs: np.ndarray, ends: np.ndarray, longest_ms: int, is_stray: np.ndarray) -> None:
+    opened = -1
+    for i in ends:
+        leg = legs[i]
+        is_its_call = opened >= 0 and legs[opened]["call_key"] == leg["call_key"]
+        is_its_call = is_its_call and leg["dial_ms"] - legs[opened]["start_ms"] <= longest_ms
+        is_up = is_its_call and legs[opened]["event"] == ANSWER
+        if leg["opens"] and not is_up:  # any other is a re-INVITE
+            opened = i
+            leg["event"] = ANSWER
+            leg["end_ms"] = leg["start_ms"] + longest_ms
+        elif leg["closes"] and is_up:
+            legs[opened]["event"] = END
+            legs[opened]["end_ms"] = leg["dial_ms"]
+            legs[opened]["talk_ms"] = leg["dial_ms"] - legs[opened]["start_ms"]
+        elif leg["closes"] and not is_its_call:
+            is_stray[i] = True
 
 
 def link_relays(facts: np.ndarray) -> None:
@@ -73,8 +103,10 @@ def link_relays(facts: np.ndarray) -> None:
 
 def _matches(keys: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which keys are among the others, and the place of each that is."""
-    found = pc.index_in(pa.array(keys), pa.array(among))
-    return found.is_valid().to_numpy(zero_copy_only=False), found.drop_null().to_numpy()
+    order = np.argsort(among, kind="stable")
+    places = order[np.searchsorted(among[order], keys).clip(max=len(among) - 1)]
+    is_found = among[places] == keys
+    return is_found, places[is_found]
 
 
 def _link_by_next_leg(facts: np.ndarray, into_relays: np.ndarray) -> None:
@@ -129,8 +161,9 @@ def _merge(legs: np.ndarray, keep_every_leg: bool, calls: np.ndarray) -> int:
             if not keep_every_leg and legs[i]["talk_ms"] > 0 and legs[i]["target"] < INSIDE:
                 count = _add_near_leg(calls, first_call, count, legs, i)
         if count == first_call:
-            attempt_ms = legs[first]["start_ms"]
-            count = _add(calls, count, legs, _farthest(legs, first, stop), attempt_ms, attempt_ms)
+            farthest = _farthest(legs, first, stop)
+            attempt_ms = legs[farthest if legs[farthest]["opens"] else first]["start_ms"]
+            count = _add(calls, count, legs, farthest, attempt_ms, attempt_ms)
         for call in range(first_call, count):
             _find_related_legs(calls, call, legs, first, stop)
         first = stop
@@ -238,10 +271,10 @@ def _are_parallel(one: np.ndarray, other: np.ndarray) -> bool:
 
 @inline
 def _farthest(legs: np.ndarray, first: int, stop: int) -> int:
-    """The first leg to a trunk, or else to a phone, or else to a relay."""
+    """The first leg to a trunk, or else to a phone, or else to a relay. One that was answered comes before all."""
     best = first
     for i in range(first, stop):
-        if legs[i]["target"] > legs[best]["target"]:
+        if (legs[i]["opens"], legs[i]["target"]) > (legs[best]["opens"], legs[best]["target"]):
             best = i
     return best
 

@@ -11,19 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch.errors import UserError
+from dialwatch.records import columns as col
 from dialwatch.records import notes
-from dialwatch.records.bulk.plain import Unhashed
-from dialwatch.records.bulk.times import repeats
-from dialwatch.records.dialect import Dialect
-from dialwatch.records.faults import Fault
-from dialwatch.records.files.choosing import Empty, Unfit, choose_source, kind_of
-from dialwatch.records.files.ordering import CallFile
-from dialwatch.records.files.parts import LineBatch, Part, find_files, in_larger_blocks, open_parts
-from dialwatch.records.files.quotes import join_quoted_lines
-from dialwatch.records.files.sources import JsonLines, Kind, Source, Switch, Table, unhashed
-from dialwatch.records.files.survey import Findings, UnclearDates, survey
+from dialwatch.records.batch import Batch
+from dialwatch.records.containers import LineBatch, Part, find_files, in_larger_blocks, join_quoted_lines, open_parts
+from dialwatch.records.dialect import LABEL_FIELDS, Dialect
+from dialwatch.records.faults import Fault, Reject
+from dialwatch.records.files.order import CallFile
+from dialwatch.records.identity import RowIds
 from dialwatch.records.messages import encode_calls
+from dialwatch.records.plain import Namer, Packed, read_plain
 from dialwatch.records.rules import check_label
+from dialwatch.records.scanners import repeats
+from dialwatch.records.sources import Empty, Kind, Source, Unfit, choose_source, kind_of
+from dialwatch.records.survey import Findings, Survey, UnclearDates
 from dialwatch.records.switches.advice import TrunkAdvice
 from dialwatch.records.switches.legs import OUTSIDE, Legs, read_legs
 from dialwatch.records.switches.payers import settle
@@ -66,11 +67,6 @@ class Report:
     has_local_times: bool = False
 
 
-class _Batch(NamedTuple):
-    calls: Calls
-    unhashed: Callable[[], Unhashed]
-
-
 def read_calls(
     paths: Paths,
     dialect: Dialect,
@@ -92,7 +88,7 @@ def read_messages(
 ) -> Iterator[tuple[bytes, bytes]]:
     """Each call's key and JSON, under our field names, in order of call end."""
     with closing(_Pass(paths, "calls", dialect, on_reject, report).calls()) as batches:
-        ordered = CallFile(_carrying_messages(batch, dialect) for batch in batches)
+        ordered = CallFile(map(_carrying_messages, batches))
     with ordered:
         for calls in ordered.batches():
             for text in calls.subscribers():
@@ -119,7 +115,7 @@ def first_part(paths: Paths, dialect: Dialect) -> Part:
         if part and not path.is_file():
             _begun[path] = part, parts
         else:
-            if part and part.is_sheet:
+            if part and part.sheet:
                 part = max(chain([part], parts), key=lambda sheet: _promise(sheet, dialect))
             parts.close()
         if part and any(map(str.strip, part.head.records)):
@@ -164,53 +160,65 @@ class _Pass:
         self._useless_rows = 0
         self._useless_chars = 0
 
-    def calls(self) -> Generator[_Batch, None, None]:
+    def calls(self) -> Generator[Packed, None, None]:
         """Plain calls as they are read. Legs wait until every file has been read, since a call may span two."""
         with closing(LegStore()) as store:
             dialect_of_legs = self._dialect
-            for source, findings, block in self._blocks():
-                if not isinstance(source, Switch):
-                    yield self._plain_calls(source, findings, block)
+            for batch, findings, block, namer in self._batches():
+                received_ms = np.full(batch.rows, now_ms())
+                if not (switch := batch.dialect.switch):
+                    packed = read_plain(batch, received_ms, namer)
+                    self._usable += len(packed.calls)
+                    self._note_repeated_hour(packed.calls.rows["start_ms"], findings)
+                    yield packed
                     continue
-                dialect_of_legs = source.dialect
-                legs = self._legs(source, findings, block)
-                if source.dialect.switch and source.dialect.switch.joins_legs:
+                legs = self._legs(batch, read_legs(batch, received_ms, self._report.counts, namer), findings, block)
+                if switch.joins_legs:
+                    dialect_of_legs = batch.dialect
                     store.add(legs)
                 else:
-                    yield self._calls_of(legs, source.dialect)
+                    yield self._calls_of(legs, batch.dialect)
             for legs in store.groups():
                 yield self._calls_of(legs, dialect_of_legs)
         self._refuse_if_nothing_is_usable()
 
     def labels(self) -> Iterator[Label]:
-        for source, findings, block in self._blocks():
-            for line, record in zip(*block, strict=True):
+        for batch, findings, _, _ in self._batches():
+            columns = [col.strings(batch[self._dialect.label_paths.get(name, "")]) for name in LABEL_FIELDS]
+            for i in np.flatnonzero(batch.usable).tolist():
+                row = {name: column[i] for name, column in zip(LABEL_FIELDS, columns, strict=True)}
                 try:
-                    if (values := source.values(record)) is not None:
-                        yield check_label(values, self._dialect, findings.day_first)
-                        self._usable += 1
+                    yield check_label(row, self._dialect, findings.day_first)
+                    self._usable += 1
                 except Fault as fault:
-                    self._reject(FileReject(line, fault.reason, fault.detail, record, self._report.parts[-1]))
+                    batch.rejects.append(Reject(i, fault.reason, fault.detail))
         self._refuse_if_nothing_is_usable()
 
-    def _blocks(self) -> Iterator[tuple[Source, Findings, LineBatch]]:
+    def _batches(self) -> Iterator[tuple[Batch, Findings, LineBatch, Namer]]:
+        """Each batch's rejects are reported once the caller has read it."""
         for path in self._files:
             for part, source in self._readable_parts(path):
                 head = part.head.after(source.skipped_lines)
                 findings = self._survey(part, head, source)
+                source = findings.source
+                namer = source.namer(RowIds())
                 self._report.parts.append(part.name)
                 self._report.format = self._report.format or source.dialect.format
                 blocks: Iterator[LineBatch] = chain([head], part.rest)
-                if isinstance(source, Switch):
+                if source.dialect.switch:
                     blocks = in_larger_blocks(blocks)
-                for block in join_quoted_lines(blocks, source.separator) if source.separator else blocks:
-                    if block.records:
-                        of_use = self._of_use
-                        yield source, findings, block
-                        self._refuse_junk(part, block, self._of_use > of_use)
-                        self._records += len(block.records)
-                        if self._on_progress:
-                            self._on_progress(self._records)
+                if separator := source.cutter.separator:
+                    blocks = join_quoted_lines(blocks, separator)
+                for block in filter(lambda block: block.records, blocks):
+                    of_use = self._of_use
+                    batch = source.batch(block.records, findings.day_first)
+                    yield batch, findings, block, namer
+                    for i, reason, detail in sorted(batch.rejects):
+                        self._reject(FileReject(block.numbers[i], reason, detail, block.records[i], part.name))
+                    self._refuse_junk(part, block, self._of_use > of_use)
+                    self._records += len(block.records)
+                    if self._on_progress:
+                        self._on_progress(self._records)
 
     @property
     def _of_use(self) -> int:
@@ -244,7 +252,7 @@ class _Pass:
                     is_empty_among_others = isinstance(error, Empty) and len(self._files) > 1
                     if is_empty_among_others:
                         self._report.passed_over.append(f"{part.name}: {error}")
-                    elif part.is_sheet and isinstance(error, Unfit):
+                    elif part.sheet and isinstance(error, Unfit):
                         misfits.append((len(part.head.records), f"{part.name}: {error}"))
                     else:
                         raise UserError(f"{part.name}: {error}") from None
@@ -257,12 +265,14 @@ class _Pass:
 
     def _survey(self, part: Part, head: LineBatch, source: Source) -> Findings:
         try:
+            survey = Survey(head, source, self._kind)
             try:
-                findings = survey(head, source, self._kind, self._day_first)
+                findings = survey.findings(self._day_first)
             except UnclearDates:
-                findings = survey(head, source, self._kind, self._day_first_in_any_file())
+                findings = survey.findings(self._day_first_in_any_file())
         except UserError as error:
-            raise UserError(f"{part.name}: {error}") from None
+            error.args = (f"{part.name}: {error}",)
+            raise
         if findings.day_first is not None:
             self._day_first = findings.day_first
         self._report.has_local_times |= findings.has_local_times
@@ -278,28 +288,15 @@ class _Pass:
                         source = choose_source(part.head.records, self._kind, self._dialect)
                         for block in chain([part.head.after(source.skipped_lines)], part.rest):
                             with suppress(UnclearDates):
-                                if (day_first := survey(block, source, self._kind).day_first) is None:
+                                if (day_first := Survey(block, source, self._kind).findings().day_first) is None:
                                     break  # its dates are spelled otherwise
                                 return day_first
         return None
 
-    def _plain_calls(self, source: JsonLines | Table, findings: Findings, block: LineBatch) -> _Batch:
-        decoded = source.calls(block.records, _now_ms(block), findings.day_first)
-        for i, reason, detail in decoded.rejects:
-            self._reject(FileReject(block.numbers[i], reason, detail, block.records[i], self._report.parts[-1]))
-        self._usable += len(decoded.calls)
-        self._note_repeated_hour(decoded.calls.rows["start_ms"], findings)
-        return _Batch(decoded.calls, lambda: unhashed(source, [block.records[i] for i in decoded.index]))
-
-    def _legs(self, source: Switch, findings: Findings, block: LineBatch) -> Legs:
+    def _legs(self, batch: Batch, legs: Legs, findings: Findings, block: LineBatch) -> Legs:
         report = self._report
-        dialect = source.dialect
+        dialect = batch.dialect
         assert dialect.switch
-        legs, rejects = read_legs(
-            source.rows, block.records, _now_ms(block), dialect, findings.day_first, report.counts
-        )
-        for i, reason, detail in rejects:
-            self._reject(FileReject(block.numbers[i], reason, detail, block.records[i], report.parts[-1]))
         self._legs_read += len(legs)
         facts = legs.facts
         facts["position"] = np.array(block.numbers)[facts["position"]]
@@ -309,20 +306,20 @@ class _Pass:
 
         report.met_a_trunk |= bool((facts["origin"] == OUTSIDE).any() or (facts["target"] == OUTSIDE).any())
         report.advice = report.advice or TrunkAdvice(dialect.switch, dialect)
-        report.advice.see(source.rows, block.records)
+        report.advice.see(batch)
         return legs
 
-    def _calls_of(self, legs: Legs, dialect: Dialect) -> _Batch:
+    def _calls_of(self, legs: Legs, dialect: Dialect) -> Packed:
         settled = settle(legs, dialect, self._report.counts)
         for i, reason, detail in settled.rejects:
             leg = legs.facts[i]
-            record = legs.texts["record"][i].as_py()
+            record = col.text_at(legs.texts["record"], i)
             self._reject(FileReject(int(leg["position"]), reason, detail, record, self._report.parts[leg["part"]]))
-        self._usable += len(settled.calls)
-        return _Batch(settled.calls, settled.unhashed)
+        self._usable += len(settled.packed.calls)
+        return settled.packed
 
     def _note_repeated_hour(self, starts_ms: np.ndarray, findings: Findings) -> None:
-        timezone = self._dialect.call_timezone
+        timezone = findings.source.dialect.call_timezone
         if findings.has_local_times and timezone and (count := np.count_nonzero(repeats(starts_ms, timezone))):
             self._report.counts[notes.REPEATED_HOUR] += int(count)
 
@@ -353,9 +350,11 @@ def remedy(reject: FileReject, dialect: Dialect) -> str:
     if reject.reason == "negative_duration":
         return "; if that means unanswered, declare it, as in --codes unanswered=-1"
     if reject.reason == "duration_too_long":
-        return "; if it is in milliseconds, give --duration-unit ms"
+        return "; for milliseconds give --duration-unit ms, or cs for hundredths"
     if reject.reason == "missing_field" and reject.detail.startswith("duration"):
         return "; if that means unanswered, give --codes unanswered="
+    if reject.reason == "missing_field" and reject.detail.startswith("start") and "start" in dialect.fields:
+        return "; if attempts have another time, name both, as in --map 'start=Answered|Dialled'"
     if reject.reason == "missing_field" and dialect.switch and dialect.switch.origin and not dialect.trunks:
         return "; with --trunks, the subscriber is the endpoint"
     return ""
@@ -371,12 +370,8 @@ def _as_list(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, Path | str) else list(paths)
 
 
-def _now_ms(block: LineBatch) -> np.ndarray:
-    return np.full(len(block.records), now_ms())
-
-
-def _carrying_messages(batch: _Batch, dialect: Dialect) -> Calls:
+def _carrying_messages(batch: Packed) -> Calls:
     """Calls that carry their key and message in place of a name, so that the one sort orders these too."""
-    messages = encode_calls(batch.calls, batch.unhashed(), dialect)
+    messages = encode_calls(batch)
     texts = [(key + b"\n" + message).decode() for key, message in messages]
     return Calls.of(Texts.of(texts), batch.calls.rows["start_ms"], batch.calls.rows["duration_ms"])

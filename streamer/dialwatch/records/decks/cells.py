@@ -6,29 +6,22 @@ from collections.abc import Iterable
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, ndd_prefix_for_region, region_code_for_country_code
 
 from dialwatch.errors import UserError
-from dialwatch.records.dialect import HUNDREDTHS_IN_TITLE
+from dialwatch.records import rules
+from dialwatch.records.dialect import names_cents
 from dialwatch.records.faults import quoted
-from dialwatch.records.times import day_and_month, parse_time
+from dialwatch.records.times import day_and_month, is_date_alone, is_placeholder, parse_time, zone_in_title
+from dialwatch_core.calls import DAY, MINUTE, SECOND
 from dialwatch_core.numbers.destinations import SATELLITE_CODES
 from dialwatch_core.numbers.prefixes import normalise_prefix
-from dialwatch_core.numbers.prices import ALWAYS_MS
 
 LONGEST_PREFIX = 15
 WIDEST_RANGE = 10_000
-DEAREST = 1e9
 LONGEST_INCREMENT_S = 3600
 
 _DASH = "[-\u2013\u2014]"
-_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₽₩₺₪₦¢]|[A-Za-z]{3}\.?|kr\.?|zł|ct|cents?|[Rpc]"
-_PRICE = re.compile(
-    rf"(?P<before>{_CURRENCY})?(?P<number>[0-9.,']*[0-9]\.?(?:[eE][-+]?[0-9]{{1,2}})?)(?P<after>{_CURRENCY})?"
-    r"(?:(?:/|per)min(?:ute)?\.?)?"
-)
-_HUNDREDTHS = ("p", "c", "¢", "ct", "cts", "cent", "cents")
 _SECONDS_IN_TITLE = re.compile(r"(?:per|/)[ _]?([1-9]\d*)?[ _]?s(?:ec|\b)")
 _BETWEEN_PREFIXES = re.compile(r"[,;/|&\n]|\band\b|\s(?=\+)")
-_AT_ONCE = ("", "-", "now", "current", "immediate", "immediately")
-_MAY_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_NO_DATE = ("", "now", "current", "immediate", "immediately", "never", "open", "unlimited")
 
 
 def read_prefixes(cell: str, region: str | None, country_code: str = "") -> list[str]:
@@ -117,88 +110,71 @@ class PriceReader:
     """Reads the prices of one column. The column as a whole settles whether 1,234 is more than a thousand."""
 
     def __init__(self, cells: Iterable[str], title: str) -> None:
-        numbers = (number for cell in set(cells) for number in re.findall(r"[0-9.,]*[0-9]", cell))
-        plain = [re.findall("[.,]", number) for number in numbers if not _MAY_BE_THOUSANDS.fullmatch(number)]
-        self._decimal_marks = {marks[-1] for marks in plain if marks and marks.count(marks[-1]) == 1}
-        self.is_in_hundredths = bool(HUNDREDTHS_IN_TITLE.search(title.lower()))
+        self._decimal_marks = rules.decimal_marks(set(cells))
+        self.is_in_hundredths = names_cents(title)
+        self.names_a_unit = self.is_in_hundredths or bool(re.search("[$€£]|USD|EUR|GBP", title))
         seconds = _SECONDS_IN_TITLE.search(title.lower())
         self._units_in_a_minute = 60 / int(seconds[1] or 1) if seconds else 1
-        self._currency: str | None = None
+        self._currency = ""
 
     def __call__(self, cell: str) -> float:
         """Of a span of prices, the highest."""
-        if not cell:
-            raise UserError("the price is missing")
         if cell.lower() == "free":
             return 0.0
-        ends = re.split(f"(?<![eE]){_DASH}|to", "".join(cell.split()))
-        prices = [_PRICE.fullmatch(end) for end in ends]
-        if len(prices) > 2 or not all(prices):
+        ends = re.split(f"(?<![eE]){_DASH}|to", cell)
+        if len(ends) > 2 or not all(map(str.strip, ends)):
             raise UserError(f"{quoted(cell)} is not a price of 0 or more, such as 0.25")
-        return max(self._amount(price) for price in prices if price) * self._units_in_a_minute
+        return max(map(self._amount, ends)) * self._units_in_a_minute
 
-    def _amount(self, price: re.Match[str]) -> float:
-        currency = price["before"] or price["after"]
-        if currency and currency not in _HUNDREDTHS:
-            if self._currency not in (None, currency):
-                raise UserError(f"this price is in {currency} and an earlier one in {self._currency}: use one currency")
-            self._currency = currency
-        amount = self._number(price["number"].replace("'", ""))
-        return amount / 100 if self.is_in_hundredths or currency in _HUNDREDTHS else amount
-
-    def _number(self, text: str) -> float:
-        marks = re.findall("[.,]", text)
-        decimal_mark = marks[-1] if marks else "."
-        if _MAY_BE_THOUSANDS.fullmatch(text) and decimal_mark not in self._decimal_marks:
-            if self._decimal_marks:
-                return float(text.replace(decimal_mark, ""))
-            if decimal_mark == ",":
-                raise UserError(f"{quoted(text)} may have a decimal comma or a thousands comma: write it with a point")
-        grouping = "," if decimal_mark == "." else "."
-        try:
-            if grouping in text and not re.match(rf"[1-9]\d{{0,2}}(\{grouping}\d{{3}})+\{decimal_mark}", text):
-                raise ValueError
-            number = float(text.replace(grouping, "").replace(",", "."))
-        except ValueError:
-            raise UserError(f"{quoted(text)} is not a price such as 0.25") from None
-        if number > DEAREST:
-            raise UserError(f"{quoted(text)} is too large to be a price")
-        return number
+    def _amount(self, text: str) -> float:
+        amount, currency, is_hundredths = rules.check_money(text, self._decimal_marks)
+        self._currency = self._currency or currency
+        if currency and currency != self._currency:
+            raise UserError(f"this price is in {currency} and an earlier one in {self._currency}: use one currency")
+        return amount / 100 if self.is_in_hundredths or is_hundredths else amount
 
 
 class DateReader:
-    """Reads the effective dates of one column. Its title, or else one of its dates, shows if the day is first."""
+    """Reads the dates of one column. Its title, or else one of the deck's dates, shows if the day is first."""
 
-    def __init__(self, cells: Iterable[str], title: str, timezone: str) -> None:
-        title = title.lower()
+    def __init__(self, cells: Iterable[str], title: str, timezone: str, day_first: bool | None) -> None:
         plain_dates = sorted(date for date in map(day_and_month, set(cells)) if date and max(date) > 12)
-        self._day_first = plain_dates[0][0] > 12 if plain_dates else None
-        if order := re.search(r"\b(dd?\Wmm?|mm?\Wdd?)\Wyy", title):
+        self._day_first = plain_dates[0][0] > 12 if plain_dates else day_first
+        if order := re.search(r"\b(dd?\Wmm?|mm?\Wdd?)\Wyy", title.lower()):
             self._day_first = order[1].startswith("d")
-        self._timezone = timezone
-        if zone := re.search(r"\b(?:utc|gmt) ?([+-]\d\d?)?", title):
-            self._timezone = f"Etc/GMT{-int(zone[1] or 0):+}"  # these zones have the opposite sign
+        self._timezone = zone_in_title(title) or timezone
 
-    def __call__(self, cell: str) -> int:
-        if cell.lower() in _AT_ONCE:
-            return ALWAYS_MS
+    def __call__(self, cell: str, is_an_end: bool = False) -> int | None:
+        """None if it sets no bound. An end with no time of day is that day's."""
+        if (
+            cell.lower() in _NO_DATE
+            or is_placeholder(cell)
+            or re.search(r"(?<![\d:])(2[2-9]|[3-9]\d)\d\d[-/]|/2[2-9]\d\d", cell)
+        ):
+            return None
         if re.fullmatch(r"\d{1,7}([.,]\d*)?", cell):
-            raise UserError(f"the effective date {cell} is a bare number: write it as YYYY-MM-DD")
+            raise UserError(f"the date {cell} is a bare number: write it as YYYY-MM-DD")
         cell = re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$| )", r"\1-\2-\3", cell)
         cell = re.sub(r"^(\d\d?-[A-Za-z]{3}-)(\d\d)\b", r"\g<1>20\2", cell)  # as Excel shows a date: 01-Feb-24
-        return parse_time(cell, self._timezone, self._day_first)
+        return parse_time(cell, self._timezone, self._day_first) + DAY * (is_an_end and is_date_alone(cell))
 
 
 def read_seconds(cell: str) -> list[int]:
-    """None, one number, or the two of an increment such as 30/6."""
+    """None, one length, or the two of an increment such as 30/6."""
     if re.fullmatch(r"\d{4}-\d\d-\d\d.*|\d\d?-[A-Za-z]{3}", cell):
         raise UserError(
             f"a spreadsheet has turned an increment into the date {quoted(cell)}: format the column as text"
         )
-    bare = re.sub(r"\.0+\b|\s|s(ec(ond)?s?)?", "", cell.lower())
-    if not re.fullmatch(r"([0-9]{1,4}([-/+:x][0-9]{1,4})?)?", bare):
-        raise UserError(f"{quoted(cell)} is not a number of seconds, or an increment such as 60/60")
-    seconds = [int(part) for part in re.findall("[0-9]+", bare)]
-    if max(seconds, default=0) > LONGEST_INCREMENT_S:
-        raise UserError(f"{quoted(cell)} is over {LONGEST_INCREMENT_S} seconds")
-    return seconds
+    parts = [] if cell in ("", "-") else [cell] if cell.count(":") == 2 else re.split("[-/+:x]", cell.lower())
+    lengths_ms = [rules.milliseconds(part.strip(), "s") for part in parts]
+    if len(parts) > 2 or any(ms is None or ms % SECOND or ms > LONGEST_INCREMENT_S * SECOND for ms in lengths_ms):
+        raise UserError(f"{quoted(cell)} is not up to {LONGEST_INCREMENT_S} seconds, or an increment such as 60/60")
+    return [(ms or 0) // SECOND for ms in lengths_ms]
+
+
+def units_in_a_minute(cell: str) -> float:
+    """Of the time that a rate is for, as in `1s`, `60` and `per minute`."""
+    text = re.sub(r"^(?=[a-z])", "1 ", cell.lower().removeprefix("per ")) if cell else "60"
+    if not (unit_ms := rules.milliseconds(text, "s")):
+        raise UserError(f"the rate's unit {quoted(cell)} is not a length of time, such as 60s")
+    return MINUTE / unit_ms

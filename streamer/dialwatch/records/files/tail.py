@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dialwatch.errors import UserError
-from dialwatch.records import cells
+from dialwatch.records import containers
+from dialwatch.records.containers import LineBatch
 from dialwatch.records.dialect import Dialect
-from dialwatch.records.files.parts import LineBatch, files_under, is_document, open_parts
-from dialwatch.records.files.quotes import join_quoted_lines
+from dialwatch.records.tables import likeliest_separator
 
 BLOCK_BYTES = 1 << 20
 SETTLED_SECONDS = 5  # a file that has not changed for this long is taken to be whole
@@ -87,7 +87,7 @@ class Tail:
     def _files(self) -> list[tuple[Path, stat_result]]:
         """Oldest first."""
         if self._is_spool:
-            paths = [path for path in files_under(self._path) if path.suffix not in _UNFINISHED]
+            paths = [path for path in containers.files_under(self._path) if path.suffix not in _UNFINISHED]
         else:
             paths = [path for path in self._path.parent.iterdir() if self._rotated.fullmatch(path.name)]
         files = []
@@ -150,7 +150,9 @@ class Tail:
     def _line_blocks(self, path: Path, stream: Any, position: Position, last_line_is_whole: bool) -> Iterator[NewLines]:
         """The file is read forwards only, since gzip goes back by starting over."""
         stream.seek(0)
-        start = stream.read(min(position.offset, _CHECKED_BYTES))
+        start = stream.read(2 * _CHECKED_BYTES)
+        has_paragraphs = containers.has_paragraphs(start.decode(errors="replace"))
+        start = start[: min(position.offset, _CHECKED_BYTES)]
         stream.seek(max(position.offset - _CHECKED_BYTES, 0))
         before = stream.read(min(position.offset, _CHECKED_BYTES))
         unread = b""
@@ -158,11 +160,13 @@ class Tail:
             fresh = stream.read(BLOCK_BYTES)
             data = unread + fresh
             size = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            if has_paragraphs:
+                size = max((found.end() for found in re.finditer(rb"\n\r?\n", data)), default=0)
             if (not fresh and last_line_is_whole) or (not size and len(data) > BLOCK_BYTES):
                 size = len(data)
             if size:
                 lines = data[:size].splitlines()
-                block = _records(lines, position.lines + 1)
+                block = _records(lines, position.lines + 1, has_paragraphs)
                 start = (start + data[: min(size, _CHECKED_BYTES)])[:_CHECKED_BYTES]
                 before = (before + data[:size])[-_CHECKED_BYTES:]
                 position.offset += size
@@ -176,7 +180,7 @@ class Tail:
 
     def _document_blocks(self, path: Path) -> Iterator[NewLines]:
         """A workbook or a JSON document has no position inside it. A restart reads it again from its start."""
-        for part in open_parts(path, self._dialect):
+        for part in containers.open_parts(path, self._dialect):
             position = Position()
             for lines in chain([part.head], part.rest):
                 yield NewLines(path, position, lines)
@@ -188,11 +192,14 @@ class Tail:
         self.progress.finished &= set(map(_version, present))
 
 
-def _records(lines: list[bytes], first_number: int) -> LineBatch:
+def _records(lines: list[bytes], first_number: int, has_paragraphs: bool) -> LineBatch:
     """A quoted cell may span lines."""
     texts = [line.decode("utf-8-sig", "replace") for line in lines]
     whole = LineBatch(range(first_number, first_number + len(texts)), texts)
-    parts = list(join_quoted_lines([whole], cells.likeliest_separator(texts)))
+    if has_paragraphs:
+        found = dict(containers.paragraphs_as_json([whole]))
+        return LineBatch(list(found), list(found.values()))
+    parts = list(containers.join_quoted_lines([whole], likeliest_separator(texts)))
     return LineBatch([n for part in parts for n in part.numbers], [text for part in parts for text in part.records])
 
 
@@ -208,4 +215,6 @@ def _checksum_before(stream: Any, offset: int) -> int | None:
 
 
 def _is_workbook_or_document(start: bytes, dialect: Dialect) -> bool:
-    return start.startswith(cells.WORKBOOK_SIGNATURES) or is_document(start.decode("utf-8-sig", "replace"), dialect)
+    return start.startswith((*containers.WORKBOOK_SIGNATURES, containers.PARQUET_SIGNATURE)) or containers.is_document(
+        start.decode("utf-8-sig", "replace"), dialect
+    )

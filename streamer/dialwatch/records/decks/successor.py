@@ -3,7 +3,7 @@
 import numpy as np
 
 from dialwatch.errors import UserError
-from dialwatch.records.decks.values import country_code_of
+from dialwatch.records.decks.cells import country_code_of
 from dialwatch_core.numbers.tariff import Tariff
 
 MOST_TIMES = 4  # by which most prices may rise or fall at once

@@ -1,0 +1,195 @@
+"""A batch of records as fields. The first fault that is found in a record rejects it, and no other."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import numpy as np
+
+from dialwatch.records import columns as col
+from dialwatch.records import rules, scanners
+from dialwatch.records.columns import Column
+from dialwatch.records.dialect import Dialect
+from dialwatch.records.faults import Fault, Reject
+from dialwatch.records.formats import Test
+from dialwatch.records.objects import Cut
+from dialwatch.records.scanners import UNREAD
+from dialwatch.records.times import format_time
+from dialwatch_core.calls import SECOND, UNRATED
+from dialwatch_core.numbers.spelling import without_point_zero
+
+ABSENT = -2  # in place of a time or a duration
+
+
+def column_of(choice: str, columns: Mapping[str, Column], rows: int) -> Column:
+    """`a|b` is the first of the two that has a value. `a+b` joins a date and a time, if both are there."""
+    found = [columns[choice]] if choice in columns else []
+    if "|" in choice:
+        found += [column_of(one, columns, rows) for one in choice.split("|")]
+    elif "+" in choice and all(name in columns for name in choice.split("+")):
+        parts = [columns[name] for name in choice.split("+")]
+        found.append(col.where(np.logical_and.reduce(list(map(col.is_set, parts))), col.joined(parts, " ")))
+    return col.first_set(*found) if found else col.blank(rows)
+
+
+def passing(test: Test, columns: Mapping[str, Column], rows: int) -> np.ndarray:
+    flags = np.ones(rows, bool)
+    for choice, pattern in test.items():
+        if flags.any():
+            flags &= col.fits(col.where(flags, column_of(choice, columns, rows)), pattern)
+    return flags
+
+
+class Batch:
+    """Methods take a choice of columns, as a map or a format writes it. `needed` are the rows that a fault rejects."""
+
+    def __init__(self, cut: Cut, dialect: Dialect, day_first: bool | None = None) -> None:
+        self.cut = cut
+        self.dialect = dialect
+        self.rows = len(cut.records)
+        self.usable = np.ones(self.rows, bool)
+        self.rejects = [Reject(i, fault.reason, fault.detail) for i, fault in cut.left_out.items() if fault]
+        if cut.left_out:
+            self.usable[list(cut.left_out)] = False
+        self._day_first = day_first
+
+    def __getitem__(self, choice: str) -> Column:
+        return column_of(choice, self.cut.columns, self.rows)
+
+    def passing(self, test: Test) -> np.ndarray:
+        """No row passes an empty test."""
+        return passing(test, self.cut.columns, self.rows) if test else np.zeros(self.rows, bool)
+
+    def reject(self, flags: np.ndarray, fault: Fault | Callable[[int], Fault]) -> None:
+        if flags.any():
+            for i in np.flatnonzero(flags & self.usable).tolist():
+                self._reject(i, fault(i) if callable(fault) else fault)
+
+    def require(self, field: str, lacking: np.ndarray) -> None:
+        if lacking.any():
+            self.reject(lacking, rules.missing(field, self.dialect.call_paths.get(field, field)))
+
+    def refuse_the_future(self, ends_ms: np.ndarray, received_ms: np.ndarray) -> None:
+        """`received_ms` is when each record was written, or 0 or less if that is unknown."""
+
+        def fault(i: int) -> Fault:
+            ending = f"the call ends at {format_time(ends_ms[i])}"
+            return Fault("in_the_future", f"{ending}, after its record of {format_time(received_ms[i])}")
+
+        self.reject((received_ms > 0) & (ends_ms - self.dialect.max_ahead_seconds * SECOND > received_ms), fault)
+
+    def times(self, field: str, choice: str, needed: np.ndarray) -> np.ndarray:
+        """Epoch milliseconds, or ABSENT. A placeholder gives way to the next of the choices."""
+        first, _, others = (choice, "", "") if choice in self.cut.columns else choice.partition("|")
+        column = self[first]
+        times = np.full(self.rows, ABSENT)
+        if not col.is_blank(column):
+            zone = self.dialect.call_timezone
+            rule = partial(rules.check_time, field, timezone=zone, day_first=self._day_first)
+            times = self._parsed(scanners.read_times(column, zone), column, needed, rule)
+            if zone and (self.cut.from_debezium or first.rpartition(".")[2] == "calldate"):
+                self._move_wall_clocks(times, column, first, zone)
+        if others and (lacking := times == ABSENT).any():
+            return np.where(lacking, self.times(field, others, needed & lacking), times)
+        return times
+
+    def durations(self, choice: str, needed: np.ndarray) -> np.ndarray:
+        """Milliseconds, or ABSENT."""
+        column = self[choice]
+        dialect = self.dialect
+        lengths = scanners.read_decimals(column, 3)
+        if dialect.unit != "s":
+            lengths = np.where(lengths == UNREAD, UNREAD, rules.in_milliseconds(lengths, dialect.unit))  # type: ignore[arg-type]
+        if (lengths == UNREAD).any():
+            lengths = np.maximum(lengths, scanners.read_clocks(column))
+        lengths[lengths > dialect.max_duration_seconds * SECOND] = UNREAD
+        if codes := dialect.unanswered_codes:
+            lengths[scanners.find_words(column, [*codes, *(f"{code}.0" for code in codes)]) != UNREAD] = 0
+        return self._parsed(lengths, column, needed, partial(rules.check_duration, dialect=dialect))
+
+    def talk_until(self, starts_ms: np.ndarray, ends_ms: np.ndarray, needed: np.ndarray) -> np.ndarray:
+        """The durations between two times, or ABSENT."""
+        is_known = (starts_ms != ABSENT) & (ends_ms != ABSENT)
+        lengths = ends_ms - starts_ms
+        if (zone := self.dialect.call_timezone) and (is_before := is_known & needed & (lengths < 0)).any():
+            lengths[is_before] += scanners.repeats(ends_ms[is_before], zone)  # the clocks went back meanwhile
+        most = self.dialect.max_duration_seconds
+        self.reject(needed & is_known & (lengths < 0), Fault("negative_duration", "the end is before the start"))
+        too_long = Fault("duration_too_long", f"the end is over {most} s after the start")
+        self.reject(needed & is_known & (lengths > most * SECOND), too_long)
+        return np.where(is_known, lengths, ABSENT)
+
+    def only_rang(self, status: str, lengths_ms: np.ndarray) -> np.ndarray:
+        """Whether a status such as `missed` shows a duration to be time spent ringing."""
+        is_unanswered = scanners.find_words(self[status], rules.UNANSWERED) != UNREAD
+        return is_unanswered & (lengths_ms <= rules.LONGEST_RINGING_MS)
+
+    def directions(self, choice: str) -> np.ndarray:
+        column = self[choice]
+        words = rules.direction_words(self.dialect)
+        read = np.array([*words.values(), UNREAD])[scanners.find_words(column, list(words))]  # -1 takes the last
+        return self._parsed(read, column, self.usable, partial(rules.check_direction, dialect=self.dialect))
+
+    def costs(self, column: Column) -> np.ndarray:
+        millionths = scanners.read_decimals(column, 6)
+        is_read = (millionths != UNREAD) & (millionths < rules.MOST_MONEY * rules.MILLIONTHS)
+        costs = np.where(is_read, millionths / rules.MILLIONTHS, UNRATED)
+        if len(odd := np.flatnonzero(~is_read & col.is_set(column))):
+            rule = cache(partial(rules.cost_of, dialect=self.dialect))
+            costs[odd] = list(map(rule, col.strings(col.take(column, odd))))
+        return costs
+
+    def check_subscribers(self, column: Column) -> None:
+        for i, fault in unfit_subscribers(column, self.dialect).items():
+            if self.usable[i]:
+                self._reject(i, fault)
+
+    def check_text(self, field: str, column: Column) -> None:
+        if len(marks := np.flatnonzero(column.data == ord(rules.NOT_TEXT))):
+            is_marked = col.is_set(column) & np.isin(column.offsets[:-1], marks)
+            self.reject(is_marked, Fault("unreadable_field", f"{field} is neither text nor a number"))
+
+    def optional(self, column: Column) -> Column:
+        """With the texts left out that no subscriber could be."""
+        if col.is_blank(column):
+            return column
+        odd = list(unfit_subscribers(column, self.dialect))
+        return without_point_zero(col.put(column, odd, col.blank(len(odd))))
+
+    def _parsed(
+        self, read: np.ndarray, column: Column, needed: np.ndarray, rule: Callable[[str], int | None]
+    ) -> np.ndarray:
+        """What a scanner read, with the parser's reading of each other value."""
+        is_unread = read == UNREAD
+        if is_unread.any():
+            read[is_unread] = ABSENT
+            odd = np.flatnonzero(is_unread & col.is_set(column) & self.usable)
+            cached = cache(rule)
+            for i, text in zip(odd.tolist(), col.strings(col.take(column, odd)), strict=True):
+                try:
+                    read[i] = ABSENT if (value := cached(text)) is None else value
+                except Fault as fault:
+                    if needed[i]:
+                        self._reject(i, fault)
+        return read
+
+    def _move_wall_clocks(self, times: np.ndarray, column: Column, name: str, zone: str) -> None:
+        """Debezium sends a DATETIME as the milliseconds or microseconds that its local time would be in UTC."""
+        is_local = np.full(self.rows, name.endswith("calldate"))
+        is_local[list(self.cut.from_debezium)] = True
+        is_local &= np.isin(scanners.digit_counts(column), (13, 16, 19)) & (times != ABSENT)
+        moved = scanners.in_utc(times[is_local], zone)
+        times[is_local] = np.where(moved == UNREAD, times[is_local], moved)
+
+    def _reject(self, i: int, fault: Fault) -> None:
+        self.rejects.append(Reject(i, fault.reason, fault.detail))
+        self.usable[i] = False
+
+
+def unfit_subscribers(column: Column, dialect: Dialect) -> dict[int, Fault]:
+    faults = {}
+    for i in np.flatnonzero(~scanners.are_names(column, int(dialect.max_subscriber_chars))).tolist():
+        try:
+            rules.check_subscriber(col.text_at(column, i), dialect)
+        except Fault as fault:
+            faults[i] = fault
+    return faults

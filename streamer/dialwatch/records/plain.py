@@ -1,0 +1,160 @@
+"""Plain records into calls. Everything that is read, a switch's calls too, ends in `pack`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dialwatch.records import columns as col
+from dialwatch.records import scanners
+from dialwatch.records.batch import ABSENT, Batch
+from dialwatch.records.columns import Column
+from dialwatch.records.dialect import Dialect
+from dialwatch.records.faults import Fault
+from dialwatch.records.identity import mark_made_up
+from dialwatch_core.calls import END, EVENTS, IN, ODD_PREFIXES, UNKNOWN, UNRATED, Calls
+from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscribers
+
+# Gives each row that has no id one of its own, if it needs that. It takes the batch, the ids and the starts.
+Namer = Callable[[Batch, Column, np.ndarray], Column]
+
+_USUAL_LEADS = [line + code for line in ("", "0", "9") for code in ("", "+", "00", "011", "0011", "010", "810")]
+
+
+class Packed(NamedTuple):
+    """Calls, and the text of the fields that they may keep only as hashes."""
+
+    calls: Calls
+    peers: Column
+    ids: Column
+    caller_ids: Column
+    source_ips: Column
+
+    def take(self, which: np.ndarray) -> Packed:
+        return Packed(self.calls[which], *(col.take(column, which) for column in self[1:]))
+
+
+def read_plain(batch: Batch, received_ms: np.ndarray, namer: Namer | None = None) -> Packed:
+    """The calls of the records that are left `usable`."""
+    paths = batch.dialect.call_paths
+    columns = {field: batch[path] for field, path in paths.items()}
+    nothing = col.blank(batch.rows)
+    subscriber, peer, ident, cost, caller_id, source_ip, sip_code, account, event_names = (
+        columns.get(field, nothing)
+        for field in ("subscriber", "peer", "id", "cost", "caller_id", "source_ip", "sip_code", "account", "event")
+    )
+    direction: Any = batch.directions(paths["direction"]) if "direction" in paths else UNKNOWN
+    if "from" in paths or "to" in paths:
+        caller, called = columns.get("from", nothing), columns.get("to", nothing)
+        is_incoming = np.broadcast_to(direction == IN, batch.rows)
+        subscriber = col.first_set(subscriber, col.where(is_incoming, called, caller))
+        peer = col.first_set(peer, col.where(is_incoming, caller, called))
+    batch.require("subscriber", ~col.is_set(subscriber))
+    batch.check_subscribers(subscriber)
+
+    event: Any = END
+    if not col.is_blank(event_names):  # records may have a field of this name with another meaning, which is an end
+        event = np.maximum(scanners.find_words(event_names, EVENTS), END)
+    start_ms, duration_ms = _times(batch, columns, event, ident)
+    if not col.is_blank(event_names):
+        event = np.where((duration_ms == 0) & col.is_set(ident), event, END)
+    batch.check_text("peer", peer)
+    batch.check_text("id", ident)
+    batch.refuse_the_future(start_ms + duration_ms, received_ms)
+
+    packed = pack(
+        batch.dialect,
+        subscriber,
+        peer,
+        namer(batch, ident, start_ms) if namer else ident,
+        *map(batch.optional, (account, caller_id, source_ip, sip_code)),
+        start_ms=start_ms,
+        duration_ms=duration_ms,
+        direction=direction,
+        cost=UNRATED if col.is_blank(cost) else batch.costs(cost),
+        event=event,
+    )
+    return packed if batch.usable.all() else packed.take(np.flatnonzero(batch.usable))
+
+
+def _times(batch: Batch, columns: dict[str, Column], event: Any, ident: Column) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the duration. With an `end`, either of them may be missing."""
+    paths = batch.dialect.call_paths
+    starts = paths.get("start", "")
+    start_ms = batch.times("start", starts, batch.usable)
+    duration_ms = batch.durations(paths.get("duration", ""), batch.usable)
+    if min(start_ms.min(initial=0), duration_ms.min(initial=0)) == ABSENT:
+        is_event = (duration_ms == ABSENT) & (event != END)
+        batch.require("id", is_event & ~col.is_set(ident))
+        duration_ms[is_event] = 0
+        end_ms = batch.times("end", paths.get("end", ""), (start_ms == ABSENT) | (duration_ms == ABSENT))
+        # In `start=answered|dialled`, a call with only the second time has no talk.
+        answer_ms = batch.times("start", starts.partition("|")[0], batch.usable) if "|" in starts else start_ms
+        has_only_an_end = (duration_ms == ABSENT) & (end_ms != ABSENT) & (starts in batch.dialect.fields.values())
+        duration_ms[(answer_ms == ABSENT) & (duration_ms == ABSENT) & ((start_ms != ABSENT) | has_only_an_end)] = 0
+        lacking = duration_ms == ABSENT
+        duration_ms = np.where(lacking, batch.talk_until(answer_ms, end_ms, lacking), duration_ms)
+        start_ms = np.where((start_ms == ABSENT) & (end_ms != ABSENT), end_ms - duration_ms, start_ms)
+        if "start" in columns:
+            placeholder = Fault("missing_field", "start is a placeholder, which stands for no time")
+            batch.reject((start_ms < 0) & col.is_set(columns["start"]), placeholder)
+        batch.require("start", start_ms < 0)
+        batch.require("duration", duration_ms == ABSENT)
+    if "status" in columns and not col.is_blank(columns["status"]):
+        duration_ms[batch.only_rang(paths["status"], duration_ms)] = 0
+    return start_ms, duration_ms
+
+
+def pack(
+    dialect: Dialect,
+    subscriber: Column,
+    peer: Column,
+    ident: Column,
+    account: Column,
+    caller_id: Column,
+    source_ip: Column,
+    sip_code: Column,
+    **facts: Any,
+) -> Packed:
+    """`Calls.of`, with each number in its one spelling."""
+    names = normalise_subscribers(dialect.plan, subscriber)
+    peers = normalise_peers(dialect.plan, peer)
+    if dialect.dial_prefixes and (is_incoming := np.asarray(facts["direction"] == IN)).any():
+        peers = col.where(is_incoming, normalise_peers(dialect.plan_of_callers, peer), peers)
+    if not col.is_blank(caller_id):
+        caller_id = normalise_peers(dialect.plan_of_callers, caller_id)
+    if not col.is_blank(sip_code):
+        facts["sip_code"] = scanners.read_sip_codes(sip_code)
+    own_names = Column(names.data.copy(), names.offsets)  # a view would keep a larger array alive
+    calls = Calls.of(
+        own_names, peer=peers, ident=ident, account=account, caller_id=caller_id, source_ip=source_ip, **facts
+    )
+    rows = calls.rows
+    if not (col.is_blank(caller_id) and col.is_blank(source_ip)):
+        is_own = rows["direction"] != IN  # those of an incoming call say nothing about the line
+        rows["caller"] *= is_own
+        rows["source"] *= is_own
+    mark_made_up(rows, ident)
+    peers = _mark_odd_prefixes(rows, peer, peers, dialect)
+    if dialect.costs_are_cents:
+        rows["cost"][rows["cost"] > 0] /= 100
+    return Packed(calls, peers, ident, caller_id, source_ip)
+
+
+def _mark_odd_prefixes(rows: np.ndarray, dialled: Column, peers: Column, dialect: Dialect) -> Column:
+    """An intruder tries a number behind prefix after prefix. Such attempts are passed on as they were dialled."""
+    sizes = peers.offsets[1:] - peers.offsets[:-1]
+    longer = dialled.offsets[1:] - dialled.offsets[:-1] - sizes
+    if not len(tried := np.flatnonzero((longer > 0) & (rows["duration_ms"] == 0))):
+        return peers
+    tried = tried[(rows["direction"][tried] != IN) & (rows["event"][tried] == END) & (sizes[tried] > 7)]
+    cuts = dialled.offsets[tried] + longer[tried] + 1
+    leads = col.between(dialled, dialled.offsets[tried], cuts)
+    numbers = col.between(peers, peers.offsets[tried] + 1, peers.offsets[tried + 1])
+    is_odd = scanners.hashes(col.between(dialled, cuts, dialled.offsets[tried + 1])) == scanners.hashes(numbers)
+    usual = [own + lead for own in ("", *dialect.dial_prefixes) for lead in _USUAL_LEADS]
+    is_odd &= scanners.find_words(leads, usual) == scanners.UNREAD
+    rows["source"][tried[is_odd]] = 1 + scanners.hashes(leads)[is_odd] % (ODD_PREFIXES - 1)
+    return col.put(peers, tried[is_odd], col.take(dialled, tried[is_odd]))
