@@ -44,6 +44,19 @@ def test_a_change_in_another_file_compiles_the_caller_again(tmp_path):
     assert run_build(tmp_path, 3, 20).stdout == "23 0\n"
 
 
+def test_a_build_starts_over_the_cache_of_one_whose_classes_have_moved(tmp_path):
+    caller = "from {} import Pair\nfrom callee import first\nprint(first(Pair(3, 4)))"
+    (tmp_path / "callee.py").write_text(
+        "from dialwatch_core.jit import kernel\n@kernel\ndef first(pair): return pair.a"
+    )
+    for module in ("old_home", "new_home"):
+        home = tmp_path / f"{module}.py"
+        home.write_text("from collections import namedtuple\nPair = namedtuple('Pair', 'a b')")
+        command = [sys.executable, "-B", "-c", caller.format(module)]
+        assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout == "3\n"
+        home.unlink()
+
+
 def test_with_no_writable_folder_kernels_run_and_one_warning_names_the_setting(tmp_path):
     in_the_way = tmp_path / "__pycache__"  # a file, so that not even root can write below it
     in_the_way.touch()

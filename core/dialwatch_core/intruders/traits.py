@@ -1,4 +1,8 @@
-"""What is noted about each dear call. A call has one value of each trait, and each value is a cell."""
+"""What is noted about each dear call. A call has one value of each trait, and each value is a cell.
+
+A value that repeats the last call's counts for less, because calls that come close together are alike whoever makes
+them.
+"""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 NO_FOLDER = (
     "no folder for compiled kernels can be written to, so every start compiles them again: "
@@ -22,7 +22,20 @@ NO_FOLDER = (
 )
 
 
+class _Index(IndexDataCacheFile):
+    def _load_index(self) -> Any:
+        """An earlier build's index names the classes of its kernels' arguments, which may have moved since."""
+        try:
+            return super()._load_index()
+        except (ImportError, AttributeError):
+            return {}
+
+
 class _BuildCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Index(self._cache_path, self._impl.filename_base, self._cache_file._source_stamp)
+
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return super()._index_key(sig, codegen), digest_of(self._py_func)
 

@@ -1,4 +1,10 @@
-"""Learning a codebook from labelled profiles: in many passes, or one label at a time."""
+"""Learning a codebook from labelled profiles: in many passes, or one label at a time.
+
+`margin` moves the nearest right and wrong prototypes and the channels' weights, by generalised LVQ with a clipped
+natural gradient, and rehearses earlier examples, half of each class. `paper` moves the likeliest prototype by the
+paper's equation 8, at Kohonen's rate. A misjudged verdict adds a prototype, in place of an idle one if its class is
+full. A prototype that rests on few calls learns their accidents, so training blends in a broad one for its class.
+"""
 
 from __future__ import annotations
 

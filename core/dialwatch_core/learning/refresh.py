@@ -1,6 +1,9 @@
 """A refresh: new roles from an unlabelled sample, and a candidate codebook that must pass a gate.
 
 It is a pure function of its input, so that it can run in another process.
+
+The candidate is built without the newest quarter of the examples. It must rank those as well as the live model did
+before it learned them.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 The unlabelled sample is far too small to show so rare a thing. But the top of any scores thins out about exponentially.
 So that decay is measured on the sample's top hundredth, and followed out to the rate.
+
+The learned codebook is for the frauds that the other prototypes miss. Where many were missed, more are taken to lurk in
+the sample, and the threshold comes down to meet them.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Prototypes: for each, a distribution over every histogram, a weight for every histogram, and a class."""
+"""Prototypes: for each, a distribution over every histogram, a weight for every histogram, and a class.
+
+A distance is the paper's negative log-likelihood less the line's own entropy. That makes it a weighted sum of KL
+divergences, in which a histogram with few counts has little say.
+"""
 
 from __future__ import annotations
 

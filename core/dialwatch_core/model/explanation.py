@@ -97,7 +97,7 @@ def _reasons(model: Model, cells: list[int], evidence: list[float]) -> list[dict
                 about = histogram.kind.cells[cell]
                 reason = _share(model, histogram, cell, cells[own], typical[own])
             reason["weight"] = round(part / total, 3)
-            if reason["observed"] >= TELLING * reason["normal"] and about not in _BACKGROUND:
+            if reason["observed"] > 0 and reason["observed"] >= TELLING * reason["normal"] and about not in _BACKGROUND:
                 reasons[kind] = reason
             if not weightiest and reason["observed"] > reason["normal"]:
                 weightiest = [reason]

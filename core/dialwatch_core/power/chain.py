@@ -1,4 +1,13 @@
-"""The Gibbs chain: where it starts, and one sweep."""
+"""The Gibbs chain: where it starts, and one sweep.
+
+In the authors' conditionals a role cannot switch off while it dominates any attribute, so their chain barely moves.
+This one has the same posterior. It draws each row's roles with the dominant ones summed out; then the dominant roles,
+and an exponential variable that cancels the weights' denominator; then alpha and theta. Last, it moves the weights by
+Metropolis exchanges between pairs of attributes.
+
+A cold start can learn a role as its own absence. So halfway through the burn-in, each common role is tried the other
+way round, and the likelier form is kept.
+"""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
