@@ -10,17 +10,16 @@ from pathlib import Path
 import msgspec
 
 from dialwatch.blocks import manual
-from dialwatch.blocks.topic import read_table
+from dialwatch.blocks.table import read_table
 from dialwatch.cases import topic as cases
 from dialwatch.cases.erasure import erasure_of
 from dialwatch.cases.links import case_id
 from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.cli.following import Follower
-from dialwatch.kafka import models
+from dialwatch.kafka import models, topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.control import ask
-from dialwatch.kafka.identity import topic_ids
-from dialwatch.kafka.sending import Sender
+from dialwatch.kafka.requests import ask
+from dialwatch.kafka.sender import Sender
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.times import now_ms
 from dialwatch.settings import settings_from
@@ -87,7 +86,7 @@ def _send_half_an_answer(cluster: Cluster) -> None:
 
 def _work_the_cases(cluster: Cluster, erased: str) -> None:
     """Store what a review page would: copies of alerts and totals, a notice, a verdict and an erasure."""
-    cases.ensure_topic(cluster)
+    topics.ensure(cluster, only=cluster.cases)
     table = CaseTable()
     with closing(cases.Copier(cluster, table)) as copier:
         while not copier.is_caught_up:
@@ -164,7 +163,7 @@ def record(bootstrap: str, folder: Path) -> dict[str, object]:
         "checkpoint": _checkpoint(cluster, folder),
         "actions": envelope.pack("actions", [VERDICT]),  # as the review page keeps them beside a labels file
         "forwarder": _forwarder_ledger(bootstrap, folder, topics["calls"]),
-        "topic_ids": topic_ids(cluster, [topic or "" for topic, *_ in records]),
+        "topic_ids": cluster.topic_ids([topic or "" for topic, *_ in records]),
     }
 
 

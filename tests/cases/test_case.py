@@ -11,7 +11,7 @@ from dialwatch.cases.health import health_of
 from dialwatch.cases.links import case_id
 from dialwatch.cases.report import report_of
 from dialwatch.cases.table import KEPT_MS, CaseTable, key_of
-from dialwatch.kafka.replies import Pulses
+from dialwatch.kafka.requests import Pulses
 from dialwatch.storage.cases import Action, Judged, Sequel, Told
 from dialwatch.storage.schema import Pulse
 from dialwatch_core.calls import DAY, HOUR, MINUTE

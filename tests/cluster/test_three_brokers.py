@@ -12,9 +12,9 @@ from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 from structlog.testing import capture_logs
 
 from dialwatch.errors import UserError
-from dialwatch.kafka import creation, topics
+from dialwatch.kafka import background, topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.writing import Outgoing, Writer
+from dialwatch.kafka.writer import Record, Writer
 from dialwatch.serve import service
 from dialwatch.serve.context import Context
 from dialwatch.settings import settings_from
@@ -68,7 +68,7 @@ def cluster_of(brokers, group, **settings):
 
 def made(cluster):
     """Create the topic of models. Returns its replicas, and the settings that it was given."""
-    topics.ensure(cluster, cluster.settings.shape, only=cluster.models)
+    topics.ensure(cluster, only=cluster.models)
     resource = ConfigResource(ResourceType.TOPIC, cluster.models)
 
     def described():
@@ -127,8 +127,8 @@ def test_a_token_from_the_operators_function_signs_every_client_in(kafka):
     kafka.add_user("by-token", EVERYTHING)
     cluster = cluster_of(kafka, "token", kafka=kafka.tls_client, oauth_callback="tests.cluster.tokens:good")
     made(cluster)
-    Writer(cluster, 60).write([Outgoing(cluster.models, "key", b"signed in")])
-    read = until(lambda: [m.value() for batch in cluster.read((cluster.models, 0)) for m in batch], "the record")
+    Writer(cluster, 60).write([Record(cluster.models, "key", b"signed in")])
+    read = until(lambda: [m.value() for batch in read(cluster, (cluster.models, 0)) for m in batch], "the record")
     assert read == [b"signed in"]
     assert len(tokens.given) == 1
 
@@ -199,8 +199,8 @@ class Rights:
         self.site = Site(kafka, folder)
         self.site.settings |= {"partitions": 1, "window": "14d", "label_horizon": "14d", "kafka": PATIENT}
         cluster = Cluster(settings_from(self.site.settings | {"rekey": True}))
-        needs = topics.needs(cluster, cluster.settings.shape, {}) | topics.optional_needs(cluster, {})
-        creation.create(cluster, needs)
+        needs = topics.needs(cluster, cluster.settings.shape, {})
+        topics.create(cluster, needs)
         self.rows = documented(cluster)
         self.users = {}
         granted = {}
@@ -308,8 +308,7 @@ def test_each_command_works_with_its_row_and_does_nothing_with_less(rights, logs
                     ran = run(row, commands[0], lacking)
                     assert lacking.name in ran.out.partition("for lack of permission to describe them")[2]
                 else:
-                    goes_on = row == "alerts" and lacking.name.endswith("ranges")
-                    assert named(lacking) in run(row, commands[0], lacking, 0 if goes_on else 2).err
+                    assert named(lacking) in run(row, commands[0], lacking, 2).err
             assert written() == before
             for command in commands:
                 assert "permission" not in run(row, command).err
@@ -318,27 +317,13 @@ def test_each_command_works_with_its_row_and_does_nothing_with_less(rights, logs
     assert [event for event in logs if "permission" in event.get("cause", "")] == []
 
 
-@pytest.mark.long
-def test_rights_that_cannot_see_blocks_or_cases_still_erase_the_rest(rights, cli, tmp_path):
-    row = next(row for row in COMMANDS if row.startswith("explain"))
-    worker = Worker(rights.settings("run"), rebuild=False)
-    try:
-        rights.site.send_calls([{"subscriber": "2002", "start": int(time.time()) - 99, "duration": 60}])
-        ran = cli("forget", "2002", "--config", write_config(tmp_path, rights.settings(row)))
-    finally:
-        worker.stop()
-    assert "Erased 2002" in ran.out
-    assert "Blocks were not reached" in ran.err
-    assert "Cases and notes were not reached" in ran.err
-
-
 def test_creating_a_topic_takes_create_and_no_more(kafka):
     seeing = [Permission("describe", "topic", "new.*")]
     clients = kafka.add_users({"seer": seeing, "maker": [*seeing, Permission("create", "topic", "new.*")]})
     seer, maker = (cluster_of(kafka, "new", kafka=client) for client in clients.values())
     with pytest.raises(UserError, match=r"permission: create on topic new\.models$"):
-        topics.ensure(seer, seer.settings.shape, only="new.models")
-    assert topics.ensure(maker, maker.settings.shape, only="new.models") == {"new.models": 1}
+        topics.ensure(seer, only="new.models")
+    assert topics.ensure(maker, only="new.models") == {"new.models": 1}
 
 
 # Faults
@@ -379,7 +364,7 @@ def test_a_leader_that_does_not_answer_is_not_taken_for_an_empty_partition(kafka
     assert cluster.ends([source]) == {source: 0}
     leader = kafka.brokers[cluster.admin.list_topics(timeout=30).topics[cluster.models].partitions[0].leader]
     leader.freeze()
-    asked = cluster.ask_ends([source])
+    asked = background.start("ends", lambda: cluster.ends([source]))
     time.sleep(0.5)  # for the question to be sent; one that is not fails in another way, which passes too
     leader.kill()
     try:

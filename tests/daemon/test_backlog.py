@@ -12,7 +12,7 @@ from dialwatch.daemon import backlog, gathering, learning
 from dialwatch.daemon.backlog import Pacer
 from dialwatch.daemon.gathering import Gatherer
 from dialwatch.daemon.learning import Learning
-from dialwatch.kafka import control, models
+from dialwatch.kafka import models, requests
 from dialwatch.kafka.models import Published
 from dialwatch.offline.replay import Replay
 from dialwatch.settings import settings_from
@@ -175,10 +175,10 @@ def test_a_refresh_that_is_asked_for_during_another_follows_without_a_pause(site
     site.send_calls(calls)
     running = site.start()
     site.drain()
-    control.ask(site.cluster, "refresh")
+    requests.ask(site.cluster, "refresh")
     until(lambda: held, "the first refresh")
     version = site.model().version
-    control.ask(site.cluster, "refresh")
+    requests.ask(site.cluster, "refresh")
     until(lambda: site.model().version > version, "the second command's survey")
     released.set()
     running.reach("refreshes_total", 2, outcome="done")

@@ -13,7 +13,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 
 from dialwatch.cli import following
 from dialwatch.daemon import merging
-from dialwatch.kafka.converted import decoder_for, marked
+from dialwatch.kafka.intake import decoder_for, marked
 from dialwatch.kafka.registry import schemas
 from dialwatch.records import stream
 from dialwatch.records.files import read_messages

@@ -10,10 +10,9 @@ import pytest
 from dialwatch.daemon import inboxes, outbox, partition, tallies
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.errors import UserError
-from dialwatch.kafka import group_checks, models
-from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.identity import UNKNOWN
-from dialwatch.kafka.reader import Reader
+from dialwatch.kafka import check, models
+from dialwatch.kafka.cluster import NO_ID, Cluster
+from dialwatch.kafka.tail import Tail
 from dialwatch.storage.envelope import pack
 from dialwatch.storage.schema import Answer, Command, Erasure, LearnerLedger, Ledger, Report, Tally
 from dialwatch_core.windows.windows import subscriber_key
@@ -87,7 +86,7 @@ def examples(world):
 
 def findings(world):
     cluster = Cluster(world.settings)
-    found = group_checks.state_findings(cluster, world.settings.shape, cluster.partition_counts())
+    found = check.state_findings(cluster, world.settings.shape, cluster.partition_counts())
     return [f"{level} {text}" for level, text in found]
 
 
@@ -177,7 +176,7 @@ def test_ledgers_without_ids_or_counts_open_and_gain_them(world):
     send_calls(world, range(20, 30))
     world.start()
     assert world.until(lambda: len(values(world, "scores")) == 30)
-    assert all(ledger.topic_ids["calls"] != UNKNOWN for ledger in stored(world, "ledger", Ledger))
+    assert all(ledger.topic_ids["calls"] != NO_ID for ledger in stored(world, "ledger", Ledger))
     assert "ok all 10 records read from calls are accounted for: 10 counted" in findings(world)
 
 
@@ -280,10 +279,10 @@ def test_check_notices_a_second_group_on_the_alert_topic(world, group, hours_ago
     run_through(world)
     cluster = Cluster(world.settings)
     ours = world.broker.read("alerts")
-    assert list(group_checks.alert_findings(cluster, ours)) == []
+    assert list(check.alert_findings(cluster, ours)) == []
     written_ms = int(1000 * (world.scheduler.time() - 3600 * hours_ago))
     world.broker.append("alerts", None, ours[0].value(), 0, written_ms, group and {"dialwatch-group": group})
-    found = list(group_checks.alert_findings(cluster, world.broker.read("alerts")))
+    found = list(check.alert_findings(cluster, world.broker.read("alerts")))
     assert [(level, advice in text) for level, text in found] == ([("change", True)] if advice else [])
 
 
@@ -402,7 +401,7 @@ def test_the_first_releases_tallies_are_carried_over(world):
 def test_large_junk_is_taken_a_few_megabytes_at_a_time(make_world, monkeypatch, topic, rekey):
     """With every limit made 20 times smaller."""
     monkeypatch.setattr(outbox, "MOST_BYTES", outbox.MOST_BYTES // 20)
-    monkeypatch.setattr("dialwatch.kafka.reader.MOST_BYTES", 100_000)
+    monkeypatch.setattr("dialwatch.kafka.tail.MOST_BYTES", 100_000)
     monkeypatch.setattr(inboxes, "MOST_WAITING_BYTES", 200_000)
     world = make_world(rekey=rekey)
     world.kafka.chances["abort"] = 0.3
@@ -431,14 +430,15 @@ def test_an_inbox_of_large_verdicts_that_wait_is_bounded_in_bytes(world, monkeyp
 
 def test_a_paused_partition_is_fetched_no_further_than_one_batch(world):
     send_calls(world, range(600))
-    reader = Reader(Cluster(world.settings), 10, pytest.fail)
     source = ("calls", 0)
+    tail = Tail(Cluster(world.settings), {source: 0}, 10, on_repeat=pytest.fail)
     for _ in range(20):
-        assert reader.poll({source: 0}, paused=[source]) == []
-    assert not reader.holds_more(source, 20)
+        assert tail.poll(paused=[source]) == []
+    assert not tail.holds_more(source, 20)
     taken = []
     for _ in range(200):
-        taken += [offset for batch in reader.poll({source: len(taken)}) for offset in batch.offsets[:7].tolist()]
+        tail.seek({source: len(taken)})
+        taken += [offset for batch in tail.poll() for offset in batch.offsets[:7].tolist()]
     assert taken == list(range(world.broker.log(source).end))
 
 

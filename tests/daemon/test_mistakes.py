@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from dialwatch.kafka import agreement, sending
+from dialwatch.kafka import agreement, sender
 from dialwatch.kafka.rates import RatesTopic
 from dialwatch.serve import service
 from dialwatch.serve.context import Context
@@ -95,7 +95,7 @@ def test_produce_stops_before_it_sends_what_it_would_have_sent_again(site, cli, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(sending.Sender, "flush", interrupted)
+        patch.setattr(sender.Sender, "flush", interrupted)
         said = cli(*command, "--trunks", "carrierA,gw-*", status=130).err
     assert f"Stopped after sending up to {len(pbx.calls)} records" in said
     assert "Sent" in cli(*command, "--force").out

@@ -1,6 +1,6 @@
 """A feed with wrong clocks, late calls and repeats, in the daemon."""
 
-from dialwatch.kafka.control import ask
+from dialwatch.kafka.requests import ask
 from dialwatch_core.calls import DAY, MINUTE
 from tests.core.in_progress.test_follower import life
 from tests.core.windows.test_wrong_clocks import YEAR, shifted, traffic

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 from dialwatch.daemon import watching
+from dialwatch.kafka import topics
 from dialwatch_core.calls import HOUR, SECOND
 from dialwatch_core.learning.labels import Label
 from tests.across_lines import ATTACK_MS, BEGAN, DAY, FIRM, LINES, RAIDED, RING, WANGIRI, records
@@ -76,11 +77,9 @@ def test_two_workers_and_restarts_find_what_replay_finds_once(site, cli, monkeyp
     assert site.values("dead_letters") == []
 
 
-def test_a_group_that_may_not_make_the_topics_runs_without_them(site, cli):
-    site.settings |= SETTINGS
-    site.send_calls(records())
-    worker = site.start(create_topics=False)
-    site.drain()
-    assert (worker.metric("ranges_watched"), worker.metric("calls_total")) == (0, len(records()))
-    assert "open incidents" in cli("alerts", *site.config).out
-    assert "ranges are not watched" in cli("label", "--range", RING, "normal", *site.config, status=2).err
+def test_a_worker_does_not_start_without_the_topics_for_ranges(site):
+    cluster = site.cluster
+    needs = topics.needs(cluster, cluster.settings.shape, {})
+    topics.create(cluster, {name: need for name, need in needs.items() if name != cluster.sightings})
+    until(lambda: needs.keys() - cluster.partition_counts().keys() == {cluster.sightings}, "the other topics")
+    assert site.start(create_topics=False).complaint().endswith(f"these topics are missing: {cluster.sightings}")

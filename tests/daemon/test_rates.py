@@ -18,9 +18,7 @@ class Follower:
     def __init__(self, site, stop, **settings):
         cluster = Cluster(settings_from(site.settings | settings))
         self.metrics = Metrics()
-        counts = cluster.partition_counts()
-        self.rates = rates.RateFollower(cluster, self.metrics, counts)
-        counts |= cluster.partition_counts()  # as the service does every few seconds
+        self.rates = rates.RateFollower(cluster, self.metrics)
         threading.Thread(target=self.rates.watch, args=(stop,), daemon=True).start()
 
     @property
@@ -77,7 +75,7 @@ def test_a_deck_reaches_every_worker_and_a_bad_one_changes_nothing(site, follow,
     until(lambda: other.prices == [], "relative prices")
 
 
-def test_without_the_topic_a_worker_goes_by_its_own_file(site, follow, tmp_path):
+def test_while_it_cannot_publish_a_worker_goes_by_its_own_file(site, follow, tmp_path):
     with pytest.raises(UserError, match="row 2"):
         follow(rates=deck(tmp_path / "bad.csv", -1))
     worker = follow(rates=deck(tmp_path / "own.csv", 1), create_topics=False)

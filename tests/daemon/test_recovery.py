@@ -9,8 +9,8 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
-from dialwatch.daemon import restore, service, snapshots, takeovers, topic_watch, transactions
-from dialwatch.kafka import reader
+from dialwatch.daemon import restore, service, snapshots, takeovers, transactions
+from dialwatch.kafka import tail, topics
 from dialwatch_core.learning.labels import Label
 from tools.chaos.checker import ends_of
 from tools.chaos.processes import QUICK_FAILOVER, until
@@ -214,9 +214,9 @@ def test_internal_topics_hold_a_bounded_number_of_keys(site, small, calls):
     assert len({message.key() for message in site.messages("models")}) == 20 < len(site.messages("models"))
 
 
-def test_a_client_that_skips_or_falls_back_loses_and_doubles_nothing(site, calls, monkeypatch):
+def test_a_client_that_falls_back_loses_and_doubles_nothing(site, calls, monkeypatch):
     """On the call topic, which has no gaps of its own, and on the re-keyed one, which has markers."""
-    sift = reader.sift
+    sift = tail.sift
     unharmed = {site.topic("calls"), site.topic("rekeyed")}
 
     def straying(consumed):
@@ -225,10 +225,10 @@ def test_a_client_that_skips_or_falls_back_loses_and_doubles_nothing(site, calls
             own = [message for message in messages if message.topic() == topic]
             if len(own) > 20:
                 unharmed.remove(topic)
-                messages = [message for message in messages if message.topic() != topic] + own[:5] + own[10:20] + own
+                messages = [message for message in messages if message.topic() != topic] + own[:20] + own
         return messages, reached
 
-    monkeypatch.setattr(reader, "sift", straying)
+    monkeypatch.setattr(tail, "sift", straying)
     site.settings |= {"rekey": True, "partitions": 1}
     site.send("calls", [(None, "{" if i % 10 == 0 else json.dumps(call)) for i, call in enumerate(calls[:1000])])
     running = site.start()
@@ -236,7 +236,7 @@ def test_a_client_that_skips_or_falls_back_loses_and_doubles_nothing(site, calls
     site.assert_exact("rekeyed")
     assert len(site.messages("rekeyed")) == 900
     assert [letter["offset"] for letter in site.values("dead_letters")] == list(range(0, 1000, 10))
-    assert [running.metric("client_faults_total", fault=fault) for fault in reader.FAULTS] == [2, 2]
+    assert running.metric("client_faults_total", fault="repeated") == 2
 
 
 def delete(site, topic):
@@ -258,12 +258,12 @@ def test_topics_are_known_by_their_ids(site, calls, monkeypatch):
     labels = [Label(call["subscriber"], False, at=1000 * int(end_of(call))) for call in calls[790:800]]
     site.send_labels(labels[:3])
     site.model(3)
-    monkeypatch.setattr(topic_watch, "GONE_SECONDS", 60)
+    monkeypatch.setattr(topics, "GONE_SECONDS", 60)
     delete(site, "labels")
     site.send_labels(labels[3:])
     assert site.model(10).labels == 10
 
-    monkeypatch.setattr(topic_watch, "GONE_SECONDS", 0)
+    monkeypatch.setattr(topics, "GONE_SECONDS", 0)
     delete(site, "state")
     assert f"topic {site.topic('state')} was deleted" in running.complaint()
 

@@ -12,9 +12,9 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 
 from dialwatch.kafka import topics
-from dialwatch.kafka.control import ask
-from dialwatch.kafka.identity import topic_ids
+from dialwatch.kafka.requests import ask
 from dialwatch.storage import envelope
+from dialwatch.storage.schema import Command, Report
 from tools.chaos import checker
 
 
@@ -32,9 +32,9 @@ def put_back(site, records, old_ids):
     """At their old offsets: tombstones stand in for the markers of transactions."""
     site.create()
     cluster = site.cluster
-    for topic in topics.optional_needs(cluster, {}).keys() & {record[0] for record in records}:
-        topics.ensure(cluster, cluster.settings.shape, only=topic)
-    new_ids = topic_ids(cluster, old_ids) if old_ids else {}
+    for topic in {cluster.blocks, cluster.cases} & {record[0] for record in records}:
+        topics.ensure(cluster, only=topic)
+    new_ids = cluster.topic_ids(old_ids) if old_ids else {}
     new_by_old = {old_ids[topic]: new for topic, new in new_ids.items()}
     producer = Producer({"bootstrap.servers": site.broker.bootstrap, "enable.idempotence": True})
     offsets = Counter()
@@ -73,3 +73,15 @@ def test_a_group_resumes_from_a_released_format(site, version):
     assert sample["allowed"] in json.dumps(ask(cluster, "allowed"))
     assert worker.metric("learner_frozen") == 1
     assert worker.metric("labels_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("topic", "kind", "value"), [("control", "command", Command("1", "freeze")), ("learner", "report", Report())]
+)
+def test_a_record_from_a_newer_release_stops_the_worker_and_is_not_skipped(site, topic, kind, value):
+    packed = envelope.pack(kind, value)
+    newer = packed[:4] + struct.pack("<H", envelope.VERSION + 1) + packed[6:]
+    site.send(topic, [(None, newer)])
+    assert f"the {kind} is from a newer release" in site.start().complaint()
+    assert site.values("dead_letters") == []
+    assert not any(offset for ledger in site.ledgers().values() for offset in ledger.commands.values())

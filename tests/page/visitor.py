@@ -24,7 +24,7 @@ def be_patient(monkeypatch):
     monkeypatch.setattr("dialwatch.cases.casework.CONFIRMING_SECONDS", 50)
     for wait in ("WRITING", "QUESTION", "ORDER", "OUT_OF_TOUCH"):
         monkeypatch.setattr(f"dialwatch.cases.group.{wait}_SECONDS", 50)
-    monkeypatch.setattr("dialwatch.kafka.replies.SILENT_MS", 60_000)
+    monkeypatch.setattr("dialwatch.kafka.requests.SILENT_MS", 60_000)
 
 
 def users(**roles):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dialwatch.errors import UserError
-from dialwatch.kafka.sending import for_the_topic
+from dialwatch.kafka.sender import for_the_topic
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import settings_from
 from dialwatch.settings.costs import CostCheck

@@ -14,7 +14,8 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from dialwatch.blocks.topic import ensure_topic, write
+from dialwatch.blocks.table import write
+from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.records.times import now_ms
 from dialwatch.serve.front import allow_many_files
@@ -166,7 +167,7 @@ def measure(broker: Broker, folder: Path) -> dict[str, Any]:
         "serve": {"address": "127.0.0.1:0", "switch_token": TOKEN},
     }
     cluster = Cluster(settings_from(settings))
-    ensure_topic(cluster)
+    topics.ensure(cluster, only=cluster.blocks)
     made_ms = now_ms()
     blocks = (Block(str(n), "line", _line(n), made_ms, made_ms + DAY, "benchmark") for n in range(BLOCKS))
     write(cluster, ((f"block/{block.id}", block) for block in blocks))

@@ -14,7 +14,8 @@ import numpy as np
 import psutil
 from confluent_kafka import TopicPartition
 
-from dialwatch.kafka.cluster import Cluster, sift
+from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.tail import sift
 from dialwatch.settings import settings_from
 from dialwatch.storage import envelope
 from tools.bench import load, ours, topics

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from dialwatch.kafka import control
+from dialwatch.kafka import requests
 from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.tail import read
 from dialwatch.offline import training
 from dialwatch.records.messages import CallDecoder, Dialect
 from dialwatch.settings import settings_from
@@ -107,7 +108,7 @@ def examine(run: Run, traffic: load.Load, result: dict[str, float], counts_too: 
     if counted != traffic.calls:
         raise RuntimeError(f"the worker counted {counted} of {traffic.calls} calls")
     figures: dict[str, float] = {"verdicts_learned": _learned(cluster, result)}
-    figures["range_alert_records"] = sum(map(len, cluster.read((cluster.range_alerts, 0))))
+    figures["range_alert_records"] = sum(map(len, read(cluster, (cluster.range_alerts, 0))))
     if counts_too:
         alerts = topics.read(run.bootstrap, run.alerts)
         records = [alert for alert in alerts if alert["state"] == "open" and not alert["audit"]]
@@ -118,7 +119,7 @@ def examine(run: Run, traffic: load.Load, result: dict[str, float], counts_too: 
 
 
 def _ledger(cluster: Cluster, partition: int) -> Ledger:
-    records = (message for messages in cluster.read((cluster.state, partition)) for message in messages)
+    records = (message for messages in read(cluster, (cluster.state, partition)) for message in messages)
     *_, last = (message for message in records if message.key() == b"ledger/")
     return envelope.unpack("ledger", last.value(), Ledger)
 
@@ -126,7 +127,7 @@ def _ledger(cluster: Cluster, partition: int) -> Ledger:
 def _learned(cluster: Cluster, result: dict[str, float]) -> int:
     """In the timed stretch."""
     learned = 0
-    for messages in cluster.read((cluster.replies, 0)):
+    for messages in read(cluster, (cluster.replies, 0)):
         for message in messages:
             seconds = message.timestamp()[1] / 1000 - result["timed_from_seconds"]
             if message.key() == b"receipt" and 0 <= seconds <= result["timed_seconds"]:
@@ -136,7 +137,7 @@ def _learned(cluster: Cluster, result: dict[str, float]) -> int:
 
 def _explanations(cluster: Cluster, traffic: load.Load) -> list[dict[str, Any]]:
     def explain(line: int) -> dict[str, Any]:
-        return next(filter(None, control.ask(cluster, "explain", subscriber=load.number(line)).values()))
+        return next(filter(None, requests.ask(cluster, "explain", subscriber=load.number(line)).values()))
 
     lately_active = traffic.columns.line[traffic.calls // 2 :]
     with ThreadPoolExecutor(LINES_ASKED_ABOUT) as pool:

@@ -16,9 +16,10 @@ import requests
 from dialwatch.cases import topic
 from dialwatch.cases.links import case_id
 from dialwatch.cases.table import Change, key_of
+from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.sending import Sender
-from dialwatch.kafka.writing import Outgoing, Writer
+from dialwatch.kafka.sender import Sender
+from dialwatch.kafka.writer import Record, Writer
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.settings import settings_from
 from dialwatch.storage.cases import Action, Opening
@@ -43,7 +44,7 @@ def _line(number: int) -> str:
     return f"+4420{number:08}"
 
 
-def _alerts(cluster: Cluster, at_ms: int) -> Iterator[Outgoing]:
+def _alerts(cluster: Cluster, at_ms: int) -> Iterator[Record]:
     """Each is of the size of a real one, with twelve dear calls."""
     for number, at_risk in enumerate(np.random.default_rng(0).lognormal(3, 1.5, CASES).tolist()):
         at = format_time(at_ms - number * MINUTE)
@@ -53,12 +54,12 @@ def _alerts(cluster: Cluster, at_ms: int) -> Iterator[Outgoing]:
         alert = {"id": f"{number:020x}", "subscriber": _line(number), "state": "open", "at": at, "cause": "intruder"}
         intruder = {"probability": 0.99, "prototype": "redialling raid", "since": at, "cost": at_risk, "calls": calls}
         details = {"summary": summary, "at_risk": at_risk, "score": 0.7, "reasons": [{"text": summary}] * 4}
-        yield Outgoing(
-            cluster.topics.alerts, _line(number), json.dumps(alert | details | {"intruder": intruder}).encode(), -1
+        yield Record(
+            cluster.topics.alerts, _line(number), json.dumps(alert | details | {"intruder": intruder}).encode()
         )
 
 
-def _totals(cluster: Cluster, at_ms: int) -> Iterator[Outgoing]:
+def _totals(cluster: Cluster, at_ms: int) -> Iterator[Record]:
     """Those of each alert's line, and then those of one ring's many lines."""
     costs = np.random.default_rng(0).lognormal(3, 1.5, CASES + RING_LINES).tolist()
     for number, cost in enumerate(costs):
@@ -69,7 +70,7 @@ def _totals(cluster: Cluster, at_ms: int) -> Iterator[Outgoing]:
         totals.hours, totals.destinations = {first_ms: whole}, {"Somalia": whole}
         totals.ranges = {f"+2526{number % 5000:04}" if number < CASES else RING: whole.calls}
         totals.probability, totals.is_money = 0.99, True
-        yield Outgoing(cluster.totals, totals.id, pack_without_arrays("totals", totals))
+        yield Record(cluster.totals, totals.id, pack_without_arrays("totals", totals), 0)
 
 
 def _ring(at_ms: int) -> Change:
@@ -155,7 +156,7 @@ def measure(broker: Broker, folder: Path) -> dict[str, Any]:
         until(lambda: worker.ready, "the worker", 300)
         _send_calls(cluster, at_ms)
         Writer(cluster, 60).write(_alerts(cluster, at_ms))
-        topic.ensure_topic(cluster)
+        topics.ensure(cluster, only=cluster.cases)
         Writer(cluster, 60).write(_totals(cluster, at_ms))
         topic.write(cluster, [_ring(at_ms), *_verdicts(at_ms)])
         until(lambda: worker.metric("dialwatch_calls_total") == LINES_WITH_CALLS * CALLS_OF_EACH, "the calls", 300)

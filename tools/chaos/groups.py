@@ -11,7 +11,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, Message, TopicPartition
 
-from dialwatch.kafka import creation, topics
+from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.offline import training
 from dialwatch.settings import settings_from
@@ -263,7 +263,11 @@ def _with_topics(settings: dict[str, Any]) -> Cluster:
     """Make every topic, as an administrator would."""
     cluster = Cluster(settings_from(settings | {"kafka": {}}))
     existing = topics.ensure(cluster, cluster.settings.shape)
-    optional = topics.optional_needs(cluster, existing)
-    creation.create(cluster, optional)
+    optional = {
+        name: need
+        for name, need in topics.needs(cluster, cluster.settings.shape, existing).items()
+        if name not in existing
+    }
+    topics.create(cluster, optional)
     until(lambda: optional.keys() <= cluster.partition_counts().keys(), "the topics")
     return cluster

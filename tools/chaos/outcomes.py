@@ -10,9 +10,10 @@ from typing import Any
 from confluent_kafka import Message
 
 from dialwatch.cases.table import CaseTable
-from dialwatch.cases.topic import changes_among
+from dialwatch.kafka.cluster import text_key
+from dialwatch.kafka.table import by_kind
 from dialwatch.storage.blocks import Block
-from dialwatch.storage.cases import Action
+from dialwatch.storage.cases import RECORD_TYPES, Action
 from dialwatch.storage.envelope import unpack
 from dialwatch_core.in_progress.table import BusyLine
 from tools.chaos import checker, sums
@@ -73,7 +74,8 @@ def check_posts(found: Findings, acknowledged: Iterable[bytes], calls: list[Mess
 def check_webhooks(found: Findings, alerts: list[Any], cases: list[Message], told: Iterable[str]) -> None:
     """Each case that waits with an alert is told at least once, and nothing is told that was not committed."""
     table = CaseTable()
-    table.apply(changes_among(cases))
+    decode = by_kind(RECORD_TYPES)
+    table.apply((text_key(one), decode(text_key(one), one) if one.value() else None) for one in cases)
     committed = {alert["id"] for alert in alerts}
     heard = {case.id if name in committed and (case := table.get(name)) else name for name in told}
     owed = {case.id for case in table.all() if case.waits_as == "open" or case.id in heard}

@@ -7,9 +7,9 @@ from typing import Any
 
 from dialwatch.cli import main
 from dialwatch.daemon import commit
-from dialwatch.daemon.outbox import Record
 from dialwatch.daemon.transactions import Commits, Transactions
 from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.writer import Record
 
 
 class AtLeastOnce(Transactions):

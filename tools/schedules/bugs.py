@@ -6,8 +6,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
 
+from confluent_kafka import Message
+
 from dialwatch.daemon import commit, inboxes, restore, takeovers, transactions
-from dialwatch.kafka import reader
+from dialwatch.kafka import tail
+from dialwatch.kafka.cluster import offset_of
 
 
 def _forget_after_abort(self: commit.Committer) -> None:
@@ -24,8 +27,13 @@ def _assume_aborted(self: transactions._Writer, commits: object) -> bool:
     return False
 
 
-def _pass_every_gap(self: reader.Reader, source: object, stream: reader._Stream) -> None:
-    stream.trust(stream.fetched)
+def _take_repeats(
+    self: tail._Buffer, messages: list[Message], sizes: Any, end: int, add: Any = tail._Buffer.add
+) -> bool:
+    for i, message in enumerate(messages):
+        self.fetched = offset_of(message)
+        add(self, [message], sizes[i : i + 1], -1)
+    return add(self, [], sizes[:0], end)
 
 
 def _note_labels_as_read(self: inboxes.Inbox, source: int) -> None:
@@ -35,7 +43,7 @@ def _note_labels_as_read(self: inboxes.Inbox, source: int) -> None:
 BUGS: dict[str, tuple[object, str, Any]] = {
     "forget-after-abort": (commit.Committer, "finish", _forget_after_abort),
     "assume-aborted": (transactions._Writer, "take_over", _assume_aborted),
-    "pass-every-gap": (reader.Reader, "_compare", _pass_every_gap),
+    "take-repeats": (tail._Buffer, "add", _take_repeats),
     "resume-unchecked": (takeovers.Takeovers, "_resume", lambda self, source, kept, cancel: kept),
     "no-replay": (restore, "_replay", lambda *_: None),
     "labels-done-when-read": (inboxes.Inbox, "_note_done", _note_labels_as_read),

@@ -17,7 +17,7 @@ from tools.schedules.group import Group, Member
 from tools.schedules.scheduler import Killed, Scheduler
 
 # What may go wrong in one call of a client.
-FAULTS = ("skip", "fall_back", "no_leader", "abort", "hang", "time_out", "fatal")
+FAULTS = ("fall_back", "no_leader", "abort", "hang", "time_out", "fatal")
 
 
 class Blocked(AssertionError):
@@ -36,7 +36,6 @@ class Kafka:
     chances: dict[str, float] = field(default_factory=dict)  # of each of FAULTS
     dealt: Counter[str] = field(default_factory=Counter)
     unreadable: set[str] = field(default_factory=set)  # topics, for lack of permission
-    skipped: set[tuple[Log, int]] = field(default_factory=set)  # two clients never skip the same record
 
     def strikes(self, fault: str) -> bool:
         if fault not in self.chances or self.rng.random() >= self.chances[fault]:
@@ -65,7 +64,6 @@ class Consumer:
     def __init__(self, kafka: Kafka, config: dict[str, Any]) -> None:
         self._kafka = kafka
         self._resets = config["auto.offset.reset"] != "error"
-        self._may_stray = "max.partition.fetch.bytes" in config  # a `Reader`'s client. Others read a topic only once.
         self._positions: dict[PartitionId, int] = {}
         self._told_ends: dict[PartitionId, int] = {}
         self._member: Member | None = None
@@ -92,8 +90,6 @@ class Consumer:
             assert at.offset != OFFSET_BEGINNING, "librdkafka may go back to the beginning later"
             self._positions[at.topic, at.partition] = at.offset
             self._told_ends.pop((at.topic, at.partition), None)
-
-    assign = incremental_assign
 
     def incremental_unassign(self, partitions: list[TopicPartition]) -> None:
         for at in partitions:
@@ -177,7 +173,7 @@ class Consumer:
         messages = log.read(position, most)
         position = (messages[-1].offset() or 0) + 1 if len(messages) == most else max(log.stable_end, position)
         self._positions[source] = position
-        if messages and self._may_stray:
+        if messages:
             messages = self._stray(source, log, messages)
         if self._positions[source] == log.stable_end != self._told_ends.get(source):
             self._told_ends[source] = position
@@ -186,12 +182,6 @@ class Consumer:
 
     def _stray(self, source: PartitionId, log: Log, messages: list[Message]) -> list[Message]:
         kafka = self._kafka
-        if kafka.strikes("skip"):
-            first = kafka.rng.randrange(len(messages))
-            chosen = {(log, message.offset() or 0) for message in messages[first : first + kafka.rng.randint(1, 5)]}
-            skipped = chosen - kafka.skipped
-            kafka.skipped |= skipped
-            return [message for message in messages if (log, message.offset()) not in skipped]
         if kafka.strikes("fall_back") and (again := log.read(kafka.rng.randint(0, messages[-1].offset() or 0), 3)):
             self._positions[source] = (again[-1].offset() or 0) + 1
             return messages + again
@@ -218,7 +208,14 @@ class Producer:
         self._transaction = self._kafka.broker.begin(self._name, self._timeout_seconds)
 
     def produce(
-        self, topic: str, value: Any, key: Any, partition: int, timestamp: int = 0, headers: Any = None
+        self,
+        topic: str,
+        value: Any,
+        key: Any,
+        partition: int,
+        on_delivery: None,
+        timestamp: int = 0,
+        headers: Any = None,
     ) -> None:
         thread = self._kafka.scheduler.thread
         if thread and thread.process.is_dead:

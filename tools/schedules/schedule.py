@@ -34,7 +34,6 @@ class Outcome(NamedTuple):
 def run(seed: int) -> Outcome:
     rng = random.Random(seed)
     with simulated(seed, partitions=rng.choice([1, 2, 2]), rekey=rng.random() < 0.2) as world:
-        world.watches_ranges = rng.random() < 0.2
         for _ in range(rng.choice([1, 1, 2])):
             world.start()
         raided = _plan_records(world, rng)

@@ -33,7 +33,7 @@ class Thread(greenlet):
 
 
 class Scheduler:
-    """It also stands in for the modules `time` and `dialwatch.daemon.background`."""
+    """It also stands in for the modules `time` and `dialwatch.kafka.background`."""
 
     def __init__(self) -> None:
         self.now = 0.0

@@ -12,16 +12,15 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
-from dialwatch.daemon import background, learning, service, worker
+from dialwatch.daemon import learning, service, worker
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.daemon.probes import Health
 from dialwatch.daemon.rates import RateFollower
-from dialwatch.daemon.topic_watch import TopicWatch
+from dialwatch.kafka import background, models, topics
 from dialwatch.kafka import cluster as kafka_cluster
-from dialwatch.kafka import models, topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.converted import decoder_for
+from dialwatch.kafka.intake import decoder_for
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import Settings, settings_from
 from dialwatch.storage.envelope import unpack_model
@@ -74,7 +73,6 @@ class World:
         self.kafka = clients.Kafka(self.scheduler, self.rng, self.broker, self.group, self.note)
         self.settings, self._first, self._decoder = _parsed(json.dumps(SETTINGS | settings))
         self.metrics = metrics
-        self.watches_ranges = True  # for the workers that are started from now on
         self.workers: list[Worker] = []
         self.events: list[Event] = []
 
@@ -82,7 +80,8 @@ class World:
     def running(self) -> list[Worker]:
         return [one for one in self.workers if not (one.ended.done() or one.stop.is_set())]
 
-    def note(self, text: str, **details: Any) -> None:
+    def note(self, text: str, *values: object, **details: Any) -> None:
+        text = text % values if values else text
         thread = self.scheduler.thread
         self.events.append(Event(self.scheduler.now, thread.process.name if thread else "", text, details))
 
@@ -95,8 +94,8 @@ class World:
         """Those that are missing, as a worker does when it starts."""
         cluster = Cluster(self.settings)
         existing = {name: len(topic.logs) for name, topic in self.broker.topics.items()}
-        needs = topics.needs(cluster, self._first.shape, existing) | topics.optional_needs(cluster, existing)
-        for name in service.topics_in_use(cluster, self._first.shape, watches_ranges=True):
+        needs = topics.needs(cluster, self._first.shape, existing)
+        for name in topics.used_by_workers(cluster):
             if name not in existing:
                 self.broker.create(name, needs[name].partitions)
 
@@ -132,15 +131,11 @@ class World:
     def _serve(self, process: Process, stop: Any, health: Health, rebuild: bool) -> None:
         """What `service.serve` does, less the port, the warming up and the creation of topics."""
         cluster = Cluster(self.settings)
-        shape = self._first.shape
-        counts = cluster.partition_counts()
-        watch = TopicWatch(cluster, service.topics_in_use(cluster, shape, self.watches_ranges))
-        partitions = counts[cluster.keyed_calls]
-        context = Context(cluster, self.metrics, watch, self._decoder, shape, partitions, rebuild, self.watches_ranges)
-        rates = RateFollower(cluster, self.metrics, counts)
-        self.scheduler.start("watch", partial(service.watch_kafka, context, counts, health, stop))
+        context = Context(cluster, self.metrics, self._decoder, self._first.shape, cluster.partition_counts(), rebuild)
+        rates = RateFollower(cluster, self.metrics)
+        self.scheduler.start("watch", partial(service.watch_kafka, context, health, stop))
         try:
-            service.keep_working(context, f"g-{process.name}", self._first, rates, health, counts, stop)
+            service.keep_working(context, f"g-{process.name}", self._first, rates, health, stop)
         finally:
             stop.set()
 

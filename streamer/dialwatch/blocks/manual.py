@@ -7,12 +7,13 @@ import uuid
 import msgspec
 from confluent_kafka import Message
 
-from dialwatch.blocks.table import BlockTable, Change
-from dialwatch.blocks.topic import ensure_topic, read_table, write
+from dialwatch.blocks.table import BlockTable, read_table, write
 from dialwatch.errors import UserError
-from dialwatch.kafka import intake
+from dialwatch.kafka import intake, topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.converted import decoder_for
+from dialwatch.kafka.intake import decoder_for
+from dialwatch.kafka.table import Change
+from dialwatch.kafka.tail import read
 from dialwatch.records.times import now_ms
 from dialwatch.storage.blocks import Block, Kind, Lift
 
@@ -29,7 +30,7 @@ def place(
         raise UserError(f"a block's author and reason may each be {MOST_TEXT_CHARS} characters at most")
     searched = [cluster.keyed_calls] if kind == "account" else []
     cluster.require(read=[cluster.blocks, *searched], write=[cluster.blocks])
-    ensure_topic(cluster)
+    topics.ensure(cluster, only=cluster.blocks)
     lines = lines_of(cluster, target) if kind == "account" else ()
     table = read_table(cluster)
     at_ms = now_ms()
@@ -73,7 +74,7 @@ def lines_of(cluster: Cluster, account: str) -> tuple[str, ...]:
     decoder = decoder_for(cluster.settings)
     lines: set[str] = set()
     for source, end in cluster.ends(sources).items():
-        for messages in cluster.read(source, max(beginnings[source], end - CALLS_SEARCHED // count), end):
+        for messages in read(cluster, source, max(beginnings[source], end - CALLS_SEARCHED // count), end):
             if likely := [message for message in messages if _may_name(message, account)]:
                 calls = intake.decode(decoder, likely, keyed=False).calls
                 pairs = zip(calls.subscribers(), calls.accounts(), strict=True)

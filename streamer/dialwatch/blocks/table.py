@@ -1,16 +1,20 @@
-"""What the blocks topic holds, in memory. One thread changes it, and others may look up blocks meanwhile."""
+"""The blocks topic, and what it holds in memory. `storage.blocks` describes its records.
+
+One thread changes a table, and others may look up blocks meanwhile.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
+from dialwatch.kafka.table import Change, Table, by_kind, records_of
+from dialwatch.kafka.writer import Writer
 from dialwatch.storage.blocks import Block, Lift
 from dialwatch_core.calls import DAY
 
 KEPT_AFTER_END_MS = 7 * DAY
-
-Change = tuple[str, Any]  # a key of the topic, and its record or None
 
 
 class BlockTable:
@@ -24,10 +28,19 @@ class BlockTable:
         kind, _, name = key.partition("/")
         if kind == "block":
             self._replace(name, record)
-        elif record is None:
+        elif kind == "lift" and record is None:
             self.lifts.pop(name, None)
-        else:
+        elif kind == "lift":
             self.lifts[name] = record
+
+    def topic(self, cluster: Cluster) -> Table:
+        """To load or follow, which fills this table."""
+
+        def apply(changes: list[Change]) -> None:
+            for change in changes:
+                self.apply(*change)
+
+        return Table(cluster, cluster.blocks, decode=by_kind({"block": Block, "lift": Lift}), apply=apply)
 
     def of(self, kind: str, name: str) -> tuple[Block, ...]:
         """The blocks of a line, an account, a range or a member, ended ones too."""
@@ -73,3 +86,17 @@ class BlockTable:
 
 def _entries(block: Block) -> list[tuple[str, str]]:
     return [(block.kind, block.target), *(("member", line) for line in block.lines)]
+
+
+def read_table(cluster: Cluster) -> BlockTable:
+    """What the topic holds now. Without the topic, there are no blocks."""
+    cluster.require(read=[cluster.blocks])  # or a hidden topic would pass for none
+    table = BlockTable()
+    if cluster.blocks in cluster.partition_counts():
+        table.topic(cluster).load()
+    return table
+
+
+def write(cluster: Cluster, changes: Iterable[Change]) -> None:
+    """Returns once Kafka has them all."""
+    Writer(cluster, 3 * PATIENCE_SECONDS).write(records_of(cluster.blocks, changes))

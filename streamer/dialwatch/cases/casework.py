@@ -23,12 +23,13 @@ from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import VERDICTS
-from dialwatch.cases.detector import Detector, NoAnswer
+from dialwatch.cases.detector import Detector
 from dialwatch.cases.effects import Effects
 from dialwatch.cases.scope import Choice, scoped
 from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.cases.wording import deed
 from dialwatch.errors import UserError
+from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
 from dialwatch.storage.cases import Action, Status, Verb
 from dialwatch_core.calls import SECOND

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 import uuid
 from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaException
@@ -17,20 +17,18 @@ from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.copies import verdict_on_shared
 from dialwatch.cases.erasure import CaseErasure, erasure_of
-from dialwatch.cases.group import Group
+from dialwatch.cases.group import Group, stand
 from dialwatch.cases.health import GroupHealth, health_of
 from dialwatch.cases.scope import Choice, to_be_seen
 from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.errors import UserError
-from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
-from dialwatch.kafka.control import ask
-from dialwatch.kafka.replies import Pulses, RepliesReader
-from dialwatch.kafka.sending import label_for_the_topic
-from dialwatch.kafka.writing import Outgoing, Writer
+from dialwatch.kafka import topics
+from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.requests import RequestClient, ask
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
 from dialwatch.storage.cases import Action, Judged, Kind, Verb
-from dialwatch.storage.schema import Pulse, Receipt
+from dialwatch.storage.schema import Receipt
 from dialwatch_core.calls import SECOND
 from dialwatch_core.learning.labels import Label
 
@@ -41,47 +39,31 @@ JUDGING_SECONDS = 120.0
 def cases_now(cluster: Cluster) -> tuple[CaseTable, GroupHealth]:
     cluster.require(read=[*topic.sources(cluster), cluster.replies], describe=[cluster.state])
     table = topic.read_cases(cluster)
-    pulses = Pulses()
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    with closing(RepliesReader(cluster, recent=True)) as reader:
-        while not reader.is_caught_up and time.monotonic() < deadline:
-            for pulse, at_ms, _ in reader.poll(0.05):
-                if isinstance(pulse, Pulse):
-                    pulses.add(pulse, at_ms)
-                    table.stand(pulse.partition, pulse.standings, pulse.whole, at_ms)
-    return table, health_of(pulses, now_ms(), spans.seconds(cluster.settings.serve.quiet_feed) * SECOND)
+    with RequestClient(cluster, on_heartbeat=partial(stand, table)).listening(recent=True) as client:
+        client.catch_up()
+    return table, health_of(client.heartbeats, now_ms(), spans.seconds(cluster.settings.serve.quiet_feed) * SECOND)
 
 
 def send_label(cluster: Cluster, label: Label, author: str) -> Receipt | str:
     """Returns its receipt, or else why there is none. To send it takes no more than the right to write labels."""
     cluster.require(write=[cluster.topics.labels])
     cluster.partitions_of(cluster.topics.labels)
-    value = label_for_the_topic(cluster.settings, label)
-    record = Outgoing(cluster.topics.labels, label.subscriber, value, -1, 0, {topic.AUTHOR: author})
+    client = RequestClient(cluster)
     unheard = f"{cluster.replies} cannot be read"
     if not {cluster.replies, cluster.state} <= cluster.partition_counts().keys():
-        Writer(cluster).write([record])
+        client.send_label(label, {topic.AUTHOR: author})
         return unheard
-    with closing(RepliesReader(cluster, recent=True)) as reader:
-        origin = Writer(cluster).write([record])
+
+    def has_no_worker() -> bool:
+        return client.tail.is_caught_up and not client.heartbeats.fresh(now_ms())
+
+    with client.listening(recent=True):
+        origin = client.send_label(label, {topic.AUTHOR: author})
         try:
-            return _receipt(reader, origin)
+            receipt = client.receipt(origin, RECEIPT_SECONDS, has_no_worker)
         except KafkaException:
             return unheard
-
-
-def _receipt(reader: RepliesReader, origin: tuple[int, int]) -> Receipt | str:
-    pulses = Pulses()
-    deadline = time.monotonic() + RECEIPT_SECONDS
-    while time.monotonic() < deadline:
-        for content, at_ms, is_new in reader.poll(0.05):
-            if isinstance(content, Receipt) and content.label == origin and is_new:
-                return content
-            if isinstance(content, Pulse):
-                pulses.add(content, now_ms() if is_new else at_ms)
-        if reader.is_caught_up and not pulses.fresh(now_ms()):
-            return "no worker is running"
-    return "the workers have not come to it yet"
+    return receipt or ("no worker is running" if has_no_worker() else "the workers have not come to it yet")
 
 
 def note_action(cluster: Cluster, kind: Kind, name: str, verb: Verb, author: str, id: str = "", **details: Any) -> None:
@@ -107,7 +89,7 @@ def note_range_verdict(cluster: Cluster, prefix: str, fraud: bool, author: str) 
 
 def _keep(cluster: Cluster, action: Action) -> None:
     with suppress(UserError, KafkaException):
-        topic.ensure_topic(cluster)
+        topics.ensure(cluster, only=cluster.cases)
         topic.write(cluster, [(key_of(action), action)])
 
 

@@ -8,16 +8,11 @@ from typing import NamedTuple, Protocol
 from dialwatch.blocks.table import BlockTable
 from dialwatch.cases.health import GroupHealth
 from dialwatch.cases.table import Change
-from dialwatch.errors import UserError
 from dialwatch.kafka.models import Published
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.schema import Receipt
 from dialwatch_core.dossier import Dossier, Query
 from dialwatch_core.learning.labels import Label
-
-
-class NoAnswer(UserError):
-    """Kafka or the workers have not answered in time. What was sent may still take effect, and may be sent again."""
 
 
 class Allowed(NamedTuple):

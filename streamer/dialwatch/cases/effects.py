@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import VERDICTS
-from dialwatch.cases.detector import Detector, NoAnswer
+from dialwatch.cases.detector import Detector
 from dialwatch.cases.links import case_id
 from dialwatch.cases.table import CaseTable
 from dialwatch.cases.wording import named, receipt_sentence
+from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
 from dialwatch.storage.blocks import Block, Lift
 from dialwatch.storage.cases import Action, Judged, Status, Subject

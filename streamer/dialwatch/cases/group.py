@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,24 +15,22 @@ from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
 from dialwatch.blocks import manual
-from dialwatch.blocks import topic as blocks_topic
 from dialwatch.blocks.table import BlockTable
 from dialwatch.cases import topic
-from dialwatch.cases.detector import Allowed, NoAnswer
+from dialwatch.cases.detector import Allowed
 from dialwatch.cases.health import GroupHealth, health_of
 from dialwatch.cases.table import CaseTable, Change
 from dialwatch.errors import UserError
-from dialwatch.kafka import control, models
-from dialwatch.kafka.cluster import Cluster, Unreachable, is_refusal
-from dialwatch.kafka.replies import Heard, Pulses, RepliesReader
-from dialwatch.kafka.sending import label_for_the_topic
-from dialwatch.kafka.writing import Outgoing, Writer
+from dialwatch.kafka import models, topics
+from dialwatch.kafka.cluster import Cluster, Unreachable, cause_of, is_outage
+from dialwatch.kafka.requests import NoAnswer, RequestClient
+from dialwatch.kafka.table import records_of
+from dialwatch.kafka.writer import Origin, Writer
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
 from dialwatch.storage.blocks import Block, Lift
-from dialwatch.storage.cases import Position
 from dialwatch.storage.envelope import pack
-from dialwatch.storage.schema import LEARNER, Command, Pulse, Receipt, Reply
+from dialwatch.storage.schema import LEARNER, Pulse, Receipt
 from dialwatch_core.calls import SECOND
 from dialwatch_core.dossier import Dossier, Query
 from dialwatch_core.learning.labels import Label
@@ -40,11 +38,9 @@ from dialwatch_core.learning.labels import Label
 WRITING_SECONDS = 5.0
 QUESTION_SECONDS = 3.0  # that a page waits for the workers
 ORDER_SECONDS = 15.0  # that an action waits for them, before it is left to be tried again
-TOUCH_SECONDS = 4.0  # between questions to Kafka, by which a quiet topic is told from one that is out of reach
 OUT_OF_TOUCH_SECONDS = 10.0
 POSITION_SECONDS = 15.0
 TIDY_SECONDS = 3600.0
-MOST_RECEIPTS = 10_000
 
 # What the jobs do, as the page says when one cannot.
 _READING = "read the cases"
@@ -62,12 +58,11 @@ class Group:
         self.blocks = blocks
         self._cluster = cluster
         self._writer = Writer(cluster, WRITING_SECONDS)
-        self._pulses = Pulses()
-        self._news = threading.Condition()  # of a change to any of the next three
+        self._requests = RequestClient(cluster, self._writer, partial(stand, self.table))
+        self._pulses = self._requests.heartbeats
+        self._has_read = threading.Condition()  # of a change to the next
         self._read_to = 0  # in the cases topic
-        self._replies: dict[str, dict[int, Reply]] = {}  # to the commands that somebody waits for, by partition
-        self._receipts: dict[tuple[int, int], Receipt] = {}  # the latest
-        self._position = Position({})  # in the cases topic, for when its job starts again
+        self._bookmark: dict[str, int] = {}  # likewise, for when its job starts again
         self._has_stored = threading.Event()
         self._has_copied = threading.Event()
         self.has_heard = False  # all that the workers said lately
@@ -107,23 +102,23 @@ class Group:
         source = (cluster.cases, 0)
         with self._job(_READING):
             cluster.require(read=topic.sources(cluster), write=[cluster.cases])
-            topic.ensure_topic(cluster)
-            with closing(topic.Tail(cluster, [cluster.cases], self._position)) as tail:
-                if self._position.offsets.keys() - tail.position.offsets.keys():
+            topics.ensure(cluster, only=cluster.cases)
+            with closing(topic.topic_of(cluster, self.table).follow(self._bookmark)) as stored:
+                tail = stored.tail
+                if self._bookmark.keys() - tail.bookmark.keys():
                     log.warning("the topic of cases has been made anew, so this server's cases are written to it")
                     self.table.owe_everything()
                 while not stop.is_set():
-                    self.table.apply(topic.changes_among(tail.poll(0.1)))
-                    self._position = tail.position
-                    with self._news:
-                        self._read_to = tail.offsets[source]
-                        self._news.notify_all()
+                    stored.poll(0.1)
+                    self._bookmark = tail.bookmark
+                    with self._has_read:
+                        self._read_to = tail.positions[source]
+                        self._has_read.notify_all()
                     if tail.is_caught_up:
                         self._has_stored.set()
                         self._failures.pop(_READING, None)
-                    if time.monotonic() > self._touched + TOUCH_SECONDS:
-                        tail.check_topics()
-                        self._touched = time.monotonic()
+                    tail.check()
+                    self._touched = time.monotonic() - tail.silent_seconds
 
     def follow_alerts(self, stop: threading.Event) -> None:
         """Copy the other topics. It also stores what the table owes, and deletes cases that closed long ago."""
@@ -134,7 +129,6 @@ class Group:
         with self._job(_COPYING):
             cluster.partitions_of(cluster.topics.alerts)
             position_at = 0.0
-            check_at = 0.0
             tidy_at = 0.0
             with closing(topic.Copier(cluster, self.table)) as copier:
                 while not stop.is_set():
@@ -147,9 +141,7 @@ class Group:
                         position_at = time.monotonic() + POSITION_SECONDS
                         if copier.position()[1] != self.table.position:
                             self._store([copier.position()], stop)
-                    if time.monotonic() >= check_at:  # the workers may be about to make a topic
-                        check_at = time.monotonic() + (1 if copier.lacks_a_topic else POSITION_SECONDS)
-                        copier.check_topics()
+                    copier.check_topics()
                     if time.monotonic() >= tidy_at:
                         tidy_at = time.monotonic() + TIDY_SECONDS
                         self._store(self.table.too_old(now_ms()), stop)
@@ -163,11 +155,11 @@ class Group:
         while not self.is_loaded:  # a standing needs its incident
             if stop.wait(0.02):
                 return
-        with self._job(_HEARING), closing(RepliesReader(cluster, recent=True)) as reader:
+        with self._job(_HEARING), self._requests.listening(recent=True) as requests:
             while not stop.is_set():
-                for heard in reader.poll(0.1):
-                    self._hear(heard)
-                self.has_heard |= reader.is_caught_up
+                requests.poll(0.1)
+                requests.tail.check()
+                self.has_heard |= requests.tail.is_caught_up
                 self._failures.pop(_HEARING, None)
 
     @contextmanager
@@ -189,75 +181,38 @@ class Group:
                 self._failures[_COPYING] = str(error)
                 stop.wait(1)
 
-    def _hear(self, heard: Heard) -> None:
-        content = heard.content
-        if isinstance(content, Pulse):
-            self._pulses.add(content, now_ms() if heard.is_new else heard.at_ms)
-            self.table.stand(content.partition, content.standings, content.whole, heard.at_ms)
-            return
-        with self._news:
-            if isinstance(content, Receipt):
-                self._receipts.setdefault(content.label, content)
-                if len(self._receipts) > MOST_RECEIPTS:
-                    del self._receipts[next(iter(self._receipts))]
-            elif content.command in self._replies:
-                self._replies[content.command][content.partition] = content
-            self._news.notify_all()
-
     # Asking
 
-    def _write(self, *records: Outgoing) -> tuple[int, int]:
-        try:
-            return self._writer.write(records)
-        except KafkaException as error:
-            if is_refusal(error.args[0]):
-                raise UserError(f"Kafka refused a write to {records[0].topic}: {error.args[0].str()}") from None
-            raise NoAnswer("Kafka does not answer") from None
-
-    def _await(self, has_come: Callable[[], Any], seconds: float, who: str) -> None:
-        with self._news:
-            if not self._news.wait_for(has_come, seconds):
-                raise NoAnswer(f"{who} not answered")
+    def _write(self, name: str, changes: Sequence[Change]) -> Origin:
+        with _as_no_answer():
+            return self._writer.write(records_of(name, changes))
 
     def _ask(self, action: Any, seconds: float, first: bool = False, **details: Any) -> dict[int, Any]:
         """Each part's answer, as JSON. With `first`, it is enough that one has something to say."""
         if not self.health().answers:
             raise NoAnswer("no worker is answering")
         partitions = max(pulse.partitions for pulse in self._pulses.latest.values())
-        expected = control.answering(action, range(partitions))
-        command = Command(uuid.uuid4().hex, action, **details)
-        replies: dict[int, Reply] = {}
-        self._replies[command.id] = replies
-
-        def are_enough() -> bool:
-            return expected <= replies.keys() or (first and any(reply.json != b"null" for reply in replies.values()))
-
-        try:
-            self._write(Outgoing(self._cluster.control, None, pack("command", command)))
-            self._await(are_enough, seconds, "the workers have")
-        finally:
-            with self._news:
-                del self._replies[command.id]
-        return control.answers_of(replies)
+        with _as_no_answer():
+            return self._requests.ask(action, partitions, seconds, first, **details)
 
     # What a Detector does
 
     def record(self, changes: Sequence[Change]) -> None:
-        _, offset = self._write(*topic.outgoing(self._cluster, changes))
-        self._await(lambda: self._read_to > offset, 2 * WRITING_SECONDS, "Kafka has")
+        _, offset = self._write(self._cluster.cases, changes)
+        with self._has_read:
+            if not self._has_read.wait_for(lambda: self._read_to > offset, 2 * WRITING_SECONDS):
+                raise NoAnswer("Kafka has not answered")
 
     def dossier(self, line: str, query: Query) -> Dossier | None:
         answers = self._ask("dossier", QUESTION_SECONDS, first=True, subscriber=line, query=query)
         return msgspec.convert(next(filter(None, answers.values()), None), Dossier | None)
 
     def judge(self, label: Label, at_ms: int) -> Receipt:
-        cluster = self._cluster
-        value = label_for_the_topic(cluster.settings, label)
-        origin = self._write(
-            Outgoing(cluster.topics.labels, label.subscriber, value, -1, at_ms, {topic.FROM_THE_PAGE: b"1"})
-        )
-        self._await(lambda: origin in self._receipts, ORDER_SECONDS * self.health().answers, "the workers have")
-        return self._receipts[origin]
+        with _as_no_answer():
+            origin = self._requests.send_label(label, {topic.FROM_THE_PAGE: b"1"}, at_ms)
+        if (receipt := self._requests.receipt(origin, ORDER_SECONDS * self.health().answers)) is None:
+            raise NoAnswer("the workers have not answered")
+        return receipt
 
     def judge_range(self, prefix: str, fraud: bool | None) -> None:
         action = {True: "range_fraud", False: "range_normal", None: "range_withdrawn"}[fraud]
@@ -294,7 +249,7 @@ class Group:
 
     def _change_blocks(self, changes: list[tuple[str, Any]]) -> None:
         """It waits a little for this server's own gate to have them, so that the next page shows them."""
-        self._write(*blocks_topic.outgoing(self._cluster, changes))
+        self._write(self._cluster.blocks, changes)
         deadline = time.monotonic() + 1
         for key, record in changes[-1:]:
             kind, _, name = key.partition("/")
@@ -315,11 +270,16 @@ class Group:
         return self._ask("rollback", ORDER_SECONDS, model=pack("model", chosen))[LEARNER]
 
 
+def stand(table: CaseTable, heartbeat: Pulse, at_ms: int) -> None:
+    """Enter the incidents that a partition holds back."""
+    table.stand(heartbeat.partition, heartbeat.standings, heartbeat.whole, at_ms)
+
+
 @contextmanager
 def _as_no_answer() -> Iterator[None]:
     try:
         yield
     except (KafkaException, Unreachable) as error:
-        if isinstance(error, KafkaException) and is_refusal(error.args[0]):
-            raise UserError(f"Kafka refused: {error.args[0].str()}") from None
+        if not is_outage(error):
+            raise UserError(f"Kafka refused: {cause_of(error)}") from None
         raise NoAnswer("Kafka does not answer") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dialwatch.kafka.replies import Pulses
+from dialwatch.kafka.requests import Pulses
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 
 FAR_BEHIND = 10_000  # call records

@@ -6,30 +6,27 @@ cases makes in memory the copies that are still missing, so it is right whether 
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 
 import structlog
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import Message
 
 from dialwatch.cases.copies import copy_alert, copy_block, copy_label, copy_totals
 from dialwatch.cases.table import POSITION, CaseTable, Change
 from dialwatch.errors import UserError
-from dialwatch.kafka import topics
 from dialwatch.kafka.alerts import alerts_among
-from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cluster, PartitionId, offset_of, partition_of, sift
-from dialwatch.kafka.identity import has_ids, topic_ids
-from dialwatch.kafka.writing import Outgoing, Writer
+from dialwatch.kafka.cluster import Cluster, offset_of, partition_of, text_key
+from dialwatch.kafka.table import Table, by_kind, records_of
+from dialwatch.kafka.tail import TopicTail, while_moving
+from dialwatch.kafka.writer import Writer
 from dialwatch.records.messages import decode_label
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import RECORD_TYPES, Position
 from dialwatch.storage.envelope import Damaged, unpack
-from dialwatch.storage.ranges import pack_without_arrays
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.learning.labels import Label
 
-RECORDS_AT_ONCE = 500
 MOST_AUTHOR_CHARS = 100
 
 # Headers of a label. One that the page sent is in its case already.
@@ -37,11 +34,6 @@ AUTHOR = "author"
 FROM_THE_PAGE = "from-page"
 
 log = structlog.get_logger()
-
-
-def ensure_topic(cluster: Cluster) -> None:
-    """Only its partition 0 is used."""
-    topics.ensure(cluster, cluster.settings.shape, only=cluster.cases)
 
 
 def sources(cluster: Cluster) -> list[str]:
@@ -54,83 +46,15 @@ def _from_the_workers(cluster: Cluster) -> list[str]:
     return [cluster.topics.alerts, cluster.range_alerts, cluster.totals, cluster.blocks]
 
 
-def outgoing(cluster: Cluster, changes: Iterable[Change]) -> Iterator[Outgoing]:
-    for key, record in changes:
-        value = None if record is None else pack_without_arrays(key.partition("/")[0], record)
-        yield Outgoing(cluster.cases, key, value)
+def topic_of(cluster: Cluster, table: CaseTable) -> Table:
+    """To load or follow, which fills that table."""
 
+    def apply(changes: list[Change]) -> None:
+        table.apply(
+            change for change in changes if change[0].count("/") >= 2 and change[0].split("/")[0] in RECORD_TYPES
+        )
 
-def changes_among(messages: Iterable[Message]) -> Iterator[Change]:
-    """A damaged record is passed over. One from a newer release raises."""
-    for message in messages:
-        key = (message.key() or b"").decode(errors="replace")
-        kind = key.partition("/")[0]
-        try:
-            if kind not in RECORD_TYPES or key.count("/") < 2:
-                raise Damaged("its key is not one of this topic's")
-            yield key, None if message.value() is None else unpack(kind, message.value(), RECORD_TYPES[kind])
-        except Damaged:
-            log.warning("a damaged record is passed over", topic=message.topic(), offset=message.offset())
-
-
-class Tail:
-    """Follows some topics from given offsets, or from their beginnings. Use it in a `closing` block."""
-
-    def __init__(self, cluster: Cluster, names: list[str], position: Position) -> None:
-        self._cluster = cluster
-        self._names = names
-        self._keys = self._present_keys()
-        sources = list(self._keys)
-        self._ends = cluster.ends(sources)
-        self.offsets: dict[PartitionId, int] = cluster.beginnings(sources)
-        for source, end in self._ends.items():
-            if (stored := position.offsets.get(self._keys[source], 0)) <= end:  # or Kafka has lost the topic's end
-                self.offsets[source] = max(self.offsets[source], stored)
-        self._consumer = cluster.consumer()
-        self._consumer.assign([TopicPartition(*source, offset) for source, offset in self.offsets.items()])
-
-    @property
-    def is_caught_up(self) -> bool:
-        """Whether it has read all that the topics held when it began."""
-        return all(self.offsets[source] >= end for source, end in self._ends.items())
-
-    @property
-    def position(self) -> Position:
-        return Position({self._keys[source]: offset for source, offset in self.offsets.items()})
-
-    @property
-    def lacks_a_topic(self) -> bool:
-        return len({name for name, _ in self._keys}) < len(self._names)
-
-    def check_topics(self) -> None:
-        """Take up new topics and partitions. Raises if one that it follows has been deleted."""
-        keys = self._present_keys()
-        if gone := self._keys.items() - keys.items():
-            (topic, _), _ = min(gone)
-            raise UserError(f"topic {topic} has been made anew or changed, so it is read again")
-        if new := keys.keys() - self._keys.keys():
-            self.offsets |= self._cluster.beginnings(new)
-            self._keys = keys
-            self._consumer.assign([TopicPartition(*source, offset) for source, offset in self.offsets.items()])
-
-    def _present_keys(self) -> dict[PartitionId, str]:
-        counts = self._cluster.partition_counts()
-        ids = topic_ids(self._cluster, self._names) if has_ids(self._cluster) else {}
-        sources = [(name, partition) for name in self._names for partition in range(counts.get(name, 0))]
-        return {(name, partition): f"{name}/{ids.get(name) or ''}/{partition}" for name, partition in sources}
-
-    def poll(self, wait_seconds: float) -> list[Message]:
-        """The wait ends with the first record."""
-        consumed = self._consumer.consume(1, wait_seconds)
-        messages, reached = sift(consumed + self._consumer.consume(RECORDS_AT_ONCE, 0))
-        for message in messages:
-            self.offsets[partition_of(message)] = offset_of(message) + 1
-        for source, offset in reached.items():
-            self.offsets[source] = max(self.offsets[source], offset)
-        return messages
-
-    def close(self) -> None:
-        self._consumer.close()
+    return Table(cluster, cluster.cases, decode=by_kind(RECORD_TYPES), apply=apply)
 
 
 class Copier:
@@ -142,35 +66,31 @@ class Copier:
     def __init__(self, cluster: Cluster, table: CaseTable) -> None:
         self._cluster = cluster
         self._table = table
-        self._alerts = Tail(cluster, _from_the_workers(cluster), table.position)
-        self._labels = Tail(cluster, [cluster.topics.labels], table.position)
+        self._alerts = TopicTail(cluster, _from_the_workers(cluster), table.position.offsets)
+        self._labels = TopicTail(cluster, [cluster.topics.labels], table.position.offsets)
         self._unread_labels: list[Message] = []  # they wait a turn, for the alerts that they may name
-        self._labels_copied = self._labels.position
+        self._labels_copied = self._labels.bookmark
 
     @property
     def is_caught_up(self) -> bool:
         return self._alerts.is_caught_up and self._labels.is_caught_up and not self._unread_labels
 
-    @property
-    def lacks_a_topic(self) -> bool:
-        return self._alerts.lacks_a_topic or self._labels.lacks_a_topic
-
     def poll(self, wait_seconds: float) -> list[Change]:
         """Returns the records that it has added to the table, the last of each key."""
         alerts = self._alerts.poll(0.01 if self._unread_labels else wait_seconds)
         changes = [change for message in alerts for change in self._copy(message)]
-        if self._alerts.is_caught_up and len(alerts) < RECORDS_AT_ONCE:
+        if self._alerts.is_caught_up and not self._alerts.has_more:
             changes += [change for message in self._unread_labels for change in self._copy_label(message)]
-            self._labels_copied = self._labels.position
+            self._labels_copied = self._labels.bookmark
             self._unread_labels = self._labels.poll(0)
         return list(dict(changes).items())
 
     def position(self) -> Change:
-        return POSITION, Position(self._alerts.position.offsets | self._labels_copied.offsets)
+        return POSITION, Position(self._alerts.bookmark | self._labels_copied)
 
     def check_topics(self) -> None:
-        self._alerts.check_topics()
-        self._labels.check_topics()
+        self._alerts.check()
+        self._labels.check()
 
     def close(self) -> None:
         self._alerts.close()
@@ -183,7 +103,7 @@ class Copier:
 
     def _copy_totals(self, message: Message) -> list[Change]:
         if message.value() is None:
-            key = self._table.key_of_part((message.key() or b"").decode(errors="replace"))
+            key = self._table.key_of_part(text_key(message))
             return self._applied((key, None) if key else None)
         try:
             totals = unpack("totals", message.value(), Totals)
@@ -225,8 +145,7 @@ class Copier:
 def read_stored(cluster: Cluster) -> CaseTable:
     table = CaseTable()
     if cluster.cases in cluster.partition_counts():
-        for messages in cluster.read((cluster.cases, 0)):
-            table.apply(changes_among(messages))
+        topic_of(cluster, table).load()
     return table
 
 
@@ -235,17 +154,11 @@ def read_cases(cluster: Cluster) -> CaseTable:
     cluster.require(read=sources(cluster))
     cluster.partitions_of(cluster.topics.alerts)
     table = read_stored(cluster)
-    moved = time.monotonic()
     with closing(Copier(cluster, table)) as copier:
-        while not copier.is_caught_up:
-            before = copier.position()
+        for _ in while_moving(cluster.topics.alerts, copier.position, lambda: copier.is_caught_up):
             copier.poll(0.02)
-            if copier.position() != before:
-                moved = time.monotonic()
-            elif time.monotonic() - moved > READ_PATIENCE_SECONDS:
-                raise UserError(f"reading {cluster.topics.alerts} stalled")
     return table
 
 
 def write(cluster: Cluster, changes: Iterable[Change]) -> None:
-    Writer(cluster).write(outgoing(cluster, changes))
+    Writer(cluster).write(records_of(cluster.cases, changes))

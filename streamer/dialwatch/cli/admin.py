@@ -8,7 +8,6 @@ from typer import Argument, Option, Typer
 
 from dialwatch.cli import options as o
 from dialwatch.cli import screen
-from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
     from dialwatch.kafka.cluster import Cluster
@@ -18,7 +17,7 @@ model = Typer(help="List, export, import, roll back, freeze, resume or refresh t
 
 def _order(cluster: "Cluster", action: str, **details: Any) -> int:
     """Returns the learner's version afterwards."""
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
     from dialwatch.storage.schema import LEARNER
 
     return ask(cluster, action, **details)[LEARNER]
@@ -114,50 +113,27 @@ def refresh(brokers: o.Brokers = None, config: o.Config = None) -> None:
     screen.say("A refresh is starting. `dialwatch model list` will show it.")
 
 
-def _reached_by_erasure(cluster: "Cluster") -> list[str]:
-    """The topics of cases and of blocks, where they can be changed. It raises before anything is erased, if it must.
-
-    Permissions that date from before these topics cannot see them, and must still serve to erase the rest.
-    """
-    from dialwatch.cases.topic import ensure_topic
-    from dialwatch.kafka.cluster import Unreachable
-
-    kept_in = {cluster.cases: "Cases and notes", cluster.blocks: "Blocks"}
-    cluster.partition_counts()
-    for topic in cluster.hidden(kept_in):
-        screen.say(f"{kept_in.pop(topic)} were not reached, for lack of read and write on topic {topic}.", screen.err)
-    if cluster.cases in kept_in:
-        try:
-            ensure_topic(cluster)  # even if no page has run, or one could later make a case of the old alerts
-        except Unreachable:
-            raise
-        except UserError as error:
-            screen.say(f"{kept_in.pop(cluster.cases)} were not reached, since {error}.", screen.err)
-    cluster.require(read=[cluster.replies, *kept_in], write=[cluster.control, *kept_in], describe=[cluster.state])
-    return list(kept_in)
-
-
 def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config = None) -> None:
     """Erase a subscriber from windows, incidents, examples, samples, blocks, cases, notes and later snapshots."""
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.cases import commands
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka import topics
+    from dialwatch.kafka.requests import ask
     from dialwatch.storage.schema import LEARNER
     from dialwatch_core.windows.windows import subscriber_key
 
     name = o.number(subscriber, cluster.settings)
-    reached = _reached_by_erasure(cluster)
+    changed = [cluster.cases, cluster.blocks]
+    cluster.require(read=[cluster.replies, *changed], write=[cluster.control, *changed], describe=[cluster.state])
+    topics.ensure(cluster, only=cluster.cases)  # even if no page has run, or one could later make a case of old alerts
     answers = ask(cluster, "forget", key=subscriber_key(name))
-    if cluster.cases in reached:
-        erasure = commands.erase(cluster, name, subscriber.strip())
-        if erasure.reworded:
-            screen.say(f"Its number was taken out of {erasure.reworded:,} notes on other cases.")
-        if erasure.left:
-            screen.say(
-                f"{erasure.left:,} notes on unrelated cases have {name}, which may mean something else, and stay."
-            )
-    if cluster.blocks in reached and manual.erase(cluster, name):
+    erasure = commands.erase(cluster, name, subscriber.strip())
+    if erasure.reworded:
+        screen.say(f"Its number was taken out of {erasure.reworded:,} notes on other cases.")
+    if erasure.left:
+        screen.say(f"{erasure.left:,} notes on unrelated cases have {name}, which may mean something else, and stay.")
+    if manual.erase(cluster, name):
         screen.say(f"{subscriber} was blocked, and is so no longer.")
     if any(held for partition, held in answers.items() if partition != LEARNER):
         screen.say(f"Erased {subscriber}. Kafka keeps its calls, labels and alerts until their retention ends.")

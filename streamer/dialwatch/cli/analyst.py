@@ -34,10 +34,8 @@ def alerts(
     if held:
         return _show_held(cluster, limit, as_json)
     # Programs read the JSON, and expect one kind of record. A person is shown both.
-    with_ranges = of_ranges or (not as_json and cluster.range_alerts in cluster.partition_counts())
+    with_ranges = of_ranges or not as_json
     cluster.require(read=[cluster.topics.alerts] * (not of_ranges) + [cluster.range_alerts] * with_ranges)
-    if not (with_ranges or as_json) and cluster.hidden([cluster.range_alerts]):
-        screen.say(f"Range alerts are left out, for lack of read on topic {cluster.range_alerts}.", screen.err)
     ends = {} if of_ranges else cluster.ends(cluster.partitions_of(cluster.topics.alerts))
     range_ends = cluster.ends(cluster.partitions_of(cluster.range_alerts)) if with_ranges else {}
     incidents = topic.open_incidents(cluster, ends)
@@ -83,7 +81,7 @@ def _standing(alert: dict[str, Any]) -> str:
 
 
 def _show_held(cluster: "Cluster", limit: int | None, as_json: bool) -> None:
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
 
     incidents = [incident for part in ask(cluster, "held").values() for incident in part]
     incidents.sort(key=lambda incident: (-incident["at_risk"], incident["at"]))
@@ -118,7 +116,7 @@ def explain(
 ) -> None:
     """Show a subscriber's money at risk, score, reasons, roles and latest calls, as they are now."""
     cluster = o.cluster_for_numbers(locals())
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
 
     found = next(
         filter(None, ask(cluster, "explain", subscriber=o.number(subscriber, cluster.settings)).values()), None

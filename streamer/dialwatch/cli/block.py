@@ -102,7 +102,7 @@ def _length_ms(text: str) -> int:
 
 def _remove(cluster: "Cluster", kind: "Kind", target: str, author: str) -> None:
     from dialwatch.blocks import manual
-    from dialwatch.blocks.topic import read_table
+    from dialwatch.blocks.table import read_table
     from dialwatch.cases.commands import note_action
     from dialwatch.records.times import now_ms
 
@@ -122,7 +122,7 @@ def _remove(cluster: "Cluster", kind: "Kind", target: str, author: str) -> None:
 
 
 def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
-    from dialwatch.blocks.topic import read_table
+    from dialwatch.blocks.table import read_table
     from dialwatch.records.times import now_ms
 
     table = read_table(cluster)

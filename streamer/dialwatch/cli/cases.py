@@ -122,7 +122,7 @@ def calls(
     from dialwatch.cases import export
     from dialwatch.cases.commands import case_named
     from dialwatch.cases.topic import read_cases
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
     from dialwatch_core.dossier import Dossier, Query
 
     totals = []

@@ -12,7 +12,8 @@ from dialwatch.cli import demo_raid, screen
 from dialwatch.cli.embedded import Daemon, embedded_daemon
 from dialwatch.kafka import alerts, models
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.sending import Sender
+from dialwatch.kafka.sender import Sender
+from dialwatch.kafka.tail import read
 from dialwatch.simulator import Traffic, simulate
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.explanation import describe_codebook
@@ -79,7 +80,7 @@ def _watch(daemon: Daemon, traffic: Traffic, feeder: Future) -> list[dict[str, A
         if feeder.done() and daemon.calls_taken >= len(traffic):
             break
     daemon.ask("held")
-    batches = (batch for source in sources for batch in cluster.read(source))
+    batches = (batch for source in sources for batch in read(cluster, source))
     return [alert for batch in batches for alert in alerts.alerts_among(cluster, batch) if _is_news(alert)]
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from dialwatch.cli import options, screen
 from dialwatch.cli.embedded import Daemon, embedded_daemon
-from dialwatch.kafka.sending import Sender
+from dialwatch.kafka.sender import Sender
 from dialwatch.records.times import now_ms
 from dialwatch.serve import listening, service
 from dialwatch.serve.context import Context

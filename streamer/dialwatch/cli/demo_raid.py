@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 
 from dialwatch.blocks.gate import Gate
-from dialwatch.blocks.topic import BlockReader
+from dialwatch.blocks.table import BlockTable
 from dialwatch.cli import screen
 from dialwatch.cli.embedded import Daemon
 from dialwatch.kafka import alerts
-from dialwatch.kafka.sending import Sender
+from dialwatch.kafka.sender import Sender
 from dialwatch.records.times import now_ms
 from dialwatch_core.calls import HOUR, MINUTE, SECOND, Calls, Texts
 from dialwatch_core.numbers.tariff import Tariff
@@ -33,8 +33,8 @@ def stop_a_raid(daemon: Daemon, line: str) -> None:
     gate = Gate(cluster.settings)
     sender = Sender(cluster)
     placed = 0
-    with closing(BlockReader(cluster)) as blocks:
-        gate.table = blocks.table
+    gate.table = BlockTable()
+    with closing(gate.table.topic(cluster).follow()) as blocks:
         while placed < CALLS:
             call = {"subscriber": line, "peer": peers[placed], "id": f"raid-{placed}", "direction": "out"}
             sender.call(line, msgspec.json.encode(call | {"event": "answer", "start": int(answers_ms[placed])}))

@@ -20,7 +20,7 @@ from dialwatch.cli import screen
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.daemon.service import serve
 from dialwatch.errors import UserError
-from dialwatch.kafka import control, topics
+from dialwatch.kafka import requests, topics
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.logs import log_as_json
 from dialwatch.settings import settings_from
@@ -48,7 +48,7 @@ class Daemon:
         """The answers come after all that the daemon has made of the calls that it has taken."""
         while not self.ended.done():
             with suppress(UserError):  # a busy machine has outlasted a command's patience
-                return control.ask(self.cluster, action, **details)
+                return requests.ask(self.cluster, action, **details)
         self.ended.result()
         raise UserError("the daemon has stopped")
 
@@ -71,7 +71,7 @@ def embedded_daemon(settings: dict[str, Any], stop: threading.Event) -> Iterator
     broker = next(iter(host.list_topics(timeout=10).brokers.values()))
     values = {"brokers": f"{broker.host}:{broker.port}", "http": "127.0.0.1:0", "refresh_pause": "2s"}
     cluster = Cluster(settings_from(values | settings))
-    for topic in topics.needs(cluster, Shape(), {}) | topics.optional_needs(cluster, {}):
+    for topic in topics.needs(cluster, Shape(), {}):
         host.list_topics(topic, timeout=10)  # which is how that cluster makes a topic
     metrics = Metrics()
     with ThreadPoolExecutor(2) as pool:

@@ -17,7 +17,7 @@ from typing import BinaryIO
 from dialwatch.cli import screen
 from dialwatch.cli.inputs import Rejects, refuse_to_send_misread, say_what_was_found
 from dialwatch.errors import UserError
-from dialwatch.kafka.sending import Sender
+from dialwatch.kafka.sender import Sender
 from dialwatch.records import files
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.files import FileReject

@@ -15,7 +15,7 @@ from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
     from dialwatch.kafka.cluster import Cluster
-    from dialwatch.kafka.sending import Sender
+    from dialwatch.kafka.sender import Sender
     from dialwatch.records.dialect import Dialect
     from dialwatch.records.files import Report
 
@@ -40,7 +40,7 @@ def produce(
     from dataclasses import replace
 
     from dialwatch.cli.inputs import Rejects, refuse_overwriting, say_what_was_found
-    from dialwatch.kafka.sending import Sender
+    from dialwatch.kafka.sender import Sender
     from dialwatch.records import files
     from dialwatch.records.dialect import LABEL_FIELDS, parse_map
     from dialwatch.records.outputs import replacing
@@ -126,7 +126,7 @@ def _follow(
 
     from dialwatch.cli.following import Follower, default_checkpoint
     from dialwatch.cli.inputs import refuse_overwriting
-    from dialwatch.kafka.sending import Sender
+    from dialwatch.kafka.sender import Sender
 
     if len(paths) > 1:
         raise UserError("--follow takes one file or one directory")

@@ -86,11 +86,10 @@ def check(
 ) -> None:
     """Test the settings, the topics, the workers and a sample of records. Exits 1 if something must change."""
     cluster = o.cluster_of(locals())
-    from dialwatch.kafka.checks import findings
-    from dialwatch.kafka.replies import finding_on_workers
+    from dialwatch.kafka.check import findings, worker_findings
 
     failed = False
-    for level, text in chain(findings(cluster), () if stopped else finding_on_workers(cluster)):
+    for level, text in chain(findings(cluster), () if stopped else worker_findings(cluster)):
         screen.say(f"{level:<8}{text}", style={"ok": "green", "note": "yellow", "change": "red"}[level])
         failed |= level == "change"
     raise Exit(int(failed))

@@ -56,7 +56,7 @@ def simulate(
     from dialwatch import simulator
     from dialwatch.cli.inputs import refuse_overwriting
     from dialwatch.kafka.cluster import Cluster
-    from dialwatch.kafka.sending import Sender
+    from dialwatch.kafka.sender import Sender
     from dialwatch.simulator.simulation import MONDAY
 
     if not (calls or labels or deck or send):

@@ -84,7 +84,7 @@ def _judge_case(cluster: "Cluster", name: str, verdict: Verdict, typed: list[str
 
 def _judge_range(cluster: "Cluster", text: str, verdict: Verdict) -> None:
     from dialwatch.cases.commands import note_range_verdict
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
 
     prefix = prefix_of(text, cluster.settings.region)
     ask(cluster, f"range_{verdict}", subscriber=prefix)
@@ -104,7 +104,7 @@ def allow(
     """Raise no alerts on a subscriber's habits for a while. It is still scored."""
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.cases.commands import note_action
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
     from dialwatch.records.times import format_time
     from dialwatch.settings import spans
 
@@ -134,7 +134,7 @@ def allow(
 
 
 def _entries(cluster: "Cluster") -> list[tuple[str, int, str]]:
-    from dialwatch.kafka.control import ask
+    from dialwatch.kafka.requests import ask
 
     entries = {
         (name, until_ms, what)

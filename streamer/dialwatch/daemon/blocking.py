@@ -9,9 +9,9 @@ import hashlib
 
 import structlog
 
-from dialwatch.blocks.topic import encode
 from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Outbox, Record
+from dialwatch.daemon.outbox import Outbox
+from dialwatch.kafka.table import records_of
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
 from dialwatch.storage.blocks import Block, Lift, Made, Release
@@ -90,4 +90,4 @@ class Blocking:
         self._outbox.keep("made", made, made.id)
 
     def _write(self, key: str, record: Block | Lift | None) -> None:
-        self._outbox.records.append(Record(self._topic, key, encode(key, record), 0))
+        self._outbox.records += records_of(self._topic, [(key, record)])

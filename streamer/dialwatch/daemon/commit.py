@@ -22,9 +22,8 @@ from dialwatch.daemon.learner_thread import LearnerThread
 from dialwatch.daemon.outbox import Outbox, are_full
 from dialwatch.daemon.partition import Partition
 from dialwatch.daemon.transactions import Transactions
-from dialwatch.kafka.cluster import PartitionId
-from dialwatch.kafka.commits import Commit
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka.cluster import Commit, PartitionId
+from dialwatch.kafka.tail import Batch
 from dialwatch.storage.schema import RecordCounts
 
 ABORTS_TO_START_OVER = 300

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import structlog
-from confluent_kafka import Message
 
 from dialwatch.daemon.metrics import Metrics
-from dialwatch.daemon.topic_watch import TopicWatch
 from dialwatch.errors import UserError
+from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster, PartitionId
-from dialwatch.kafka.reader import Reader, read_span
+from dialwatch.kafka.tail import Tail
+from dialwatch.kafka.topics import TopicWatch
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings.shared import fingerprint
 from dialwatch_core.windows.shape import Shape
@@ -22,35 +21,44 @@ from dialwatch_core.windows.shape import Shape
 if TYPE_CHECKING:
     from dialwatch.kafka.registry.schemas import Schemas
 
-READ_AT_ONCE = 5000
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
     cluster: Cluster
     metrics: Metrics
-    topic_watch: TopicWatch
     decoder: CallDecoder
     shape: Shape
-    partitions: int  # of the call topic
+    partition_counts: dict[str, int]  # of each topic; the service keeps them up to date
     rebuild: bool = False  # whether the operator has accepted that state may be lost
-    watches_ranges: bool = False  # whether the topics for ranges and accounts can be used
     schemas: Schemas | None = None
-    writes_totals: bool = True  # whether the topic for them can be used
+
+    def __post_init__(self) -> None:
+        cluster = self.cluster
+        self.partitions = self.partition_counts[cluster.keyed_calls]  # that the group's state has
+        vital = (cluster.state, cluster.snapshots, cluster.models)
+        self.topic_watch = TopicWatch(cluster, topics.used_by_workers(cluster), vital)
 
     @property
     def fingerprint(self) -> dict[str, str]:
         return fingerprint(self.cluster.settings, self.shape, self.cluster.keyed_calls, self.partitions)
 
-    def reader(self, most: int, tuning: Mapping[str, Any] | None = None) -> Reader:
-        return Reader(self.cluster, most, lambda fault: self.metrics.client_faults.labels(fault).inc(), tuning)
+    def tail(self, most: int, tuning: Mapping[str, Any] | None = None) -> Tail:
+        """For records that must each be taken once. Tell it with `seek` where to read."""
+        tuned = {"max.partition.fetch.bytes": 256 << 10, **(tuning or {})}
+        return Tail(self.cluster, {}, most, tuned, True, self.metrics.client_faults.labels("repeated").inc)
 
-    def read(self, source: PartitionId, offsets: range, cancel: threading.Event) -> Iterator[list[Message]]:
-        """The committed records at those offsets, with none skipped."""
-        if offsets:
-            yield from read_span(self.reader(READ_AT_ONCE), source, offsets, cancel)
+    def resume_at(self, source: PartitionId, offset: int, stored_id: str) -> int:
+        """Where to go on in a topic whose loss need not stop the worker."""
+        first = self.cluster.beginnings([source])[source]
+        if self.topic_watch.was_replaced(source[0], stored_id) or offset > self.cluster.ends([source])[source]:
+            log.warning("reading a new topic from its start", topic=source[0], partition=source[1])
+            return first
+        if 0 < offset < first:
+            log.warning("retention has removed unread offsets", topic=source[0], partition=source[1], offset=offset)
+        return max(offset, first)
 
     def lose(self, partition: int, what: str) -> None:
         """Report that some state is lost. This stops the worker, unless it was started with --rebuild."""

@@ -16,10 +16,9 @@ from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaException
 
-from dialwatch.daemon import background
 from dialwatch.daemon.context import Context
-from dialwatch.kafka.cluster import PATIENCE_SECONDS, PartitionId, is_refusal
-from dialwatch.kafka.commits import Commit, read_commits
+from dialwatch.kafka import background
+from dialwatch.kafka.cluster import PATIENCE_SECONDS, Commit, PartitionId, is_refusal, read_commits
 from dialwatch_core.calls import MINUTE
 
 LOOK_SECONDS = 0.05  # between two looks, while anything waits for them
@@ -36,10 +35,10 @@ class Look(NamedTuple):
 
 
 class Forwarding:
-    def __init__(self, context: Context, counts: dict[str, int]) -> None:
+    def __init__(self, context: Context) -> None:
         self.latest: Look | None = None
         self._cluster = context.cluster
-        self._counts = counts
+        self._counts = context.partition_counts
         horizon_minutes = context.cluster.settings.policy.horizon(context.shape)
         self._lead_ms = max(horizon_minutes, context.shape.window_minutes // 4) * MINUTE // 8
         self._limit_ms = 0.0

@@ -16,7 +16,7 @@ def read_gauges(
     lags: dict[int, int],
     model: Model,
     learning: LearnerThread | None,
-    sightings: SightingReader | None,
+    sightings: SightingReader,
 ) -> Gauges:
     figures = {partition.number: partition.engine.figures() for partition in partitions}
     at_risk = {state: [each for one in figures.values() for each in one.at_risk[state]] for state in ("open", "held")}
@@ -40,13 +40,11 @@ def read_gauges(
         "model_labels": model.labels,
         "model_roles": len(model.roles.used) if model.roles else 0,
     }
-    if sightings:
-        watches = [partition.watching.watch for partition in partitions if partition.watching]
-        held: Counter[str] = Counter()
-        for watch in watches:
-            held.update({kind: len(memory) for kind, memory in watch.memories.items()})
-        gauges |= {"lag_sightings": sightings.lags(), "watched": held}
-        single["suspect_ranges"] = len(sightings.until_ms_by_prefix)
+    held: Counter[str] = Counter()
+    for partition in partitions:
+        held.update({kind: len(memory) for kind, memory in partition.watching.watch.memories.items()})
+    gauges |= {"lag_sightings": sightings.lags(), "watched": held}
+    single["suspect_ranges"] = len(sightings.table.rows)
     if learning:
         single |= learning.gauges
     return gauges | {name: {None: value} for name, value in single.items()}

@@ -12,12 +12,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from confluent_kafka import KafkaException, Message
+from confluent_kafka import Message
 
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.forwarding import Forwarding
-from dialwatch.kafka.cluster import PATIENCE_SECONDS, Asked, PartitionId, is_refusal, offset_of
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka.background import Question
+from dialwatch.kafka.cluster import PATIENCE_SECONDS, PartitionId, offset_of
+from dialwatch.kafka.tail import Batch
 from dialwatch.records.messages import Reject, decode_label
 from dialwatch.storage.envelope import Damaged, unpack
 from dialwatch.storage.schema import Command
@@ -110,18 +111,20 @@ class InboxReader:
     def __init__(self, context: Context, topic: str, forwarding: Forwarding) -> None:
         self._cluster = context.cluster
         self._topic = topic
-        self._reader = context.reader(AT_ONCE, {"queued.min.messages": MOST_WAITING})
+        self._counts = context.partition_counts
+        self._reader = context.tail(AT_ONCE, {"queued.min.messages": MOST_WAITING})
         self._stamper = _Stamper(context, forwarding)
 
     def close(self) -> None:
         self._reader.close()
 
-    def deliver(self, inboxes: Collection[Inbox], partition_counts: dict[str, int]) -> None:
+    def deliver(self, inboxes: Collection[Inbox]) -> None:
         """Put what has come in each inbox. A new inbox may be behind the others, so reading then starts again."""
-        sources = range(partition_counts[self._topic] if inboxes else 0)
+        sources = range(self._counts[self._topic] if inboxes else 0)
         places = {(self._topic, source): min(inbox.read.get(source, 0) for inbox in inboxes) for source in sources}
         if not any(inbox.is_full for inbox in inboxes):
-            for batch in self._reader.poll(places):
+            self._reader.seek(places)
+            for batch in self._reader.poll():
                 self._hand_out(batch, inboxes)
         else:
             for inbox in inboxes:
@@ -159,8 +162,9 @@ class _Stamper:
         self._current: Stamp | None = None
         self._began = 0.0  # of the current one, on the monotonic clock
         self._unforwarded: dict[PartitionId, int] = {}  # the ends of the call topic since then
-        self._asked: Asked | None = None
-        self._not_before = 0.0
+        self._ends = Question(
+            lambda: context.cluster.ends(context.cluster.partitions_of(context.cluster.keyed_calls)), 0
+        )
 
     def step(self) -> None:
         if self._current is None and self.next.partitions:
@@ -169,22 +173,9 @@ class _Stamper:
             self._unforwarded = {}
             self.next = Stamp()
         stamp = self._current
-        if stamp is None or time.monotonic() < self._not_before:
-            return
-        if self._asked is None and (not self._cluster.settings.rekey or self._is_forwarded()):
-            self._asked = self._cluster.ask_ends((self._cluster.keyed_calls, number) for number in stamp.partitions)
-        if self._asked and self._asked.done():
-            self._fill_in(stamp, self._asked)
-
-    def _fill_in(self, stamp: Stamp, asked: Asked) -> None:
-        self._asked = None
-        try:
-            stamp.ends = {number: end for (_, number), end in asked.result().items()}
+        if stamp and (not self._cluster.settings.rekey or self._is_forwarded()) and (ends := self._ends.poll()):
+            stamp.ends = {number: end for (_, number), end in ends.items()}
             self._current = None
-        except KafkaException as error:
-            if is_refusal(error.args[0]):
-                raise
-            self._not_before = time.monotonic() + RETRY_SECONDS
 
     def _is_forwarded(self) -> bool:
         """With re-keying, calls sent before the items must first have reached the internal topic."""

@@ -11,12 +11,13 @@ import time
 from concurrent.futures import Future
 from functools import partial
 
-from dialwatch.daemon import background
 from dialwatch.daemon.blocking import Blocking
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.learning import Learning, RestoredLearner
-from dialwatch.daemon.outbox import Outbox, Record
-from dialwatch.kafka.reader import Batch
+from dialwatch.daemon.outbox import Outbox
+from dialwatch.kafka import background
+from dialwatch.kafka.tail import Batch
+from dialwatch.kafka.writer import Record
 from dialwatch.storage.blocks import Made
 
 REPORTS_AT_ONCE = 100
@@ -33,7 +34,7 @@ class LearnerThread:
         self.gauges = self._learning.gauges()  # as of the last handing over
         self._outbox = outbox
         self._source = (context.cluster.learner, 0)
-        self._reports = context.reader(REPORTS_AT_ONCE)
+        self._reports = context.tail(REPORTS_AT_ONCE)
         self._job: Future[list[Record]] | None = None
         self._handed_over: list[Record] = []
         self._job_began = -CHORES_SECONDS  # on the monotonic clock; so the first step starts a job
@@ -56,7 +57,8 @@ class LearnerThread:
         self._end_job()
         if self._job:
             return
-        batches = self._reports.poll({self._source: self._learning.ledger.offset})
+        self._reports.seek({self._source: self._learning.ledger.offset})
+        batches = self._reports.poll()
         may_hand_over = not self._handed_over  # so a burst of verdicts publishes one model in each transaction
         has_work = any(batch.messages for batch in batches) or (may_hand_over and self._learning.has_changed)
         if has_work or time.monotonic() >= self._job_began + CHORES_SECONDS:

@@ -14,14 +14,15 @@ from confluent_kafka import Message
 from dialwatch.daemon.blocking import Blocking
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.gathering import Gatherer
-from dialwatch.daemon.outbox import Outbox, Record, are_full
+from dialwatch.daemon.outbox import Outbox, are_full
 from dialwatch.daemon.refresher import Refresher
 from dialwatch.daemon.splits import Splits
 from dialwatch.daemon.state import State
 from dialwatch.daemon.tallies import Tallies
 from dialwatch.kafka import models
 from dialwatch.kafka.cluster import offset_of
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka.tail import Batch
+from dialwatch.kafka.writer import Record
 from dialwatch.settings import spans
 from dialwatch.storage.envelope import Damaged, pack, unpack, unpack_model
 from dialwatch.storage.schema import LEARNER, Answer, Command, LearnerLedger, Receipt, Reply, Report, Tally
@@ -49,7 +50,7 @@ def restore_learner(context: Context, state: State, first: Model) -> RestoredLea
     learner, ledger, is_published = _stored_learner(context, state, first)
     watch = context.topic_watch
     reports = context.cluster.learner
-    ledger.offset = watch.resume_at((reports, 0), ledger.offset, ledger.topic_id)
+    ledger.offset = context.resume_at((reports, 0), ledger.offset, ledger.topic_id)
     if watch.was_replaced(reports, ledger.topic_id):
         ledger.old_reports = 0
     ledger.topic_id = watch.id_of(reports, ledger.topic_id)

@@ -11,9 +11,10 @@ import time
 import zlib
 
 from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Outbox, Record, are_full
+from dialwatch.daemon.outbox import Outbox, are_full
 from dialwatch.daemon.state import State
-from dialwatch.kafka.converted import marked
+from dialwatch.kafka.intake import marked
+from dialwatch.kafka.writer import Record
 from dialwatch.records import notes
 from dialwatch.records.messages import Reject
 from dialwatch.records.times import now_ms

@@ -12,7 +12,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from dialwatch.daemon.timeliness import TOO_OLD_REASON, Timeliness
-from dialwatch.kafka.reader import FAULTS
 from dialwatch.records.faults import REASONS
 from dialwatch.records.notes import SENTENCES
 from dialwatch_core.engine import EVENT
@@ -84,7 +83,9 @@ class Metrics:
         self.refused_codebooks = self._counter("refused_codebooks", "Codebooks that would have flagged too many lines.")
         self.snapshots = self._counter("snapshots", "Snapshots.", outcome=("written", "damaged"))
         self.transactions = self._counter("transactions", "Transactions.", outcome=("committed", "aborted", "unknown"))
-        self.client_faults = self._counter("client_faults", "Records that had to be fetched again.", fault=FAULTS)
+        self.client_faults = self._counter(
+            "client_faults", "Records that had to be fetched again.", fault=("repeated",)
+        )
         self.replayed = self._counter("replayed_calls", "Offsets replayed silently in restores.")
         self.rows = self._counter("switch_rows", "A switch's rows that were merged or skipped.", note=tuple(SENTENCES))
         self.decks = self._counter("rate_decks", "Rate decks.", outcome=("used", "refused"))
@@ -98,7 +99,7 @@ class Metrics:
         self.evicted = self._counter(
             "watched_evicted", "Dropped early, at a limit on memory.", kind=("range", "destination", "account")
         )
-        self.ranges_watched = self._gauge("ranges_watched", "1 if the topics for ranges and accounts can be used.")
+        self._gauge("ranges_watched", "Always 1: a worker that cannot watch ranges does not start.").set(1)
         self.batch_seconds = self._timer("batch_seconds", "Time to process a batch of calls.")
         self.commit_seconds = self._timer("commit_seconds", "Time to commit.")
         self.ready = self._gauge("ready", "1 when Kafka answers and every owned partition is restored.")

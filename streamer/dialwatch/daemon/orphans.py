@@ -14,12 +14,13 @@ import structlog
 from confluent_kafka import KafkaException
 
 from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Record, alert_record
+from dialwatch.daemon.outbox import alert_record
 from dialwatch.daemon.state import State
 from dialwatch.daemon.watching import SUBJECT_KINDS
-from dialwatch.kafka.alerts import alerts_among
-from dialwatch.kafka.authorship import group_of
+from dialwatch.kafka.alerts import alerts_among, group_of
 from dialwatch.kafka.cluster import Cluster, PartitionId, is_refusal, offset_of
+from dialwatch.kafka.tail import read
+from dialwatch.kafka.writer import Record
 from dialwatch.records.times import format_time
 from dialwatch_core.incidents.incident import Incident
 
@@ -37,7 +38,7 @@ log = structlog.get_logger()
 def close_orphans(context: Context, watermark_ms: int, cancel: threading.Event) -> list[Record]:
     """Other workers may be running. An alert that was written before the state is read has its incident there."""
     cluster = context.cluster
-    topics = [cluster.topics.alerts, *([cluster.range_alerts] if context.watches_ranges else [])]
+    topics = [cluster.topics.alerts, cluster.range_alerts]
     ends = {topic: cluster.ends(cluster.partitions_of(topic)) for topic in topics}
     held = _held_incidents(context, cancel)
     records = []
@@ -72,7 +73,7 @@ def _open_alerts(cluster: Cluster, ends: dict[PartitionId, int], cancel: threadi
     opened: dict[str, dict[str, Any]] = {}
     closed = set()
     for source, end in ends.items():
-        for messages in cluster.read(source, cancel=cancel):
+        for messages in read(cluster, source, cancel=cancel):
             for message in messages:
                 is_ours = group_of(message) in (None, cluster.settings.group)
                 for alert in alerts_among(cluster, [message] if is_ours else []):

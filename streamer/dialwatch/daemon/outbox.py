@@ -9,26 +9,15 @@ from operator import attrgetter
 import msgspec
 
 from dialwatch.daemon.metrics import Metrics
-from dialwatch.kafka.authorship import GROUP_HEADER
+from dialwatch.kafka.alerts import GROUP_HEADER
 from dialwatch.kafka.cluster import Cluster, PartitionId
+from dialwatch.kafka.writer import Record
 from dialwatch.storage.envelope import pack
 from dialwatch.storage.schema import Pulse, Receipt, Reply, Report
 
-ANY_PARTITION = -1
 QUOTED_BYTES = 65_536
 MOST_BYTES = 16 << 20  # in all of a worker's outboxes; past it, the worker takes no input until it has committed
 RECORD_BYTES = 200  # of memory, beside the value
-
-
-class Record(msgspec.Struct, gc=False):
-    """A struct, since the scores topic makes one for every call."""
-
-    topic: str
-    key: bytes | str | None
-    value: bytes | None
-    partition: int = ANY_PARTITION
-    timestamp: int = 0
-    headers: dict[str, str | bytes | None] | None = None
 
 
 def alert_record(cluster: Cluster, topic: str, key: str, value: bytes) -> Record:

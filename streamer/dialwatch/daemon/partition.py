@@ -14,7 +14,7 @@ from confluent_kafka import Message
 from dialwatch.daemon.backlog import Pacer
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.inboxes import Inbox, Item, waits_for_calls
-from dialwatch.daemon.outbox import Outbox, Record, alert_record, are_full
+from dialwatch.daemon.outbox import Outbox, alert_record, are_full
 from dialwatch.daemon.pulse import Pulser
 from dialwatch.daemon.restore import Restored
 from dialwatch.daemon.scores import score_records
@@ -25,9 +25,9 @@ from dialwatch.daemon.timeliness import too_old_among
 from dialwatch.daemon.watching import Watching
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake
-from dialwatch.kafka.cluster import offset_of, partition_of
-from dialwatch.kafka.commits import Commit
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka.cluster import Commit, offset_of, partition_of
+from dialwatch.kafka.tail import Batch
+from dialwatch.kafka.writer import Record
 from dialwatch.records import outputs
 from dialwatch.records.messages import Decoded, Reject
 from dialwatch.records.times import format_time
@@ -84,7 +84,7 @@ class Partition:
         for kind, name in restored.state.stale:
             self.outbox.keep(kind, None, name)
         self.snapshotter = Snapshotter(restored.windows, self.ledger, self.outbox)
-        self.watching = Watching(context, self.outbox, self.engine, restored.watch) if restored.watch else None
+        self.watching = Watching(context, self.outbox, self.engine, restored.watch)
         self.labels = Inbox(number, self.ledger.labels, restored.label_ends)
         self.commands = Inbox(number, self.ledger.commands, restored.command_ends)
         self.pacer = Pacer(context.shape, number)
@@ -108,8 +108,7 @@ class Partition:
     @property
     def has_urgent_output(self) -> bool:
         """Whether an alert, or a crossing that may block a line, waits for the next commit."""
-        has_range_alerts = bool(self.watching and self.watching.watch.range_alerts)
-        return self._is_urgent or self.engine.has_urgent_output or has_range_alerts
+        return self._is_urgent or self.engine.has_urgent_output or bool(self.watching.watch.range_alerts)
 
     def is_waiting(self) -> bool:
         """For a model, or for the labels and commands that were there when it was restored."""
@@ -177,8 +176,7 @@ class Partition:
     def prepare(self) -> None:
         """Put in the outbox all that the coming transaction must hold."""
         outbox = self.outbox
-        if self.watching:
-            self.watching.prepare(time.time() - self.last_call if self._is_at_end else 0)
+        self.watching.prepare(time.time() - self.last_call if self._is_at_end else 0)
         self._drain()
         if lines := self._lines.take_news():
             outbox.report(Report(lines=(self.number, lines)))
@@ -208,7 +206,7 @@ class Partition:
             if isinstance(label, Label):
                 example = self.engine.example(label, message.timestamp()[1])
                 numbers = self.engine.take_verdict(label, example.moment_ms) if example else []
-                if example and self.watching:
+                if example:
                     self.watching.link.send_verdict(example, numbers)
                 if not label.fraud and not label.withdrawn:
                     self._release(label.subscriber, "verdict", example.moment_ms if example else label.at)
@@ -238,11 +236,10 @@ class Partition:
             outbox.report(Report(crossings=output.crossings[first : first + CROSSINGS_AT_ONCE]))
         for kind, value, name in output.changes():
             outbox.keep(kind, value, name)
-        if self.context.writes_totals:
-            outbox.records += [
-                Record(cluster.totals, one.id, pack_without_arrays("totals", one), 0) for one in output.totals
-            ]
-            outbox.records += [Record(cluster.totals, name, None, 0) for name in output.erased]
+        outbox.records += [
+            Record(cluster.totals, one.id, pack_without_arrays("totals", one), 0) for one in output.totals
+        ]
+        outbox.records += [Record(cluster.totals, name, None, 0) for name in output.erased]
         self.context.metrics.count_output(output)
         self._is_urgent |= bool(output.alerts or output.crossings)
 
@@ -313,9 +310,7 @@ class Partition:
         elif command.action in ("range_fraud", "range_normal", "range_withdrawn"):
             if command.action == "range_normal":
                 engine.give_back("range", command.subscriber)
-            if not self.watching:
-                reply.error = "ranges are not watched: the workers' log says why"
-            elif self.number == 0 and command.action == "range_withdrawn":
+            if self.number == 0 and command.action == "range_withdrawn":
                 self.watching.link.send_range_withdrawal(command.subscriber)
             elif self.number == 0:
                 self.watching.link.send_range_verdict(command.subscriber, command.action == "range_fraud")
@@ -337,12 +332,12 @@ class Partition:
 
     def _knows(self, name: str) -> bool:
         """Whether it is a line of this partition, or an account that this partition watches."""
-        is_account = self.watching is not None and self.watching.link.watch.accounts.get(name) is not None
+        is_account = self.watching.link.watch.accounts.get(name) is not None
         return is_account or self.engine.windows.slot(name) is not None
 
     def _link_if(self, holds_the_line: bool) -> Link | None:
         """The line's own partition tells the watches, after its sightings. Partition 0 does, should none hold it."""
-        return self.watching.link if self.watching and (holds_the_line or self.number == 0) else None
+        return self.watching.link if holds_the_line or self.number == 0 else None
 
     def _keep_allow_list(self) -> None:
         self.outbox.keep("allowed", self.engine.allowed.everything)

@@ -3,7 +3,7 @@
 The rates topic has the last word, so that all workers price alike. The file of the `rates` setting is published there
 when it differs from the last file published so. A restart with an unchanged file therefore leaves alone a deck that
 `dialwatch rates` has published since. Nor does a worker that joins others bring its own deck, or two with different
-files would take turns. A worker that may not use the topic goes by its own file.
+files would take turns. While Kafka is away, a worker goes by its own file.
 """
 
 from __future__ import annotations
@@ -18,8 +18,7 @@ from confluent_kafka import KafkaException
 
 from dialwatch.daemon.metrics import Metrics
 from dialwatch.errors import UserError
-from dialwatch.kafka import members
-from dialwatch.kafka.cluster import Cluster, Unreachable, is_refusal
+from dialwatch.kafka.cluster import Cluster, cause_of, is_outage
 from dialwatch.kafka.rates import RatesTopic, checksum_of
 from dialwatch.records.decks import check_successor, ends_with_a_newline, read_deck
 from dialwatch.storage.envelope import Damaged, NewerFormat
@@ -31,15 +30,14 @@ log = structlog.get_logger()
 
 
 class RateFollower:
-    def __init__(self, cluster: Cluster, metrics: Metrics, counts: dict[str, int]) -> None:
-        """Returns with the live deck in place. `counts` names the topics that exist, and is kept up to date."""
+    def __init__(self, cluster: Cluster, metrics: Metrics) -> None:
+        """Returns with the live deck in place."""
         self._cluster = cluster
         self._metrics = metrics
-        self._counts = counts
         self._path = cluster.settings.rates
         self._tariff = Tariff.built_in(cluster.settings.region)
         self._checksum: str | None = None  # of the deck in use
-        self._topic_end = 0
+        self._topic: RatesTopic | None = None
         self._live_id: str | None = None
         self._unpublished: Tariff | None = None
         self._ends_its_lines = False  # the last file that was read
@@ -47,7 +45,6 @@ class RateFollower:
         self._too_new: NewerFormat | None = None
         self._file_read = self._file_seen = _version_of(self._path)
 
-        self._try(lambda: cluster.require(read=[cluster.rates]))  # or a hidden deck would pass for none
         self._try(self._follow_topic)
         try:
             self._read_file()
@@ -104,7 +101,7 @@ class RateFollower:
                 self._use(tariff, checksum)
             else:
                 self._unpublished = None
-            if not _is_outage(error):
+            if not is_outage(error):
                 self._unpublished = None
             raise
         self._unpublished = None
@@ -113,7 +110,7 @@ class RateFollower:
         if checksum == self._checksum:
             return True
         try:
-            if is_joining and self._tariff.is_money and members.client_ids(self._cluster):
+            if is_joining and self._tariff.is_money and self._cluster.has_workers():
                 raise UserError(f"{self._path}: running workers use another deck. To change it, run `dialwatch rates`")
             check_successor(tariff, self._tariff, str(self._path))
         except UserError as error:
@@ -122,14 +119,9 @@ class RateFollower:
         return True
 
     def _follow_topic(self) -> None:
-        place = (self._cluster.rates, 0)
-        if place[0] not in self._counts:
+        if self._topic and not self._topic.reload():
             return
-        end = self._cluster.ends([place])[place]
-        if end == self._topic_end:
-            return
-        topic = RatesTopic(self._cluster)
-        self._topic_end = end
+        topic = self._topic = self._topic or RatesTopic(self._cluster)
         try:
             live = topic.live()
             if live is None and self._live_id:
@@ -158,14 +150,10 @@ class RateFollower:
         except NewerFormat as error:
             self._too_new = error
         except (UserError, KafkaException) as error:
-            cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
-            if cause != self._last_warning and (self._path or not _is_outage(error)):
+            cause = cause_of(error)
+            if cause != self._last_warning and (self._path or not is_outage(error)):
                 log.warning("the rates topic cannot be used, so this worker keeps a deck of its own", cause=cause)
             self._last_warning = cause
-
-
-def _is_outage(error: UserError | KafkaException) -> bool:
-    return not is_refusal(error.args[0]) if isinstance(error, KafkaException) else isinstance(error, Unreachable)
 
 
 def _version_of(path: Path | None) -> tuple[int, int, int] | None:

@@ -21,14 +21,14 @@ from dialwatch.daemon.backlog import is_behind
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.forwarding import Forwarding
 from dialwatch.daemon.merging import Merger
-from dialwatch.daemon.outbox import Outbox, Record
+from dialwatch.daemon.outbox import Outbox
 from dialwatch.daemon.restore import continued_counts
 from dialwatch.daemon.state import State, last_commit
 from dialwatch.kafka import intake
-from dialwatch.kafka.cluster import PartitionId, offset_of
-from dialwatch.kafka.commits import Commit
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka.cluster import Commit, PartitionId, offset_of
 from dialwatch.kafka.registry import SchemaPending
+from dialwatch.kafka.tail import Batch
+from dialwatch.kafka.writer import Record
 from dialwatch.records.faults import Fault
 from dialwatch.records.messages import Reject
 from dialwatch.storage.schema import ForwarderLedger
@@ -191,7 +191,7 @@ def _restore_ledger(context: Context, state: State, source: PartitionId, committ
         ledger = ForwarderLedger(committed.offset if committed else first)
     if ledger.offset < first and not watch.was_replaced(topic, ledger.topic_id):
         context.lose(number, f"retention has removed unread calls at offsets {ledger.offset} to {first - 1} of {topic}")
-    offset = watch.resume_at(source, ledger.offset, ledger.topic_id)
+    offset = context.resume_at(source, ledger.offset, ledger.topic_id)
     is_same_place = offset == ledger.offset and not watch.was_replaced(topic, ledger.topic_id)
     records = continued_counts(context, ledger.records if is_same_place else None, offset)
     return ForwarderLedger(offset, watch.id_of(topic, ledger.topic_id), records)

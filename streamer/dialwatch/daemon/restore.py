@@ -12,15 +12,14 @@ import structlog
 
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.orphans import close_orphans
-from dialwatch.daemon.outbox import Record
 from dialwatch.daemon.snapshots import read_snapshot
 from dialwatch.daemon.state import State, last_commit
 from dialwatch.daemon.watching import SavedWatch, restore_watch
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake
-from dialwatch.kafka.cluster import PartitionId, offset_of
-from dialwatch.kafka.commits import Commit
-from dialwatch.kafka.identity import UNKNOWN
+from dialwatch.kafka.cluster import NO_ID, Commit, PartitionId, offset_of
+from dialwatch.kafka.tail import read
+from dialwatch.kafka.writer import Record
 from dialwatch.settings.shared import changes_since
 from dialwatch.storage.blocks import Made
 from dialwatch.storage.envelope import Damaged
@@ -44,7 +43,7 @@ class Restored:
     windows: Windows
     engine: Snapshot
     blocks: list[Made]  # partition 0 has them
-    watch: SavedWatch | None
+    watch: SavedWatch
     label_ends: dict[int, int]  # by partition of the label topic
     command_ends: dict[int, int]
     closing_alerts: list[Record]  # on incidents whose state was lost
@@ -62,7 +61,7 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
     ledger = stored or _new_ledger(context, partition, held, committed)
     incidents = state.all("incident", Incident)
     is_lost = _was_made_anew(context, ledger, cluster.state) if stored else committed is not None
-    watch = restore_watch(context, state, is_lost) if context.watches_ranges else None
+    watch = restore_watch(context, state, is_lost)
 
     # 2. Make sure that it still fits the settings and the topics.
     _check_settings(context, partition, ledger, incidents, held)
@@ -79,7 +78,7 @@ def restore(context: Context, partition: int, cancel: threading.Event) -> Restor
     elif _was_made_anew(context, ledger, cluster.control):
         ledger.old_commands = {}
     ledger.topic_ids = {
-        topic: context.topic_watch.id_of(topic, ledger.topic_ids.get(topic, UNKNOWN))
+        topic: context.topic_watch.id_of(topic, ledger.topic_ids.get(topic, NO_ID))
         for topic in (cluster.keyed_calls, cluster.topics.labels, cluster.control, cluster.state)
     }
     ledger.records = continued_counts(context, ledger.records, ledger.offset)
@@ -133,7 +132,7 @@ def _new_ledger(context: Context, partition: int, held: range, committed: Commit
 
 
 def _was_made_anew(context: Context, ledger: Ledger, topic: str) -> bool:
-    return context.topic_watch.was_replaced(topic, ledger.topic_ids.get(topic, UNKNOWN))
+    return context.topic_watch.was_replaced(topic, ledger.topic_ids.get(topic, NO_ID))
 
 
 def _check_settings(context: Context, partition: int, ledger: Ledger, incidents: list[Incident], held: range) -> None:
@@ -232,7 +231,7 @@ def _replay(
     """Count calls without scoring them. Each erasure is applied again at its offset, or the replay would undo it."""
 
     def count(first: int, stop: int) -> None:
-        for messages in context.read(source, range(first, stop), cancel):
+        for messages in read(context.cluster, source, first, stop, cancel):
             windows.add(intake.decode(context.decoder, messages, context.partitions > 1).calls)
             done = (offset_of(messages[-1]) - offsets.start) / len(offsets)
             context.metrics.restore_progress[source[1]] = 0.7 + 0.3 * done

@@ -6,7 +6,7 @@ from itertools import repeat
 import msgspec
 import numpy as np
 
-from dialwatch.daemon.outbox import Record
+from dialwatch.kafka.writer import Record
 from dialwatch_core.calls import Calls
 from dialwatch_core.windows.counting import COUNTED
 

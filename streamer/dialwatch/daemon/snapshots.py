@@ -15,10 +15,12 @@ from collections import deque
 from collections.abc import Iterator
 
 import structlog
-from confluent_kafka import KafkaException
 
-from dialwatch.daemon.outbox import Outbox, Record, are_full
-from dialwatch.kafka.cluster import Asked, Cluster, OffsetGone, is_refusal
+from dialwatch.daemon.outbox import Outbox, are_full
+from dialwatch.kafka.background import Question
+from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.tail import OffsetGone, read
+from dialwatch.kafka.writer import Record
 from dialwatch.settings import spans
 from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch.storage.envelope import Damaged, pack, unpack
@@ -40,7 +42,7 @@ def read_snapshot(cluster: Cluster, partition: int, manifest: Manifest, cancel: 
     part = []
     prefix = f"{manifest.generation}/".encode()
     try:
-        for messages in cluster.read((cluster.snapshots, partition), manifest.begins, cancel=cancel):
+        for messages in read(cluster, (cluster.snapshots, partition), manifest.begins, cancel=cancel):
             for message in messages:
                 if message.value() and (message.key() or b"").startswith(prefix):
                     piece = unpack("snapshot", message.value(), Piece)
@@ -66,7 +68,8 @@ class Snapshotter:
         self._interval = spans.seconds(settings.snapshot_interval)
         self._pieces_at_once = max(1, round(10 * spans.seconds(settings.commit_interval)))
         self._finished = time.monotonic()
-        self._asked: Asked | None = None  # where the snapshot topic ends, and so where the next snapshot begins
+        target = (outbox.cluster.snapshots, outbox.partition)
+        self._topic_end = Question(lambda: outbox.cluster.ends([target])[target], 0)  # where the next snapshot begins
         self._writing: Manifest | None = None
         self._slot: int | None = 0
         self._pieces: deque[tuple[bytes, bool]] = deque()
@@ -100,18 +103,8 @@ class Snapshotter:
 
     def _begin(self) -> None:
         """Unless Kafka has yet to answer. Then it is tried again at the next step."""
-        cluster = self.outbox.cluster
         ledger = self.ledger
-        target = (cluster.snapshots, self.outbox.partition)
-        asked = self._asked = self._asked or cluster.ask_ends([target])
-        if not asked.done():
-            return
-        self._asked = None
-        try:
-            begins = asked.result()[target]
-        except KafkaException as error:
-            if is_refusal(error.args[0]):
-                raise
+        if (begins := self._topic_end.poll()) is None:
             return
         generation = (ledger.snapshots[0].generation + 1) % GENERATIONS if ledger.snapshots else 0
         self._writing = Manifest(secrets.randbits(63), generation, ledger.offset, self.windows.clock.copy(), begins)

@@ -12,8 +12,9 @@ import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
 from dialwatch.daemon.context import Context
-from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cancelled, Cluster, PartitionId
-from dialwatch.kafka.commits import Commit, read_commits
+from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cluster, Commit, PartitionId, read_commits
+from dialwatch.kafka.table import Table
+from dialwatch.kafka.tail import Cancelled
 from dialwatch.storage.envelope import Damaged, unpack
 from dialwatch_core.windows.channels import ALL_CELLS
 
@@ -43,15 +44,10 @@ class State:
         self.partition = partition
         self.values: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self.stale: list[tuple[str, str]] = []  # keys to delete
-        source = (context.cluster.state, partition)
-        end = context.cluster.ends([source])[source]
-        for messages in context.read(source, range(context.cluster.beginnings([source])[source], end), cancel):
-            for message in messages:
-                kind, _, name = (message.key() or b"").decode(errors="replace").partition("/")
-                if (value := message.value()) is None:
-                    self.values[kind].pop(name, None)
-                else:
-                    self.values[kind][name] = value
+        table = Table(context.cluster, context.cluster.state, partition, lambda key, message: message.value())
+        for key, value in table.load(cancel).rows.items():
+            kind, _, name = key.partition("/")
+            self.values[kind][name] = value
         # The ids that were just read may be newer than those that this worker knows.
         context.topic_watch.look()
         context.topic_watch.check()

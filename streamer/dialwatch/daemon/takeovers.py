@@ -18,7 +18,6 @@ from typing import NamedTuple
 import structlog
 from confluent_kafka import KafkaException
 
-from dialwatch.daemon import background
 from dialwatch.daemon.commit import Owner
 from dialwatch.daemon.context import Context
 from dialwatch.daemon.forwarding import Forwarding
@@ -28,8 +27,9 @@ from dialwatch.daemon.rekey import Forwarder
 from dialwatch.daemon.restore import Restored, restore
 from dialwatch.daemon.state import last_commit
 from dialwatch.errors import UserError
-from dialwatch.kafka import topics
-from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cancelled, OffsetGone, PartitionId, Unreachable, is_refusal
+from dialwatch.kafka import background, topics
+from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, PartitionId, Unreachable, is_refusal
+from dialwatch.kafka.tail import Cancelled, OffsetGone
 from dialwatch_core.model.model import Model
 
 AT_ONCE = 2

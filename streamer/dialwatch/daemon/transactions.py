@@ -25,10 +25,9 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException
 from prometheus_client import Histogram
 
-from dialwatch.daemon import background
-from dialwatch.daemon.outbox import Record
-from dialwatch.kafka.cluster import Cluster, PartitionId, is_refusal
-from dialwatch.kafka.commits import Commit, read_commits
+from dialwatch.kafka import background
+from dialwatch.kafka.cluster import Cluster, Commit, PartitionId, is_refusal, read_commits
+from dialwatch.kafka.writer import Record, produce
 
 TIMEOUT_MS = 10_000  # a dead worker's open transaction blocks readers this long
 QUEUE_KBYTES = 16 << 10
@@ -152,24 +151,15 @@ class _Writer:
 
         So it is given up once Kafka would have aborted the transaction.
         """
-        produce = self._producer.produce
         deadline = time.monotonic() + self._timeout_seconds
         for record in records:
-            topic, key, value, partition = record.topic, record.key, record.value, record.partition
             self.calls += 1  # once for each record, so that a queue that stays full counts as a hang
-            while True:
-                try:
-                    if record.timestamp or record.headers:
-                        produce(topic, value, key, partition, timestamp=record.timestamp, headers=record.headers)
-                    else:  # arguments by name take the client much longer
-                        produce(topic, value, key, partition)
-                    break
-                except BufferError:
-                    if self.is_abandoned:
-                        raise KafkaException(KafkaError(KafkaError._FAIL, "the producer was abandoned")) from None
-                    if time.monotonic() > deadline:
-                        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the send queue stays full")) from None
-                    self._producer.poll(0.02)
+            while not produce(self._producer, record):
+                if self.is_abandoned:
+                    raise KafkaException(KafkaError(KafkaError._FAIL, "the producer was abandoned"))
+                if time.monotonic() > deadline:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the send queue stays full"))
+                self._producer.poll(0.02)
 
     def _insist(self, call: Callable[[float], T], is_a_question: bool = False) -> T:
         """A question changes nothing, so it may be asked again after any error."""

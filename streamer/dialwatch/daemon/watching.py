@@ -15,9 +15,10 @@ from dataclasses import dataclass, replace
 from confluent_kafka import Message as KafkaMessage
 
 from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Outbox, Record, alert_record
+from dialwatch.daemon.outbox import Outbox, alert_record
 from dialwatch.daemon.state import State
 from dialwatch.kafka.cluster import offset_of, partition_of
+from dialwatch.kafka.writer import Record
 from dialwatch.records import outputs
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch.storage.ranges import Suspect, WatchLedger, pack_without_arrays
@@ -52,7 +53,7 @@ def restore_watch(context: Context, state: State, is_lost: bool) -> SavedWatch:
     source = (topic, state.partition)
     stored = state.one("watch", WatchLedger)
     ledger = replace(stored) if stored else WatchLedger(context.cluster.ends([source])[source] if is_lost else 0)
-    ledger.offset = context.topic_watch.resume_at(source, ledger.offset, ledger.topic_id)
+    ledger.offset = context.resume_at(source, ledger.offset, ledger.topic_id)
     ledger.topic_id = context.topic_watch.id_of(topic, ledger.topic_id)
     return SavedWatch(ledger, {kind: state.all(kind, into) for kind, into in SUBJECT_KINDS.items()}, ledger == stored)
 

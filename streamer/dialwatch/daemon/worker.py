@@ -17,7 +17,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any
 
 import structlog
@@ -37,11 +37,11 @@ from dialwatch.daemon.rates import RateFollower
 from dialwatch.daemon.rekey import Forwarder
 from dialwatch.daemon.sightings import SightingReader
 from dialwatch.daemon.takeovers import Fresh, Kept, Takeovers
-from dialwatch.kafka import members, models, topics
-from dialwatch.kafka.cluster import PartitionId, sift
-from dialwatch.kafka.reader import Batch
+from dialwatch.kafka import models, topics
+from dialwatch.kafka.cluster import PartitionId
+from dialwatch.kafka.table import Table
+from dialwatch.kafka.tail import Batch, sift
 from dialwatch.settings import spans
-from dialwatch.storage.envelope import Damaged
 from dialwatch_core.model.model import Model
 
 BATCH = 8000  # at most: reached only in a backlog
@@ -67,25 +67,21 @@ class Worker:
         first: Model,
         rates: RateFollower,
         health: Health,
-        counts: dict[str, int],
         stop: threading.Event,
     ) -> None:
-        """`counts` holds each topic's number of partitions, and is kept up to date by the caller."""
         self.context = context
         self.cluster = context.cluster
         self.metrics = context.metrics
         self.name = name
         self.rates = rates
         self.health = health
-        self.counts = counts
         self.stop = stop
         self.model = first
         self.tariff = rates.tariff()
         self.owners: dict[PartitionId, Owner] = {}
-        self.forwarding = Forwarding(context, counts)
+        self.forwarding = Forwarding(context)
         self.takeovers = Takeovers(context, first, self.forwarding)
         self.learning: LearnerThread | None = None
-        self.sightings: SightingReader | None = None
         self._published: models.Published | None = None
         self._unaccounted: dict[PartitionId, int] = {}
         self._joined = False
@@ -106,12 +102,13 @@ class Worker:
         with ExitStack() as stack:
             stack.enter_context(closing(self.forwarding))
             self.committer = Committer(context, self.name, self.stop)
-            self.models = stack.enter_context(closing(self._follow_models()))
-            self.calls = stack.enter_context(closing(context.reader(BATCH, _FETCHING)))
+            self.models = stack.enter_context(closing(Table(cluster, cluster.models).follow()))
+            self.models.catch_up()  # so that the live model is in place before the first call is scored
+            self._use_live_model()
+            self.calls = stack.enter_context(closing(context.tail(BATCH, _FETCHING)))
             self.labels = stack.enter_context(closing(InboxReader(context, cluster.topics.labels, self.forwarding)))
             self.commands = stack.enter_context(closing(InboxReader(context, cluster.control, self.forwarding)))
-            if context.watches_ranges:
-                self.sightings = stack.enter_context(closing(SightingReader(context)))
+            self.sightings = stack.enter_context(closing(SightingReader(context)))
             stack.enter_context(closing(self.takeovers))
             stack.callback(lambda: self._drop(list(self.owners)))
             self.member = stack.enter_context(closing(cluster.consumer(**self._membership())))
@@ -165,9 +162,9 @@ class Worker:
         return are_full(owner.outbox for owner in self.owners.values())
 
     def _read(self, wait_seconds: float) -> list[Batch]:
-        places = {source: owner.position for source, owner in self.owners.items()}
+        self.calls.seek({source: owner.position for source, owner in self.owners.items()})
         waiting = [source for source, owner in self.owners.items() if owner.is_waiting()]
-        return self.calls.poll(places, wait_seconds, waiting)
+        return self.calls.poll(wait_seconds, waiting, gather=True)
 
     def _take(self, batches: list[Batch]) -> None:
         """What an owner does not take now, the reader gives again. Records are counted here, apart from their fates."""
@@ -186,21 +183,18 @@ class Worker:
         """Take up the newest model and rate deck, deal with labels and commands, and give the learner work."""
         for forwarder in self.forwarders:
             forwarder.step()
-        for message in reversed(sift(self.models.consume(100, 0))[0]):
-            with suppress(Damaged):
-                self._use(models.Published.of(message))
-                break
+        if self.models.poll():
+            self._use_live_model()
         partitions = self.partitions
         if (tariff := self.rates.tariff()) is not self.tariff:
             self.tariff = tariff
             for partition in partitions:
                 partition.engine.tariff = tariff
-        if self.sightings:
-            self.sightings.deliver(partition.watching for partition in partitions if partition.watching)
-            for partition in partitions:
-                partition.engine.suspects = self.sightings.suspects
-        self.labels.deliver([partition.labels for partition in partitions], self.counts)
-        self.commands.deliver([partition.commands for partition in partitions], self.counts)
+        self.sightings.deliver(partition.watching for partition in partitions)
+        for partition in partitions:
+            partition.engine.suspects = self.sightings.suspects
+        self.labels.deliver([partition.labels for partition in partitions])
+        self.commands.deliver([partition.commands for partition in partitions])
         for partition in partitions:
             partition.answer()
             has_unread = self.calls.holds_more((self.cluster.keyed_calls, partition.number), partition.position)
@@ -277,25 +271,16 @@ class Worker:
         partition.engine.model = self.model
         partition.engine.tariff = self.tariff
         partition.ticker.fell_behind()
-        if self.sightings:
-            partition.engine.suspects = self.sightings.suspects
+        partition.engine.suspects = self.sightings.suspects
         if self._published:
             partition.pacer.saw(self._published)
         self.metrics.restore_progress[partition.number] = 1.0
 
-    def _follow_models(self) -> Consumer:
-        """The live model is in place before the first call is scored."""
-        source = (self.cluster.models, 0)
-        end = self.cluster.ends([source])[source]
-        for published in models.history(self.cluster)[-1:]:
-            self._use(published)
-        consumer = self.cluster.consumer()
-        consumer.assign([TopicPartition(*source, end)])
-        return consumer
-
-    def _use(self, published: models.Published) -> None:
+    def _use_live_model(self) -> None:
         """The topic's order is the learner's, so the last model read is the live one."""
-        if published.model.shape.serves(self.context.shape):
+        published = next(models.sound(reversed(self.models.rows.values())), None)
+        self.models.rows.clear()
+        if published and published.model.shape.serves(self.context.shape):
             self.model = published.model
             self._published = published
             self.metrics.model_time.set(published.at_ms / 1000)
@@ -305,7 +290,7 @@ class Worker:
 
     def _measure(self) -> None:
         self.context.topic_watch.check()
-        topics.check_partitions(self.cluster, self.counts)
+        topics.check_partitions(self.cluster, self.context.partition_counts)
         lags: defaultdict[int, int] = defaultdict(int)
         for source, owner in self.owners.items():
             lags[source[1]] += max(self.calls.end_of(source) - owner.position, 0)
@@ -343,7 +328,7 @@ class Worker:
 
     def _membership(self) -> dict[str, Any]:
         given = self.cluster.settings.kafka
-        tuned: dict[str, Any] = {"client.id": members.CLIENT_ID}
+        tuned: dict[str, Any] = {}
         if given.get("group.protocol") != "consumer":  # under KIP-848 these are the broker's to choose
             tuned |= {
                 "partition.assignment.strategy": "cooperative-sticky",

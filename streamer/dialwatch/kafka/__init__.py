@@ -1,11 +1,11 @@
-"""Kafka as the daemon and the commands use it.
+"""Kafka as the daemon, `serve` and the commands use it.
 
-`cluster.Cluster` makes clients and knows the topics' names, and `topics` and `ranges` create those that are missing,
-through `creation`. `oauth` gets tokens to sign in with, `permissions` names what Kafka forbids, and `grants`
-lists what a worker needs.
-`reader` reads with no record skipped or repeated, `identity` gives topics' ids, and `commits` the group's offsets.
-`intake` turns messages into calls, with `registry` for Avro and Protobuf and `converted` for a topic in a switch's
-format. `sending`, `alerts`, `models`, `rates` and `control` each write or read one kind of record. `members` tells
-whether the group still has workers of format 1. `authorship` names an alert's group. `checks`, with
-`group_checks`, is `dialwatch check`.
+The plumbing is here once. `cluster` makes the clients and knows the topics' names, `permissions` signs in and names
+what Kafka forbids, and `topics` makes topics and notices one that is made anew. A `tail` reads records, a `table` is a
+tail over a compacted topic, a `writer` writes, and `requests` asks the workers. `background` waits for Kafka in another
+thread.
+
+The rest is about one kind of record each. `intake` turns messages into calls, with `registry` for Avro and Protobuf,
+and `sender` does the reverse. `alerts`, `models` and `rates` read those topics, and `agreement` keeps a group to one
+set of settings. `check` is `dialwatch check`.
 """

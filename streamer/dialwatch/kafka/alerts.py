@@ -1,4 +1,7 @@
-"""Reading the topics of alerts and of range alerts."""
+"""Reading the topics of alerts and of range alerts.
+
+Each alert names its group in a header, so that two groups on one topic can be told apart.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -6,15 +9,18 @@ from contextlib import closing
 from typing import Any, NotRequired, TypedDict
 
 import msgspec
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import Message
 
-from dialwatch.kafka.cluster import Cluster, PartitionId, sift
+from dialwatch.kafka.cluster import Cluster, PartitionId
+from dialwatch.kafka.tail import Tail, read
 from dialwatch.records.outputs import plain
 
 DEEPEST = 32  # levels of JSON; an alert has 5
 _TOO_DEEP = "the JSON is nested too deeply"
 
 log = logging.getLogger("dialwatch.alerts")  # a command shows nothing under dialwatch.kafka, which is librdkafka's
+
+GROUP_HEADER = "dialwatch-group"
 
 
 class _Reason(TypedDict):
@@ -77,7 +83,7 @@ def open_incidents(cluster: Cluster, ends: dict[PartitionId, int]) -> list[dict[
     opened = {}
     closed = set()
     for source, end in ends.items():
-        for messages in cluster.read(source, stop=end):
+        for messages in read(cluster, source, stop=end):
             for alert in alerts_among(cluster, messages):
                 if alert["state"] == "open":
                     opened[alert["id"]] = alert
@@ -96,7 +102,12 @@ def _urgency(alert: dict[str, Any]) -> tuple[bool, float, float]:
 
 def follow(cluster: Cluster, starts: dict[PartitionId, int]) -> Iterator[list[dict[str, Any]]]:
     """The new alerts, or none, several times a second and without end."""
-    with closing(cluster.consumer()) as consumer:
-        consumer.assign([TopicPartition(*source, offset) for source, offset in starts.items()])
+    with closing(Tail(cluster, starts)) as tail:
         while True:
-            yield list(alerts_among(cluster, sift(consumer.consume(1000, 0.2))[0]))
+            yield [alert for batch in tail.poll(0.2) for alert in alerts_among(cluster, batch.messages)]
+
+
+def group_of(message: Message) -> str | None:
+    """None for an alert of the first release, which named none."""
+    name = dict(message.headers() or []).get(GROUP_HEADER)
+    return name.decode(errors="replace") if isinstance(name, bytes) else name

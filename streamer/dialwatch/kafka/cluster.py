@@ -1,14 +1,12 @@
-"""The way to Kafka: clients, topic names, and reading a topic to its end."""
+"""The way to Kafka: its clients, the group's topic names, and the questions that change nothing."""
 
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
@@ -18,12 +16,13 @@ from confluent_kafka import (
     KafkaException,
     Message,
     Producer,
+    TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from dialwatch.errors import UserError
-from dialwatch.kafka import oauth, permissions
+from dialwatch.kafka import permissions
 from dialwatch.kafka.permissions import Forbidden
 from dialwatch.settings import Settings
 
@@ -61,40 +60,26 @@ _LEADER_CHANGES = (
     KafkaError.FENCED_LEADER_EPOCH,
 )
 
+NO_ID = ""  # where Kafka gives a topic none, or a record is from a release that kept none
+_ID_BEFORE_KAFKA_2_8 = "A" * 22
+
 Client = TypeVar("Client", Consumer, Producer, AdminClient)
 PartitionId = tuple[str, int]  # a topic and a partition
-
-
-class Cancelled(Exception):
-    """The reader was told to stop."""
-
-
-class OffsetGone(Exception):
-    """Retention has removed the records asked for."""
 
 
 class Unreachable(UserError):
     """Kafka does not answer. That ends a command or a start, but a running worker waits."""
 
 
-class Asked(NamedTuple):
-    """A question about offsets, on its way to Kafka."""
+class Commit(NamedTuple):
+    """A committed offset of the group, with the note that its transaction left."""
 
-    answers: dict[TopicPartition, Future[Any]]
+    offset: int
+    frontier_ms: int = 0  # of a partition that is forwarded: the event time of its next calls
+    mark: str = ""  # random, and the same for all of one transaction's offsets
 
-    def done(self) -> bool:
-        return all(answer.done() for answer in self.answers.values())
-
-    def result(self) -> dict[PartitionId, int]:
-        """If a leader dies or is slow, librdkafka gives a negative offset and no error. A reader would take the
-        partition for empty, and a restore would begin again from nothing.
-        """
-        offsets = {(at.topic, at.partition): answer.result().offset for at, answer in self.answers.items()}
-        for (topic, partition), offset in offsets.items():
-            if offset < 0:
-                cause = f"the leader of partition {partition} of {topic} gave no offset"
-                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, cause))
-        return offsets
+    def at(self, source: PartitionId) -> TopicPartition:
+        return TopicPartition(*source, self.offset, f"{self.mark} {self.frontier_ms}")
 
 
 class Cluster:
@@ -114,7 +99,8 @@ class Cluster:
         self.range_alerts = self.topics.range_alerts or f"{self.topics.alerts}.ranges"
         self.keyed_calls = f"{settings.group}.rekeyed" if settings.rekey else self.topics.calls
         self._trouble: KafkaError | None = None
-        self._tokens = oauth.Tokens(settings.oauth_callback) if settings.oauth_callback else None
+        self._describes_topics = False
+        self._tokens = permissions.Tokens(settings.oauth_callback) if settings.oauth_callback else None
         self.admin = self._client(AdminClient, {})
 
     def consumer(self, **overrides: Any) -> Consumer:
@@ -170,66 +156,52 @@ class Cluster:
 
     def ends(self, sources: Iterable[PartitionId]) -> dict[PartitionId, int]:
         """Past every record written, committed or not."""
-        return self._await_offsets(list(sources), OffsetSpec.latest())
-
-    def ask_ends(self, sources: Iterable[PartitionId]) -> Asked:
-        """The same, without waiting for the answer."""
         return self._offsets(sources, OffsetSpec.latest())
 
     def beginnings(self, sources: Iterable[PartitionId]) -> dict[PartitionId, int]:
-        return self._await_offsets(list(sources), OffsetSpec.earliest())
+        return self._offsets(sources, OffsetSpec.earliest())
 
-    def read(
-        self,
-        source: PartitionId,
-        first: int | None = None,
-        stop: int | None = None,
-        cancel: threading.Event | None = None,
-    ) -> Iterator[list[Message]]:
-        """The committed records from `first` (or the beginning) up to `stop` (or the present end).
-
-        Markers and aborted records take up offsets, so only a position tells when the end is reached.
-        """
-        stop = self.ends([source])[source] if stop is None else stop
-        position = self.beginnings([source])[source] if first is None else first
-        moved = time.monotonic()
-        if position >= stop:
-            return
-        with closing(self.consumer(**{"auto.offset.reset": "earliest" if first is None else "error"})) as reader:
-            reader.assign([TopicPartition(*source, position)])
-            while position < stop:
-                if cancel and cancel.is_set():
-                    raise Cancelled
-                records, reached = sift(reader.consume(5000, 0.02))
-                if records and offset_of(records[-1]) >= stop:
-                    records = [record for record in records if offset_of(record) < stop]
-                    reached[source] = stop
-                if records:
-                    yield records
-                if (ahead := max(reached.get(source, 0), offset_of(records[-1]) + 1 if records else 0)) > position:
-                    position = ahead
-                    moved = time.monotonic()
-                elif time.monotonic() - moved > READ_PATIENCE_SECONDS:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"reading {source[0]} stalled"))
-
-    def _await_offsets(self, sources: list[PartitionId], spec: OffsetSpec) -> dict[PartitionId, int]:
-        """A change of leaders is waited out."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
+    def topic_ids(self, names: Iterable[str]) -> dict[str, str | None]:
+        """A topic that is deleted and made anew keeps its name, but not its id. None is for one that does not exist."""
+        ids: dict[str, str | None] = dict.fromkeys(names, NO_ID)
+        self._describes_topics = self._describes_topics or permissions.describes_topics(self.admin, PATIENCE_SECONDS)
+        if not (ids and self._describes_topics):
+            return ids
+        answers = self.admin.describe_topics(TopicCollection(sorted(ids)), request_timeout=PATIENCE_SECONDS / 2)
+        for name, answer in answers.items():
             try:
-                return self._offsets(sources, spec).result()
+                found = str(answer.result().topic_id)
+                ids[name] = NO_ID if found == _ID_BEFORE_KAFKA_2_8 else found
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    ids[name] = None
+                elif error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise
+        return ids
+
+    def has_workers(self) -> bool:
+        """Ask seldom: librdkafka can abort the process if a broker dies during the request."""
+        group = self.settings.group
+        answer = self.admin.describe_consumer_groups([group], request_timeout=PATIENCE_SECONDS)[group]
+        try:
+            return bool(answer.result().members)
+        except KafkaException:
+            return False
+
+    def _offsets(self, sources: Iterable[PartitionId], spec: OffsetSpec) -> dict[PartitionId, int]:
+        """A change of leaders is waited out."""
+        asked = {TopicPartition(*source): spec for source in sources}
+        level = IsolationLevel.READ_UNCOMMITTED
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while asked:
+            answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=PATIENCE_SECONDS)
+            try:
+                return {(at.topic, at.partition): _offset_in(at, answer) for at, answer in answers.items()}
             except KafkaException as error:
                 if error.args[0].code() not in _LEADER_CHANGES or time.monotonic() > deadline:
                     raise
             time.sleep(0.2)
-
-    def _offsets(self, sources: Iterable[PartitionId], spec: OffsetSpec) -> Asked:
-        asked = {TopicPartition(*source): spec for source in sources}
-        level = IsolationLevel.READ_UNCOMMITTED
-        found = {}
-        if asked:
-            found = self.admin.list_offsets(asked, isolation_level=level, request_timeout=PATIENCE_SECONDS)
-        return Asked(found)
+        return {}
 
     def _client(self, kind: type[Client], defaults: dict[str, Any], forced: dict[str, Any] | None = None) -> Client:
         common: dict[str, Any] = {
@@ -244,7 +216,7 @@ class Cluster:
         if self._tokens:
             try:
                 self._tokens()  # here, since librdkafka would hide why there is no token
-            except oauth.NoToken as error:
+            except permissions.NoToken as error:
                 raise Unreachable(str(error)) from None
             common["sasl.mechanism"] = "OAUTHBEARER"
             hooks["oauth_cb"] = self._tokens
@@ -256,6 +228,33 @@ class Cluster:
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._trouble = error
+
+
+def _offset_in(at: TopicPartition, answer: Future[Any]) -> int:
+    """If a leader dies or is slow, librdkafka gives a negative offset and no error.
+
+    A reader would take the partition for empty, and a restore would begin again from nothing.
+    """
+    if (offset := answer.result().offset) < 0:
+        cause = f"the leader of partition {at.partition} of {at.topic} gave no offset"
+        raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, cause))
+    return offset
+
+
+def read_commits(consumer: Consumer, sources: Iterable[PartitionId], seconds: float) -> dict[PartitionId, Commit]:
+    """Of the partitions that have one. This waits until any open transaction that holds their offsets has ended."""
+    commits = {}
+    for at in consumer.committed([TopicPartition(*source) for source in sources], seconds):
+        if at.error:
+            raise KafkaException(at.error)
+        mark, _, frontier = (at.metadata or "").partition(" ")
+        if at.offset >= 0:
+            commits[at.topic, at.partition] = Commit(at.offset, int(frontier) if frontier.isdecimal() else 0, mark)
+    return commits
+
+
+def text_key(message: Message) -> str:
+    return (message.key() or b"").decode(errors="replace")
 
 
 def offset_of(message: Message) -> int:
@@ -278,26 +277,13 @@ def is_refusal(error: KafkaError) -> bool:
     )
 
 
-def sift(messages: list[Message], is_member: bool = False) -> tuple[list[Message], dict[PartitionId, int]]:
-    """The records among what a consumer gave, and the ends that it reached. It mends other errors itself.
+def is_outage(error: Exception) -> bool:
+    """Whether trying again later may help."""
+    return not is_refusal(error.args[0]) if isinstance(error, KafkaException) else isinstance(error, Unreachable)
 
-    librdkafka looks for the coordinator of every consumer's group. Only a member of the group needs leave to find it.
-    """
-    if not any(map(Message.error, messages)):
-        return messages, {}
-    reached = {}
-    for message in filter(Message.error, messages):
-        error = message.error()
-        assert error is not None
-        if error.code() == KafkaError._PARTITION_EOF:
-            reached[partition_of(message)] = offset_of(message)
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            raise OffsetGone(error.str())
-        elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and not is_member:
-            continue
-        elif error.fatal() or is_refusal(error):
-            raise KafkaException(permissions.of_read(message))
-    return [message for message in messages if not message.error()], reached
+
+def cause_of(error: Exception) -> str:
+    return error.args[0].str() if isinstance(error, KafkaException) else str(error)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -1,7 +1,12 @@
-"""From a partition's messages to calls. Live traffic and a restore's replay pass through the same rules."""
+"""From a partition's messages to calls. Live traffic and a restore's replay pass through the same rules.
+
+A call that dialwatch has converted from a switch's format is plain JSON that begins with a mark. Records without it are
+read as the settings say, so that a rekeyed topic stays readable from before its calls were converted.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress, pairwise
 from operator import itemgetter
@@ -9,7 +14,10 @@ from operator import itemgetter
 import numpy as np
 from confluent_kafka import Message
 
+from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder, Decoded, Reject
+from dialwatch.records.rules import Message as Value
+from dialwatch.settings import Settings
 from dialwatch_core.calls import Calls, Texts
 from dialwatch_core.jit import no_alloc
 from dialwatch_core.numbers.plan import NumberPlan
@@ -17,6 +25,8 @@ from dialwatch_core.numbers.spelling import normalise_subscribers
 
 MISKEYED = "miskeyed"
 _ADVICE = "the key is not the subscriber, so its calls could be split over partitions: set rekey = true"
+
+_MARK = b'{"dialwatch":1,'  # the number is the version of the format
 
 
 def timestamps_of(messages: list[Message]) -> np.ndarray:
@@ -69,3 +79,45 @@ def _are_names(rows: np.ndarray, names: np.ndarray, keys: np.ndarray) -> bool:
             same &= names[np.uint64(row["name_at"] + j)] == keys[np.uint64(at + j)]
         at += size + 1
     return same and at == len(keys)
+
+
+def marked(plain_call: bytes) -> bytes:
+    return _MARK + plain_call.lstrip().removeprefix(b"{")
+
+
+def decoder_for(settings: Settings) -> CallDecoder:
+    """For the topic of calls that are keyed by subscriber."""
+    return _MixedDecoder(settings.dialect) if settings.converts else CallDecoder(settings.dialect)
+
+
+class _MixedDecoder(CallDecoder):
+    def __init__(self, dialect: Dialect) -> None:
+        plain = dialect.as_plain()
+        super().__init__(plain)
+        can_be_json = not dialect.switch or dialect.switch.json
+        self._unmarked = CallDecoder(dialect if can_be_json else plain)
+
+    def decode(self, values: Sequence[Value], timestamps: np.ndarray) -> Decoded:
+        has_mark = np.array([isinstance(value, bytes) and value.startswith(_MARK) for value in values], bool)
+        if has_mark.all():
+            return super().decode(values, timestamps)
+        if not has_mark.any():
+            return self._unmarked.decode(values, timestamps)
+        rows = []
+        names = np.zeros(0, np.uint8)
+        indexes = []
+        rejects = []
+        for decode, chosen in (
+            (super().decode, np.flatnonzero(has_mark)),
+            (self._unmarked.decode, np.flatnonzero(~has_mark)),
+        ):
+            part = decode([values[i] for i in chosen.tolist()], timestamps[chosen])
+            part.calls.rows["name_at"] += len(names)
+            part.calls.rows["account_at"] += len(names)
+            rows.append(part.calls.rows)
+            names = np.concatenate([names, part.calls.names])
+            indexes.append(chosen[part.index])
+            rejects += [reject._replace(index=int(chosen[reject.index])) for reject in part.rejects]
+        index = np.concatenate(indexes)
+        order = np.argsort(index)
+        return Decoded(Calls(np.concatenate(rows, dtype=rows[0].dtype), names)[order], index[order], sorted(rejects))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from confluent_kafka import Message
 
 from dialwatch.errors import UserError
 from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.table import Table
 from dialwatch.storage.envelope import Damaged, unpack_model
 from dialwatch_core.model.model import Model
 
@@ -35,17 +37,14 @@ class Published(NamedTuple):
 
 def history(cluster: Cluster) -> list[Published]:
     """Every sound model that compaction must keep, oldest first. The last is live."""
-    latest: dict[bytes | None, Message] = {}
-    for messages in cluster.read((cluster.models, 0)):
-        for message in messages:
-            latest.pop(message.key(), None)
-            latest[message.key()] = message
-    versions = {}
-    for message in latest.values():
-        with suppress(Damaged):
-            published = Published.of(message)
-            versions[published.model.version] = published
+    versions = {one.model.version: one for one in sound(Table(cluster, cluster.models).load().rows.values())}
     return [versions[version] for version in sorted(versions)]
+
+
+def sound(messages: Iterable[Message]) -> Iterator[Published]:
+    for message in messages:
+        with suppress(Damaged):
+            yield Published.of(message)
 
 
 def find(cluster: Cluster, version: int | None = None, back: int = 0) -> Published:

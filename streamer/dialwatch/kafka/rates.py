@@ -18,10 +18,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import Message
 
 from dialwatch.kafka import permissions, topics
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
+from dialwatch.kafka.table import Table
+from dialwatch.kafka.writer import Record, Writer
 from dialwatch.settings.shared import Shared
 from dialwatch.storage.decks import Publication, pack_deck, unpack_deck
 from dialwatch.storage.envelope import Damaged, pack, unpack
@@ -47,25 +49,28 @@ def live_tariff(cluster: Cluster) -> Tariff:
 
 
 class RatesTopic:
-    """What the topic held when this was made."""
+    """What the topic held when this was made, or last reloaded."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, with_deck: bool = True) -> None:
+        def decode(key: str, message: Message) -> Message | None:
+            return message if with_deck or not key.startswith("chunk/") else None
+
         self._cluster = cluster
-        self._latest: dict[str, Message] = {}
-        if cluster.rates in cluster.partition_counts():
-            for messages in cluster.read((cluster.rates, 0)):
-                for message in messages:
-                    key = (message.key() or b"").decode(errors="replace")
-                    self._latest[key] = message
-                    if message.value() is None:
-                        del self._latest[key]
+        self._table = Table(cluster, cluster.rates, decode=decode)
+        self._exists = False
+        self.reload()
+
+    def reload(self) -> bool:
+        """Returns whether anything has been written since."""
+        self._exists = self._exists or self._cluster.rates in self._cluster.partition_counts()
+        return self._exists and self._table.reload()
 
     def live(self) -> Publication | None:
-        message = self._latest.get("live")
+        message = self._table.rows.get("live")
         return unpack("publication", message.value(), Publication) if message else None
 
     def settings(self) -> Shared | None:
-        message = self._latest.get("settings")
+        message = self._table.rows.get("settings")
         with suppress(Damaged):
             return unpack("settings", message.value(), Shared) if message else None
         return None
@@ -75,12 +80,12 @@ class RatesTopic:
         self._write([("settings", pack("settings", shared))])
 
     def was_configured(self, checksum: str) -> bool:
-        message = self._latest.get("configured")
+        message = self._table.rows.get("configured")
         return message is not None and unpack("checksum", message.value(), str) == checksum
 
     def tariff(self, publication: Publication) -> Tariff:
         try:
-            chunks = [self._latest[f"chunk/{publication.id}/{n}"].value() or b"" for n in range(publication.chunks)]
+            chunks = [self._table.rows[f"chunk/{publication.id}/{n}"].value() or b"" for n in range(publication.chunks)]
             packed = zlib.decompress(b"".join(chunks))
         except (KeyError, zlib.error):
             raise Damaged(f"the rate deck in topic {self._cluster.rates} is not whole: publish it again") from None
@@ -107,7 +112,7 @@ class RatesTopic:
 
     def _ensure(self) -> None:
         self._cluster.require(write=[self._cluster.rates])
-        topics.ensure(self._cluster, self._cluster.settings.shape, only=self._cluster.rates)
+        topics.ensure(self._cluster, only=self._cluster.rates)
 
     def _delete_old_chunks(self) -> None:
         """Those of the deck that was live. Others may belong to a publication under way, unless they are old."""
@@ -118,17 +123,12 @@ class RatesTopic:
         abandoned_before_ms = time.time() * 1000 - ABANDONED_AFTER_MS
         self._write(
             (key, None)
-            for key, message in self._latest.items()
+            for key, message in self._table.rows.items()
             if key.startswith("chunk/")
             and (message.timestamp()[1] < abandoned_before_ms or (replaced and key.split("/")[1] == replaced.id))
         )
 
     def _write(self, records: Iterable[tuple[str, bytes | None]]) -> None:
         """Returns once Kafka has them all."""
-        outcomes: list[KafkaError | None] = []
-        producer = self._cluster.producer(**{"delivery.timeout.ms": 3 * PATIENCE_SECONDS * 1000})
-        for key, value in records:
-            producer.produce(self._cluster.rates, value, key, 0, on_delivery=lambda error, _: outcomes.append(error))
-        producer.flush()
-        if failure := next(filter(None, outcomes), None):
-            raise KafkaException(permissions.named(failure, "write", self._cluster.rates))
+        cluster = self._cluster
+        Writer(cluster, 3 * PATIENCE_SECONDS).write(Record(cluster.rates, key, value, 0) for key, value in records)

@@ -22,8 +22,9 @@ from confluent_kafka import Consumer, TopicPartition
 from dialwatch.cases.group import Group
 from dialwatch.cases.table import Change
 from dialwatch.kafka.alerts import alerts_among
-from dialwatch.kafka.cluster import Cluster, OffsetGone, sift
+from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.permissions import reading_as
+from dialwatch.kafka.tail import OffsetGone, read, sift
 from dialwatch.notify import notices
 from dialwatch.notify.news import MUCH_WORSE, Interest, News, news_of
 from dialwatch.notify.receivers import NotDelivered, Send
@@ -220,7 +221,7 @@ class Forwarder:
         source = (cluster.range_alerts if alert.kind == "range" else cluster.topics.alerts, partition)
         found: list[dict[str, Any]] = []
         with suppress(OffsetGone):
-            for messages in cluster.read(source, offset, offset + 1):
+            for messages in read(cluster, source, offset, offset + 1):
                 found += alerts_among(cluster, messages)
         return next((record for record in found if record["id"] == alert.id), None)
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.sending import calls_topic, for_the_topic
+from dialwatch.kafka.sender import calls_topic, for_the_topic
+from dialwatch.kafka.writer import Record, Writer
 from dialwatch.records.faults import Fault, Reject
 from dialwatch.records.messages import CallDecoder
 from dialwatch.records.rules import UNDECODABLE
@@ -25,12 +24,6 @@ MOST_BODY_BYTES = 1 << 20
 MOST_CALLS = 1000
 DELIVERY_SECONDS = 5
 MOST_QUEUED_KILOBYTES = 64 << 10
-
-
-class Outgoing(NamedTuple):
-    topic: str
-    key: str | None
-    value: bytes
 
 
 class Undelivered(UserError):
@@ -64,19 +57,19 @@ class Checker:
         self._own = CallDecoder(dialect) if topic_is_json else None
         self._plain = CallDecoder(plain) if can_take_plain else None
 
-    def check(self, records: list[bytes]) -> tuple[list[Outgoing], list[Reject]]:
+    def check(self, records: list[bytes]) -> tuple[list[Record], list[Reject]]:
         cluster = self._cluster
-        outgoing: dict[int, Outgoing] = {}
+        outgoing: dict[int, Record] = {}
         rejects: dict[int, Reject] = {}
         left = list(range(len(records)))
         if self._own and left:
             keys, rejects = _decode(self._own, records, left)
-            outgoing = {i: Outgoing(cluster.topics.calls, keys.get(i), records[i]) for i in left if i not in rejects}
+            outgoing = {i: Record(cluster.topics.calls, keys.get(i), records[i]) for i in left if i not in rejects}
             left = list(rejects)
         if self._plain and left:
             keys, as_plain = _decode(self._plain, records, left)
             for i, key in keys.items():
-                outgoing[i] = Outgoing(calls_topic(cluster), key, for_the_topic(cluster.settings, records[i]))
+                outgoing[i] = Record(calls_topic(cluster), key, for_the_topic(cluster.settings, records[i]))
             # Of a record's two complaints, one that a field is missing suggests the wrong reading.
             rejects = {
                 i: rejects[i] if i in rejects and reject.reason == "missing_field" else reject
@@ -94,56 +87,32 @@ def _decode(decoder: CallDecoder, records: list[bytes], chosen: list[int]) -> tu
 
 
 class Courier:
-    """One producer for all posts. `run` is a background job, which hears Kafka's answers."""
+    """One writer for all posts. `run` is a background job, which hears Kafka's answers."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.has_topics = threading.Event()
-        self._config = {
-            "delivery.timeout.ms": DELIVERY_SECONDS * 1000,
-            "queue.buffering.max.kbytes": MOST_QUEUED_KILOBYTES,
-            "linger.ms": 1,
-        }
-        self._producer = cluster.producer(**self._config)
+        self._writer = Writer(cluster, DELIVERY_SECONDS, {"queue.buffering.max.kbytes": MOST_QUEUED_KILOBYTES})
 
     def run(self, stop: threading.Event) -> None:
         cluster = self._cluster
         written = {cluster.topics.calls, calls_topic(cluster)}
         cluster.require(write=written)
         for topic in written:
-            topics.ensure(cluster, cluster.settings.shape, only=topic)
+            topics.ensure(cluster, only=topic)
         self.has_topics.set()
-        try:
-            while not stop.is_set():
-                self._producer.poll(0.1)
-        except KafkaException:  # an error that a producer does not outlive
-            self._producer = cluster.producer(**self._config)
-            raise
+        while not stop.is_set():
+            self._writer.poll(0.1)
 
-    async def deliver(self, records: Sequence[Outgoing]) -> None:
+    async def deliver(self, records: Sequence[Record]) -> None:
         """Returns once Kafka has them all."""
         if not self.has_topics.is_set():
             raise Undelivered("the call topic has not been reached yet: the log says why")
-        loop = asyncio.get_running_loop()
-        done = asyncio.Event()
-        outcomes: list[KafkaError | None] = []
-
-        def heard(error: KafkaError | None, message: object) -> None:
-            outcomes.append(error)
-            if len(outcomes) == len(records):
-                with suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(done.set)
-
         try:
-            for record in records:
-                self._producer.produce(record.topic, record.value, record.key, on_delivery=heard)
-            if records:
-                await asyncio.wait_for(done.wait(), DELIVERY_SECONDS + 2)
+            await asyncio.wait_for(asyncio.wrap_future(self._writer.send(records)), DELIVERY_SECONDS + 2)
         except BufferError:
             raise Undelivered("too many calls are waiting for Kafka") from None
         except TimeoutError:
             raise Undelivered("Kafka does not answer") from None
         except KafkaException as error:
             raise Undelivered(f"Kafka: {error.args[0].str()}") from None
-        if failure := next(filter(None, outcomes), None):
-            raise Undelivered(f"Kafka: {failure.str()}")

@@ -5,17 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import product
 
 import structlog
-from confluent_kafka import KafkaException
 
-from dialwatch.blocks.table import BlockTable
-from dialwatch.blocks.topic import BlockReader, ensure_topic, write
-from dialwatch.errors import UserError
+from dialwatch.blocks.table import BlockTable, write
+from dialwatch.kafka import topics
 from dialwatch.kafka.agreement import Disagreement, require_same_reading
-from dialwatch.kafka.cluster import Asked, Cluster, Unreachable
+from dialwatch.kafka.cluster import Unreachable
 from dialwatch.kafka.rates import RatesTopic
 from dialwatch.records.times import now_ms
 from dialwatch.serve.context import Context
@@ -32,52 +30,22 @@ log = structlog.get_logger()
 
 def follow_blocks(context: Context, stop: threading.Event) -> None:
     """The gate has the table only while that is up to date: a block that nobody can lift must not hold."""
-    context.cluster.require(read=[context.cluster.blocks], write=[context.cluster.blocks])
-    ensure_topic(context.cluster)
-    with closing(BlockReader(context.cluster)) as reader:
-        touch = _Touch(context.cluster, reader)
+    cluster = context.cluster
+    cluster.require(read=[cluster.blocks], write=[cluster.blocks])
+    topics.ensure(cluster, only=cluster.blocks)
+    table = BlockTable()
+    with closing(table.topic(cluster).follow()) as topic:
         try:
             while not stop.is_set():
-                reader.poll(0.1)
-                touch.check()
-                if context.gate.table is None and reader.is_loaded:
-                    context.gate.table = reader.table
-                    log.info("the gate has the blocks", blocks=len(reader.table.blocks))
+                topic.poll(0.1)
+                topic.tail.check()
+                if topic.tail.silent_seconds > OUT_OF_TOUCH_SECONDS:
+                    raise Unreachable(f"topic {cluster.blocks} cannot be read, so the gate lets every call through")
+                if context.gate.table is None and topic.tail.is_caught_up:
+                    context.gate.table = table
+                    log.info("the gate has the blocks", blocks=len(table.blocks))
         finally:
             context.gate.table = None
-
-
-class _Touch:
-    """Asks for the topic's end now and then, to tell a quiet topic from one that can no longer be read."""
-
-    def __init__(self, cluster: Cluster, reader: BlockReader) -> None:
-        self._cluster = cluster
-        self._reader = reader
-        self._position = reader.position
-        self._touched = time.monotonic()
-        self._asked: Asked | None = None
-
-    def check(self) -> None:
-        source = (self._cluster.blocks, 0)
-        now = time.monotonic()
-        if self._reader.position > self._position:
-            self._position = self._reader.position
-            self._touched = now
-            self._asked = None
-        elif self._asked is None:
-            if now > self._touched + WATCH_SECONDS:
-                self._asked = self._cluster.ask_ends([source])
-        elif self._asked.done():
-            asked = self._asked
-            self._asked = None
-            with suppress(KafkaException):
-                end = asked.result()[source]
-                if end < self._position:
-                    raise UserError(f"topic {source[0]} has been made anew")
-                if end == self._position:
-                    self._touched = now
-        if now > self._touched + OUT_OF_TOUCH_SECONDS:
-            raise Unreachable(f"topic {source[0]} cannot be read, so the gate lets every call through")
 
 
 def look_after_blocks(context: Context, stop: threading.Event) -> None:
@@ -113,15 +81,12 @@ def follow_rates(context: Context, own: Tariff, stop: threading.Event) -> None:
     if not context.has_prices.is_set():
         context.gate.use(own)
     cluster.require(read=[cluster.rates])  # or a hidden deck would pass for none
-    source = (cluster.rates, 0)
-    read_to = 0
+    topic = RatesTopic(cluster)
+    has_changed = True
     live_id = None
     tariff = own
     while not stop.is_set():
-        end = cluster.ends([source])[source] if cluster.rates in cluster.partition_counts() else 0
-        if end != read_to:
-            read_to = end
-            topic = RatesTopic(cluster)
+        if has_changed:
             group = topic.settings()
             try:
                 require_same_reading(cluster, group)
@@ -136,4 +101,4 @@ def follow_rates(context: Context, own: Tariff, stop: threading.Event) -> None:
             live_id = live.id if live else None
             context.gate.use(tariff, group)
         context.has_prices.set()
-        stop.wait(WATCH_SECONDS)
+        has_changed = not stop.wait(WATCH_SECONDS) and topic.reload()

@@ -12,9 +12,10 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
+from dialwatch.kafka.writer import Record
 from dialwatch.records.faults import Fault, Reject
 from dialwatch.serve import questions
-from dialwatch.serve.calls import MOST_BODY_BYTES, MOST_CALLS, Checker, Courier, Outgoing, Undelivered, split
+from dialwatch.serve.calls import MOST_BODY_BYTES, MOST_CALLS, Checker, Courier, Undelivered, split
 from dialwatch.serve.context import Context
 
 BODY_SECONDS = 10
@@ -147,7 +148,7 @@ class _Posts:
             self._bytes -= size
 
 
-def _checked(checker: Checker, body: bytes) -> list[Outgoing]:
+def _checked(checker: Checker, body: bytes) -> list[Record]:
     try:
         records = split(body)
     except Fault as fault:

@@ -10,8 +10,6 @@ from playwright.sync_api import expect
 
 from dialwatch.cases import casework, group, topic
 from dialwatch.cases.table import key_of
-from dialwatch.kafka import replies
-from dialwatch.kafka.identity import topic_ids
 from dialwatch.records.times import now_ms
 from dialwatch.storage.cases import Action
 from tests.daemon.serve.conftest import TOKEN
@@ -120,18 +118,17 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     assert "Like [erased]" in run("cases").out
 
     # A server makes a lost topic again.
-    old_id = topic_ids(site.cluster, [site.topic("cases")])
+    old_id = site.cluster.topic_ids([site.topic("cases")])
     kept = topic.read_stored(site.cluster).find("range", RING_RANGE).actions
     site.cluster.admin.delete_topics([site.topic("cases")])[site.topic("cases")].result()
-    until(lambda: topic_ids(site.cluster, old_id) not in (old_id, dict.fromkeys(old_id)), "a new topic", pause=0.3)
+    until(lambda: site.cluster.topic_ids(old_id) not in (old_id, dict.fromkeys(old_id)), "a new topic", pause=0.3)
     until(lambda: topic.read_stored(site.cluster).find("range", RING_RANGE).actions == kept, "the notes")
     when_ready(ana)
 
     # With no worker, every page says so, `check` fails, and a verdict waits.
     assert "workers are scoring all 2" in run("check").out
     worker.stop()
-    monkeypatch.setattr(replies, "SILENT_MS", 1000)
-    monkeypatch.setattr(replies, "PULSE_SECONDS", 0.1)
+    monkeypatch.setattr("dialwatch.kafka.requests.SILENT_MS", 1000)
     until(lambda: "No worker" in ana.open("/overview").text, "the warning")
     assert "do not take that for a quiet night" in ana.open("/?view=snoozed").text
     assert "no worker is running" in run("check", status=1).out
@@ -139,7 +136,7 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     page = ana.open(path_of(RAIDED))
     assert "Its calls cannot be shown" in page.text
     assert "It is recorded, but the workers have not answered" in page.decide("fraud").text
-    monkeypatch.setattr(replies, "SILENT_MS", 60_000)
+    monkeypatch.setattr("dialwatch.kafka.requests.SILENT_MS", 60_000)
     site.start()
     until(lambda: site.workers[-1].metric("labels_total", outcome="learned"), "the verdict")
     monkeypatch.setattr(casework, "ABANDONED_MS", 0)

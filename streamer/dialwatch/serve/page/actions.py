@@ -7,9 +7,9 @@ from starlette.datastructures import QueryParams
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Conflict
-from dialwatch.cases.detector import NoAnswer
 from dialwatch.cases.scope import Choice
 from dialwatch.errors import UserError
+from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import LATEST, now_ms
 from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.case import lines_among, show_case

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException
 
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.converted import marked
+from dialwatch.kafka.intake import marked
+from dialwatch.kafka.writer import Record, Writer
 from dialwatch.records.messages import encode_label
 from dialwatch.settings import Settings
 from dialwatch_core.learning.labels import Label
@@ -55,10 +55,9 @@ class Sender:
         self.cluster = cluster
         self.calls_topic = calls_topic(cluster)
         self.sent = 0  # records, of which Kafka has all only after a `flush`
-        self._failure = None
         self._ensured: set[str] = set()
         cluster.partition_counts()
-        self._producer = cluster.producer(**{"delivery.timeout.ms": delivery_ms, "delivery.report.only.error": True})
+        self._writer = Writer(cluster, delivery_ms / 1000, {"linger.ms": 5, "delivery.report.only.error": True})
 
     def call(self, key: bytes | str, value: bytes) -> None:
         self._send(self.calls_topic, key, for_the_topic(self.cluster.settings, value))
@@ -67,9 +66,7 @@ class Sender:
         self._send(self.cluster.topics.labels, label.subscriber, label_for_the_topic(self.cluster.settings, label))
 
     def flush(self) -> None:
-        self._producer.flush()
-        if self._failure:
-            raise KafkaException(self._failure)
+        self._writer.flush()
 
     def play(self, traffic: Traffic, speed: float) -> Iterator[int]:
         """Send calls as they end and labels as they become known. Yields the calls sent, now and then."""
@@ -95,20 +92,10 @@ class Sender:
     def _send(self, topic: str, key: bytes | str, value: bytes) -> None:
         if topic not in self._ensured:
             self.cluster.require(write=[topic])
-            topics.ensure(self.cluster, self.cluster.settings.shape, only=topic)
+            topics.ensure(self.cluster, only=topic)
             self._ensured.add(topic)
-        while True:
-            try:
-                self._producer.produce(topic, value, key, on_delivery=self._failed)
-                self.sent += 1
-                return
-            except BufferError:
-                self._producer.poll(0.02)
-                if self._failure:
-                    raise KafkaException(self._failure) from None
-
-    def _failed(self, error: KafkaError | None, message: object) -> None:
-        self._failure = self._failure or error  # type: ignore[assignment]
+        self._writer.put(Record(topic, key, value))
+        self.sent += 1
 
 
 def _renamed(fields: dict[str, Any], mapping: Mapping[str, str]) -> bytes:
