@@ -26,7 +26,7 @@ from dialwatch.settings import settings_from
 from dialwatch.simulator import simulate
 from dialwatch.storage import envelope
 from dialwatch.storage.cases import Action, Judged, Receiver, SignOut, Told
-from dialwatch.storage.schema import Answer, Report
+from dialwatch.storage.schema import Answer, LearnerReport
 from dialwatch_core.calls import HOUR, MINUTE
 from dialwatch_core.windows.windows import subscriber_key
 from tools.broker import Broker
@@ -80,7 +80,9 @@ def _checkpoint(cluster: Cluster, folder: Path) -> bytes:
 def _send_half_an_answer(cluster: Cluster) -> None:
     """The learner tallies a label that only one of the two partitions has answered."""
     producer = cluster.producer()
-    producer.produce(cluster.learner, envelope.pack("report", Report([Answer((0, 5000), None, b"")])), partition=0)
+    producer.produce(
+        cluster.learner, envelope.pack("report", LearnerReport([Answer((0, 5000), None, b"")])), partition=0
+    )
     producer.flush()
 
 
@@ -99,7 +101,7 @@ def _work_the_cases(cluster: Cluster, erased: str) -> None:
     cases.write(cluster, [*erasure_of(table, erased, [erased]).changes, (key_of(VERDICT), VERDICT)])
 
 
-def _forwarder_ledger(bootstrap: str, folder: Path, calls_topic: str) -> bytes | None:
+def _forwarder_checkpoint(bootstrap: str, folder: Path, calls_topic: str) -> bytes | None:
     """What a group with `rekey` keeps besides."""
     topics = {"calls": calls_topic} | {name: f"rekeying.{name}" for name in ("labels", "alerts", "dead_letters")}
     worker = Process(folder, {"brokers": bootstrap, "group": "rekeying", "topics": topics, "rekey": True})
@@ -162,7 +164,7 @@ def record(bootstrap: str, folder: Path) -> dict[str, object]:
         "allowed": allowed,
         "checkpoint": _checkpoint(cluster, folder),
         "actions": envelope.pack("actions", [VERDICT]),  # as the review page keeps them beside a labels file
-        "forwarder": _forwarder_ledger(bootstrap, folder, topics["calls"]),
+        "forwarder": _forwarder_checkpoint(bootstrap, folder, topics["calls"]),
         "topic_ids": cluster.topic_ids([topic or "" for topic, *_ in records]),
     }
 

@@ -11,19 +11,19 @@ from dialwatch.settings.shared import Shared
 from dialwatch.storage.blocks import Block, Lift, Made
 from dialwatch.storage.cases import RECORD_TYPES, Action
 from dialwatch.storage.decks import Publication
-from dialwatch.storage.ranges import Suspect, WatchLedger
+from dialwatch.storage.ranges import Suspect, WatchCheckpoint
 from dialwatch.storage.schema import (
     Command,
-    Erasure,
-    ForwarderLedger,
-    LearnerLedger,
-    Ledger,
-    Piece,
-    Pulse,
+    ErasureMark,
+    ForwarderCheckpoint,
+    Heartbeat,
+    LabelTally,
+    LearnerCheckpoint,
+    LearnerReport,
+    PartitionCheckpoint,
     Receipt,
     Reply,
-    Report,
-    Tally,
+    SnapshotPiece,
 )
 from dialwatch_core.attacks.attack import Attack
 from dialwatch_core.attacks.totals import Totals
@@ -38,17 +38,23 @@ from dialwatch_core.ranges.messages import Message
 from dialwatch_core.ranges.ranges import Range
 
 FIRST_KINDS: dict[str, Any] = {
-    **{"ledger": Ledger, "incident": Incident, "erasure": Erasure, "allowed": dict[str, int], "snapshot": Piece},
-    **{"learner": LearnerLedger, "example": Example, "sample": Sample, "model": Model},
-    **{"command": Command, "reply": Reply, "report": Report},
+    **{
+        "ledger": PartitionCheckpoint,
+        "incident": Incident,
+        "erasure": ErasureMark,
+        "allowed": dict[str, int],
+        "snapshot": SnapshotPiece,
+    },
+    **{"learner": LearnerCheckpoint, "example": Example, "sample": Sample, "model": Model},
+    **{"command": Command, "reply": Reply, "report": LearnerReport},
 }
 KINDS: dict[str, Any] = {
     **FIRST_KINDS,
     **{"allowed_habits": dict[str, int], "publication": Publication, "checksum": str, "checkpoint": Checkpoint},
-    **{"watch": WatchLedger, "range": Range, "destination": Destination, "account": Account},
+    **{"watch": WatchCheckpoint, "range": Range, "destination": Destination, "account": Account},
     **{"sightings": Message, "suspect": Suspect, "attack": Attack, "totals": Totals, "settings": Shared},
     **{"busy": BusyLine, "block": Block, "lift": Lift, "made": Made},
-    **{"pulse": Pulse, "receipt": Receipt, "tally": Tally, "forwarder": ForwarderLedger},
+    **{"pulse": Heartbeat, "receipt": Receipt, "tally": LabelTally, "forwarder": ForwarderCheckpoint},
     **{**RECORD_TYPES, "actions": list[Action]},
 }
 _NEW_IN_3 = {"attack", "totals", "settings", "part", "told", "receiver", "signout"}

@@ -11,9 +11,9 @@ from dialwatch.cases.health import health_of
 from dialwatch.cases.links import case_id
 from dialwatch.cases.report import report_of
 from dialwatch.cases.table import KEPT_MS, CaseTable, key_of
-from dialwatch.kafka.requests import Pulses
+from dialwatch.kafka.requests import Heartbeats
 from dialwatch.storage.cases import Action, Judged, Sequel, Told
-from dialwatch.storage.schema import Pulse
+from dialwatch.storage.schema import Heartbeat
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.incidents.incident import Standing
 from dialwatch_core.learning.labels import Label
@@ -215,10 +215,10 @@ def test_the_report_against_sums_by_hand():
 )
 def test_health(changes, trouble):
     given = {"partitions": 1, "heard_ms": T, "newest_ms": T, "behind": 0, "age_ms": 0} | changes
-    pulses = Pulses()
+    heartbeats = Heartbeats()
     at_ms = T - given.pop("age_ms")
-    pulses.add(Pulse(0, waiting=0, is_money=True, whole=True, standings=[], **given), at_ms)
-    troubles = health_of(pulses, T, 15 * MINUTE).troubles
+    heartbeats.add(Heartbeat(0, waiting=0, is_money=True, whole=True, standings=[], **given), at_ms)
+    troubles = health_of(heartbeats, T, 15 * MINUTE).troubles
     assert [trouble in found for found in troubles] == [True] * bool(trouble)
 
 

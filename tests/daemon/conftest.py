@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka import Producer
 
-from dialwatch.daemon import refresher
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.learner import refresh
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.daemon.service import serve
 from dialwatch.kafka import models, topics
 from dialwatch.kafka.cluster import Cluster
@@ -15,7 +15,7 @@ from dialwatch.records.messages import encode_label
 from dialwatch.settings import settings_from
 from dialwatch.simulator import simulate
 from dialwatch.storage.envelope import unpack
-from dialwatch.storage.schema import Ledger
+from dialwatch.storage.schema import PartitionCheckpoint
 from tools.chaos import checker
 from tools.chaos.processes import QUICK_FAILOVER, Process, until, write_config
 
@@ -29,7 +29,7 @@ class Worker:
 
     def __init__(self, settings, rebuild):
         self.stopping = threading.Event()
-        self.metrics = Metrics()
+        self.metrics = WorkerMetrics()
         self.ended = ThreadPoolExecutor(1).submit(serve, settings_from(settings), self.stopping, rebuild, self.metrics)
 
     def metric(self, name, **labels):
@@ -116,9 +116,9 @@ class Site:
     def values(self, topic):
         return checker.values(self.broker.bootstrap, self.topic(topic))
 
-    def ledgers(self):
+    def checkpoints(self):
         latest = {m.partition(): m.value() for m in self.messages("state") if m.key() == b"ledger/"}
-        return {partition: unpack("ledger", value, Ledger) for partition, value in latest.items()}
+        return {partition: unpack("ledger", value, PartitionCheckpoint) for partition, value in latest.items()}
 
     def drain(self, topic="calls"):
         """Wait until every call is committed."""
@@ -127,8 +127,8 @@ class Site:
             for worker in self.workers[-1:]:
                 worker.metric("ready")
             ends = checker.ends_of(self.broker.bootstrap, self.topic(topic))
-            ledgers = self.ledgers()
-            return all(p in ledgers and ledgers[p].offset >= end for p, end in ends.items())
+            checkpoints = self.checkpoints()
+            return all(p in checkpoints and checkpoints[p].offset >= end for p, end in ends.items())
 
         until(drained, "the calls to be committed", pause=0.2)
 
@@ -165,7 +165,7 @@ class Site:
 
 @pytest.fixture
 def site(broker, tmp_path, monkeypatch):
-    monkeypatch.setattr(refresher, "NICER_BY", 0)  # or the other tests would leave a refresh no processor time
+    monkeypatch.setattr(refresh, "NICER_BY", 0)  # or the other tests would leave a refresh no processor time
     site = Site(broker, tmp_path)
     yield site
     for process in site.processes:

@@ -1,187 +1,166 @@
-"""A backlog waits for the learner."""
+"""A backlog waits for the learner, and the learner for the group's watermark: on the simulated Kafka."""
 
+import json
 import math
-import threading
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
-from dialwatch.daemon import backlog, gathering, learning
-from dialwatch.daemon.backlog import Pacer
-from dialwatch.daemon.gathering import Gatherer
-from dialwatch.daemon.learning import Learning
-from dialwatch.kafka import models, requests
+from dialwatch.daemon import watermark
+from dialwatch.daemon.watermark import Look, Pacer
+from dialwatch.kafka.cluster import Commit
 from dialwatch.kafka.models import Published
 from dialwatch.offline.replay import Replay
-from dialwatch.settings import settings_from
 from dialwatch.simulator import simulate
-from dialwatch.storage.envelope import unpack
-from dialwatch.storage.schema import Report
-from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
-from dialwatch_core.learning.refresh import Sample, refresh
+from dialwatch.storage.envelope import pack, unpack
+from dialwatch.storage.schema import Command, LearnerReport
+from dialwatch_core.calls import DAY, HOUR, SECOND
+from dialwatch_core.learning.refresh import Sample
 from dialwatch_core.windows.shape import Shape
-from tools.chaos.processes import until
+from tools.schedules.world import simulated
+
+FULL_MINUTES = 4 * 1440
+SETTINGS = {"window": "4d", "label_horizon": "4d", "refresh_every": "1d", "refresh_pause": "1h", "false_alerts": 100}
 
 
-def lines_alerted(alerts):
-    return Counter(alert["subscriber"] for alert in alerts if alert.get("cause") == "novelty")
+@pytest.fixture(scope="module")
+def week():
+    return simulate(120, 7, seed=3, fraud_share=0.2)
 
 
-class ThreadRefresher:
-    """Starts sooner than a child process, but takes long enough for a backlog to outrun it."""
-
-    def __init__(self, job, timeout_seconds):
-        self.began = time.monotonic()
-        self.outcome = None
-        self.timer = threading.Timer(0.2, self.work, [job])
-        self.cancel = self.timer.cancel
-        self.timer.start()
-
-    def work(self, job):
-        self.result = refresh(job)
-        self.outcome = "done"
+@pytest.fixture
+def make_world():
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(simulated(1, snapshot_interval="10m", **SETTINGS | settings))
 
 
-def start_with_a_slow_partition(site, monkeypatch):
-    """Partition 1 stands at its first sweep until partition 0 has waited for a model, far beyond GATHER_SECONDS.
-
-    On a busy machine that can outlast the longest hold and the longest wait, which have their own tests below.
-    """
-    must_stop = Pacer.must_stop
-    is_waiting = Pacer.is_waiting
-    released = threading.Event()
-
-    def stands(pacer):
-        return pacer._partition == 1 and not released.is_set()
-
-    monkeypatch.setattr(gathering, "GATHER_SECONDS", 0.1)
-    monkeypatch.setattr(gathering, "MOST_HOLD_SECONDS", math.inf)
-    monkeypatch.setattr(backlog, "MOST_WAIT_SECONDS", math.inf)
-    monkeypatch.setattr(Pacer, "must_stop", lambda pacer, at_ms: stands(pacer) or must_stop(pacer, at_ms))
-    monkeypatch.setattr(Pacer, "is_waiting", lambda pacer: stands(pacer) or is_waiting(pacer))
-    site.start()
-    until(lambda: any(sample.settled for sample in samples_sent(site)), "the quick partition's first day")
-    time.sleep(2)
-    released.set()
+def send(world, calls):
+    for call in calls:
+        world.broker.append("calls", call["subscriber"], json.dumps(call).encode())
 
 
-def make_repeatable(monkeypatch):
-    """Three things may fall either way, and move the alerts that lie at the threshold.
-
-    One is whether the first hours get a survey. Another is how long full windows run on an old model. The third is
-    how many days go by during a refresh that nothing waits for, which decides the sample for the next. Here none do,
-    as with live calls.
-    """
-    sent = Pacer.sent
-    take_round = Gatherer.take_round
-    release_backlogs = Learning._release_backlogs
-
-    def once_settled(gatherer, on_command):
-        return bool(gatherer._reached) and take_round(gatherer, on_command)
-
-    def as_if_filling(pacer, sample):
-        sent(pacer, sample)
-        pacer._filling = True
-
-    def between_refreshes(self):
-        model = self.learner.model
-        roles_will_last = model.roles is not None and model.roles.hold_at(model.shape.window_minutes)
-        if not (roles_will_last and self._is_refreshing()):
-            release_backlogs(self)
-
-    monkeypatch.setattr(Learning, "_release_backlogs", between_refreshes)
-    monkeypatch.setattr(Pacer, "sent", as_if_filling)
-    monkeypatch.setattr(Gatherer, "take_round", once_settled)
+def drain(world):
+    sent = sum(log.end for log in world.broker.topics["calls"].logs)
+    assert world.until(lambda: sum(offset for offset, _ in world.broker.offsets.values()) == sent, 200)
+    world.scheduler.sleep(1)
 
 
-def samples_sent(site):
-    reports = [unpack("report", message.value(), Report) for message in site.messages("learner")]
+def published(world):
+    return [Published.of(message) for message in world.broker.read("g.models")]
+
+
+def samples_sent(world):
+    reports = [unpack("report", message.value(), LearnerReport) for message in world.broker.read("g.learner")]
     return [report.sample for report in reports if report.sample]
 
 
-def test_a_month_sent_at_once_raises_about_the_alerts_of_a_replay(site, monkeypatch):
-    monkeypatch.setattr(learning, "Refresher", ThreadRefresher)
-    month = simulate(120, 28, seed=3, fraud_share=0.2)
-    site.settings |= {"window": "4d", "refresh_every": "1d", "refresh_pause": "1h", "open_threshold": 0.55}
-    settings = settings_from(site.settings)
-    replay = Replay(settings.first_model(), settings.policy, settings.training)
+def keep_one_partition_back(world, traffic):
+    """The first call of partition 1 is in a transaction that stays open, so that none of its calls can be read."""
+    world.start()
+    transaction = world.broker.begin("switch", 600)
+    world.broker.append("calls", None, b"junk", 1, transaction=transaction)
+    send(world, traffic.records())
+    assert world.until(lambda: any(sample.settled for sample in samples_sent(world)))
+    return lambda: world.broker.decide(transaction, False)
+
+
+def test_a_backlog_with_a_slow_partition_is_judged_about_as_in_a_replay(make_world, week):
+    world = make_world()
+    world.refresh_seconds = lambda job: 1
+    replay = Replay(world.settings.first_model(), world.settings.policy, world.settings.training)
     replayed = []
     replay.on_alert = replayed.append
-    replay.run([month.calls()], int(month.calls().ends.max()))
+    replay.run([week.calls()], int(week.calls().ends.max()))
 
-    site.send_calls(month.records())
-    make_repeatable(monkeypatch)
-    start_with_a_slow_partition(site, monkeypatch)
-    site.drain()
-    expected = lines_alerted(replayed)
-    found = lines_alerted(site.values("alerts"))
-    assert expected.total() >= 8
-    assert 0.6 * expected.total() <= found.total() <= 1.6 * expected.total()
-    assert len(found.keys() & expected.keys()) >= 0.6 * len(expected)
-    scored = [(score["partition"], score["offset"]) for score in site.values("scores")]
-    assert len(set(scored)) == len(scored) == replay.calls["counted"]  # no wait skips or repeats a call
+    release = keep_one_partition_back(world, week)
+    world.scheduler.sleep(10)
+    assert published(world)[-1].answered_ms == 0
+    assert max(sample.filled_minutes for sample in samples_sent(world)) < 2 * 1440  # its first day, and a sweep
+    release()
+    drain(world)
+    assert [event for event in world.events if "backlog goes on" in event.text] == []
 
+    # While the windows fill, no call is scored by a model that was measured over a sample and a few sweeps before.
+    filled_ms = {one.model.version: 60_000 * one.model.population.filled_minutes for one in published(world)}
+    scores = [json.loads(message.value()) for message in world.broker.read("scores")]
+    ages_ms = np.array([score["at"].removesuffix("Z") for score in scores], "datetime64[ms]").astype(int)
+    ages_ms -= ages_ms.min()
+    stale_ms = ages_ms - [filled_ms.get(score["model"], 0) for score in scores]
+    assert stale_ms[(ages_ms > 2.5 * DAY) & (ages_ms < 4 * DAY)].max() < DAY + 12 * HOUR
+    assert len({(score["partition"], score["offset"]) for score in scores}) == len(scores) == replay.calls["counted"]
 
-def hold_refreshes(monkeypatch, is_held):
-    """Returns the jobs that have been held so far, and the event that lets them end."""
-    held = []
-    released = threading.Event()
-
-    class HeldRefresher(ThreadRefresher):
-        def work(self, job):
-            if is_held(job):
-                held.append(job)
-                released.wait(60)
-            super().work(job)
-
-    monkeypatch.setattr(learning, "Refresher", HeldRefresher)
-    return held, released
+    alerts = [json.loads(message.value()) for message in world.broker.read("alerts")]
+    expected, found = ({one["subscriber"] for one in some if not one["audit"]} for some in (replayed, alerts))
+    assert len(expected) >= 5
+    assert len(expected & found) >= 0.7 * len(expected | found)
 
 
-def test_a_backlog_is_not_answered_until_there_are_roles(site, monkeypatch):
-    held, released = hold_refreshes(monkeypatch, lambda job: job.model.population.settled and not job.model.roles)
-    site.settings |= {"window": "4d", "refresh_every": "1d", "refresh_pause": "1h"}
-    site.send_calls(simulate(120, 7, seed=3, fraud_share=0.2).records())
-    make_repeatable(monkeypatch)
-    site.start()
-    until(lambda: held, "the first refresh")
-    until(lambda: site.model().population.settled, "the survey that brought it on")
-    assert models.find(site.cluster).answered_ms == 0
-    released.set()
-    site.drain()
-    answers = [published for published in models.history(site.cluster) if published.answered_ms]
-    assert answers
-    assert all(published.model.roles for published in answers)
+def test_a_partition_that_stands_still_costs_one_hold(make_world, week):
+    world = make_world(refresh_every="0m")
+    keep_one_partition_back(world, week)
+    end = world.broker.log(("calls", 0)).end
+    assert world.until(lambda: world.broker.offsets["calls", 0][0] == end, 20 + 6 * 5)
+    assert not world.logged("no model answered a sample in time, so the backlog goes on")
+    assert len({one.answered_ms for one in published(world)}) >= 4
 
 
-def test_windows_that_fill_during_a_refresh_get_another_without_a_pause(site, monkeypatch):
-    full_minutes = 4 * 1440
-    held, released = hold_refreshes(monkeypatch, lambda job: job.model.roles and job.model.roles.hold_at(full_minutes))
-    site.settings |= {"window": "4d", "refresh_every": "1d", "refresh_pause": "1h"}
-    site.send_calls(simulate(120, 7, seed=3, fraud_share=0.2).records())
-    site.start()
-    site.drain()
-    until(lambda: site.model().population.filled_minutes == full_minutes, "a survey of full windows")
-    assert held[0].model.population.filled_minutes < full_minutes
-    released.set()
-    until(lambda: site.model().roles.filled_minutes == full_minutes, "roles of full windows", 30)
+def test_a_backlog_is_not_answered_until_there_are_roles(make_world, week):
+    world = make_world()
+    world.refresh_seconds = lambda job: 10 if job.model.population.settled and not job.model.roles else 0.5
+    send(world, week.records())
+    world.start()
+    drain(world)
+    assert any(one.model.population.settled and not one.answered_ms for one in published(world))
+    assert Counter(one.model.roles is not None for one in published(world) if one.answered_ms).keys() == {True}
 
 
-def test_a_refresh_that_is_asked_for_during_another_follows_without_a_pause(site, calls, monkeypatch):
-    held, released = hold_refreshes(monkeypatch, lambda job: True)
-    site.settings |= {"partitions": 1, "refresh_pause": "1h"}
-    site.send_calls(calls)
-    running = site.start()
-    site.drain()
-    requests.ask(site.cluster, "refresh")
-    until(lambda: held, "the first refresh")
-    version = site.model().version
-    requests.ask(site.cluster, "refresh")
-    until(lambda: site.model().version > version, "the second command's survey")
-    released.set()
-    running.reach("refreshes_total", 2, outcome="done")
+def test_windows_that_fill_during_a_refresh_get_another_without_a_pause(make_world, week):
+    world = make_world()
+    slow = []
+
+    def refresh_seconds(job):
+        if slow or not (job.model.roles and job.model.roles.hold_at(FULL_MINUTES)):
+            return 0.5
+        slow.append(job.model.population.filled_minutes)
+        return 60
+
+    world.refresh_seconds = refresh_seconds
+    send(world, week.records())
+    world.start()
+    drain(world)
+    assert slow[0] < FULL_MINUTES
+    world.scheduler.sleep(70)
+    assert published(world)[-1].model.roles.filled_minutes == FULL_MINUTES
+
+
+def test_a_refresh_that_is_asked_for_during_another_follows_without_a_pause(make_world, calls):
+    world = make_world(partitions=1, refresh_every="0m")
+    world.refresh_seconds = lambda job: 10
+    send(world, calls[:1500])
+    world.start()
+    drain(world)
+    for name in "first", "second":
+        world.broker.append("g.control", None, pack("command", Command(name, "refresh")))
+        world.scheduler.sleep(5)
+    assert world.until(lambda: len(world.logged("refreshed")) == 2, 25)
+
+
+def test_the_watermark_is_that_of_the_earliest_partition_that_has_records_and_moves():
+    commits = {("calls", number): Commit(5, frontier_ms) for number, frontier_ms in enumerate([10, 20, 30])}
+
+    def watermark_ms(still_since):
+        lagging = {("calls", number): since for number, since in still_since.items()}
+        return Look(100, commits | {("other", 0): Commit(0)}, {}, lagging | {("other", 0): 100}).watermark_ms(
+            "calls", 20
+        )
+
+    assert watermark_ms({0: 99, 1: 99, 2: 99}) == 10
+    assert watermark_ms({1: 99, 2: 99}) == watermark_ms({0: 50, 1: 99}) == 20
+    assert watermark_ms({}) == 30
+    assert watermark_ms({0: 50}) == math.inf
 
 
 def asking(at_ms, filled_minutes=2000):
@@ -190,8 +169,8 @@ def asking(at_ms, filled_minutes=2000):
     return pacer
 
 
-def sample_at(at_ms, filled_minutes=2000, partition=0, settled=True):
-    return Sample(partition, np.zeros(0), np.zeros(0), settled, filled_minutes, at_ms=at_ms)
+def sample_at(at_ms, filled_minutes=2000):
+    return Sample(0, np.zeros(0), np.zeros(0), True, filled_minutes, at_ms=at_ms)
 
 
 def answer(at_ms, frozen=False):
@@ -219,7 +198,7 @@ def test_live_calls_never_wait_and_full_windows_seldom():
 
 
 def test_a_silent_learner_costs_one_wait(monkeypatch):
-    monkeypatch.setattr(backlog, "MOST_WAIT_SECONDS", -1)
+    monkeypatch.setattr(watermark, "MOST_WAIT_SECONDS", -1)
     pacer = asking(DAY)
     assert pacer.must_stop(2 * DAY)
     assert not pacer.is_waiting()
@@ -227,55 +206,3 @@ def test_a_silent_learner_costs_one_wait(monkeypatch):
     assert not pacer.must_stop(3 * DAY)
     pacer.saw(answer(DAY))
     assert pacer.must_stop(3 * DAY)
-
-
-@pytest.fixture
-def gatherer(monkeypatch):
-    """For two partitions and daily samples. The usual short wait for the other partition is always over."""
-    monkeypatch.setattr(gathering, "GATHER_SECONDS", -1)
-    return Gatherer(2, 1440, [])
-
-
-def test_a_backlogs_sample_is_held_until_the_other_partition_has_come_as_far(gatherer):
-    gatherer.took(sample_at(DAY + HOUR))
-    gatherer.took(sample_at(DAY, partition=1, settled=False))
-    assert not gatherer.take_round()
-    gatherer.took(sample_at(DAY + 3 * HOUR, partition=1))
-    assert gatherer.take_round()
-    assert gatherer.surveyed_ms == DAY + 3 * HOUR
-    assert not gatherer.take_round()
-
-
-def test_a_partition_that_is_ahead_is_answered_when_the_other_catches_up(gatherer):
-    gatherer.took(sample_at(3 * DAY + MINUTE))
-    for day, answered_ms in (1, DAY), (2, 2 * DAY), (3, 3 * DAY + MINUTE):
-        assert not gatherer.take_round()
-        gatherer.took(sample_at(day * DAY, partition=1))
-        assert gatherer.take_round()
-        assert gatherer.surveyed_ms == answered_ms
-
-
-def test_a_partition_with_no_more_calls_is_not_waited_for_until_its_next_sample(gatherer):
-    gatherer.ran_out(1)
-    gatherer.took(sample_at(DAY))
-    assert gatherer.take_round()
-    gatherer.took(sample_at(DAY, partition=1))
-    gatherer.took(sample_at(2 * DAY))
-    assert not gatherer.take_round()
-
-
-def test_live_samples_and_those_sent_on_command_are_not_held(gatherer):
-    gatherer.took(sample_at(DAY), on_command=True)
-    assert gatherer.take_round(on_command=True)
-    gatherer.took(sample_at(int(time.time() * SECOND)))
-    assert gatherer.take_round()
-
-
-def test_a_silent_partition_costs_one_hold(gatherer, monkeypatch):
-    gatherer.took(sample_at(DAY))
-    with monkeypatch.context() as briefly:
-        briefly.setattr(gathering, "MOST_HOLD_SECONDS", -1)
-        assert gatherer.take_round()
-    gatherer.took(sample_at(2 * DAY))
-    assert gatherer.take_round()
-    assert gatherer.surveyed_ms == 2 * DAY

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from dialwatch.daemon import snapshots
+from dialwatch.daemon.state import snapshots
 from dialwatch.storage.calls import unpack_calls
 from dialwatch.storage.envelope import load_model, unpack
-from dialwatch.storage.schema import Piece
+from dialwatch.storage.schema import SnapshotPiece
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.refresh import Sample
 from dialwatch_core.windows.windows import subscriber_key
@@ -85,7 +85,7 @@ def test_an_erasure_reaches_all_state_and_survives_a_restore(site, live, small, 
     if not snapshots_kept:
         monkeypatch.setattr(snapshots.Snapshotter, "step", lambda self: None)
     assert "Erased" in live("forget", line).out
-    until(lambda: not snapshots_kept or not any(g.snapshots_owed for g in site.ledgers().values()), "new snapshots")
+    until(lambda: not snapshots_kept or not any(g.snapshots_owed for g in site.checkpoints().values()), "new snapshots")
     worker.stop()
     site.start()
     live("explain", line, status=2)
@@ -100,7 +100,7 @@ def test_an_erasure_reaches_all_state_and_survives_a_restore(site, live, small, 
         elif value and key.startswith(b"sample/"):
             assert subscriber_key(line) not in unpack("sample", value, Sample).keys.tolist()
         elif value and topic.endswith("snapshots"):
-            others += len(unpack_calls(unpack("snapshot", value, Piece).data))
+            others += len(unpack_calls(unpack("snapshot", value, SnapshotPiece).data))
     assert others == snapshots_kept * 3 * sum(call["subscriber"] != line for call in calls)
 
 

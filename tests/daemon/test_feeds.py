@@ -12,7 +12,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from dialwatch.cli import following
-from dialwatch.daemon import merging
+from dialwatch.daemon.rekey import legs
 from dialwatch.kafka.intake import decoder_for, marked
 from dialwatch.kafka.registry import schemas
 from dialwatch.records import stream
@@ -103,7 +103,7 @@ def test_avro_and_protobuf_wait_out_an_outage_of_the_registry(site, registry, cl
 
 
 def test_legs_are_merged_once_across_a_restart(site, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(merging, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(legs, "CHUNK_BYTES", 300)
     monkeypatch.setattr(stream, "QUIET_MS", 10**6)
     site.settings |= {"format": "asterisk", "timezone": "UTC", "trunks": list(TRUNKS), "region": "GB"}
     pbx = Pbx(2)

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from structlog.testing import capture_logs
 
-from dialwatch.daemon import learning, refresher, takeovers
-from dialwatch.daemon.refresher import NICER_BY, Refresher
+from dialwatch.daemon import takeover
+from dialwatch.daemon.learner import refresh, schedule
+from dialwatch.daemon.learner.refresh import NICER_BY, Refresher
 from dialwatch.storage import envelope
 from dialwatch_core.learning.learner import Learner
 from dialwatch_core.learning.training import Training
@@ -20,8 +21,8 @@ from tools.chaos.processes import until
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_workers_that_come_and_go_during_restores_agree(site, small, calls, protocol, monkeypatch):
-    restore = takeovers.restore
-    monkeypatch.setattr(takeovers, "restore", lambda *args: time.sleep(0.7) or restore(*args))
+    restore = takeover.restore
+    monkeypatch.setattr(takeover, "restore", lambda *args: time.sleep(0.7) or restore(*args))
     site.settings |= {"partitions": 4} | ({"kafka": {"group.protocol": protocol}} if protocol == "consumer" else {})
     for part in np.array_split(np.array(calls), 4):
         site.send_calls(part)
@@ -65,15 +66,15 @@ def test_a_refresh_that_is_killed_or_hangs_is_counted_and_tried_again(site, call
     def unlucky(job, timeout_seconds):
         """The first child is killed, and the second hangs. The third has all the time that it needs."""
         fault = faults.pop(0) if faults else None
-        monkeypatch.setattr(refresher, "NICER_BY", NICER_BY if fault else 0)
+        monkeypatch.setattr(refresh, "NICER_BY", NICER_BY if fault else 0)
         started = Refresher(job, 0.5 if fault == signal.SIGSTOP else timeout_seconds)
         attempts.append((timeout_seconds, job.model.roles, os.getpriority(os.PRIO_PROCESS, started._child.process.pid)))
         if fault:
             started._child.process.send_signal(fault)
         return started
 
-    monkeypatch.setattr(learning, "Refresher", unlucky)
-    monkeypatch.setattr(learning, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(schedule, "Refresher", unlucky)
+    monkeypatch.setattr(schedule, "RETRY_SECONDS", 0.2)
     site.send_calls(calls)
     running = site.start(refresh_every="1h", refresh_pause="0s", refresh_timeout="2m")
     running.reach("refreshes_total", 1, outcome="done")
@@ -90,16 +91,16 @@ def test_a_refresh_with_a_bad_result_leaves_the_model_alone(site, calls, monkeyp
         result.roles.theta[1] = np.nan
         return result
 
-    monkeypatch.setattr("dialwatch.daemon.refresher.unpack", spoiled)
-    monkeypatch.setattr(learning, "RETRY_SECONDS", 60)
+    monkeypatch.setattr("dialwatch.daemon.learner.refresh.unpack", spoiled)
+    monkeypatch.setattr(schedule, "RETRY_SECONDS", 60)
     site.send_calls(calls)
     site.start(refresh_every="1h").reach("refreshes_total", 1, outcome="invalid")
     assert site.model().roles is None
 
 
 def test_a_child_does_the_next_refresh_if_that_comes_soon_and_else_ends(monkeypatch):
-    monkeypatch.setattr(refresher, "KEPT_SECONDS", 1)
-    monkeypatch.setattr(refresher, "NICER_BY", 0)
+    monkeypatch.setattr(refresh, "KEPT_SECONDS", 1)
+    monkeypatch.setattr(refresh, "NICER_BY", 0)
     learner = Learner(Model.blank(Shape()), Training())
     learner.progress.withdrawn = 1
     first = Refresher(learner.plan_refresh(), 60)
@@ -112,8 +113,8 @@ def test_a_child_does_the_next_refresh_if_that_comes_soon_and_else_ends(monkeypa
 
 
 def test_a_kept_child_that_has_died_is_replaced_and_a_talkative_one_is_not_held_up(monkeypatch):
-    monkeypatch.setattr(refresher, "KEPT_SECONDS", 1)
-    monkeypatch.setattr(refresher, "NICER_BY", 0)
+    monkeypatch.setattr(refresh, "KEPT_SECONDS", 1)
+    monkeypatch.setattr(refresh, "NICER_BY", 0)
     monkeypatch.setenv("PYTHONVERBOSE", "1")  # which fills a pipe many times over
     learner = Learner(Model.blank(Shape()), Training())
     learner.progress.withdrawn = 1

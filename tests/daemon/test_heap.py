@@ -6,7 +6,7 @@ import pytest
 
 SCRIPT = """
 import psutil
-from dialwatch.daemon.heap import give_back_memory
+from dialwatch.daemon.worker import give_back_memory
 
 kept = [b"x" * size for size in [50_000] * 2000][9::10]  # a tenth of 100 MB stays, and pins the heap
 before = psutil.Process().memory_info().rss

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.storage.envelope import unpack_model
 from dialwatch_core.learning.learner import Learner
 from tools.schedules.schedule import FIRST_CALL_SECONDS, LINES, call, label, settle
@@ -41,7 +41,7 @@ def live_model(world):
 def outcome(seed, most_seconds, with_a_kill):
     """The codebook after a dozen verdicts that come at random moments, and the scores of the calls that follow."""
     rng = random.Random(seed)
-    with simulated(seed, Metrics(), partitions=1) as world, pytest.MonkeyPatch.context() as patch:
+    with simulated(seed, WorkerMetrics(), partitions=1) as world, pytest.MonkeyPatch.context() as patch:
         slow_the_learner(world, patch, lambda: rng.uniform(0, most_seconds))
         for number in range(CALLS):
             send_call(world, number)
@@ -72,7 +72,7 @@ def test_a_slow_or_killed_learner_gives_the_model_and_the_scores_of_a_prompt_one
 
 
 def test_calls_are_scored_while_the_learner_works(monkeypatch):
-    with simulated(1, Metrics(), partitions=1) as world:
+    with simulated(1, WorkerMetrics(), partitions=1) as world:
         slow_the_learner(world, monkeypatch, lambda: 20)
         send_call(world, 0)
         send_label(world, 0)
@@ -87,7 +87,7 @@ def test_calls_are_scored_while_the_learner_works(monkeypatch):
 
 def test_a_worker_whose_learner_is_stuck_is_not_alive(monkeypatch):
     monkeypatch.setattr("dialwatch.daemon.probes.STUCK_SECONDS", 10)
-    with simulated(1, Metrics(), partitions=1) as world:
+    with simulated(1, WorkerMetrics(), partitions=1) as world:
         slow_the_learner(world, monkeypatch, lambda: 20)
         send_call(world, 0)
         send_label(world, 0)

@@ -7,14 +7,23 @@ from dataclasses import replace
 
 import pytest
 
-from dialwatch.daemon import inboxes, outbox, partition, tallies
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
+from dialwatch.daemon.partition import inbox, partition
+from dialwatch.daemon.transaction import outbox
 from dialwatch.errors import UserError
 from dialwatch.kafka import check, models
 from dialwatch.kafka.cluster import NO_ID, Cluster
 from dialwatch.kafka.tail import Tail
 from dialwatch.storage.envelope import pack
-from dialwatch.storage.schema import Answer, Command, Erasure, LearnerLedger, Ledger, Report, Tally
+from dialwatch.storage.schema import (
+    Answer,
+    Command,
+    ErasureMark,
+    LabelTally,
+    LearnerCheckpoint,
+    LearnerReport,
+    PartitionCheckpoint,
+)
 from dialwatch_core.windows.windows import subscriber_key
 from tools.schedules import checker
 from tools.schedules.schedule import FIRST_CALL_SECONDS, LINES, call, label, settle
@@ -24,7 +33,7 @@ from tools.schedules.world import simulated
 @pytest.fixture
 def make_world():
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(simulated(1, Metrics(), **settings))
+        yield lambda **settings: stack.enter_context(simulated(1, WorkerMetrics(), **settings))
 
 
 @pytest.fixture
@@ -163,20 +172,20 @@ def test_a_state_topic_that_is_made_anew_under_a_worker_is_not_taken_for_whole(w
     make_anew(world, "g.state")
     send_calls(world, range(20, 40))
     assert "topic g.state was deleted and made anew" in complaint(world, worker)
-    assert len(stored(world, "ledger", Ledger)) == 2  # which it wrote before it noticed
+    assert len(stored(world, "ledger", PartitionCheckpoint)) == 2  # which it wrote before it noticed
     assert "only a part of the state" in complaint(world, world.start())
     assert any(line.startswith("change topic g.state") for line in findings(world))
 
 
-def test_ledgers_without_ids_or_counts_open_and_gain_them(world):
+def test_checkpoints_without_ids_or_counts_open_and_gain_them(world):
     stop(world, run_through(world, range(20)))
-    for number, ledger in enumerate(stored(world, "ledger", Ledger)):
-        old = {name: value for name, value in vars(ledger).items() if name not in ("topic_ids", "records")}
+    for number, checkpoint in enumerate(stored(world, "ledger", PartitionCheckpoint)):
+        old = {name: value for name, value in vars(checkpoint).items() if name not in ("topic_ids", "records")}
         world.broker.append("g.state", "ledger/", pack("ledger", old), number)
     send_calls(world, range(20, 30))
     world.start()
     assert world.until(lambda: len(values(world, "scores")) == 30)
-    assert all(ledger.topic_ids["calls"] != NO_ID for ledger in stored(world, "ledger", Ledger))
+    assert all(checkpoint.topic_ids["calls"] != NO_ID for checkpoint in stored(world, "ledger", PartitionCheckpoint))
     assert "ok all 10 records read from calls are accounted for: 10 counted" in findings(world)
 
 
@@ -256,7 +265,7 @@ def test_a_rebuild_after_lost_state_keeps_the_model_and_repeats_only_the_command
         assert one.frozen
         assert pack("model", replace(one.model, version=0)) == pack("model", replace(before[-1].model, version=0))
     assert any(LINES[1] in entries for entries in stored(world, "allowed", dict[str, int]))
-    assert {erasure.key for erasure in stored(world, "erasure", Erasure)} == {subscriber_key(LINES[2])}
+    assert {erasure.key for erasure in stored(world, "erasure", ErasureMark)} == {subscriber_key(LINES[2])}
     obey("resume")
     assert not published()[-1].frozen
 
@@ -289,7 +298,7 @@ def test_check_notices_a_second_group_on_the_alert_topic(world, group, hours_ago
 # Accounting for every record
 
 
-def test_a_record_that_meets_no_fate_shows_until_a_rebuild(world, monkeypatch):
+def test_a_record_that_meets_no_outcome_shows_until_a_rebuild(world, monkeypatch):
     take = partition.Partition.take
 
     def take_only_the_last(self, batch):
@@ -319,9 +328,9 @@ def test_a_record_that_meets_no_fate_shows_until_a_rebuild(world, monkeypatch):
 
 def test_an_offset_that_is_jumped_shows_too(world):
     stop(world, run_through(world, range(10)))
-    ledger = stored(world, "ledger", Ledger)[0]
-    ledger.offset += 2
-    world.broker.append("g.state", "ledger/", pack("ledger", ledger), 0)
+    checkpoint = stored(world, "ledger", PartitionCheckpoint)[0]
+    checkpoint.offset += 2
+    world.broker.append("g.state", "ledger/", pack("ledger", checkpoint), 0)
     assert any(line.startswith("change 2 records of partition 0 of calls") for line in findings(world))
 
 
@@ -332,18 +341,18 @@ def test_check_tells_of_many_calls_that_were_too_old(world):
     assert any(line.startswith("note 20 calls were too old to count") for line in findings(world))
 
 
-def test_every_fate_is_counted(world):
+def test_every_outcome_is_counted(world):
     send_calls(world, [*range(600, 700), 699, 699, 0])
     world.broker.append("calls", "200", b"junk")
     event = {"subscriber": "200", "event": "start", "id": "1", "start": start_of(700)}
     world.broker.append("calls", "200", json.dumps(event).encode())
     world.start()
     world.scheduler.sleep(5)
-    fates = "100 counted, 2 repeated"
+    outcomes = "100 counted, 2 repeated"
     (line,) = [
-        line for line in findings(world) if f"all 105 records read from calls are accounted for: {fates}" in line
+        line for line in findings(world) if f"all 105 records read from calls are accounted for: {outcomes}" in line
     ]
-    assert all(f"1 {fate}" in line for fate in ("too old", "rejected", "event"))
+    assert all(f"1 {outcome}" in line for outcome in ("too old", "rejected", "event"))
 
 
 # Limits
@@ -352,12 +361,14 @@ def test_every_fate_is_counted(world):
 def send_answers(world, offsets):
     for first in range(offsets.start, offsets.stop, 5000):
         answers = [Answer((0, offset), None, b"?") for offset in range(first, min(first + 5000, offsets.stop))]
-        world.broker.append("g.learner", None, pack("report", Report(answers)), 0)
+        world.broker.append("g.learner", None, pack("report", LearnerReport(answers)), 0)
 
 
 def has_read_the_reports(world):
     reports = world.broker.read("g.learner")
-    has_read = any(ledger.offset > reports[-1].offset() for ledger in stored(world, "learner", LearnerLedger))
+    has_read = any(
+        checkpoint.offset > reports[-1].offset() for checkpoint in stored(world, "learner", LearnerCheckpoint)
+    )
     world.scheduler.sleep(1)  # for the transaction's other markers
     return has_read
 
@@ -369,26 +380,26 @@ def test_the_learner_outlives_a_partition_that_is_90_000_verdicts_behind(world):
     stop(world, worker)
     assert max(map(len, world.broker.read("g.state"))) < 100_000
 
-    send_answers(world, range(Tally.LABELS + 5))
+    send_answers(world, range(LabelTally.LABELS + 5))
     world.start()
     assert world.until(lambda: has_read_the_reports(world), 30)
-    assert [letter["offset"] for letter in values(world, "dead-letters")] == list(range(Tally.LABELS + 5))
-    assert min(tally.first for tally in stored(world, "tally", Tally)) == Tally.LABELS
+    assert [letter["offset"] for letter in values(world, "dead-letters")] == list(range(LabelTally.LABELS + 5))
+    assert min(tally.first for tally in stored(world, "tally", LabelTally)) == LabelTally.LABELS
 
 
 def test_tallies_have_a_limit(world, monkeypatch):
-    monkeypatch.setattr(tallies, "MOST_TALLIES", 2)
-    send_answers(world, range(3 * Tally.LABELS))
+    monkeypatch.setattr("dialwatch.daemon.learner.state.MOST_TALLIES", 2)
+    send_answers(world, range(3 * LabelTally.LABELS))
     world.start()
     assert world.until(lambda: has_read_the_reports(world), 30)
-    assert [tally.first for tally in stored(world, "tally", Tally)] == [Tally.LABELS, 2 * Tally.LABELS]
+    assert [tally.first for tally in stored(world, "tally", LabelTally)] == [LabelTally.LABELS, 2 * LabelTally.LABELS]
 
 
 def test_the_first_releases_tallies_are_carried_over(world):
     stop(world, run_through(world, range(5)))
-    (ledger,) = stored(world, "learner", LearnerLedger)
-    ledger.tallies = {"0/0": (1, False), "0/1": (1, True)}
-    world.broker.append("g.state", "learner/", pack("learner", ledger), 0)
+    (checkpoint,) = stored(world, "learner", LearnerCheckpoint)
+    checkpoint.tallies = {"0/0": (1, False), "0/1": (1, True)}
+    world.broker.append("g.state", "learner/", pack("learner", checkpoint), 0)
     send_answers(world, range(2))
     world.start()
     assert world.until(lambda: has_read_the_reports(world), 30)
@@ -402,7 +413,7 @@ def test_large_junk_is_taken_a_few_megabytes_at_a_time(make_world, monkeypatch, 
     """With every limit made 20 times smaller."""
     monkeypatch.setattr(outbox, "MOST_BYTES", outbox.MOST_BYTES // 20)
     monkeypatch.setattr("dialwatch.kafka.tail.MOST_BYTES", 100_000)
-    monkeypatch.setattr(inboxes, "MOST_WAITING_BYTES", 200_000)
+    monkeypatch.setattr(inbox, "MOST_WAITING_BYTES", 200_000)
     world = make_world(rekey=rekey)
     world.kafka.chances["abort"] = 0.3
     junk = random.Random(0).randbytes(3000)
@@ -419,13 +430,13 @@ def test_large_junk_is_taken_a_few_megabytes_at_a_time(make_world, monkeypatch, 
 
 
 def test_an_inbox_of_large_verdicts_that_wait_is_bounded_in_bytes(world, monkeypatch):
-    monkeypatch.setattr(partition.Partition, "_is_due", lambda self, item: False)
+    monkeypatch.setattr(inbox.Item, "is_due", lambda *_: False)
     padded = json.dumps({"subscriber": "200", "label": "fraud", "note": 60_000 * "x"}).encode()
     for _ in range(300):
         world.broker.append("labels", None, padded)
     world.start()
     world.scheduler.sleep(10)
-    assert inboxes.MOST_WAITING_BYTES <= len(padded) * metric(world, "labels_waiting", partition="0") < 7 << 20
+    assert inbox.MOST_WAITING_BYTES <= len(padded) * metric(world, "labels_waiting", partition="0") < 7 << 20
 
 
 def test_a_paused_partition_is_fetched_no_further_than_one_batch(world):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from dialwatch.daemon import restore
+from dialwatch.daemon.state import restore
 from tools.chaos.processes import QUICK_FAILOVER
 
 

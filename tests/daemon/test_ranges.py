@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from dialwatch.daemon import watching
+from dialwatch.daemon.partition import ranges
 from dialwatch.kafka import topics
 from dialwatch_core.calls import HOUR, SECOND
 from dialwatch_core.learning.labels import Label
@@ -23,7 +23,7 @@ def stories(alerts):
 
 
 def test_two_workers_and_restarts_find_what_replay_finds_once(site, cli, monkeypatch):
-    monkeypatch.setattr(watching, "IDLE_SECONDS", 2)
+    monkeypatch.setattr(ranges, "IDLE_SECONDS", 2)
     site.settings |= SETTINGS
 
     def found():

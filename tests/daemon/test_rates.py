@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from dialwatch.daemon import rates
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.errors import UserError
 from dialwatch.kafka import rates as rates_topic
 from dialwatch.kafka.cluster import Cluster
@@ -17,7 +17,7 @@ class Follower:
 
     def __init__(self, site, stop, **settings):
         cluster = Cluster(settings_from(site.settings | settings))
-        self.metrics = Metrics()
+        self.metrics = WorkerMetrics()
         self.rates = rates.RateFollower(cluster, self.metrics)
         threading.Thread(target=self.rates.watch, args=(stop,), daemon=True).start()
 

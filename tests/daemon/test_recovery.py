@@ -9,7 +9,9 @@ import pytest
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
-from dialwatch.daemon import restore, service, snapshots, takeovers, transactions
+from dialwatch.daemon import service, takeover
+from dialwatch.daemon.state import restore, snapshots
+from dialwatch.daemon.transaction import producer as producer_module
 from dialwatch.kafka import tail, topics
 from dialwatch_core.learning.labels import Label
 from tools.chaos.checker import ends_of
@@ -23,7 +25,8 @@ def run_through(site, calls, **settings):
     site.drain()
     if "snapshot_interval" in settings:
         until(
-            lambda: all(g.snapshots and g.snapshots[0].offset == g.offset for g in site.ledgers().values()), "snapshots"
+            lambda: all(g.snapshots and g.snapshots[0].offset == g.offset for g in site.checkpoints().values()),
+            "snapshots",
         )
     running.stop()
     return running
@@ -71,7 +74,7 @@ def test_a_restart_replays_only_what_follows_the_snapshot(site, calls, monkeypat
     run_through(site, calls[:3000], snapshot_interval="100ms")
     run_through(site, calls[3000:3100])
     assert run_through(site, calls[3100:3200]).metric("replayed_calls_total") == 100
-    assert site.ledgers()[0].snapshots[0].pieces > 5
+    assert site.checkpoints()[0].snapshots[0].pieces > 5
 
 
 def test_the_same_file_twice_across_a_restart_changes_nothing(site, calls):
@@ -85,14 +88,14 @@ def test_the_same_file_twice_across_a_restart_changes_nothing(site, calls):
 def test_a_damaged_snapshot_falls_back_to_the_one_before(site, calls, damage):
     run_through(site, calls[:1000], snapshot_interval="100ms")
     run_through(site, calls[1000:2000], snapshot_interval="100ms")
-    newest, before = site.ledgers()[0].snapshots
+    newest, before = site.checkpoints()[0].snapshots
     cluster = site.cluster
     topic = site.topic("snapshots")
-    # Compaction is what would leave only the damaged piece; a ledger that begins after the sound one does the same.
-    ledger = site.ledgers()[0]
-    ledger.snapshots[0].begins = cluster.ends([(topic, 0)])[topic, 0]
+    # Compaction is what would leave only the damaged piece; a checkpoint that begins after the sound one does the same.
+    checkpoint = site.checkpoints()[0]
+    checkpoint.snapshots[0].begins = cluster.ends([(topic, 0)])[topic, 0]
     site.send("snapshots", [(f"{newest.generation}/0", damage)], partition=0)
-    site.send("state", [("ledger/", snapshots.pack("ledger", ledger))], partition=0)
+    site.send("state", [("ledger/", snapshots.pack("ledger", checkpoint))], partition=0)
     site.send_calls(calls[2000:])
     running = site.start()
     site.assert_exact()
@@ -194,7 +197,7 @@ def test_a_restore_longer_than_the_poll_interval_is_not_evicted(site, calls, mon
         time.sleep(5)
         return restore.restore(context, number, cancel)
 
-    monkeypatch.setattr(takeovers, "restore", slow)
+    monkeypatch.setattr(takeover, "restore", slow)
     site.send_calls(calls[1000:])
     running = site.start(kafka=QUICK_FAILOVER | {"max.poll.interval.ms": 3000})
     until(lambda: len(begun) == 2, "the restores")
@@ -269,21 +272,21 @@ def test_topics_are_known_by_their_ids(site, calls, monkeypatch):
 
 
 def test_a_producer_that_fails_is_replaced_and_finds_out_whether_it_committed(site, calls, monkeypatch):
-    commit = transactions._Writer.commit
+    commit = producer_module._Producer.commit
     failures = ["after the commit", "before it"]
 
     def failing(writer, records, commits, membership):
         if not failures or not any(record.topic == site.topic("scores") for record in records):
             return commit(writer, records, commits, membership)
         if failures.pop() == "before it":
-            writer._producer.begin_transaction()
+            writer._client.begin_transaction()
             writer._send(records)
-            writer._producer.flush()
+            writer._client.flush()
         elif not commit(writer, records, commits, membership):
             failures.append("after the commit")
         raise KafkaException(KafkaError(KafkaError._FATAL, fatal=True))
 
-    monkeypatch.setattr(transactions._Writer, "commit", failing)
+    monkeypatch.setattr(producer_module._Producer, "commit", failing)
     site.send_calls(calls[:1000])
     running = site.start()
     site.drain()

@@ -22,5 +22,5 @@ def test_a_planted_bug_is_caught(bug):
     with bugs.planted(bug):
         seed = next(seed for seed in range(500) if schedule.run(seed).problems)
         problem = schedule.run(seed).problems[0]
-    assert any(word in problem for word in ("lost", "doubled", "wrong"))
+    assert any(word in problem for word in ("lost", "doubled", "wrong", "counts"))
     assert schedule.run(seed).problems == []

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dialwatch.daemon.scores import format_times
+from dialwatch.daemon.partition.output import format_times
 from dialwatch.records.times import LATEST, format_time
 
 

@@ -1,6 +1,6 @@
 """When the wall's clock may lengthen calls in progress."""
 
-from dialwatch.daemon.ticking import Ticker
+from dialwatch.daemon.partition.feed import Ticker
 from dialwatch.storage.schema import Feed
 from dialwatch_core.calls import HOUR, MINUTE, SECOND
 

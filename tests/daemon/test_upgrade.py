@@ -14,7 +14,7 @@ from confluent_kafka import Producer, TopicPartition
 from dialwatch.kafka import topics
 from dialwatch.kafka.requests import ask
 from dialwatch.storage import envelope
-from dialwatch.storage.schema import Command, Report
+from dialwatch.storage.schema import Command, LearnerReport
 from tools.chaos import checker
 
 
@@ -76,7 +76,7 @@ def test_a_group_resumes_from_a_released_format(site, version):
 
 
 @pytest.mark.parametrize(
-    ("topic", "kind", "value"), [("control", "command", Command("1", "freeze")), ("learner", "report", Report())]
+    ("topic", "kind", "value"), [("control", "command", Command("1", "freeze")), ("learner", "report", LearnerReport())]
 )
 def test_a_record_from_a_newer_release_stops_the_worker_and_is_not_skipped(site, topic, kind, value):
     packed = envelope.pack(kind, value)
@@ -84,4 +84,4 @@ def test_a_record_from_a_newer_release_stops_the_worker_and_is_not_skipped(site,
     site.send(topic, [(None, newer)])
     assert f"the {kind} is from a newer release" in site.start().complaint()
     assert site.values("dead_letters") == []
-    assert not any(offset for ledger in site.ledgers().values() for offset in ledger.commands.values())
+    assert not any(offset for checkpoint in site.checkpoints().values() for offset in checkpoint.commands.values())

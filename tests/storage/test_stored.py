@@ -15,7 +15,7 @@ from dialwatch.storage.calls import unpack_calls
 from dialwatch.storage.decks import unpack_deck
 from dialwatch.storage.envelope import Damaged, NewerFormat, unpack, unpack_model
 from dialwatch.storage.schema import (
-    Piece,
+    SnapshotPiece,
 )
 from dialwatch_core.model.explanation import explain
 from dialwatch_core.windows.channels import ALL_CELLS
@@ -95,7 +95,7 @@ def test_fuzzed_models_are_refused_or_score_within_bounds(latest):
 def test_fuzzed_snapshots_are_refused_or_give_sound_windows(latest):
     rng = random.Random(2)
     refused = 0
-    data = unpack("snapshot", latest["snapshot"], Piece).data
+    data = unpack("snapshot", latest["snapshot"], SnapshotPiece).data
     for _ in range(1500):
         try:
             calls = unpack_calls(spoiled(data, rng))

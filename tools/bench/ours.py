@@ -20,7 +20,7 @@ from dialwatch.offline import training
 from dialwatch.records.messages import CallDecoder, Dialect
 from dialwatch.settings import settings_from
 from dialwatch.storage import envelope
-from dialwatch.storage.schema import Ledger, Receipt
+from dialwatch.storage.schema import PartitionCheckpoint, Receipt
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.windows.shape import Shape
@@ -104,7 +104,7 @@ def send_dated_verdicts(run: Run, traffic: load.Load) -> None:
 def examine(run: Run, traffic: load.Load, result: dict[str, float], counts_too: bool) -> dict[str, float]:
     """Check the worker that was timed, while it still runs, and count the verdicts that it learned meanwhile."""
     cluster = Cluster(settings_from(_settings(run)))
-    counted = sum(_ledger(cluster, partition).records.fates["counted"] for partition in range(topics.PARTITIONS))
+    counted = sum(_checkpoint(cluster, partition).records.fates["counted"] for partition in range(topics.PARTITIONS))
     if counted != traffic.calls:
         raise RuntimeError(f"the worker counted {counted} of {traffic.calls} calls")
     figures: dict[str, float] = {"verdicts_learned": _learned(cluster, result)}
@@ -118,10 +118,10 @@ def examine(run: Run, traffic: load.Load, result: dict[str, float], counts_too: 
     return figures
 
 
-def _ledger(cluster: Cluster, partition: int) -> Ledger:
+def _checkpoint(cluster: Cluster, partition: int) -> PartitionCheckpoint:
     records = (message for messages in read(cluster, (cluster.state, partition)) for message in messages)
     *_, last = (message for message in records if message.key() == b"ledger/")
-    return envelope.unpack("ledger", last.value(), Ledger)
+    return envelope.unpack("ledger", last.value(), PartitionCheckpoint)
 
 
 def _learned(cluster: Cluster, result: dict[str, float]) -> int:

@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from dialwatch.storage.envelope import unpack, unpack_model
-from dialwatch.storage.schema import Ledger
+from dialwatch.storage.schema import PartitionCheckpoint
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.windows.windows import subscriber_key
 
@@ -206,11 +206,13 @@ def check_rekeyed(found: Findings, calls: list[Message], rekeyed: list[Message])
 
 
 def check_counts(found: Findings, bootstrap: str, group: str, calls: list[Message]) -> None:
-    """The workers' own count of the records that they have read is the topic's, and each of those has one fate."""
-    ledgers = [unpack("ledger", value, Ledger) for value in latest(bootstrap, f"{group}.state", b"ledger/")]
+    """The workers' own count of the records that they have read is the topic's, and each of those has one outcome."""
+    checkpoints = [
+        unpack("ledger", value, PartitionCheckpoint) for value in latest(bootstrap, f"{group}.state", b"ledger/")
+    ]
     for what, count in (
-        ("records_read", sum(ledger.records.read for ledger in ledgers)),
-        ("records_accounted_for", sum(sum(ledger.records.fates.values()) for ledger in ledgers)),
+        ("records_read", sum(checkpoint.records.read for checkpoint in checkpoints)),
+        ("records_accounted_for", sum(sum(checkpoint.records.fates.values()) for checkpoint in checkpoints)),
     ):
         found.compare(what, range(len(calls)), range(count))
 

@@ -6,8 +6,8 @@ It delivers at least once, in the usual way: output at once, and state and offse
 from typing import Any
 
 from dialwatch.cli import main
-from dialwatch.daemon import commit
-from dialwatch.daemon.transactions import Commits, Transactions
+from dialwatch.daemon.transaction import commit
+from dialwatch.daemon.transaction.producer import Commits, Transactions
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.writer import Record
 

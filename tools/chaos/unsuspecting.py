@@ -5,7 +5,7 @@ watched, saved and restored.
 """
 
 from dialwatch.cli import main
-from dialwatch.daemon.sightings import SightingReader
+from dialwatch.daemon.partition.ranges import SightingReader
 from dialwatch_core.intruders.suspects import Suspects
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ import dialwatch.daemon.service
 import dialwatch.serve.service  # noqa: F401
 from dialwatch import warmup
 from dialwatch.cases import casework
-from dialwatch.notify import forwarding
+from dialwatch.notify import notifier
 
-forwarding.SPAN_SECONDS = 2.0  # not a minute, or few faults would meet a notice on its way
-forwarding.JOINING_SECONDS = 2.0
+notifier.SPAN_SECONDS = 2.0  # not a minute, or few faults would meet a notice on its way
+notifier.JOINING_SECONDS = 2.0
 casework.ABANDONED_MS = 5000  # not 20 s, so that two servers more often carry out one action at once
 warmup.warm_worker()
 gc.collect()

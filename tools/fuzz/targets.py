@@ -23,7 +23,7 @@ from dialwatch.records.stream import CallStream
 from dialwatch.storage import envelope
 from dialwatch.storage.calls import unpack_calls
 from dialwatch.storage.decks import pack_deck, unpack_deck
-from dialwatch.storage.schema import Piece
+from dialwatch.storage.schema import SnapshotPiece
 from dialwatch_core.calls import LONGEST_CALL_MS, Calls, Texts
 from dialwatch_core.model.explanation import explain
 from dialwatch_core.numbers.tariff import Tariff
@@ -81,7 +81,7 @@ def all_targets(folder: Path) -> dict[str, Target]:
     stored = [values_by_kind(version) for version in range(1, envelope.VERSION + 1)]
     records = [values[-1] for by_kind in stored for values in by_kind.values()]
     path.write_text(_DECKS[0])
-    parts = [envelope.unpack("snapshot", by_kind["snapshot"][-1], Piece).data for by_kind in stored]
+    parts = [envelope.unpack("snapshot", by_kind["snapshot"][-1], SnapshotPiece).data for by_kind in stored]
     targets["stored"] = Target(records, _spoil_stored, _unpack)
     targets["model"] = Target([by_kind["model"][-1] for by_kind in stored], _spoil_stored, _unpack_model)
     targets["snapshot"] = Target(parts, _spoil_stored, lambda data: _count(unpack_calls(data)))

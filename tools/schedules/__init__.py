@@ -4,5 +4,5 @@
 faults. `world` runs the daemon's own code on them. `schedule` makes the records and faults of one seed, and `checker`
 reads the topics afterwards. `bugs` plants mistakes, to show that they are found.
 
-It does not run the HTTP port, the schema registry or a refresh's child process.
+It does not run the HTTP port, the schema registry or a child process for a refresh.
 """

@@ -8,7 +8,10 @@ from unittest.mock import patch
 
 from confluent_kafka import Message
 
-from dialwatch.daemon import commit, inboxes, restore, takeovers, transactions
+from dialwatch.daemon import takeover
+from dialwatch.daemon.partition import inbox
+from dialwatch.daemon.state import restore
+from dialwatch.daemon.transaction import commit, producer
 from dialwatch.kafka import tail
 from dialwatch.kafka.cluster import offset_of
 
@@ -22,8 +25,8 @@ def _forget_after_abort(self: commit.Committer) -> None:
         outbox.remove(sent)
 
 
-def _assume_aborted(self: transactions._Writer, commits: object) -> bool:
-    self._insist(self._producer.init_transactions)
+def _assume_aborted(self: producer._Producer, commits: object) -> bool:
+    self._insist(self._client.init_transactions)
     return False
 
 
@@ -36,17 +39,17 @@ def _take_repeats(
     return add(self, [], sizes[:0], end)
 
 
-def _note_labels_as_read(self: inboxes.Inbox, source: int) -> None:
+def _note_labels_as_read(self: inbox.Inbox, source: int) -> None:
     self.done[source] = self.read[source]
 
 
 BUGS: dict[str, tuple[object, str, Any]] = {
     "forget-after-abort": (commit.Committer, "finish", _forget_after_abort),
-    "assume-aborted": (transactions._Writer, "take_over", _assume_aborted),
+    "assume-aborted": (producer._Producer, "take_over", _assume_aborted),
     "take-repeats": (tail._Buffer, "add", _take_repeats),
-    "resume-unchecked": (takeovers.Takeovers, "_resume", lambda self, source, kept, cancel: kept),
+    "resume-unchecked": (takeover.Takeovers, "_resume", lambda self, source, kept, cancel: kept),
     "no-replay": (restore, "_replay", lambda *_: None),
-    "labels-done-when-read": (inboxes.Inbox, "_note_done", _note_labels_as_read),
+    "labels-done-when-read": (inbox.Inbox, "_note_done", _note_labels_as_read),
 }
 
 

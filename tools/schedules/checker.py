@@ -12,7 +12,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from dialwatch.storage.envelope import unpack, unpack_model
-from dialwatch.storage.schema import Command, ForwarderLedger, Ledger, Reply
+from dialwatch.storage.schema import Command, ForwarderCheckpoint, PartitionCheckpoint, Reply
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.learning.examples import Example
 from tools.chaos import sums
@@ -155,10 +155,10 @@ def _replies(broker: Broker) -> Iterator[str]:
 
 def _counts(broker: Broker, state: dict[Any, bytes | None], keyed: str) -> Iterator[str]:
     """The workers' own accounts must be what the topics hold."""
-    stages: list[tuple[str, list[Any]]] = [(keyed, stored(state, "ledger", Ledger))]
+    stages: list[tuple[str, list[Any]]] = [(keyed, stored(state, "ledger", PartitionCheckpoint))]
     if keyed != "calls":
-        stages.append(("calls", stored(state, "forwarder", ForwarderLedger)))
-    for topic, ledgers in stages:
+        stages.append(("calls", stored(state, "forwarder", ForwarderCheckpoint)))
+    for topic, checkpoints in stages:
         messages = broker.read(topic)
         good = [message.value() for message in messages if _parsed(message)]
         owed = Counter(read=len(messages), rejected=len(messages) - len(good))
@@ -167,8 +167,8 @@ def _counts(broker: Broker, state: dict[Any, bytes | None], keyed: str) -> Itera
         else:
             owed.update(forwarded=len(good))
         found: Counter[str] = Counter()
-        for ledger in ledgers:
-            found.update(ledger.records.fates, read=ledger.records.read)
-            found.update(unaccounted=ledger.records.unaccounted(ledger.offset))
+        for checkpoint in checkpoints:
+            found.update(checkpoint.records.fates, read=checkpoint.records.read)
+            found.update(unaccounted=checkpoint.records.unaccounted(checkpoint.offset))
         if +found != +owed:
             yield f"the counts of {topic} are {dict(+found)}, not {dict(+owed)}"

@@ -64,6 +64,7 @@ class Consumer:
     def __init__(self, kafka: Kafka, config: dict[str, Any]) -> None:
         self._kafka = kafka
         self._resets = config["auto.offset.reset"] != "error"
+        self._reads_committed = config["isolation.level"] == "read_committed"
         self._positions: dict[PartitionId, int] = {}
         self._told_ends: dict[PartitionId, int] = {}
         self._member: Member | None = None
@@ -107,7 +108,8 @@ class Consumer:
         sources = [(at.topic, at.partition) for at in partitions]
         deadline = kafka.scheduler.now + seconds
         kafka.round_trip()
-        while any(source in transaction.offsets for transaction in kafka.broker.unstable for source in sources):
+        unstable = kafka.broker.unstable if self._reads_committed else []
+        while any(source in transaction.offsets for transaction in unstable for source in sources):
             if kafka.scheduler.now > deadline:
                 raise _error(KafkaError._TIMED_OUT)
             kafka.scheduler.sleep(0.1)

@@ -92,7 +92,8 @@ def _plan_records(world: World, rng: random.Random) -> set[str]:
             if rng.random() < 0.2:
                 records.append(rng.choice([rng.choice(calls), (line, b"junk")]))
         sends: list[Callable[[], None]] = [partial(_send_calls, world, records, rng.random())]
-        verdicts = [label(line, start + 250, rng.random() < 0.5), label("nobody", start), b"junk"]
+        is_fraud = rng.random() < 0.5 or line in raided  # or its attack would give back calls that the checker expects
+        verdicts = [label(line, start + 250, is_fraud), label("nobody", start), b"junk"]
         if rng.random() < 0.3:
             sends.append(partial(world.broker.append, "labels", None, rng.choices(verdicts, [3, 1, 1])[0]))
         if rng.random() < 0.15:

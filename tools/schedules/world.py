@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import random
 import sys
 import time
@@ -12,10 +13,11 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
-from dialwatch.daemon import learning, service, worker
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.metrics import Metrics
-from dialwatch.daemon.probes import Health
+from dialwatch.daemon import service, worker
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.learner import schedule
+from dialwatch.daemon.metrics import WorkerMetrics
+from dialwatch.daemon.probes import WorkerHealth
 from dialwatch.daemon.rates import RateFollower
 from dialwatch.kafka import background, models, topics
 from dialwatch.kafka import cluster as kafka_cluster
@@ -24,6 +26,7 @@ from dialwatch.kafka.intake import decoder_for
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import Settings, settings_from
 from dialwatch.storage.envelope import unpack_model
+from dialwatch_core.learning.refresh import Refresh, refresh
 from dialwatch_core.model.model import Model
 from tools.schedules import clients
 from tools.schedules.broker import Broker
@@ -59,13 +62,13 @@ class Worker(NamedTuple):
     process: Process
     stop: Flag
     ended: Future[None]
-    health: Health
+    health: WorkerHealth
 
 
 class World:
     """Make it with `simulated`."""
 
-    def __init__(self, seed: int, settings: dict[str, Any], metrics: Metrics) -> None:
+    def __init__(self, seed: int, settings: dict[str, Any], metrics: WorkerMetrics) -> None:
         self.rng = random.Random(seed)
         self.scheduler = Scheduler()
         self.broker = Broker(self.scheduler, self.rng)
@@ -73,6 +76,7 @@ class World:
         self.kafka = clients.Kafka(self.scheduler, self.rng, self.broker, self.group, self.note)
         self.settings, self._first, self._decoder = _parsed(json.dumps(SETTINGS | settings))
         self.metrics = metrics
+        self.refresh_seconds: Callable[[Refresh], float] = lambda job: math.inf
         self.workers: list[Worker] = []
         self.events: list[Event] = []
 
@@ -103,7 +107,7 @@ class World:
         self.create_topics()
         process = Process(f"w{len(self.workers)}")
         stop = Flag(self.scheduler)
-        health = Health(self.scheduler.monotonic())
+        health = WorkerHealth(self.scheduler.monotonic())
         ended = self.scheduler.start("main", partial(self._serve, process, stop, health, rebuild), process)
         self.workers.append(Worker(process, stop, ended, health))
         self.note(f"start {process.name}")
@@ -128,10 +132,12 @@ class World:
             self.scheduler.sleep(0.5)
         return True
 
-    def _serve(self, process: Process, stop: Any, health: Health, rebuild: bool) -> None:
+    def _serve(self, process: Process, stop: Any, health: WorkerHealth, rebuild: bool) -> None:
         """What `service.serve` does, less the port, the warming up and the creation of topics."""
         cluster = Cluster(self.settings)
-        context = Context(cluster, self.metrics, self._decoder, self._first.shape, cluster.partition_counts(), rebuild)
+        context = WorkerContext(
+            cluster, self.metrics, self._decoder, self._first.shape, cluster.partition_counts(), rebuild
+        )
         rates = RateFollower(cluster, self.metrics)
         self.scheduler.start("watch", partial(service.watch_kafka, context, health, stop))
         try:
@@ -140,20 +146,25 @@ class World:
             stop.set()
 
 
-class _EndlessRefresh:
-    """A real one is a child process."""
+class _Refresh:
+    """In place of a child process. It takes the world's `refresh_seconds`."""
 
-    outcome = None
-
-    def __init__(self, job: object, timeout_seconds: float) -> None:
-        pass
+    def __init__(self, world: World, job: Refresh, timeout_seconds: float) -> None:
+        self.began = world.scheduler.monotonic()
+        self.outcome: str | None = None
+        world.scheduler.later(world.refresh_seconds(job), partial(self._end, job))
 
     def cancel(self) -> None:
-        pass
+        self.outcome = "cancelled"
+
+    def _end(self, job: Refresh) -> None:
+        if self.outcome is None:
+            self.result = refresh(job)
+            self.outcome = "done"
 
 
 @contextmanager
-def simulated(seed: int, metrics: Metrics | None = None, **settings: Any) -> Iterator[World]:
+def simulated(seed: int, metrics: WorkerMetrics | None = None, **settings: Any) -> Iterator[World]:
     """Within it, dialwatch's clock, threads, log and Kafka clients are the world's."""
     world = World(seed, settings, metrics or _shared_metrics())
     with ExitStack() as stack:
@@ -171,7 +182,7 @@ def simulated(seed: int, metrics: Metrics | None = None, **settings: Any) -> Ite
             swap(kafka_cluster, name, partial(getattr(clients, name), world.kafka))
         swap(background, "start", world.scheduler.start)
         swap(background, "wait", world.scheduler.wait)
-        swap(learning, "Refresher", _EndlessRefresh)
+        swap(schedule, "Refresher", partial(_Refresh, world))
         swap(models, "unpack_model", _unpack_model_once)
         swap(worker, "give_back_memory", lambda: None)
         world.create_topics()
@@ -196,5 +207,5 @@ def _parsed(settings_json: str) -> tuple[Settings, Model, CallDecoder]:
 
 
 # These are slow to make, and no schedule's course depends on them.
-_shared_metrics = cache(Metrics)
+_shared_metrics = cache(WorkerMetrics)
 _unpack_model_once = lru_cache(10)(unpack_model)

@@ -30,7 +30,7 @@ from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
 from dialwatch.storage.blocks import Block, Lift
 from dialwatch.storage.envelope import pack
-from dialwatch.storage.schema import LEARNER, Pulse, Receipt
+from dialwatch.storage.schema import LEARNER, Heartbeat, Receipt
 from dialwatch_core.calls import SECOND
 from dialwatch_core.dossier import Dossier, Query
 from dialwatch_core.learning.labels import Label
@@ -59,7 +59,7 @@ class Group:
         self._cluster = cluster
         self._writer = Writer(cluster, WRITING_SECONDS)
         self._requests = RequestClient(cluster, self._writer, partial(stand, self.table))
-        self._pulses = self._requests.heartbeats
+        self._heartbeats = self._requests.heartbeats
         self._has_read = threading.Condition()  # of a change to the next
         self._read_to = 0  # in the cases topic
         self._bookmark: dict[str, int] = {}  # likewise, for when its job starts again
@@ -75,7 +75,7 @@ class Group:
 
     def health(self) -> GroupHealth:
         quiet_ms = spans.seconds(self._cluster.settings.serve.quiet_feed) * SECOND
-        health = health_of(self._pulses, now_ms(), quiet_ms)
+        health = health_of(self._heartbeats, now_ms(), quiet_ms)
         if cause := self._failures.get(_READING):  # then nothing else is known
             health.status = "No cases"
             health.troubles = [f"This server cannot {_READING}: {cause}."]
@@ -92,8 +92,10 @@ class Group:
 
     def is_idle(self) -> bool:
         """Whether the workers have answered all that was sent, so that what is still unconfirmed never will be."""
-        fresh = self._pulses.fresh(now_ms())
-        return bool(fresh) and not self._pulses.silent(now_ms()) and not any(pulse.waiting for pulse in fresh)
+        fresh = self._heartbeats.fresh(now_ms())
+        return (
+            bool(fresh) and not self._heartbeats.silent(now_ms()) and not any(heartbeat.waiting for heartbeat in fresh)
+        )
 
     # The jobs
 
@@ -191,7 +193,7 @@ class Group:
         """Each part's answer, as JSON. With `first`, it is enough that one has something to say."""
         if not self.health().answers:
             raise NoAnswer("no worker is answering")
-        partitions = max(pulse.partitions for pulse in self._pulses.latest.values())
+        partitions = max(heartbeat.partitions for heartbeat in self._heartbeats.latest.values())
         with _as_no_answer():
             return self._requests.ask(action, partitions, seconds, first, **details)
 
@@ -270,7 +272,7 @@ class Group:
         return self._ask("rollback", ORDER_SECONDS, model=pack("model", chosen))[LEARNER]
 
 
-def stand(table: CaseTable, heartbeat: Pulse, at_ms: int) -> None:
+def stand(table: CaseTable, heartbeat: Heartbeat, at_ms: int) -> None:
     """Enter the incidents that a partition holds back."""
     table.stand(heartbeat.partition, heartbeat.standings, heartbeat.whole, at_ms)
 

@@ -1,10 +1,10 @@
-"""Whether the group is at work, from its pulses. An empty queue means a quiet night only if it is."""
+"""Whether the group is at work, from its heartbeats. An empty queue means a quiet night only if it is."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dialwatch.kafka.requests import Pulses
+from dialwatch.kafka.requests import Heartbeats
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 
 FAR_BEHIND = 10_000  # call records
@@ -28,24 +28,24 @@ def lasting(ms: float) -> str:
     return f"{max(ms, 0) / SECOND:.0f} s"
 
 
-def health_of(pulses: Pulses, now_ms: int, quiet_ms: float) -> GroupHealth:
+def health_of(heartbeats: Heartbeats, now_ms: int, quiet_ms: float) -> GroupHealth:
     """`quiet_ms` is how long the feed may be silent."""
-    fresh = pulses.fresh(now_ms)
-    is_money = any(pulse.is_money for pulse in pulses.latest.values())
+    fresh = heartbeats.fresh(now_ms)
+    is_money = any(heartbeat.is_money for heartbeat in heartbeats.latest.values())
     if not fresh:
-        since = f" for {lasting(now_ms - pulses.last_ms)}" if pulses.last_ms else ""
+        since = f" for {lasting(now_ms - heartbeats.last_ms)}" if heartbeats.last_ms else ""
         trouble = f"No worker has been heard from{since}. Calls are not being scored, so no new case can appear."
         return GroupHealth("No workers", [trouble], is_money, now_ms, answers=False)
 
     troubles = []
-    if silent := pulses.silent(now_ms):
+    if silent := heartbeats.silent(now_ms):
         troubles.append(
             f"No worker is scoring {len(silent)} of the {len(silent) + len(fresh)} partitions, "
             "so some lines are not being watched."
         )
-    heard_ms = max(pulse.heard_ms for pulse in fresh)
-    newest_ms = max(pulse.newest_ms for pulse in fresh)
-    behind = sum(pulse.behind for pulse in fresh)
+    heard_ms = max(heartbeat.heard_ms for heartbeat in fresh)
+    newest_ms = max(heartbeat.newest_ms for heartbeat in fresh)
+    behind = sum(heartbeat.behind for heartbeat in fresh)
     if not heard_ms:
         troubles.append("No usable call has come yet. Is the feed connected?")
     elif now_ms - heard_ms > quiet_ms:

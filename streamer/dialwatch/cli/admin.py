@@ -1,4 +1,4 @@
-"""An administrator's commands. They reach every worker through Kafka, with no restart."""
+"""The commands that change the model or erase a subscriber. They reach every worker through Kafka, with no restart."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from dialwatch.cli import options as o
 from dialwatch.cli import screen
+from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
     from dialwatch.kafka.cluster import Cluster

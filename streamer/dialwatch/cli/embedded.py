@@ -17,7 +17,7 @@ from typing import Any
 from confluent_kafka import Producer
 
 from dialwatch.cli import screen
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.daemon.service import serve
 from dialwatch.errors import UserError
 from dialwatch.kafka import requests, topics
@@ -30,7 +30,7 @@ from dialwatch_core.windows.shape import Shape
 @dataclass
 class Daemon:
     cluster: Cluster
-    metrics: Metrics
+    metrics: WorkerMetrics
     ended: Future[None]
     pool: ThreadPoolExecutor  # with a thread to spare
 
@@ -73,7 +73,7 @@ def embedded_daemon(settings: dict[str, Any], stop: threading.Event) -> Iterator
     cluster = Cluster(settings_from(values | settings))
     for topic in topics.needs(cluster, Shape(), {}):
         host.list_topics(topic, timeout=10)  # which is how that cluster makes a topic
-    metrics = Metrics()
+    metrics = WorkerMetrics()
     with ThreadPoolExecutor(2) as pool:
         try:
             ended = pool.submit(serve, cluster.settings, stop, metrics=metrics)

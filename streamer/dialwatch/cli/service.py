@@ -27,8 +27,8 @@ def run(
     """Run a worker. Start more with the same settings, and they share the partitions."""
     settings = o.settings_of(locals())
     stop = o.stop_on_signals()
-    from dialwatch.daemon.heap import share_heaps
     from dialwatch.daemon.service import serve
+    from dialwatch.daemon.worker import share_heaps
     from dialwatch.kafka.cluster import Cluster
     from dialwatch.logs import log_as_json
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster, PartitionId
@@ -26,9 +26,9 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Context:
+class WorkerContext:
     cluster: Cluster
-    metrics: Metrics
+    metrics: WorkerMetrics
     decoder: CallDecoder
     shape: Shape
     partition_counts: dict[str, int]  # of each topic; the service keeps them up to date

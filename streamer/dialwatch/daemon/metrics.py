@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from dialwatch.daemon.timeliness import TOO_OLD_REASON, Timeliness
 from dialwatch.records.faults import REASONS
 from dialwatch.records.notes import SENTENCES
+from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 from dialwatch_core.engine import EVENT
 from dialwatch_core.in_progress.table import FATES
 from dialwatch_core.incidents.alerts import CAUSES
@@ -27,7 +27,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 # Gauges that come and go with what a worker owns: name -> help, label.
 _GAUGES = {
     "lag_calls": ("Calls in the topic that are not yet processed.", "partition"),
-    "unaccounted_records": ("Records that were read but met no fate, or the reverse. It should be 0.", "partition"),
+    "unaccounted_records": ("Records that were read but met no outcome, or the reverse. It should be 0.", "partition"),
     "calls_in_progress": ("Dear calls that are up.", "partition"),
     "subscribers": ("Subscribers in memory.", "partition"),
     "watermark_timestamp_seconds": ("The partition's event time. It stands still on a dead feed.", "partition"),
@@ -54,8 +54,11 @@ _GAUGES = {
 }
 Gauges = dict[str, Mapping[Any, float]]  # by name, then by the label's value, or None
 
+TOO_OLD_REASON = "too_old"
+_BOUNDS_MS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY)
 
-class Metrics:
+
+class WorkerMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -125,8 +128,8 @@ class Metrics:
         self._score_sum += float(scores.sum())
 
     def count_output(self, output: Output) -> None:
-        for fate, count in output.followed.items():
-            self.followed.labels(fate).inc(count)
+        for outcome, count in output.followed.items():
+            self.followed.labels(outcome).inc(count)
         for name, count in output.transitions.items():
             by = {"held": "budget", "allowed": "allow_list"}.get(name)
             (self.held.labels(by) if by else self.alerts.labels(name)).inc(count)
@@ -160,3 +163,26 @@ class Metrics:
         for value in next(iter(label.values()), ()):
             counter.labels(value)
         return counter
+
+
+class Timeliness:
+    """A Prometheus collector that takes whole batches."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(len(_BOUNDS_MS) + 1, np.int64)
+        self._late_seconds = 0.0
+        self._ahead = 0
+
+    def count(self, scored: np.ndarray) -> None:
+        late_ms = scored["late_ms"][scored["outcome"] == COUNTED]
+        self._counts += np.bincount(np.searchsorted(_BOUNDS_MS, late_ms), minlength=len(self._counts))
+        self._late_seconds += float(late_ms.sum()) / SECOND
+        self._ahead += int(np.count_nonzero(scored["ahead_ms"] > DAY))
+
+    def collect(self) -> Iterator[Metric]:
+        bounds = [*(str(bound_ms / SECOND) for bound_ms in _BOUNDS_MS), "+Inf"]
+        buckets = list(zip(bounds, np.cumsum(self._counts).tolist(), strict=True))
+        text = "How far behind its line's event time each counted call ended."
+        yield HistogramMetricFamily("dialwatch_call_lateness_seconds", text, buckets, self._late_seconds)
+        text = "Counted calls that ended over a day after their partition's event time."
+        yield CounterMetricFamily("dialwatch_calls_ahead", text, self._ahead)

@@ -14,14 +14,14 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import disable_created_metrics, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.errors import UserError
 
 STUCK_SECONDS = 300
 
 
 @dataclass
-class Health:
+class WorkerHealth:
     beat: float = field(default_factory=time.monotonic)
     waiting_for: str | None = "start-up"
     unreachable: str | None = None
@@ -48,7 +48,7 @@ class _Handler(WSGIRequestHandler):
         """Nor is a scrape."""
 
 
-def _probe(route: str, health: Health) -> tuple[HTTPStatus, str]:
+def _probe(route: str, health: WorkerHealth) -> tuple[HTTPStatus, str]:
     if route == "/healthz":
         return (HTTPStatus.OK, "alive") if health.alive else (HTTPStatus.SERVICE_UNAVAILABLE, "stuck")
     if route != "/readyz":
@@ -59,7 +59,7 @@ def _probe(route: str, health: Health) -> tuple[HTTPStatus, str]:
 
 
 @contextmanager
-def serving(address: str, metrics: Metrics, health: Health) -> Iterator[int]:
+def serving(address: str, metrics: WorkerMetrics, health: WorkerHealth) -> Iterator[int]:
     """Serve prometheus-client's own application at /metrics, and the two probes beside it. Yields the port."""
     disable_created_metrics()
     metrics.ready.set_function(lambda: health.obstacle is None)

@@ -16,7 +16,7 @@ from pathlib import Path
 import structlog
 from confluent_kafka import KafkaException
 
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.errors import UserError
 from dialwatch.kafka.cluster import Cluster, cause_of, is_outage
 from dialwatch.kafka.rates import RatesTopic, checksum_of
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class RateFollower:
-    def __init__(self, cluster: Cluster, metrics: Metrics) -> None:
+    def __init__(self, cluster: Cluster, metrics: WorkerMetrics) -> None:
         """Returns with the live deck in place."""
         self._cluster = cluster
         self._metrics = metrics

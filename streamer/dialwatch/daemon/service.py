@@ -11,9 +11,9 @@ from functools import partial
 import structlog
 from confluent_kafka import KafkaError, KafkaException
 
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.metrics import Metrics
-from dialwatch.daemon.probes import Health, serving
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.metrics import WorkerMetrics
+from dialwatch.daemon.probes import WorkerHealth, serving
 from dialwatch.daemon.rates import RateFollower
 from dialwatch.daemon.worker import Worker
 from dialwatch.errors import UserError
@@ -34,20 +34,22 @@ WATCH_SECONDS = 2
 log = structlog.get_logger()
 
 
-def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: Metrics | None = None) -> None:
+def serve(
+    settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: WorkerMetrics | None = None
+) -> None:
     """Run until `stop` is set."""
     first = settings.first_model()
     shape = settings.shape_with(first)
     decoder = decoder_for(settings)
     schemas = schemas_for(settings)
     cluster = Cluster(settings)
-    metrics = metrics or Metrics()
-    health = Health()
+    metrics = metrics or WorkerMetrics()
+    health = WorkerHealth()
     cluster.require(*topics.of_workers(cluster))
     counts = topics.ensure(cluster, shape)
     cluster.require(*topics.of_workers(cluster))  # again, since Kafka can tell only of topics that exist
     agreement = Agreement(cluster, stop)
-    context = Context(cluster, metrics, decoder, shape, counts, rebuild, schemas)
+    context = WorkerContext(cluster, metrics, decoder, shape, counts, rebuild, schemas)
     name = f"{settings.group}-{uuid.uuid4()}"
     with serving(settings.http, metrics, health) as port:
         log.info("starting", group=settings.group, port=port, partitions=context.partitions)
@@ -70,7 +72,7 @@ def serve(settings: Settings, stop: threading.Event, rebuild: bool = False, metr
 
 
 def keep_working(
-    context: Context, name: str, first: Model, rates: RateFollower, health: Health, stop: threading.Event
+    context: WorkerContext, name: str, first: Model, rates: RateFollower, health: WorkerHealth, stop: threading.Event
 ) -> None:
     """Run one worker after another, each from what Kafka has, until `stop` is set."""
     while not stop.is_set():
@@ -110,7 +112,7 @@ def _refusal(cluster: Cluster, error: KafkaError) -> UserError:
     return UserError(f"Kafka refuses: {error.str()}")
 
 
-def watch_kafka(context: Context, health: Health, stop: threading.Event) -> None:
+def watch_kafka(context: WorkerContext, health: WorkerHealth, stop: threading.Event) -> None:
     while not stop.wait(WATCH_SECONDS):
         try:
             context.partition_counts.update(context.cluster.partition_counts())

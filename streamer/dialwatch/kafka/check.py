@@ -40,8 +40,8 @@ from dialwatch.settings import spans
 from dialwatch.settings.costs import CostCheck
 from dialwatch.settings.shared import Shared, changes_since, differences, fingerprint
 from dialwatch.storage.envelope import unpack
-from dialwatch.storage.ranges import WatchLedger
-from dialwatch.storage.schema import PULSE_SECONDS, ForwarderLedger, LearnerLedger, Ledger
+from dialwatch.storage.ranges import WatchCheckpoint
+from dialwatch.storage.schema import HEARTBEAT_SECONDS, ForwarderCheckpoint, LearnerCheckpoint, PartitionCheckpoint
 from dialwatch_core.calls import DAY
 from dialwatch_core.windows.shape import Shape
 
@@ -50,9 +50,14 @@ MOST_PARTITIONS = 32
 _MENDED_BY_SETTINGS = ("wrong_format", "missing_field", "unreadable_field", "ambiguous_time", "in_the_future")
 
 Finding = tuple[str, str]  # ok, note or change; and what
-Ledgers = dict[str, dict[int, Any]]  # by kind, and then by partition
+Checkpoints = dict[str, dict[int, Any]]  # by kind, and then by partition
 
-_KINDS = {"ledger": Ledger, "forwarder": ForwarderLedger, "learner": LearnerLedger, "watch": WatchLedger}
+_KINDS = {
+    "ledger": PartitionCheckpoint,
+    "forwarder": ForwarderCheckpoint,
+    "learner": LearnerCheckpoint,
+    "watch": WatchCheckpoint,
+}
 
 
 def findings(cluster: Cluster) -> Iterator[Finding]:
@@ -232,17 +237,17 @@ def _latest(cluster: Cluster, topic: str, partitions: int) -> list[Message]:
 def state_findings(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterator[Finding]:
     try:
         topics.check_partitions(cluster, existing)
-        ledgers = _read_ledgers(cluster, existing.get(cluster.state, 0))
+        checkpoints = _read_checkpoints(cluster, existing.get(cluster.state, 0))
     except UserError as error:
         yield "change", str(error)
         return
-    yield from _lost_state(cluster, existing, ledgers)
-    if ledgers["ledger"]:
-        yield _settings(cluster, shape, existing, ledgers)
-        yield from _new_topics(cluster, ledgers)
-        yield from _removed_records(cluster, existing, ledgers)
-        yield from _counts(cluster.keyed_calls, ledgers["ledger"])
-        yield from _counts(cluster.topics.calls, ledgers["forwarder"])
+    yield from _lost_state(cluster, existing, checkpoints)
+    if checkpoints["ledger"]:
+        yield _settings(cluster, shape, existing, checkpoints)
+        yield from _new_topics(cluster, checkpoints)
+        yield from _removed_records(cluster, existing, checkpoints)
+        yield from _counts(cluster.keyed_calls, checkpoints["ledger"])
+        yield from _counts(cluster.topics.calls, checkpoints["forwarder"])
 
 
 def alert_findings(cluster: Cluster, latest: list[Message]) -> Iterator[Finding]:
@@ -259,8 +264,8 @@ def alert_findings(cluster: Cluster, latest: list[Message]) -> Iterator[Finding]
         yield "change", f"{len(doubled)} alerts of the last day are in {cluster.topics.alerts} twice: {advice}"
 
 
-def _read_ledgers(cluster: Cluster, partitions: int) -> Ledgers:
-    ledgers: Ledgers = {kind: {} for kind in _KINDS}
+def _read_checkpoints(cluster: Cluster, partitions: int) -> Checkpoints:
+    checkpoints: Checkpoints = {kind: {} for kind in _KINDS}
 
     def decode(key: str, message: Message) -> bytes | None:
         return message.value() if key.partition("/")[0] in _KINDS else None
@@ -268,13 +273,13 @@ def _read_ledgers(cluster: Cluster, partitions: int) -> Ledgers:
     for partition in range(partitions):
         for key, value in Table(cluster, cluster.state, partition, decode).load().rows.items():
             kind, _, name = key.partition("/")
-            ledgers[kind][int(name) if name.isdecimal() else partition] = unpack(kind, value, _KINDS[kind])
-    return ledgers
+            checkpoints[kind][int(name) if name.isdecimal() else partition] = unpack(kind, value, _KINDS[kind])
+    return checkpoints
 
 
-def _lost_state(cluster: Cluster, existing: dict[str, int], ledgers: Ledgers) -> Iterator[Finding]:
-    """A partition's first commit has its ledger. So that is looked for again, in case a worker has only just begun."""
-    numbers = [number for number in range(existing.get(cluster.keyed_calls, 0)) if number not in ledgers["ledger"]]
+def _lost_state(cluster: Cluster, existing: dict[str, int], checkpoints: Checkpoints) -> Iterator[Finding]:
+    """A partition's first commit has its checkpoint. So it is looked for again, as a worker may have just begun."""
+    numbers = [number for number in range(existing.get(cluster.keyed_calls, 0)) if number not in checkpoints["ledger"]]
     if not numbers:
         return
     try:
@@ -284,7 +289,7 @@ def _lost_state(cluster: Cluster, existing: dict[str, int], ledgers: Ledgers) ->
         if not is_refusal(error.args[0]):
             yield "note", f"cannot see the group's offsets: {error.args[0].str()}"
         return
-    stored = _read_ledgers(cluster, existing.get(cluster.state, 0))["ledger"] if commits else {}
+    stored = _read_checkpoints(cluster, existing.get(cluster.state, 0))["ledger"] if commits else {}
     if lost := [number for _, number in commits if number not in stored]:
         yield (
             "change",
@@ -292,19 +297,19 @@ def _lost_state(cluster: Cluster, existing: dict[str, int], ledgers: Ledgers) ->
         )
 
 
-def _settings(cluster: Cluster, shape: Shape, existing: dict[str, int], ledgers: Ledgers) -> Finding:
+def _settings(cluster: Cluster, shape: Shape, existing: dict[str, int], checkpoints: Checkpoints) -> Finding:
     wanted = fingerprint(cluster.settings, shape, cluster.keyed_calls, existing[cluster.state])
-    for ledger in ledgers["ledger"].values():
-        if changes := changes_since(ledger.fingerprint, wanted):
+    for checkpoint in checkpoints["ledger"].values():
+        if changes := changes_since(checkpoint.fingerprint, wanted):
             way = "a new `group`" if any(change.startswith("source") for change in changes) else "with --rebuild"
             return "change", f"{'; '.join(changes)}: set that back, or start {way}"
     return "ok", "the stored state fits the settings"
 
 
-def _new_topics(cluster: Cluster, ledgers: Ledgers) -> Iterator[Finding]:
-    stored = {pair for ledger in ledgers["ledger"].values() for pair in ledger.topic_ids.items()}
+def _new_topics(cluster: Cluster, checkpoints: Checkpoints) -> Iterator[Finding]:
+    stored = {pair for checkpoint in checkpoints["ledger"].values() for pair in checkpoint.topic_ids.items()}
     for kind, topic in ("forwarder", cluster.topics.calls), ("learner", cluster.learner), ("watch", cluster.sightings):
-        stored |= {(topic, ledger.topic_id) for ledger in ledgers[kind].values()}
+        stored |= {(topic, checkpoint.topic_id) for checkpoint in checkpoints[kind].values()}
     stored = {(topic, was) for topic, was in stored if was != NO_ID}
     watch = TopicWatch(cluster, (topic for topic, _ in stored))
     watch.look()
@@ -316,16 +321,20 @@ def _new_topics(cluster: Cluster, ledgers: Ledgers) -> Iterator[Finding]:
             yield "note", f"{what}: workers will read the new one from its start, and what they had not read is lost"
 
 
-def _removed_records(cluster: Cluster, existing: dict[str, int], ledgers: Ledgers) -> Iterator[Finding]:
+def _removed_records(cluster: Cluster, existing: dict[str, int], checkpoints: Checkpoints) -> Iterator[Finding]:
     """Those that retention has taken, though the workers have not read them or would replay them at a start."""
     calls = {}
     labels: dict[PartitionId, int] = {}
-    for number, ledger in ledgers["ledger"].items():
-        calls[cluster.keyed_calls, number] = ledger.snapshots[0].offset if ledger.snapshots else ledger.origin
-        for label_partition, offset in ledger.labels.items():
-            source = (ledger.label_topic, label_partition)
+    for number, checkpoint in checkpoints["ledger"].items():
+        calls[cluster.keyed_calls, number] = (
+            checkpoint.snapshots[0].offset if checkpoint.snapshots else checkpoint.origin
+        )
+        for label_partition, offset in checkpoint.labels.items():
+            source = (checkpoint.label_topic, label_partition)
             labels[source] = min(offset, labels.get(source, offset))
-    calls |= {(cluster.topics.calls, number): ledger.offset for number, ledger in ledgers["forwarder"].items()}
+    calls |= {
+        (cluster.topics.calls, number): checkpoint.offset for number, checkpoint in checkpoints["forwarder"].items()
+    }
 
     for topic, count in _gone(cluster, existing, calls).items():
         what = f"retention has removed up to {count:,} calls of {topic} that the workers need"
@@ -347,31 +356,35 @@ def _gone(cluster: Cluster, existing: dict[str, int], first_needed: dict[Partiti
     return gone
 
 
-def _counts(topic: str, ledgers: dict[int, Ledger | ForwarderLedger]) -> Iterator[Finding]:
+def _counts(topic: str, checkpoints: dict[int, PartitionCheckpoint | ForwarderCheckpoint]) -> Iterator[Finding]:
     total = 0
-    fates: Counter[str] = Counter()
+    outcomes: Counter[str] = Counter()
     is_sound = True
-    for partition, ledger in ledgers.items():
-        counts = ledger.records
+    for partition, checkpoint in checkpoints.items():
+        counts = checkpoint.records
         total += counts.read
-        fates.update(counts.fates)
-        if gap := counts.unaccounted(ledger.offset):
+        outcomes.update(counts.fates)
+        if gap := counts.unaccounted(checkpoint.offset):
             is_sound = False
-            span = f"offsets {counts.since} to {ledger.offset} had {counts.read:,} records and {counts.empty:,} gaps"
+            span = (
+                f"offsets {counts.since} to {checkpoint.offset} had {counts.read:,} records and {counts.empty:,} gaps"
+            )
             what = f"{gap:,} records of partition {partition} of {topic} are not accounted for"
             yield "change", f"{what}: {span}; {_spelled(counts.fates)}. See the runbook"
     if total and is_sound:
-        yield "ok", f"all {total:,} records read from {topic} are accounted for: {_spelled(fates)}"
-    if uncounted := sum(ledger.records.since or 0 for ledger in ledgers.values()):
+        yield "ok", f"all {total:,} records read from {topic} are accounted for: {_spelled(outcomes)}"
+    if uncounted := sum(checkpoint.records.since or 0 for checkpoint in checkpoints.values()):
         what = f"the counts of {topic} leave out its first {uncounted:,} offsets"
         yield "note", f"{what}: those were read before the counts began, or were gone before a worker could read them"
-    if fates["too_old"] > total / 100:
+    if outcomes["too_old"] > total / 100:
         advice = "see the dead letters, and DialwatchCallsTooOld in the runbook"
-        yield "note", f"{fates['too_old']:,} calls were too old to count, and changed no window: {advice}"
+        yield "note", f"{outcomes['too_old']:,} calls were too old to count, and changed no window: {advice}"
 
 
-def _spelled(fates: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in Counter(fates).most_common() if count)
+def _spelled(outcomes: dict[str, int]) -> str:
+    return ", ".join(
+        f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in Counter(outcomes).most_common() if count
+    )
 
 
 def _shared_settings(cluster: Cluster) -> Iterator[Finding]:
@@ -407,7 +420,7 @@ def _unscored(cluster: Cluster, partitions: int) -> list[int]:
     began = time.monotonic()
     with RequestClient(cluster).listening() as client:
         # If any worker is heard, the others get time to finish taking over a partition.
-        while silent and time.monotonic() - began < (4 if len(silent) == partitions else 8) * PULSE_SECONDS:
+        while silent and time.monotonic() - began < (4 if len(silent) == partitions else 8) * HEARTBEAT_SECONDS:
             client.poll(0.1)
             silent -= client.heartbeats.latest.keys()
     return sorted(silent)

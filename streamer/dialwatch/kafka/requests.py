@@ -24,7 +24,7 @@ from dialwatch.kafka.tail import TopicTail
 from dialwatch.kafka.writer import Origin, Record, Writer
 from dialwatch.records.times import now_ms
 from dialwatch.storage.envelope import Damaged, pack, unpack
-from dialwatch.storage.schema import LEARNER, Command, Pulse, Receipt, Reply
+from dialwatch.storage.schema import LEARNER, Command, Heartbeat, Receipt, Reply
 from dialwatch_core.calls import SECOND
 from dialwatch_core.learning.labels import Label
 
@@ -43,37 +43,42 @@ class NoAnswer(UserError):
     """Kafka or the workers have not answered in time. What was sent may still take effect, and may be sent again."""
 
 
-class Pulses:
+class Heartbeats:
     """The latest of each partition. One thread adds to it, and others may ask meanwhile."""
 
     def __init__(self) -> None:
-        self.latest: dict[int, Pulse] = {}
+        self.latest: dict[int, Heartbeat] = {}
         self._at_ms: dict[int, int] = {}
 
-    def add(self, pulse: Pulse, at_ms: int) -> None:
-        self._at_ms[pulse.partition] = at_ms
-        self.latest = self.latest | {pulse.partition: pulse}
+    def add(self, heartbeat: Heartbeat, at_ms: int) -> None:
+        self._at_ms[heartbeat.partition] = at_ms
+        self.latest = self.latest | {heartbeat.partition: heartbeat}
 
     @property
     def last_ms(self) -> int:
         return max((self._at_ms[partition] for partition in self.latest), default=0)
 
-    def fresh(self, now_ms: int) -> list[Pulse]:
-        return [pulse for partition, pulse in self.latest.items() if now_ms - self._at_ms[partition] < SILENT_MS]
+    def fresh(self, now_ms: int) -> list[Heartbeat]:
+        return [
+            heartbeat for partition, heartbeat in self.latest.items() if now_ms - self._at_ms[partition] < SILENT_MS
+        ]
 
     def silent(self, now_ms: int) -> set[int]:
-        partitions = max((pulse.partitions for pulse in self.latest.values()), default=0)
-        return set(range(partitions)) - {pulse.partition for pulse in self.fresh(now_ms)}
+        partitions = max((heartbeat.partitions for heartbeat in self.latest.values()), default=0)
+        return set(range(partitions)) - {heartbeat.partition for heartbeat in self.fresh(now_ms)}
 
 
 class RequestClient:
     """One thread is `listening`, and calls `poll`. That thread may make requests, and so may any other meanwhile."""
 
     def __init__(
-        self, cluster: Cluster, writer: Writer | None = None, on_heartbeat: Callable[[Pulse, int], object] | None = None
+        self,
+        cluster: Cluster,
+        writer: Writer | None = None,
+        on_heartbeat: Callable[[Heartbeat, int], object] | None = None,
     ) -> None:
         """`on_heartbeat` also gets the time on the worker's clock."""
-        self.heartbeats = Pulses()
+        self.heartbeats = Heartbeats()
         self._cluster = cluster
         self._on_heartbeat = on_heartbeat
         self._listener: threading.Thread | None = None
@@ -152,7 +157,7 @@ class RequestClient:
 
     def _hear(self, message: Message, is_new: bool) -> None:
         if message.key() == b"pulse":
-            heartbeat = unpack("pulse", message.value(), Pulse)
+            heartbeat = unpack("pulse", message.value(), Heartbeat)
             written_ms = message.timestamp()[1]
             self.heartbeats.add(heartbeat, now_ms() if is_new else written_ms)
             if self._on_heartbeat:

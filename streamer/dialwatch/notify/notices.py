@@ -21,7 +21,7 @@ _REMARKS = {"opened": "", "worsened": " is much worse", "blocked": " is blocked"
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notification:
     id: str  # the same in every attempt
     type: str
     at: str
@@ -30,18 +30,18 @@ class Notice:
     data: dict[str, Any]
 
 
-def of_news(news: News, alert: dict[str, Any] | None, zone: ZoneInfo) -> Notice:
+def of_news(news: News, alert: dict[str, Any] | None, zone: ZoneInfo) -> Notification:
     """`alert` is the record behind a case that has opened, if its topic still has that."""
     record = case_record(news.case, now_ms(), zone)
     title = f"dialwatch: {_headline(news)}"
     if news.kind != "opened":
-        return Notice(_id_of(news), f"case.{news.kind}", format_time(now_ms()), title, _text(news, zone), record)
+        return Notification(_id_of(news), f"case.{news.kind}", format_time(now_ms()), title, _text(news, zone), record)
     kind = "range_alert.opened" if news.alert.kind == "range" else "alert.opened"
     data = (alert or {"state": "open", **_brief(news.alert)}) | {"case": record}
-    return Notice(_id_of(news), kind, format_time(news.alert.at_ms), title, _text(news, zone), data)
+    return Notification(_id_of(news), kind, format_time(news.alert.at_ms), title, _text(news, zone), data)
 
 
-def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notice:
+def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notification:
     worst = sorted(storm, key=lambda news: -news.case.harm)[:MOST_NAMED]
     at_risk = sum(news.case.at_risk for news in storm)
     lines = [f"{_headline(news)}: {_text(news, zone)}" for news in worst]
@@ -49,7 +49,7 @@ def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notice:
         lines.append(f"`dialwatch cases` lists the other {len(storm) - len(worst):,}.")
     patterns = ", ".join(sorted({news.case.pattern for news in storm} - {""}))
     names = " ".join(sorted(map(_id_of, storm)))
-    return Notice(
+    return Notification(
         id=f"summary_{hashlib.blake2b(names.encode(), digest_size=10).hexdigest()}",
         type="alerts.summary",
         at=format_time(max(news.alert.at_ms for news in storm)),
@@ -66,9 +66,9 @@ def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notice:
     )
 
 
-def of_test() -> Notice:
+def of_test() -> Notification:
     text = "This is a test. No alert was raised."
-    return Notice(
+    return Notification(
         f"test_{uuid.uuid4().hex}", "test", format_time(now_ms()), "dialwatch: a test", text, {"summary": text}
     )
 

@@ -18,13 +18,13 @@ import msgspec
 import requests
 
 from dialwatch.errors import UserError
-from dialwatch.notify.notices import Notice
+from dialwatch.notify.notices import Notification
 from dialwatch.settings.acting import ReceiverSettings
 
 TIMEOUT_SECONDS = 15
 LONGEST_RETRY_AFTER_SECONDS = 86400.0
 
-Send = Callable[[Notice], None]
+Send = Callable[[Notification], None]
 
 for _name in ("apprise", "urllib3"):  # their messages quote URLs and the receivers' answers
     logging.getLogger(_name).propagate = False
@@ -74,7 +74,7 @@ def _mark_of(service: apprise.NotifyBase) -> str:
     return hashlib.blake2b(f"{service.url_id()} {vars(service).get('targets')}".encode(), digest_size=4).hexdigest()
 
 
-def _post(url: str, key: bytes, notice: Notice) -> None:
+def _post(url: str, key: bytes, notice: Notification) -> None:
     """As the Standard Webhooks specification says."""
     body = msgspec.json.encode({"type": notice.type, "timestamp": notice.at, "data": notice.data})
     seconds = int(time.time())
@@ -106,7 +106,7 @@ def _seconds_of(retry_after: str) -> float | None:
     return None
 
 
-def _notify(service: apprise.NotifyBase, notice: Notice) -> None:
+def _notify(service: apprise.NotifyBase, notice: Notification) -> None:
     """The format is declared as text, so that Apprise escapes it for a service that takes markup."""
     text = f"{notice.text}\n({notice.id})"
     sender = apprise.Apprise(service)

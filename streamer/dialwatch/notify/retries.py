@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from dialwatch.notify.news import News
-from dialwatch.notify.notices import Notice
+from dialwatch.notify.notices import Notification
 from dialwatch.notify.receivers import NotDelivered
 
 FIRST_RETRY_SECONDS = 1.0
@@ -24,7 +24,7 @@ _OVERLOADED = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.
 
 @dataclass(eq=False)
 class Unsent:
-    notice: Notice
+    notice: Notification
     news: list[News]
     made_at: float
     due_at: float = 0.0

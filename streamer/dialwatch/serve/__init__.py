@@ -3,7 +3,7 @@
 `service` starts it. It builds one `context`, runs the background `jobs`, and serves `app` through `listening`.
 
 Every connection comes to the `front`, in the `gate_process`. That answers the gate's `questions` itself, from the
-blocks and the rate deck, which the jobs in `following` keep up to date. It hands every other request to `app`.
+blocks and the rate deck, which the jobs in `updates` keep up to date. It hands every other request to `app`.
 
 `switch` has the routes that a switch calls. Posted calls go to Kafka through `calls`. `probes` has the routes for
 monitoring. Each receiver of notifications has a job from `dialwatch.notify`.

@@ -18,7 +18,7 @@ from functools import partial
 
 from dialwatch.errors import UserError
 from dialwatch.logs import log_as_json
-from dialwatch.serve import following
+from dialwatch.serve import updates
 from dialwatch.serve.context import Context
 from dialwatch.serve.front import Front
 from dialwatch.serve.jobs import Job, started
@@ -69,8 +69,8 @@ def main() -> None:
     log_as_json()
     context = Context.of(settings)
     jobs: dict[str, Job] = {
-        "gate.blocks": partial(following.follow_blocks, context),
-        "gate.rates": partial(following.follow_rates, context, settings.tariff()),
+        "gate.blocks": partial(updates.follow_blocks, context),
+        "gate.rates": partial(updates.follow_rates, context, settings.tariff()),
     }
     with started(jobs):
         context.gate.warm()

@@ -9,7 +9,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from dialwatch.blocks.gate import OUTCOMES
-from dialwatch.serve.questions import Report, Timing
+from dialwatch.serve.questions import GateReport, Timing
 
 _GATE_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25)
 _POST_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -42,7 +42,7 @@ class Metrics:
         )
 
     def hear(self, message: bytes) -> None:
-        report = msgspec.msgpack.decode(message, type=Report)
+        report = msgspec.msgpack.decode(message, type=GateReport)
         for timing in report.timings:
             self.count_answer(timing)
         self.has_blocks = report.has_blocks

@@ -34,12 +34,12 @@ class Timing(NamedTuple):
     seconds: float
 
 
-class Report(msgspec.Struct, array_like=True):
+class GateReport(msgspec.Struct, array_like=True):
     has_blocks: bool
     timings: list[Timing]
 
 
-class Answer(NamedTuple):
+class GateAnswer(NamedTuple):
     response: bytes
     closes: bool
 
@@ -83,7 +83,7 @@ class Answerer:
         self._timings: deque[Timing] = deque(maxlen=MOST_UNREPORTED)
         self._had_blocks: bool | None = None  # at the last report
 
-    def respond(self, head: bytes) -> Answer | None:
+    def respond(self, head: bytes) -> GateAnswer | None:
         """To a valid question. Any other request is the application's, whose own route gives all the errors."""
         first, _, rest = head.partition(b"\r\n")
         if not (question := _QUESTION.fullmatch(first)):
@@ -100,14 +100,14 @@ class Answerer:
         self._timings.append(timing)
         body = msgspec.json.encode(answer)
         closes = question[2] == b"0" or "close" in headers.get("connection", "").lower()
-        return Answer(_HEAD % (len(body), b"connection: close\r\n" * closes) + body, closes)
+        return GateAnswer(_HEAD % (len(body), b"connection: close\r\n" * closes) + body, closes)
 
     def report(self, send: Callable[[bytes], object]) -> None:
         """Send what is new, if anything is. If `send` raises, it is kept."""
         has_blocks = self._gate.table is not None
         while self._timings or has_blocks != self._had_blocks:
             timings = list(islice(self._timings, REPORTED_AT_ONCE))
-            send(msgspec.msgpack.encode(Report(has_blocks, timings)))
+            send(msgspec.msgpack.encode(GateReport(has_blocks, timings)))
             self._had_blocks = has_blocks
             for _ in timings:
                 self._timings.popleft()

@@ -13,9 +13,9 @@ from fastapi import FastAPI
 
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.group import Group
-from dialwatch.notify.forwarding import Forwarder
+from dialwatch.notify.notifier import Notifier
 from dialwatch.notify.receivers import senders_for
-from dialwatch.serve import following, front, gate_process, listening
+from dialwatch.serve import front, gate_process, listening, updates
 from dialwatch.serve.app import make_app
 from dialwatch.serve.calls import Checker, Courier
 from dialwatch.serve.context import Context
@@ -35,13 +35,13 @@ log = structlog.get_logger()
 def jobs_of(context: Context, group: Group) -> dict[str, Job]:
     """The background jobs, by the name that the log and the metrics give them."""
     jobs: dict[str, Job] = {
-        "blocks": partial(following.follow_blocks, context),
-        "tidying": partial(following.look_after_blocks, context),
+        "blocks": partial(updates.follow_blocks, context),
+        "tidying": partial(updates.look_after_blocks, context),
     }
     for name, receiver in context.settings.notify.items():
         count = context.metrics.counting_notifications(name)
         for single, send in senders_for(name, receiver).items():
-            jobs[f"notify.{single}"] = Forwarder(context.cluster, group, single, receiver.over, send, count).run
+            jobs[f"notify.{single}"] = Notifier(context.cluster, group, single, receiver.over, send, count).run
     return jobs
 
 
@@ -77,7 +77,7 @@ def running(
         courier = Courier(context.cluster)
         group = Group(context.cluster, lambda: context.gate.table)
         jobs = jobs_of(context, group)
-        jobs |= {"rates": partial(following.follow_rates, context, own_deck), "calls": courier.run}
+        jobs |= {"rates": partial(updates.follow_rates, context, own_deck), "calls": courier.run}
         app = make_app(context, courier)
         if access or settings.serve.has_page or settings.notify:
             jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}

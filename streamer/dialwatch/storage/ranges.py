@@ -11,7 +11,7 @@ from dialwatch_core.ranges.watch import Clock
 
 
 @dataclass
-class WatchLedger:
+class WatchCheckpoint:
     """The stored subjects are as they were before the message at `offset`, in the sightings topic."""
 
     offset: int = 0

@@ -30,7 +30,7 @@ class Manifest:
 
 
 @dataclass
-class Piece:
+class SnapshotPiece:
     """As much of a snapshot as fits one message. A part of the snapshot is one piece or several."""
 
     snapshot: int
@@ -49,32 +49,33 @@ class Feed:
 
 @dataclass
 class RecordCounts:
-    """What became of one partition's records. The worker counts what it reads, and each stage the fates that it deals.
+    """What became of one partition's records. The worker counts what it reads, and each stage the outcomes that it
+    deals.
 
-    Every offset from `since` on must have been read or empty, and every record that was read must have one fate.
+    Every offset from `since` on must have been read or empty, and every record that was read must have one outcome.
     """
 
-    since: int | None = None  # the offset at which counting began; None in a ledger from before it did
+    since: int | None = None  # the offset at which counting began; None in a checkpoint from before it did
     read: int = 0
     empty: int = 0  # offsets that hold no record: markers, aborted records, and those removed by compaction
     extra: int = 0  # calls with no offset of their own, such as the second that one row of a switch gives
-    fates: dict[str, int] = field(default_factory=dict)
+    fates: dict[str, int] = field(default_factory=dict)  # by outcome, under the name that is stored
 
-    def add(self, fate: str, count: int) -> None:
+    def add(self, outcome: str, count: int) -> None:
         if count:
-            self.fates[fate] = self.fates.get(fate, 0) + count
+            self.fates[outcome] = self.fates.get(outcome, 0) + count
 
     def unaccounted(self, offset: int) -> int:
         """By how much the counts fail to add up, for a partition that has come to that offset."""
         if self.since is None:
             return 0
         unseen_offsets = offset - self.since - self.read - self.empty
-        records_without_fate = self.read + self.extra - sum(self.fates.values())
-        return abs(unseen_offsets) + abs(records_without_fate)
+        records_without_outcome = self.read + self.extra - sum(self.fates.values())
+        return abs(unseen_offsets) + abs(records_without_outcome)
 
 
 @dataclass
-class Ledger:
+class PartitionCheckpoint:
     """How far a call partition has come in each topic that it reads. Each transaction that moves it writes it."""
 
     fingerprint: dict[str, str]  # the settings that shape its state
@@ -96,7 +97,7 @@ class Ledger:
 
 
 @dataclass
-class ForwarderLedger:
+class ForwarderCheckpoint:
     """How far a partition of the call topic has been forwarded, with `rekey`."""
 
     offset: int
@@ -105,7 +106,7 @@ class ForwarderLedger:
 
 
 @dataclass
-class Erasure:
+class ErasureMark:
     """A subscriber that was forgotten. A restore must forget it again after replaying its calls."""
 
     key: int
@@ -113,22 +114,21 @@ class Erasure:
 
 
 @dataclass
-class LearnerLedger:
+class LearnerCheckpoint:
     """What the learner stores beside its model, examples and samples."""
 
     shape: Shape
     offset: int  # in the learner topic
     progress: Progress
-    tallies: dict[str, tuple[int, bool]]  # empty, except from the first release: a restore moves them into a Tally
+    tallies: dict[str, tuple[int, bool]]  # empty, except from the first release: a restore moves them into a LabelTally
     published: int = 0  # models so far, which picks the next key
     kept: int = 0  # likewise, for the models that a refresh, import or rollback replaced
-    idle: list[int] = field(default_factory=list)  # partitions that a backlog does not wait for
     topic_id: str = ""  # of the learner topic
     old_reports: int = 0  # the offset at which those from before a loss of state end
 
 
 @dataclass
-class Tally:
+class LabelTally:
     """The answers so far on a block of labels, for those that still wait for some."""
 
     LABELS: ClassVar[int] = 1024
@@ -198,11 +198,11 @@ class Reply(Struct):
 
 
 LEARNER = -1
-PULSE_SECONDS = 2.0
+HEARTBEAT_SECONDS = 2.0
 
 
-class Pulse(Struct):
-    """From a call partition's owner to the replies topic, unasked."""
+class Heartbeat(Struct):
+    """From a call partition to the replies topic, unasked."""
 
     partition: int
     partitions: int
@@ -241,13 +241,12 @@ class Answer(Struct):
     topic_id: str = ""  # of the label topic
 
 
-class Report(Struct):
-    """From a partition's owner to the learner."""
+class LearnerReport(Struct):
+    """From a call partition to the learner."""
 
     answers: list[Answer] = []
     sample: Sample | None = None
     command: Command | None = None
     crossings: list[Crossing] = []
     releases: list[Release] = []
-    ran_out: int | None = None  # a partition that has read all its calls
     lines: tuple[int, list[int]] | None = None  # a partition, and the keys of some lines that have calls in it

@@ -18,7 +18,7 @@ from standardwebhooks import Webhook
 from dialwatch.cases.topic import read_stored
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
-from dialwatch.notify import forwarding, notices, retries
+from dialwatch.notify import notices, notifier, retries
 from dialwatch.notify.receivers import NotDelivered, senders_for
 from dialwatch.records.times import now_ms
 from dialwatch.settings import load_settings, settings_from
@@ -182,7 +182,7 @@ def test_a_ring_is_told_once_and_again_when_it_is_much_worse_and_when_it_is_bloc
 
 
 def test_attacks_of_dozens_of_alerts_are_each_told_once(site, serve, hook, tmp_path, monkeypatch):
-    monkeypatch.setattr(forwarding, "JOINING_SECONDS", 60)  # however busy the machine is
+    monkeypatch.setattr(notifier, "JOINING_SECONDS", 60)  # however busy the machine is
     (tmp_path / "deck.csv").write_text(figures.DECK)
     site.settings |= {"window": "14d", "label_horizon": "1d", "audits": 0, "open_threshold": 1.0}
     calls, attacks = figures.traffic(5, now_ms() // 1000)
@@ -202,7 +202,7 @@ def test_attacks_of_dozens_of_alerts_are_each_told_once(site, serve, hook, tmp_p
 
 
 def test_a_storm_is_summed_up_and_leaves_out_no_alert(site, serve, hook, monkeypatch):
-    monkeypatch.setattr(forwarding, "SPAN_SECONDS", 3)
+    monkeypatch.setattr(notifier, "SPAN_SECONDS", 3)
     serve(notify={"hook": hook.settings})
     for first in range(0, 300, 50):
         send(site, range(first, first + 50))
@@ -233,7 +233,7 @@ def test_a_refused_notice_or_a_dead_address_holds_up_no_other(site, serve, hook,
 
 
 def test_the_worst_is_told_first_and_at_once_and_a_summary_that_is_too_large_is_halved(site, serve, hook, monkeypatch):
-    monkeypatch.setattr(forwarding, "MOST_SUMMED", 20)
+    monkeypatch.setattr(notifier, "MOST_SUMMED", 20)
     hook.status_for = lambda payload: 413 if payload["data"].get("count", 1) > 10 else 204
     send(site, range(100))
     send(site, [100], at_risk=500)

@@ -1,4 +1,4 @@
-"""Reading what a partition's last owner committed. `Outbox.keep` is what writes it."""
+"""Reading what was last committed of a partition. `Outbox.keep` is what writes it."""
 
 from __future__ import annotations
 
@@ -11,20 +11,26 @@ from typing import TypeVar
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException
 
-from dialwatch.daemon.context import Context
+from dialwatch.daemon.context import WorkerContext
 from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cluster, Commit, PartitionId, read_commits
 from dialwatch.kafka.table import Table
 from dialwatch.kafka.tail import Cancelled
 from dialwatch.storage.envelope import Damaged, unpack
+from dialwatch_core.ranges.accounts import Account
+from dialwatch_core.ranges.destinations import Destination
+from dialwatch_core.ranges.ranges import Range
+from dialwatch_core.ranges.subjects import Subject
 from dialwatch_core.windows.channels import ALL_CELLS
 
 ASK_SECONDS = 5
+
+SUBJECT_KINDS: dict[str, type[Subject]] = {"range": Range, "destination": Destination, "account": Account}
 
 T = TypeVar("T")
 
 
 def last_commit(cluster: Cluster, source: PartitionId, cancel: threading.Event) -> Commit | None:
-    """Waits until the last owner's transaction has ended, one way or the other."""
+    """Waits until the last worker's transaction has ended, one way or the other."""
     deadline = time.monotonic() + READ_PATIENCE_SECONDS
     with closing(cluster.consumer()) as consumer:
         while not cancel.is_set():
@@ -39,7 +45,7 @@ def last_commit(cluster: Cluster, source: PartitionId, cancel: threading.Event) 
 class State:
     """The latest value of each key in one partition of the state topic. A key is `kind/name`."""
 
-    def __init__(self, context: Context, partition: int, cancel: threading.Event) -> None:
+    def __init__(self, context: WorkerContext, partition: int, cancel: threading.Event) -> None:
         self.context = context
         self.partition = partition
         self.values: defaultdict[str, dict[str, bytes]] = defaultdict(dict)

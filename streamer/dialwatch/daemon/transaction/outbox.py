@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 import msgspec
+from confluent_kafka import Message
 
-from dialwatch.daemon.metrics import Metrics
+from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.kafka.alerts import GROUP_HEADER
-from dialwatch.kafka.cluster import Cluster, PartitionId
+from dialwatch.kafka.cluster import Cluster, PartitionId, offset_of, partition_of
 from dialwatch.kafka.writer import Record
+from dialwatch.records.messages import Reject
 from dialwatch.storage.envelope import pack
-from dialwatch.storage.schema import Pulse, Receipt, Reply, Report
+from dialwatch.storage.schema import Heartbeat, LearnerReport, Receipt, Reply
 
 QUOTED_BYTES = 65_536
 MOST_BYTES = 16 << 20  # in all of a worker's outboxes; past it, the worker takes no input until it has committed
@@ -29,9 +31,9 @@ def are_full(outboxes: Iterable[Outbox]) -> bool:
 
 
 class Outbox:
-    """One partition's output. If the partition is lost, so is this, and its next owner makes it again."""
+    """One partition's output. If the partition is lost, so is this, and the next worker to have it makes it again."""
 
-    def __init__(self, cluster: Cluster, metrics: Metrics, partition: int) -> None:
+    def __init__(self, cluster: Cluster, metrics: WorkerMetrics, partition: int) -> None:
         self.cluster = cluster
         self.metrics = metrics
         self.partition = partition
@@ -62,15 +64,18 @@ class Outbox:
         packed = None if value is None else pack(kind, value)
         self.records.append(Record(self.cluster.state, f"{kind}/{name}", packed, self.partition))
 
-    def report(self, report: Report) -> None:
+    def report(self, report: LearnerReport) -> None:
         self.records.append(Record(self.cluster.learner, None, pack("report", report), 0))
 
     def reply(self, reply: Reply) -> None:
         self.records.append(Record(self.cluster.replies, None, pack("reply", reply), 0))
 
-    def announce(self, kind: str, value: Pulse | Receipt) -> None:
+    def announce(self, kind: str, value: Heartbeat | Receipt) -> None:
         """Write to the replies topic, for whoever listens. The kind is the key."""
         self.records.append(Record(self.cluster.replies, kind, pack(kind, value), 0))
+
+    def reject(self, kind: str, reject: Reject, message: Message) -> None:
+        self.dead_letter(kind, reject.reason, reject.detail, partition_of(message), offset_of(message), message.value())
 
     def dead_letter(
         self, kind: str, reason: str, detail: str, source: PartitionId, offset: int, value: bytes | None

@@ -2,7 +2,7 @@
 
 Legs that wait for the rest of their call are state. A checkpoint gives the released calls, the dead letters and that
 state together, and the forwarder moves its offset with them, so that all four are in one transaction. Between
-checkpoints nothing leaves, and a new owner reads those records again.
+checkpoints nothing leaves, and the next worker reads those records again.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ from __future__ import annotations
 import time
 import zlib
 
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Outbox, are_full
-from dialwatch.daemon.state import State
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.state.store import State
+from dialwatch.daemon.transaction.outbox import Outbox, are_full
 from dialwatch.kafka.intake import marked
 from dialwatch.kafka.writer import Record
 from dialwatch.records import notes
@@ -28,9 +28,9 @@ CHUNK_BYTES = 500_000
 NO_OFFSET = -1
 
 
-class Merger:
-    def __init__(self, context: Context, number: int, state: State, counts: RecordCounts) -> None:
-        """It adds to `counts` the fate of every record that `add` does not reject."""
+class LegMerger:
+    def __init__(self, context: WorkerContext, number: int, state: State, counts: RecordCounts) -> None:
+        """It adds to `counts` the outcome of every record that `add` does not reject."""
         from dialwatch.records.stream import CallStream  # a worker on plain records needs no Arrow
 
         self._context = context

@@ -18,14 +18,14 @@ from typing import NamedTuple
 import structlog
 from confluent_kafka import KafkaException
 
-from dialwatch.daemon.commit import Owner
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.forwarding import Forwarding
-from dialwatch.daemon.learner_thread import LearnerThread
-from dialwatch.daemon.learning import RestoredLearner, restore_learner
-from dialwatch.daemon.rekey import Forwarder
-from dialwatch.daemon.restore import Restored, restore
-from dialwatch.daemon.state import last_commit
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.learner.learner import LearnerThread
+from dialwatch.daemon.learner.state import RestoredLearner, restore_learner
+from dialwatch.daemon.rekey.forwarder import Forwarder
+from dialwatch.daemon.state.restore import Restored, restore
+from dialwatch.daemon.state.store import last_commit
+from dialwatch.daemon.transaction.commit import Task
+from dialwatch.daemon.watermark import GroupProgress
 from dialwatch.errors import UserError
 from dialwatch.kafka import background, topics
 from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, PartitionId, Unreachable, is_refusal
@@ -42,8 +42,8 @@ log = structlog.get_logger()
 class Kept(NamedTuple):
     """A partition that was lost, with all that it had not committed."""
 
-    owner: Owner
-    learning: LearnerThread | None
+    task: Task
+    learner_thread: LearnerThread | None
     mark: str  # of its last commit
     since: float  # on the monotonic clock
 
@@ -69,10 +69,10 @@ class _Takeover:
 
 
 class Takeovers:
-    def __init__(self, context: Context, first: Model, forwarding: Forwarding) -> None:
+    def __init__(self, context: WorkerContext, first: Model, progress: GroupProgress) -> None:
         self._context = context
         self._first = first
-        self._forwarding = forwarding
+        self._progress = progress
         self._pending: dict[PartitionId, _Takeover] = {}
         self._running: list[Future[Ready | None]] = []  # those that were cancelled too
         self._kept: dict[PartitionId, Kept] = {}
@@ -97,8 +97,8 @@ class Takeovers:
         if takeover := self._pending.pop(source, None):
             takeover.cancel.set()
 
-    def keep(self, source: PartitionId, owner: Owner, learning: LearnerThread | None, mark: str) -> None:
-        self._kept[source] = Kept(owner, learning, mark, time.monotonic())
+    def keep(self, source: PartitionId, task: Task, learner_thread: LearnerThread | None, mark: str) -> None:
+        self._kept[source] = Kept(task, learner_thread, mark, time.monotonic())
 
     def take_ready(self) -> Iterator[tuple[PartitionId, Ready]]:
         """Also starts those whose turn has come. It raises what has stopped a restore."""
@@ -121,8 +121,8 @@ class Takeovers:
                     takeover.outcome = None
 
     def _discard(self, source: PartitionId) -> None:
-        if (kept := self._kept.pop(source, None)) and kept.learning:
-            kept.learning.close()
+        if (kept := self._kept.pop(source, None)) and kept.learner_thread:
+            kept.learner_thread.close()
 
     def _persist(self, source: PartitionId, kept: Kept | None, cancel: threading.Event) -> Ready | None:
         """A broker's trouble costs only the restore that met it, and the other partitions go on."""
@@ -147,7 +147,7 @@ class Takeovers:
         context = self._context
         number = source[1]
         if source[0] != context.cluster.keyed_calls:
-            return Forwarder(context, number, self._forwarding, cancel)
+            return Forwarder(context, number, self._progress, cancel)
         if number >= context.partitions:
             raise UserError(topics.partitions_changed(context.cluster, context.partitions, number + 1))
         context.metrics.restore_progress[number] = 0.0
@@ -156,5 +156,5 @@ class Takeovers:
         restored = restore(context, number, cancel)
         learner = restore_learner(context, restored.state, self._first) if number == 0 else None
         seconds = round(time.monotonic() - began, 3)
-        log.info("partition restored", partition=number, offset=restored.ledger.offset, seconds=seconds)
+        log.info("partition restored", partition=number, offset=restored.checkpoint.offset, seconds=seconds)
         return Fresh(restored, learner)

@@ -4,73 +4,51 @@ It lives with the call partition of the same number, and so shares its outbox, i
 messages to every partition of the sightings topic, and takes those of its own partition.
 
 The watch is saved with the offset of the next message: every few seconds, and in each transaction that holds any of
-its output. So the messages after a save have had no visible effect, and the next owner simply takes them again.
+its output. So the messages after a save have had no visible effect, and the next worker simply takes them again.
 """
 
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 
 from confluent_kafka import Message as KafkaMessage
 
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Outbox, alert_record
-from dialwatch.daemon.state import State
-from dialwatch.kafka.cluster import offset_of, partition_of
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.state.restore import SavedWatch
+from dialwatch.daemon.transaction.outbox import Outbox, alert_record, are_full
+from dialwatch.kafka.cluster import PartitionId, offset_of, partition_of
+from dialwatch.kafka.table import Table
 from dialwatch.kafka.writer import Record
 from dialwatch.records import outputs
 from dialwatch.storage.envelope import Damaged, pack, unpack
-from dialwatch.storage.ranges import Suspect, WatchLedger, pack_without_arrays
+from dialwatch.storage.ranges import Suspect, WatchCheckpoint, pack_without_arrays
 from dialwatch_core.engine import Engine
+from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.network import Link
-from dialwatch_core.ranges.accounts import Account
-from dialwatch_core.ranges.destinations import Destination
 from dialwatch_core.ranges.messages import Message
-from dialwatch_core.ranges.ranges import Range
-from dialwatch_core.ranges.subjects import Subject
 
 SAVE_SECONDS = 10.0
 MOST_UNSAVED = 5000  # subjects, which bounds a transaction
 IDLE_SECONDS = 10.0  # with no calls for this long, a partition no longer holds the watches' clocks back
 
-SUBJECT_KINDS: dict[str, type[Subject]] = {"range": Range, "destination": Destination, "account": Account}
+AT_ONCE = 50
+SLICE_SECONDS = 0.1  # of watching, before calls get their turn again. It is long, so that they cannot run away.
 
 
-@dataclass
-class SavedWatch:
-    ledger: WatchLedger
-    subjects: dict[str, list[Subject]]  # by kind
-    is_stored: bool  # whether Kafka has the ledger as it is here
-
-
-def restore_watch(context: Context, state: State, is_lost: bool) -> SavedWatch:
-    """Messages that are gone cost only some evidence, so that is no reason to stop.
-
-    If the partition's state `is_lost`, the watch starts at the topic's end, or it would raise its old alerts again.
-    """
-    topic = context.cluster.sightings
-    source = (topic, state.partition)
-    stored = state.one("watch", WatchLedger)
-    ledger = replace(stored) if stored else WatchLedger(context.cluster.ends([source])[source] if is_lost else 0)
-    ledger.offset = context.resume_at(source, ledger.offset, ledger.topic_id)
-    ledger.topic_id = context.topic_watch.id_of(topic, ledger.topic_id)
-    return SavedWatch(ledger, {kind: state.all(kind, into) for kind, into in SUBJECT_KINDS.items()}, ledger == stored)
-
-
-class Watching:
-    def __init__(self, context: Context, outbox: Outbox, engine: Engine, saved: SavedWatch) -> None:
+class RangeWatcher:
+    def __init__(self, context: WorkerContext, outbox: Outbox, engine: Engine, saved: SavedWatch) -> None:
         self.cluster = context.cluster
         self.metrics = context.metrics
         self.outbox = outbox
         self.link = Link(engine)
         self.watch = self.link.watch
-        self.watch.clock = saved.ledger.clock
+        self.watch.clock = saved.checkpoint.clock
         for kind, memory in self.watch.memories.items():
             memory.restore(saved.subjects[kind])
         self.source = (self.cluster.sightings, outbox.partition)
-        self.offset = saved.ledger.offset  # of the next message
-        self._topic_id = saved.ledger.topic_id
+        self.offset = saved.checkpoint.offset  # of the next message
+        self._topic_id = saved.checkpoint.topic_id
         self._save_at = None if saved.is_stored else 0.0  # on the monotonic clock; None while all is saved
 
     def take(self, record: KafkaMessage) -> None:
@@ -118,5 +96,50 @@ class Watching:
             memory.changed.clear()
             self.metrics.evicted.labels(kind).inc(memory.evicted)
             memory.evicted = 0
-        outbox.keep("watch", WatchLedger(self.offset, self.watch.clock, self._topic_id))
+        outbox.keep("watch", WatchCheckpoint(self.offset, self.watch.clock, self._topic_id))
         self._save_at = None
+
+
+class SightingReader:
+    """A worker's one reader of the sightings, for its partitions' watches, and of the suspect ranges."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        """The suspects are in place before the first call is scored."""
+        cluster = context.cluster
+        self.table = Table(cluster, cluster.suspects, decode=_until_ms).follow()  # by prefix
+        self.table.catch_up()
+        self._suspects = Suspects.of(self.table.rows)
+        self._served: dict[PartitionId, RangeWatcher] = {}
+        self._tail = context.tail(AT_ONCE)
+
+    def close(self) -> None:
+        self._tail.close()
+        self.table.close()
+
+    @property
+    def suspects(self) -> Suspects:
+        return self._suspects
+
+    def deliver(self, watchers: Iterable[RangeWatcher]) -> None:
+        if self.table.poll():
+            self._suspects = Suspects.of(self.table.rows)
+        self._served = {watcher.source: watcher for watcher in watchers}
+        self._tail.seek({source: watcher.offset for source, watcher in self._served.items()})
+        deadline = time.monotonic() + SLICE_SECONDS
+        while time.monotonic() < deadline and (batches := self._tail.poll()):
+            for batch in batches:
+                watcher = self._served[batch.source]
+                for message in batch.messages:
+                    watcher.take(message)
+                watcher.offset = batch.stop
+            if are_full(watcher.outbox for watcher in self._served.values()):
+                break
+
+    def lags(self) -> dict[int, int]:
+        """By partition, the messages that are not yet taken."""
+        served = self._served.items()
+        return {source[1]: max(self._tail.end_of(source) - watcher.offset, 0) for source, watcher in served}
+
+
+def _until_ms(prefix: str, message: KafkaMessage) -> int:
+    return unpack("suspect", message.value(), Suspect).until_ms

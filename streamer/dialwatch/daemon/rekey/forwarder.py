@@ -1,12 +1,13 @@
-"""The owner of a partition of calls that are not ready to be scored: it passes them on, keyed by subscriber.
+"""A partition of calls that are not ready to be scored. They are passed on, keyed by subscriber.
 
 On the way it turns Avro and Protobuf into JSON, and has a switch's legs merged into calls. So the workers that score,
 and their restores, need neither the registry nor the legs. In a backlog it keeps step with the others: see
-`forwarding`.
+`watermark`.
 """
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from contextlib import suppress
@@ -17,13 +18,12 @@ import numpy as np
 import structlog
 from confluent_kafka import Message
 
-from dialwatch.daemon.backlog import is_behind
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.forwarding import Forwarding
-from dialwatch.daemon.merging import Merger
-from dialwatch.daemon.outbox import Outbox
-from dialwatch.daemon.restore import continued_counts
-from dialwatch.daemon.state import State, last_commit
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.rekey.legs import LegMerger
+from dialwatch.daemon.state.restore import continued_counts
+from dialwatch.daemon.state.store import State, last_commit
+from dialwatch.daemon.transaction.outbox import Outbox
+from dialwatch.daemon.watermark import GroupProgress, is_behind
 from dialwatch.kafka import intake
 from dialwatch.kafka.cluster import Commit, PartitionId, offset_of
 from dialwatch.kafka.registry import SchemaPending
@@ -31,9 +31,11 @@ from dialwatch.kafka.tail import Batch
 from dialwatch.kafka.writer import Record
 from dialwatch.records.faults import Fault
 from dialwatch.records.messages import Reject
-from dialwatch.storage.schema import ForwarderLedger
+from dialwatch.storage.schema import ForwarderCheckpoint
+from dialwatch_core.calls import MINUTE
 
 RESUME_SECONDS = 5  # if no record comes this soon after a pause, there was none to read
+STUCK_SECONDS = 300.0  # after which a partition that does not move holds no other back
 AHEAD_SECONDS = 2.0  # after which a partition that is ahead of the others looks again at what it holds
 
 log = structlog.get_logger()
@@ -47,24 +49,26 @@ class _Unwrapped(NamedTuple):
 
 
 class Forwarder:
-    """Its ledger's offset trails `position` while the merger has work that is not yet saved."""
+    """Its checkpoint's offset trails `position` while the merger has work that is not yet saved."""
 
-    def __init__(self, context: Context, number: int, forwarding: Forwarding, cancel: threading.Event) -> None:
+    def __init__(self, context: WorkerContext, number: int, progress: GroupProgress, cancel: threading.Event) -> None:
         cluster = context.cluster
         self.context = context
         self._source = (cluster.topics.calls, number)
-        self._forwarding = forwarding
+        self._progress = progress
+        horizon_minutes = cluster.settings.policy.horizon(context.shape)
+        self._lead_ms = max(horizon_minutes, context.shape.window_minutes // 4) * MINUTE // 8
         # The call topic may have more partitions than the state topic.
         self.outbox = Outbox(cluster, context.metrics, number % context.partitions)
         committed = last_commit(cluster, self._source, cancel)
         state = State(context, self.outbox.partition, cancel)
-        self._ledger = _restore_ledger(context, state, self._source, committed)
-        self._written: ForwarderLedger | None = None
+        self._checkpoint = _restore_checkpoint(context, state, self._source, committed)
+        self._written: ForwarderCheckpoint | None = None
         self.mark = committed.mark if committed else ""  # on the commit that it was read at
-        self.counts = self._ledger.records
-        self.position = self._ledger.offset
+        self.counts = self._checkpoint.records
+        self.position = self._checkpoint.offset
         self.awaited: Message | None = None  # the record at `position`, if it waits for its schema
-        self._merger = Merger(context, number, state, self.counts) if cluster.settings.format else None
+        self._merger = LegMerger(context, number, state, self.counts) if cluster.settings.format else None
         self._frontier_ms = committed.frontier_ms if committed else 0
         self._ahead_until = 0.0  # on the monotonic clock
         self._is_reading_at = 0.0
@@ -107,8 +111,6 @@ class Forwarder:
                 log.warning("waiting for the schema registry", partition=self._source[1], cause=schemas.trouble)
             self._trouble = schemas.trouble
             self.expect_records()
-        if self._is_ahead():
-            self._forwarding.refresh()
         if self._merger and time.monotonic() >= self._is_reading_at and self._merger.is_due():
             self.outbox.records += self._merger.checkpoint()
             self._save()
@@ -118,16 +120,24 @@ class Forwarder:
             self._save()
 
     def to_commit(self) -> Commit:
-        return Commit(self._ledger.offset if self._merger else self.position, self._frontier_ms)
+        return Commit(self._checkpoint.offset if self._merger else self.position, self._frontier_ms)
 
     def _save(self) -> None:
-        self._ledger.offset = self.position
-        if self._ledger != self._written:
-            self.outbox.keep("forwarder", self._ledger, self._source[1])
-            self._written = replace(self._ledger, records=replace(self.counts, fates=dict(self.counts.fates)))
+        self._checkpoint.offset = self.position
+        if self._checkpoint != self._written:
+            self.outbox.keep("forwarder", self._checkpoint, self._source[1])
+            self._written = replace(self._checkpoint, records=replace(self.counts, fates=dict(self.counts.fates)))
 
     def _is_ahead(self) -> bool:
-        return time.monotonic() < self._ahead_until and self._frontier_ms > self._forwarding.limit_ms
+        return time.monotonic() < self._ahead_until and self._frontier_ms > self._limit_ms()
+
+    def _limit_ms(self) -> float:
+        """The event time up to which a backlog may be forwarded."""
+        topic = self._source[0]
+        if self.context.partition_counts[topic] == 1:
+            return math.inf
+        look = self._progress.look()
+        return look.watermark_ms(topic, STUCK_SECONDS) + self._lead_ms if look else 0
 
     def _unwrap(self, messages: list[Message]) -> _Unwrapped:
         schemas = self.context.schemas
@@ -165,8 +175,8 @@ class Forwarder:
         if not len(ends_ms):
             return 0
         earliest_left_ms = np.minimum.accumulate(ends_ms[::-1])[::-1]
-        count = int(earliest_left_ms.searchsorted(self._forwarding.limit_ms, "right"))
-        if count < len(ends_ms) and is_behind(int(ends_ms.max())):
+        limit_ms = self._limit_ms() if is_behind(int(ends_ms.max())) else math.inf
+        if (count := int(earliest_left_ms.searchsorted(limit_ms, "right"))) < len(ends_ms):
             self._frontier_ms = int(earliest_left_ms[count])
             self._ahead_until = time.monotonic() + AHEAD_SECONDS
             return count
@@ -177,21 +187,25 @@ class Forwarder:
     def _dead_letter(self, rejected: list[tuple[Message, Reject]]) -> None:
         outbox = self._merger.unsaved if self._merger else self.outbox
         for message, reject in sorted(rejected, key=lambda pair: offset_of(pair[0])):
-            outbox.dead_letter("call", reject.reason, reject.detail, self._source, offset_of(message), message.value())
+            outbox.reject("call", reject, message)
             self.counts.add("rejected", 1)
 
 
-def _restore_ledger(context: Context, state: State, source: PartitionId, committed: Commit | None) -> ForwarderLedger:
+def _restore_checkpoint(
+    context: WorkerContext, state: State, source: PartitionId, committed: Commit | None
+) -> ForwarderCheckpoint:
     """The first release kept none, and went by the committed offset. No state rests on this topic's offsets."""
     topic, number = source
     watch = context.topic_watch
-    ledger = state.named("forwarder", number, ForwarderLedger)
+    checkpoint = state.named("forwarder", number, ForwarderCheckpoint)
     first = context.cluster.beginnings([source])[source]
-    if ledger is None:
-        ledger = ForwarderLedger(committed.offset if committed else first)
-    if ledger.offset < first and not watch.was_replaced(topic, ledger.topic_id):
-        context.lose(number, f"retention has removed unread calls at offsets {ledger.offset} to {first - 1} of {topic}")
-    offset = context.resume_at(source, ledger.offset, ledger.topic_id)
-    is_same_place = offset == ledger.offset and not watch.was_replaced(topic, ledger.topic_id)
-    records = continued_counts(context, ledger.records if is_same_place else None, offset)
-    return ForwarderLedger(offset, watch.id_of(topic, ledger.topic_id), records)
+    if checkpoint is None:
+        checkpoint = ForwarderCheckpoint(committed.offset if committed else first)
+    if checkpoint.offset < first and not watch.was_replaced(topic, checkpoint.topic_id):
+        context.lose(
+            number, f"retention has removed unread calls at offsets {checkpoint.offset} to {first - 1} of {topic}"
+        )
+    offset = context.resume_at(source, checkpoint.offset, checkpoint.topic_id)
+    is_same_place = offset == checkpoint.offset and not watch.was_replaced(topic, checkpoint.topic_id)
+    records = continued_counts(context, checkpoint.records if is_same_place else None, offset)
+    return ForwarderCheckpoint(offset, watch.id_of(topic, checkpoint.topic_id), records)

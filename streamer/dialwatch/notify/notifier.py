@@ -49,7 +49,7 @@ class _Waiting(NamedTuple):
     weight: tuple[bool, float]
 
 
-class Forwarder:
+class Notifier:
     """`count` is told the outcome of each attempt: "sent", "failed" or "dropped"."""
 
     def __init__(

@@ -49,13 +49,13 @@ class Transactions:
         self, cluster: Cluster, name: str, stopping: threading.Event, timer: Histogram, check: Callable[[], None]
     ) -> None:
         """`check` is called during a long wait, and may raise."""
-        self._new_writer = partial(_Writer, cluster, name, stopping)
+        self._new_producer = partial(_Producer, cluster, name, stopping)
         self._stopping = stopping
         self._timer = timer
         self._check = check
         self._commits: Commits = {}
-        self._writer = self._new_writer()
-        self._outcome: Future[bool] = background.start("commit", partial(self._writer.take_over, {}))
+        self._producer = self._new_producer()
+        self._outcome: Future[bool] = background.start("commit", partial(self._producer.take_over, {}))
         self._wait()
 
     @property
@@ -64,11 +64,11 @@ class Transactions:
         return self._outcome.done()
 
     def begin(self, records: list[Record], commits: Commits, membership: object) -> None:
-        writer = self._writer
+        producer = self._producer
 
         def commit() -> bool:
             with self._timer.time():
-                return writer.commit(records, commits, membership)
+                return producer.commit(records, commits, membership)
 
         self._commits = commits
         self._outcome = background.start("commit", commit)
@@ -82,28 +82,28 @@ class Transactions:
                 if is_refusal(error.args[0]) or self._stopping.is_set():
                     raise
                 log.warning("replacing the producer", cause=error.args[0].str())
-            self._writer = self._new_writer()
-            self._outcome = background.start("commit", partial(self._writer.take_over, self._commits))
+            self._producer = self._new_producer()
+            self._outcome = background.start("commit", partial(self._producer.take_over, self._commits))
         return self._wait()
 
     def _wait(self) -> bool:
-        writer = self._writer
+        producer = self._producer
         waited = 0.0
-        calls = writer.calls
+        calls = producer.calls
         try:
             while not background.wait(self._outcome, 0.5):
                 self._check()
-                waited = waited + 0.5 if calls == writer.calls else 0.0
-                calls = writer.calls
+                waited = waited + 0.5 if calls == producer.calls else 0.0
+                calls = producer.calls
                 if waited >= HUNG_SECONDS:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the client hangs in a transaction"))
         except BaseException:
-            writer.is_abandoned = True
+            producer.is_abandoned = True
             raise
         return self._outcome.result()
 
 
-class _Writer:
+class _Producer:
     """One producer. Its methods wait for Kafka."""
 
     def __init__(self, cluster: Cluster, name: str, stopping: threading.Event) -> None:
@@ -117,12 +117,12 @@ class _Writer:
             "retry.backoff.ms": 10,  # Kafka refuses a transaction until it has closed the last one
         }
         config = {key: cluster.settings.kafka.get(key, value) for key, value in tuned.items()}
-        self._producer = cluster.producer(**config, **{"transactional.id": name})
+        self._client = cluster.producer(**config, **{"transactional.id": name})
         self._timeout_seconds = int(config["transaction.timeout.ms"]) / 1000
 
     def take_over(self, commits: Commits) -> bool:
         """Fence the producer before this one. Returns whether its transaction, which had these offsets, committed."""
-        self._insist(self._producer.init_transactions)
+        self._insist(self._client.init_transactions)
         if not commits:
             return False
         with closing(self._cluster.consumer()) as consumer:
@@ -130,7 +130,7 @@ class _Writer:
         return any(found.get(source) == commit for source, commit in commits.items())
 
     def commit(self, records: list[Record], commits: Commits, membership: object) -> bool:
-        producer = self._producer
+        producer = self._client
         offsets = [commit.at(source) for source, commit in commits.items()]
         try:
             producer.begin_transaction()
@@ -154,12 +154,12 @@ class _Writer:
         deadline = time.monotonic() + self._timeout_seconds
         for record in records:
             self.calls += 1  # once for each record, so that a queue that stays full counts as a hang
-            while not produce(self._producer, record):
+            while not produce(self._client, record):
                 if self.is_abandoned:
                     raise KafkaException(KafkaError(KafkaError._FAIL, "the producer was abandoned"))
                 if time.monotonic() > deadline:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the send queue stays full"))
-                self._producer.poll(0.02)
+                self._client.poll(0.02)
 
     def _insist(self, call: Callable[[float], T], is_a_question: bool = False) -> T:
         """A question changes nothing, so it may be asked again after any error."""

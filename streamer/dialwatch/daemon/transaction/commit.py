@@ -2,7 +2,7 @@
 
 1. Wait for the last transaction to end. Only one is under way at a time, so a slow broker holds the calls back.
 2. Have the learner, the snapshots and each partition put what they have in the outboxes.
-3. Begin a transaction, in a thread: every outbox's records, then every owner's offset, then the commit.
+3. Begin a transaction, in a thread: every outbox's records, then every task's offset, then the commit.
 4. When it has ended, take its records out of the outboxes. After an abort they stay, and are sent again.
 
 Where the outcome cannot be found out, `Transactions` raises, and the service starts over from what Kafka has.
@@ -12,16 +12,14 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.learner_thread import LearnerThread
-from dialwatch.daemon.outbox import Outbox, are_full
-from dialwatch.daemon.partition import Partition
-from dialwatch.daemon.transactions import Transactions
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.transaction.outbox import Outbox
+from dialwatch.daemon.transaction.producer import Transactions
 from dialwatch.kafka.cluster import Commit, PartitionId
 from dialwatch.kafka.tail import Batch
 from dialwatch.storage.schema import RecordCounts
@@ -29,7 +27,7 @@ from dialwatch.storage.schema import RecordCounts
 ABORTS_TO_START_OVER = 300
 
 
-class Owner(Protocol):
+class Task(Protocol):
     """Whatever deals with the records of one partition that the group has given this worker."""
 
     outbox: Outbox
@@ -56,7 +54,7 @@ class Owner(Protocol):
 
 
 class Committer:
-    def __init__(self, context: Context, name: str, stop: threading.Event) -> None:
+    def __init__(self, context: WorkerContext, name: str, stop: threading.Event) -> None:
         self.aborts = 0  # in a row
         self.marks: dict[PartitionId, str] = {}  # on each partition's last commit, as far as this worker knows
         self._metrics = context.metrics
@@ -73,24 +71,21 @@ class Committer:
 
     def commit(
         self,
-        owners: Mapping[PartitionId, Owner],
-        learning: LearnerThread | None,
+        tasks: Mapping[PartitionId, Task],
         member: Consumer,
-        with_snapshots: bool,
+        fill: Callable[[bool], None],
     ) -> None:
+        """`fill` adds what is not a task's own, and is told whether any offset has moved."""
         # Step 1.
         self.finish()
 
         # Step 2.
-        commits = {source: owner.to_commit() for source, owner in owners.items()}
+        commits = {source: task.to_commit() for source, task in tasks.items()}
         moved = not commits.items() <= self._commits.items()
-        if learning:
-            learning.prepare()
-        if with_snapshots and not self.aborts:
-            _advance_snapshots([owner for owner in owners.values() if isinstance(owner, Partition)], moved)
-        for owner in owners.values():
-            owner.prepare()
-        outboxes = [owner.outbox for owner in owners.values()]
+        fill(moved)
+        for task in tasks.values():
+            task.prepare()
+        outboxes = [task.outbox for task in tasks.values()]
         records = [record for outbox in outboxes for record in outbox.records]
         if not moved and not records:
             self.aborts = 0
@@ -121,11 +116,3 @@ class Committer:
             self._commits = {}
             if self.aborts > ABORTS_TO_START_OVER:
                 raise KafkaException(KafkaError(KafkaError._FAIL, "every transaction is aborted"))
-
-
-def _advance_snapshots(partitions: list[Partition], calls_are_flowing: bool) -> None:
-    """While calls flow, only one partition adds to its snapshot in each transaction, so that alerts do not wait."""
-    for partition in sorted(partitions, key=lambda partition: partition.snapshotter.turn):
-        is_busy = partition.snapshotter.step()
-        if is_busy and (calls_are_flowing or are_full(partition.outbox for partition in partitions)):
-            break

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 
 import structlog
 
-from dialwatch.daemon.outbox import Outbox, are_full
+from dialwatch.daemon.transaction.outbox import Outbox, are_full
 from dialwatch.kafka.background import Question
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.tail import OffsetGone, read
@@ -24,7 +24,7 @@ from dialwatch.kafka.writer import Record
 from dialwatch.settings import spans
 from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch.storage.envelope import Damaged, pack, unpack
-from dialwatch.storage.schema import Ledger, Manifest, Piece
+from dialwatch.storage.schema import Manifest, PartitionCheckpoint, SnapshotPiece
 from dialwatch_core.calls import Calls
 from dialwatch_core.windows.windows import Windows
 
@@ -45,7 +45,7 @@ def read_snapshot(cluster: Cluster, partition: int, manifest: Manifest, cancel: 
         for messages in read(cluster, (cluster.snapshots, partition), manifest.begins, cancel=cancel):
             for message in messages:
                 if message.value() and (message.key() or b"").startswith(prefix):
-                    piece = unpack("snapshot", message.value(), Piece)
+                    piece = unpack("snapshot", message.value(), SnapshotPiece)
                     if (piece.snapshot, piece.index) == (manifest.id, expected):
                         part.append(piece.data)
                         expected += 1
@@ -60,9 +60,9 @@ def read_snapshot(cluster: Cluster, partition: int, manifest: Manifest, cancel: 
 
 
 class Snapshotter:
-    def __init__(self, windows: Windows, ledger: Ledger, outbox: Outbox) -> None:
+    def __init__(self, windows: Windows, checkpoint: PartitionCheckpoint, outbox: Outbox) -> None:
         self.windows = windows
-        self.ledger = ledger
+        self.checkpoint = checkpoint
         self.outbox = outbox
         settings = outbox.cluster.settings
         self._interval = spans.seconds(settings.snapshot_interval)
@@ -77,7 +77,7 @@ class Snapshotter:
     def renew(self) -> None:
         """Overwrite every generation, since each may hold an erased subscriber."""
         self._writing = None
-        self.ledger.snapshots_owed = GENERATIONS
+        self.checkpoint.snapshots_owed = GENERATIONS
 
     @property
     def turn(self) -> tuple[bool, float]:
@@ -95,46 +95,48 @@ class Snapshotter:
         return busy
 
     def _due(self) -> bool:
-        ledger = self.ledger
-        behind = ledger.offset - (ledger.snapshots[0].offset if ledger.snapshots else ledger.origin)
+        checkpoint = self.checkpoint
+        behind = checkpoint.offset - (checkpoint.snapshots[0].offset if checkpoint.snapshots else checkpoint.origin)
         late = behind > 0 and time.monotonic() - self._finished >= self._interval
         backlog = behind >= max(LEAST_CALLS_BETWEEN, self.windows.calls_held)
-        return bool(ledger.snapshots_owed or (self._interval and (late or backlog)))
+        return bool(checkpoint.snapshots_owed or (self._interval and (late or backlog)))
 
     def _begin(self) -> None:
         """Unless Kafka has yet to answer. Then it is tried again at the next step."""
-        ledger = self.ledger
+        checkpoint = self.checkpoint
         if (begins := self._topic_end.poll()) is None:
             return
-        generation = (ledger.snapshots[0].generation + 1) % GENERATIONS if ledger.snapshots else 0
-        self._writing = Manifest(secrets.randbits(63), generation, ledger.offset, self.windows.clock.copy(), begins)
+        generation = (checkpoint.snapshots[0].generation + 1) % GENERATIONS if checkpoint.snapshots else 0
+        self._writing = Manifest(secrets.randbits(63), generation, checkpoint.offset, self.windows.clock.copy(), begins)
         self._slot = 0
         self._pieces = deque()
-        log.info("snapshot begun", partition=self.outbox.partition, offset=ledger.offset)
+        log.info("snapshot begun", partition=self.outbox.partition, offset=checkpoint.offset)
 
     def _write(self, manifest: Manifest) -> None:
         """Write one piece, taking the next part from the windows if the last is used up."""
-        ledger = self.ledger
+        checkpoint = self.checkpoint
         if not self._pieces and self._slot is not None:
             calls, self._slot = self.windows.export(self._slot, PART_CALLS)
             data = pack_calls(calls)
             cuts = range(0, len(data), PIECE_BYTES)
             self._pieces.extend((data[at : at + PIECE_BYTES], at == cuts[-1]) for at in cuts)
         data, ends_part = self._pieces.popleft()
-        self._put(manifest, manifest.pieces, pack("snapshot", Piece(manifest.id, manifest.pieces, ends_part, data)))
+        self._put(
+            manifest, manifest.pieces, pack("snapshot", SnapshotPiece(manifest.id, manifest.pieces, ends_part, data))
+        )
         manifest.pieces += 1
-        ledger.extents[manifest.generation] = max(ledger.extents.get(manifest.generation, 0), manifest.pieces)
+        checkpoint.extents[manifest.generation] = max(checkpoint.extents.get(manifest.generation, 0), manifest.pieces)
         if not self._pieces and self._slot is None:
             self._finish(manifest)
 
     def _finish(self, manifest: Manifest) -> None:
-        """Delete what is left of a larger snapshot under the same keys, and enter this one in the ledger."""
-        ledger = self.ledger
-        for index in range(manifest.pieces, ledger.extents[manifest.generation]):
+        """Delete what is left of a larger snapshot under the same keys, and enter this one in the checkpoint."""
+        checkpoint = self.checkpoint
+        for index in range(manifest.pieces, checkpoint.extents[manifest.generation]):
             self._put(manifest, index, None)
-        ledger.extents[manifest.generation] = manifest.pieces
-        ledger.snapshots = [manifest, *ledger.snapshots[:1]]
-        ledger.snapshots_owed = max(0, ledger.snapshots_owed - 1)
+        checkpoint.extents[manifest.generation] = manifest.pieces
+        checkpoint.snapshots = [manifest, *checkpoint.snapshots[:1]]
+        checkpoint.snapshots_owed = max(0, checkpoint.snapshots_owed - 1)
         self._writing = None
         self._finished = time.monotonic()
         self.outbox.metrics.snapshots.labels("written").inc()

@@ -9,8 +9,8 @@ import hashlib
 
 import structlog
 
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import Outbox
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.transaction.outbox import Outbox
 from dialwatch.kafka.table import records_of
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
@@ -24,8 +24,8 @@ AUTHOR = "dialwatch"
 log = structlog.get_logger()
 
 
-class Blocking:
-    def __init__(self, context: Context, outbox: Outbox, made: list[Made]) -> None:
+class AutomaticBlocks:
+    def __init__(self, context: WorkerContext, outbox: Outbox, made: list[Made]) -> None:
         self._actions = context.cluster.settings.actions
         self._topic = context.cluster.blocks
         self._outcomes = context.metrics.automatic_blocks

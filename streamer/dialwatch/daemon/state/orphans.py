@@ -1,7 +1,7 @@
 """Closing the incidents that are open on the alert topics, but that no partition holds, because state was lost.
 
-The owner of partition 0 does this for the whole group, in a rebuild. If a line still looks wrong, its next call opens
-a new incident.
+The worker with partition 0 does this for the whole group, in a rebuild. If a line still looks wrong, its next call
+opens a new incident.
 """
 
 from __future__ import annotations
@@ -13,10 +13,9 @@ import msgspec
 import structlog
 from confluent_kafka import KafkaException
 
-from dialwatch.daemon.context import Context
-from dialwatch.daemon.outbox import alert_record
-from dialwatch.daemon.state import State
-from dialwatch.daemon.watching import SUBJECT_KINDS
+from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.state.store import SUBJECT_KINDS, State
+from dialwatch.daemon.transaction.outbox import alert_record
 from dialwatch.kafka.alerts import alerts_among, group_of
 from dialwatch.kafka.cluster import Cluster, PartitionId, is_refusal, offset_of
 from dialwatch.kafka.tail import read
@@ -35,7 +34,7 @@ _KEPT = (
 log = structlog.get_logger()
 
 
-def close_orphans(context: Context, watermark_ms: int, cancel: threading.Event) -> list[Record]:
+def close_orphans(context: WorkerContext, watermark_ms: int, cancel: threading.Event) -> list[Record]:
     """Other workers may be running. An alert that was written before the state is read has its incident there."""
     cluster = context.cluster
     topics = [cluster.topics.alerts, cluster.range_alerts]
@@ -58,7 +57,7 @@ def close_orphans(context: Context, watermark_ms: int, cancel: threading.Event) 
     return records
 
 
-def _held_incidents(context: Context, cancel: threading.Event) -> set[str]:
+def _held_incidents(context: WorkerContext, cancel: threading.Event) -> set[str]:
     held: set[str] = set()
     for partition in range(context.partitions):
         state = State(context, partition, cancel)
