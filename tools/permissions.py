@@ -14,6 +14,7 @@ def documented(cluster: Cluster) -> dict[str, list[Permission]]:
     topics = cluster.topics
     names = {
         "calls": topics.calls,
+        "calls.erasures": cluster.erasures,
         "labels": topics.labels,
         "alerts": topics.alerts,
         "alerts.ranges": cluster.range_alerts,

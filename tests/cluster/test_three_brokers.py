@@ -169,11 +169,9 @@ COMMANDS = {
     "produce, simulate --kafka": ["simulate --kafka --subscribers 30 --days 0.2", "produce calls.csv"],
     "alerts": ["alerts"],
     "label": [f"label {LINE} fraud"],
-    "explain, calls, allow, alerts --held, label --range, model import, model freeze, model resume, model refresh": [
-        f"explain {LINE}",
-        f"calls {LINE}",
+    "explain, calls, alerts --held": [f"explain {LINE}", f"calls {LINE}", "alerts --held"],
+    "allow, label --range, model import, model freeze, model resume, model refresh": [
         f"allow {LINE}",
-        "alerts --held",
         "label --range +25261 fraud",
         "model freeze",
         "model resume",
@@ -290,6 +288,7 @@ def test_each_command_works_with_its_row_and_does_nothing_with_less(rights, logs
         cluster = site.cluster
         names = (
             cluster.control,
+            cluster.erasures,
             cluster.blocks,
             cluster.cases,
             cluster.rates,

@@ -2,6 +2,7 @@ import json
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from confluent_kafka import Producer
@@ -18,6 +19,7 @@ from dialwatch.storage.envelope import unpack
 from dialwatch.storage.schema import PartitionCheckpoint
 from tools.chaos import checker
 from tools.chaos.processes import QUICK_FAILOVER, Process, until, write_config
+from tools.schedules.world import simulated
 
 # A worker in a thread is never killed, so it needs no quick failover. On a busy machine, that would evict it.
 # It also fetches less often, since answering empty fetches would be much of the broker's work.
@@ -188,3 +190,14 @@ def small():
 @pytest.fixture(scope="session")
 def calls(small):
     return list(small.records())
+
+
+@pytest.fixture
+def make_world():
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(simulated(1, WorkerMetrics(), **settings))
+
+
+@pytest.fixture
+def world(make_world):
+    return make_world()

@@ -2,17 +2,15 @@
 
 import json
 import random
-from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
-from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.daemon.partition import inbox, partition
 from dialwatch.daemon.transaction import outbox
-from dialwatch.errors import UserError
 from dialwatch.kafka import check, models
 from dialwatch.kafka.cluster import NO_ID, Cluster
+from dialwatch.kafka.requests import topic_for
 from dialwatch.kafka.tail import Tail
 from dialwatch.storage.envelope import pack
 from dialwatch.storage.schema import (
@@ -25,83 +23,22 @@ from dialwatch.storage.schema import (
     PartitionCheckpoint,
 )
 from dialwatch_core.windows.windows import subscriber_key
-from tools.schedules import checker
-from tools.schedules.schedule import FIRST_CALL_SECONDS, LINES, call, label, settle
-from tools.schedules.world import simulated
-
-
-@pytest.fixture
-def make_world():
-    with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(simulated(1, WorkerMetrics(), **settings))
-
-
-@pytest.fixture
-def world(make_world):
-    return make_world()
-
-
-def start_of(number):
-    return FIRST_CALL_SECONDS + 300 * number
-
-
-def send_calls(world, numbers):
-    for number in numbers:
-        line = LINES[number % len(LINES)]
-        world.broker.append("calls", line, call(line, start_of(number)))
-
-
-def send_labels(world, numbers):
-    for number in numbers:
-        world.broker.append("labels", None, label(LINES[number % len(LINES)], start_of(number) + 100))
-
-
-def run_through(world, calls=(), labels=(), **how):
-    send_calls(world, calls)
-    send_labels(world, labels)
-    worker = world.start(**how)
-    assert settle(world) == []
-    return worker
-
-
-def stop(world, worker):
-    worker.stop.set()
-    assert world.until(worker.ended.done)
-    worker.ended.result()
-
-
-def complaint(world, worker):
-    assert world.until(worker.ended.done, 30)
-    assert isinstance(worker.ended.exception(), UserError)  # which is exit status 2
-    return str(worker.ended.exception())
-
-
-def make_anew(world, topic):
-    world.broker.delete(topic)
-    world.create_topics()
-
-
-def values(world, topic):
-    return [json.loads(message.value()) for message in world.broker.read(topic)]
-
-
-def stored(world, kind, into):
-    return checker.stored({(m.partition(), m.key()): m.value() for m in world.broker.read("g.state")}, kind, into)
-
-
-def examples(world):
-    return len(stored(world, "example", checker.Example))
-
-
-def findings(world):
-    cluster = Cluster(world.settings)
-    found = check.state_findings(cluster, world.settings.shape, cluster.partition_counts())
-    return [f"{level} {text}" for level, text in found]
-
-
-def metric(world, name, **labels):
-    return world.metrics.registry.get_sample_value(f"dialwatch_{name}", labels)
-
+from tests.daemon.simulated import (
+    complaint,
+    examples,
+    findings,
+    make_anew,
+    metric,
+    run_through,
+    send_calls,
+    send_labels,
+    start_of,
+    stop,
+    stored,
+    values,
+)
+from tests.records.pbx import TRUNKS, Pbx
+from tools.schedules.schedule import LINES, call, label, settle
 
 # Topics that are deleted or made anew
 
@@ -131,11 +68,11 @@ def test_a_new_rekeyed_topic_stops_the_workers(make_world):
 
 
 @pytest.mark.parametrize("is_running", [False, True])
-@pytest.mark.parametrize("topic", ["calls", "labels", "g.control", "g.learner", "g.sightings"])
+@pytest.mark.parametrize("topic", ["calls", "labels", "g.control", "g.queries", "g.learner", "g.sightings"])
 def test_a_new_topic_that_no_state_rests_on_is_read_from_its_start(make_world, topic, is_running):
     """Each new topic is soon longer than the old one was, so its offsets do not give it away."""
     world = make_world(rekey=topic == "calls")
-    world.broker.append("g.control", None, pack("command", Command("old", "held")))
+    world.broker.append("g.queries", None, pack("command", Command("old", "held")))
     worker = run_through(world, range(20), range(4))
     if not is_running:
         stop(world, worker)
@@ -166,9 +103,9 @@ def test_a_topic_that_is_deleted_under_a_worker_stops_it_by_name(world, topic):
     assert f"topic {topic} was deleted while" in complaint(world, worker)
 
 
-def test_a_state_topic_that_is_made_anew_under_a_worker_is_not_taken_for_whole(world):
+def test_a_state_topic_that_is_made_anew_under_a_worker_is_not_taken_for_whole(world, monkeypatch):
+    monkeypatch.setattr("dialwatch.daemon.service.WATCH_SECONDS", 20)
     worker = run_through(world, range(20), range(4))
-    world.scheduler.sleep(2.1 - world.scheduler.now % 2)  # just after the worker has looked at the topics
     make_anew(world, "g.state")
     send_calls(world, range(20, 40))
     assert "topic g.state was deleted and made anew" in complaint(world, worker)
@@ -238,7 +175,8 @@ def test_a_rebuild_closes_the_incidents_whose_state_was_lost_and_no_others(world
 
 def test_a_rebuild_after_lost_state_keeps_the_model_and_repeats_only_the_commands_that_last(world):
     def obey(action, **fields):
-        world.broker.append("g.control", None, pack("command", Command(action, action, **fields)))
+        topic = topic_for(Cluster(world.settings), action)
+        world.broker.append(topic, action, pack("command", Command(action, action, **fields)))
         world.scheduler.sleep(5)
 
     def published():
@@ -431,6 +369,7 @@ def test_large_junk_is_taken_a_few_megabytes_at_a_time(make_world, monkeypatch, 
 
 def test_an_inbox_of_large_verdicts_that_wait_is_bounded_in_bytes(world, monkeypatch):
     monkeypatch.setattr(inbox.Item, "is_due", lambda *_: False)
+    monkeypatch.setattr(inbox, "MOST_WAITING_BYTES", 4 << 20)
     padded = json.dumps({"subscriber": "200", "label": "fraud", "note": 60_000 * "x"}).encode()
     for _ in range(300):
         world.broker.append("labels", None, padded)
@@ -453,7 +392,73 @@ def test_a_paused_partition_is_fetched_no_further_than_one_batch(world):
     assert taken == list(range(world.broker.log(source).end))
 
 
-# Backlogs with `rekey`
+# Verdicts in a backlog
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_verdicts_in_any_order_are_each_learned_once_through_kills(make_world, seed):
+    """The calls span three times the horizon. The first verdict is on the last of them."""
+    world = make_world(window="2h", label_horizon="16h")
+    rng = random.Random(seed)
+    send_calls(world, range(600))
+    send_labels(world, [599, *rng.sample(range(10, 590), 20)])
+    world.kafka.chances["abort"] = 0.1
+    worker = world.start()
+    for least in sorted(rng.sample(range(1, 18), 2)):
+        assert world.until(lambda least=least: examples(world) >= least)
+        world.kill(worker)
+        worker = world.start()
+    assert settle(world, 200) == []
+    assert examples(world) == 21
+
+
+def test_verdicts_from_before_a_gap_in_the_backlog_are_matched(world):
+    send_calls(world, [*range(100), *range(1000, 1200)])
+    send_labels(world, [1100, 50, 95])
+    world.start()
+    assert settle(world, 100) == []
+    assert examples(world) == 3
+
+
+def test_a_verdict_waits_for_calls_that_come_far_out_of_order(world):
+    """One switch's file follows another's. Time is half a horizon past the verdict before its line is first seen."""
+    send_calls(world, range(300))
+    for number in range(100, 110):
+        world.broker.append("calls", "300", call("300", start_of(number)))
+    world.broker.append("labels", None, label("300", start_of(109) + 100))
+    world.start()
+    assert world.until(lambda: len(values(world, "scores")) == 310)
+    world.scheduler.sleep(5)
+    assert (examples(world), values(world, "dead-letters")) == (1, [])
+
+
+@pytest.mark.parametrize("with_a_kill", [False, True])
+def test_a_switchs_partitions_are_forwarded_in_step(make_world, with_a_kill):
+    """Each has the rows of three horizons, and the second partition's come to be read later."""
+    world = make_world(
+        format="asterisk", timezone="UTC", trunks=list(TRUNKS), region="GB", window="2h", label_horizon="16h"
+    )
+    world.broker.create("calls", 2)
+    switches = [Pbx(1), Pbx(2)]
+    transaction = world.broker.begin("switch", 600)
+    for number, pbx in enumerate(switches):
+        for at in range(number, 48 * 3600, 900):
+            pbx.anything(at)
+        for row in pbx.rows():
+            world.broker.append("calls", None, row.encode(), number, transaction=transaction if number else None)
+    world.scheduler.later(8, lambda: world.broker.decide(transaction, True))
+    worker = world.start()
+    if with_a_kill:
+        assert world.until(lambda: len(world.broker.read("g.rekeyed")) > 100)
+        world.kill(worker)
+        world.start()
+    total = sum(len(pbx.calls) for pbx in switches)
+    assert world.until(lambda: len(world.broker.read("g.rekeyed")) >= total, 200)
+    world.scheduler.sleep(10)
+    assert len(values(world, "scores")) == len(world.broker.read("g.rekeyed")) == total
+    assert values(world, "dead-letters") == []
+    assert all(line.startswith("ok") for line in findings(world))
+    assert stored(world, "merged", bytes) == []
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -147,7 +147,7 @@ def _is_a_raid(call: dict[str, Any]) -> bool:
 
 
 def _replies(broker: Broker) -> Iterator[str]:
-    commands = [unpack("command", message.value(), Command) for message in broker.read("g.control")]
+    commands = [unpack("command", message.value(), Command) for message in broker.read("g.queries")]
     owed = [(command.id, number) for command in commands for number in range(len(broker.topics["g.state"].logs))]
     replies = [unpack("reply", message.value(), Reply) for message in broker.read("g.replies") if not message.key()]
     yield from _compare("replies", owed, [(reply.command, reply.partition) for reply in replies])

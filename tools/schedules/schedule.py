@@ -97,7 +97,7 @@ def _plan_records(world: World, rng: random.Random) -> set[str]:
         if rng.random() < 0.3:
             sends.append(partial(world.broker.append, "labels", None, rng.choices(verdicts, [3, 1, 1])[0]))
         if rng.random() < 0.15:
-            sends.append(partial(world.broker.append, "g.control", None, pack("command", Command(str(burst), "held"))))
+            sends.append(partial(world.broker.append, "g.queries", None, pack("command", Command(str(burst), "held"))))
         at_seconds = (burst + rng.random()) * STORM_SECONDS / BURSTS
         for send in sends:
             world.scheduler.later(at_seconds, send)

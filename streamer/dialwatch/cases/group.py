@@ -152,7 +152,7 @@ class Group:
         """Only whoever acts on cases needs this job, so it asks for their permissions."""
         cluster = self._cluster
         with self._job(_HEARING):
-            writes = [cluster.topics.labels, cluster.control]
+            writes = [cluster.topics.labels, cluster.control, cluster.queries]
             cluster.require(read=[cluster.replies, cluster.models], write=writes, describe=[cluster.state])
         while not self.is_loaded:  # a standing needs its incident
             if stop.wait(0.02):

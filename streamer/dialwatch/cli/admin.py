@@ -126,7 +126,7 @@ def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config
 
     name = o.number(subscriber, cluster.settings)
     changed = [cluster.cases, cluster.blocks]
-    cluster.require(read=[cluster.replies, *changed], write=[cluster.control, *changed], describe=[cluster.state])
+    cluster.require(read=[cluster.replies, *changed], write=[cluster.erasures, *changed], describe=[cluster.state])
     topics.ensure(cluster, only=cluster.cases)  # even if no page has run, or one could later make a case of old alerts
     answers = ask(cluster, "forget", key=subscriber_key(name))
     erasure = commands.erase(cluster, name, subscriber.strip())

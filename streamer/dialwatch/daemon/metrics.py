@@ -62,7 +62,7 @@ class WorkerMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.calls = self._counter("calls", "Valid calls.", outcome=OUTCOMES)
+        self.calls = self._counter("calls", "Valid calls.", outcome=(*OUTCOMES, "erased"))
         self.events = self._counter("call_events", "Starts and answers of calls in progress.")
         self.followed = self._counter("followed_calls", "Dear calls in progress, by what became of them.", fate=FATES)
         self.automatic_blocks = self._counter(

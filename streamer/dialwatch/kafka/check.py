@@ -115,7 +115,11 @@ def _topics(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterato
         if policy != wanted and name != cluster.topics.scores:
             yield ("change", f"set cleanup.policy={wanted} on {name}: with {policy} it loses records that are needed")
         largest = int(config.get("max.message.bytes") or LARGEST_RECORD_BYTES)
-        if largest < LARGEST_RECORD_BYTES and name not in (cluster.topics.calls, cluster.topics.labels):
+        if largest < LARGEST_RECORD_BYTES and name not in (
+            cluster.topics.calls,
+            cluster.topics.labels,
+            cluster.erasures,
+        ):
             risk = f"{name} takes records of only {largest:,} bytes, and one that it refuses stops the workers"
             yield "change", f"{risk}: set max.message.bytes={LARGEST_RECORD_BYTES} or more"
         if name == cluster.keyed_calls:
@@ -130,9 +134,6 @@ def _topics(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterato
                 )
             if int(config["retention.bytes"]) >= 0:
                 yield "note", f"{name} has retention.bytes set, which can remove calls before their time"
-        if name == cluster.control and 0 <= int(config["retention.ms"]) < topics.call_retention_ms(cluster, shape):
-            risk = f"{name} keeps erasures for less long than calls are kept, so a loss of state could undo them"
-            yield "note", f"{risk}: set retention.ms={topics.call_retention_ms(cluster, shape)}"
     known = cluster.admin.list_topics(timeout=PATIENCE_SECONDS).topics
     replicas = {name: len(known[name].partitions[0].replicas) for name in needs if name in existing}
     if lone := [name for name, count in replicas.items() if count < 2]:

@@ -90,6 +90,8 @@ class Cluster:
             raise UserError(f"kafka.{reserved[0]} cannot be set: dialwatch's guarantees rest on its own value")
         own = (f"{settings.group}.{name}" for name in ("state", "snapshots", "models", "learner", "control", "replies"))
         self.state, self.snapshots, self.models, self.learner, self.control, self.replies = own
+        self.queries = f"{settings.group}.queries"
+        self.erasures = self.topics.erasures or f"{self.topics.calls}.erasures"  # which outlive any group
         self.rates = f"{settings.group}.rates"
         self.sightings = f"{settings.group}.sightings"
         self.suspects = f"{settings.group}.suspects"

@@ -51,6 +51,37 @@ def decode(decoder: CallDecoder, messages: list[Message], keyed: bool) -> Decode
     return Decoded(calls[right], index[right], sorted([*rejects, *wrong]))
 
 
+class ErasedLines:
+    """When each subscriber was erased. Its calls from before then never count, however often they are read or sent."""
+
+    def __init__(self) -> None:
+        self._at_ms: dict[int, int] = {}  # by the subscriber's key
+        self._keys = np.zeros(0, np.uint64)
+
+    def add(self, key: int, at_ms: int) -> None:
+        self._at_ms[key] = max(at_ms, self._at_ms.get(key, 0))
+
+    def covers(self, key: int, at_ms: int) -> bool:
+        return key in self._at_ms and at_ms <= self._at_ms[key]
+
+    def remove_from(self, decoded: Decoded, messages: list[Message]) -> tuple[Decoded, int]:
+        """The other calls, and how many are left out: those that had ended, or had been sent, before an erasure."""
+        if not self._at_ms:
+            return decoded, 0
+        if len(self._keys) < len(self._at_ms):
+            self._keys = np.sort(np.array(list(self._at_ms), np.uint64))
+        keys = decoded.calls.keys()
+        (rows,) = (self._keys.take(self._keys.searchsorted(keys), mode="clip") == keys).nonzero()
+        if not len(rows):
+            return decoded, 0
+        sent_ms = timestamps_of([messages[i] for i in decoded.index[rows].tolist()])
+        ends_ms = decoded.calls.ends[rows]
+        known_ms = np.where(sent_ms > 0, np.minimum(sent_ms, ends_ms), ends_ms)
+        kept = np.ones(len(keys), bool)
+        kept[rows] = known_ms > np.array(list(map(self._at_ms.get, keys[rows].tolist())))
+        return Decoded(decoded.calls[kept], decoded.index[kept], decoded.rejects), int(np.count_nonzero(~kept))
+
+
 def _respelled(keys: list[bytes | None], plan: NumberPlan) -> list[bytes | None]:
     """A producer may key a call by the subscriber as its switch spells it."""
     texts = Texts.of([(key or b"").decode(errors="replace") for key in keys])

@@ -33,10 +33,13 @@ SILENT_MS = 15 * SECOND  # a partition with no heartbeat for so long has no work
 RECORDS_BACK = 100  # for each partition, which as a rule reaches back to a heartbeat with all of its incidents
 MOST_RECEIPTS = 10_000
 
-_OF_PARTITIONS = (
-    *("explain", "dossier", "allow", "allowed", "allowed_habits", "held", "judge"),
-    *("range_fraud", "range_normal", "range_withdrawn"),
-)
+_QUERIES = ("explain", "dossier", "allowed", "allowed_habits", "held")  # which change nothing
+_OF_PARTITIONS = (*_QUERIES, "allow", "judge", "range_fraud", "range_normal", "range_withdrawn")
+
+
+def topic_for(cluster: Cluster, action: str) -> str:
+    """Leave to ask, to change and to erase are each leave to write a topic. Workers obey a command only on its own."""
+    return cluster.queries if action in _QUERIES else cluster.erasures if action == "forget" else cluster.control
 
 
 class NoAnswer(UserError):
@@ -118,6 +121,7 @@ class RequestClient:
         """
         command = Command(uuid.uuid4().hex, action, **details)
         expected = {*range(partitions)} if action in _OF_PARTITIONS else {*range(partitions), LEARNER}
+        key = str(command.key) if action == "forget" else None  # that topic is compacted
         replies: dict[int, Reply] = {}
         self._replies[command.id] = replies
 
@@ -125,7 +129,7 @@ class RequestClient:
             return expected <= replies.keys() or (first and any(reply.json != b"null" for reply in replies.values()))
 
         try:
-            self.writer.write([Record(self._cluster.control, None, pack("command", command), 0)])
+            self.writer.write([Record(topic_for(self._cluster, action), key, pack("command", command), 0)])
             self._wait(are_enough, seconds)
         finally:
             with self._news:
@@ -177,7 +181,8 @@ class RequestClient:
 
 def ask(cluster: Cluster, action: Any, **details: Any) -> dict[int, Any]:
     """One request of a command that then ends."""
-    cluster.require(read=[cluster.replies], write=[cluster.control], describe=[cluster.state])
+    cluster.require(read=[cluster.replies], write=[topic_for(cluster, action)], describe=[cluster.state])
+    cluster.partitions_of(topic_for(cluster, action))
     partitions = len(cluster.partitions_of(cluster.state))
     with RequestClient(cluster).listening() as client:
         try:

@@ -60,6 +60,7 @@ def needs(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> dict[str,
     default = cluster.settings.partitions
     n = existing.get(cluster.keyed_calls, default)
     calls = Need(default, {"retention.ms": str(max(call_retention_ms(cluster, shape), 7 * _DAY_MS))})
+    hour = {"retention.ms": "3600000", "segment.ms": "600000"}
     week = {"retention.ms": str(7 * _DAY_MS), "segment.ms": str(_DAY_MS)}
     return {
         topics.calls: calls._replace(partitions=1) if cluster.settings.merges_legs else calls,  # legs must meet
@@ -72,8 +73,10 @@ def needs(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> dict[str,
         cluster.snapshots: Need(n, _COMPACTED),
         cluster.models: Need(1, _COMPACTED),
         cluster.learner: Need(1, week),
-        cluster.control: Need(1, week | calls.config),  # an erasure must last as long as the calls that it erased
-        cluster.replies: Need(1, {"retention.ms": "3600000", "segment.ms": "600000"}),
+        cluster.control: Need(1, week | calls.config),  # a rebuild repeats the commands whose effect must last
+        cluster.queries: Need(1, hour),
+        cluster.replies: Need(1, hour),
+        cluster.erasures: Need(1, _COMPACTED | {"message.timestamp.type": "LogAppendTime"}),  # by the broker's clock
         cluster.rates: Need(1, _COMPACTED),
         cluster.sightings: Need(n, week),
         cluster.suspects: Need(1, _COMPACTED),
@@ -96,7 +99,7 @@ def of_workers(cluster: Cluster) -> tuple[list[str], list[str]]:
         written.append(topics.scores)
     if cluster.settings.actions.block_over is not None:
         written.append(cluster.blocks)
-    return [topics.calls, topics.labels, *both, cluster.control], written
+    return [topics.calls, topics.labels, *both, cluster.control, cluster.queries, cluster.erasures], written
 
 
 def used_by_workers(cluster: Cluster) -> list[str]:

@@ -44,6 +44,7 @@ class Topics(BaseModel):
     labels: Name = "labels"
     alerts: Name = "alerts"
     range_alerts: Name | None = None  # the name of `alerts` and ".ranges", unless given
+    erasures: Name | None = None  # the name of `calls` and ".erasures", unless given
     dead_letters: Name = "dead-letters"
     scores: Name | None = None
 

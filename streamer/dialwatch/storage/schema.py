@@ -84,8 +84,12 @@ class PartitionCheckpoint:
     alerting: TrackerState = field(default_factory=TrackerState)
     label_topic: str = ""
     labels: dict[int, int] = field(default_factory=dict)  # label partition -> next offset
+    early_labels: dict[int, bytes] = field(default_factory=dict)  # a bit for each later offset: whether it is answered
     commands: dict[int, int] = field(default_factory=dict)
-    old_commands: dict[int, int] = field(default_factory=dict)  # likewise, where those from before a loss of state end
+    queries: dict[int, int] = field(default_factory=dict)
+    erasures: dict[int, int] = field(default_factory=dict)
+    inherited_commands: dict[int, int] | None = None  # where those end that a release before format 3 may have sent
+    old_commands: dict[int, int] = field(default_factory=dict)  # where those from before a loss of state end
     snapshots: list[Manifest] = field(default_factory=list)  # the last two, newest first
     extents: dict[int, int] = field(default_factory=dict)  # generation -> keys in use
     snapshots_owed: int = 0  # to overwrite those that hold an erased subscriber
@@ -103,6 +107,7 @@ class ForwarderCheckpoint:
     offset: int
     topic_id: str = ""
     records: RecordCounts = field(default_factory=RecordCounts)
+    passed_on: int = 0  # of the merged calls that are stored, since they wait for other partitions
 
 
 @dataclass
@@ -154,7 +159,7 @@ class LabelTally:
 
 
 class Command(Struct):
-    """From the command line, through the control topic."""
+    """From the command line or the page. `kafka.requests` says through which topic."""
 
     id: str
     action: Literal[
@@ -239,6 +244,7 @@ class Answer(Struct):
     value: bytes  # the label as it came, should it have to be dead-lettered
     withdrawn: bool = False
     topic_id: str = ""  # of the label topic
+    erased: bool = False  # the subscriber has been, since the label was sent
 
 
 class LearnerReport(Struct):

@@ -223,7 +223,9 @@ class LearnerDriver:
         """Learn a partition's example for a label. The label is unmatched once all have answered without one."""
         labels = self.context.metrics.labels
         topic_id = answer.topic_id or self.context.topic_watch.id_of(self.context.cluster.topics.labels)
-        had_example, is_complete = self._tallies.count(topic_id, answer.label, answer.example is not None)
+        had_example, is_complete = self._tallies.count(
+            topic_id, answer.label, answer.example is not None or answer.erased
+        )
         if answer.example and not had_example:
             take = self.learner.withdraw if answer.withdrawn else self.learner.learn
             outcome = take(answer.example)
@@ -233,6 +235,8 @@ class LearnerDriver:
             self._give_receipt(answer, "overruled" if is_overruled else outcome)
             self._cause = "label"
             self.schedule.note_withdrawals()
+        elif answer.erased and not had_example:  # a dead letter would quote its number
+            self._give_receipt(answer, "unmatched")
         elif is_complete and not had_example:
             labels.labels(self.learner.note("unmatched")).inc()
             source = (self.context.cluster.topics.labels, answer.label[0])

@@ -8,6 +8,7 @@ from dialwatch.daemon.partition.inbox import Inbox, Item
 from dialwatch.daemon.partition.output import PartitionOutput
 from dialwatch.daemon.state.snapshots import Snapshotter
 from dialwatch.daemon.transaction.outbox import are_full
+from dialwatch.kafka.intake import ErasedLines
 from dialwatch.records import outputs
 from dialwatch.records.messages import Reject
 from dialwatch.records.times import format_time
@@ -27,6 +28,7 @@ class Commands:
         output: PartitionOutput,
         link: Link,
         snapshotter: Snapshotter,
+        erased: ErasedLines,
     ) -> None:
         self._inboxes = inboxes
         self._checkpoint = checkpoint
@@ -36,6 +38,7 @@ class Commands:
         self._number = output.outbox.partition
         self._link = link
         self._snapshotter = snapshotter
+        self._erased = erased
 
     def obey(self) -> None:
         """Those whose time has come."""
@@ -47,7 +50,13 @@ class Commands:
 
     def _take(self, item: Item) -> None:
         command = item.content
-        is_old = item.is_before(self._outbox.cluster.control, self._checkpoint.old_commands)
+        cluster = self._outbox.cluster
+        is_old = item.is_before(cluster.control, self._checkpoint.old_commands)
+        if isinstance(command, Command) and command.action == "forget":
+            if item.message.topic() == cluster.erasures:
+                self._erased.add(command.key, item.message.timestamp()[1])
+            elif not item.is_before(cluster.control, self._checkpoint.inherited_commands or {}):
+                command = Reject(0, "malformed", f"forget is obeyed only on topic {cluster.erasures}")
         if isinstance(command, Command) and (command.lasts or not is_old):
             reply = Reply(command.id, self._number)
             try:

@@ -15,17 +15,20 @@ from dataclasses import dataclass, field
 from confluent_kafka import Message
 
 from dialwatch.daemon.context import WorkerContext
+from dialwatch.daemon.state.restore import bits_as_bytes
 from dialwatch.daemon.watermark import GroupProgress, Look
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, PartitionId, offset_of, partition_of
+from dialwatch.kafka.requests import topic_for
 from dialwatch.kafka.tail import Batch
 from dialwatch.records.messages import Reject, decode_label
-from dialwatch.storage.envelope import Damaged, unpack
+from dialwatch.storage.envelope import Damaged, unpack, version_of
 from dialwatch.storage.schema import Command
 from dialwatch_core.learning.labels import Label
 
 AT_ONCE = 1000
-MOST_WAITING = 10_000
-MOST_WAITING_BYTES = 4 << 20
+MOST_WAITING = 100_000
+MOST_WAITING_BYTES = 16 << 20
+MOST_EARLY_BITS = 2 << 20  # in a checkpoint, for the items that were taken out of turn
 
 
 @dataclass
@@ -63,13 +66,14 @@ class Inbox:
     Each of that topic's partitions has its own queue, or one's old items could wait behind another's new ones.
     """
 
-    def __init__(self, topic: str, done: dict[int, int], ends: dict[int, int]) -> None:
-        """`ends` are the topic's, as they were at the restore."""
+    def __init__(self, topic: str, done: dict[int, int], ends: dict[int, int], early: dict[int, bytes]) -> None:
+        """`ends` are the topic's, as they were at the restore. `early` is what `early_bits` last gave."""
         self.topic = topic
         self.done = done
         self.read = dict(done)
         self.waiting = 0
         self._queues: defaultdict[int, deque[Item]] = defaultdict(deque)
+        self._early = defaultdict(int, {source: int.from_bytes(bits, "little") for source, bits in early.items()})
         self._bytes = 0
         self._ends = ends
         self._read_ahead_until = time.monotonic() + PATIENCE_SECONDS
@@ -93,6 +97,8 @@ class Inbox:
         """Take those of a batch's items that it has not had."""
         source = batch.source[1]
         new = items[batch.offsets.searchsorted(self.read.get(source, 0)) :]
+        if early := self._early[source]:
+            new = [item for item in new if not early >> (offset_of(item.message) - self.done[source]) & 1]
         self._queues[source] += new
         self.waiting += len(new)
         self._bytes += sum(len(item.message) for item in new)
@@ -108,9 +114,33 @@ class Inbox:
                 self._note_done(source)
                 yield item
 
+    def take_early(self, is_due: Callable[[Item], bool]) -> list[Item]:
+        """Those that are due, wherever they stand. `is_due` is asked in the order in which they were sent."""
+        taken = []
+        for source, queue in self._queues.items():
+            left: deque[Item] = deque()
+            for item in queue:
+                place = offset_of(item.message) - self.done[source]
+                if place < MOST_EARLY_BITS // len(self._queues) and is_due(item):
+                    self._early[source] |= 1 << place
+                    taken.append(item)
+                else:
+                    left.append(item)
+            self._queues[source] = left
+            self._note_done(source)
+        self.waiting -= len(taken)
+        self._bytes -= sum(len(item.message) for item in taken)
+        return taken
+
+    def early_bits(self) -> dict[int, bytes]:
+        """For the checkpoint: which offsets after `done` have been taken."""
+        return {source: bits_as_bytes(bits) for source, bits in self._early.items() if bits}
+
     def _note_done(self, source: int) -> None:
         queue = self._queues[source]
-        self.done[source] = offset_of(queue[0].message) if queue else self.read[source]
+        done = offset_of(queue[0].message) if queue else self.read[source]
+        self._early[source] >>= done - self.done.get(source, 0)
+        self.done[source] = done
 
 
 class InboxReader:
@@ -166,6 +196,15 @@ class InboxReader:
         if message.topic() == self._cluster.topics.labels:
             return decode_label(message.value(), self._cluster.settings.dialect)
         try:
-            return unpack("command", message.value(), Command)
+            command = unpack("command", message.value(), Command)
         except Damaged as error:
             return Reject(0, "malformed", str(error))
+        own_topic = topic_for(self._cluster, command.action)
+        if message.topic() == own_topic or (message.topic() == self._cluster.control and _is_inherited(message)):
+            return command
+        return Reject(0, "malformed", f"{command.action} is obeyed only on topic {own_topic}")
+
+
+def _is_inherited(message: Message) -> bool:
+    """Before format 3, every command went through the control topic."""
+    return (version_of(message.value()) or 0) < 3

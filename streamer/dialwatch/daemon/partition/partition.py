@@ -61,10 +61,15 @@ class Partition:
         self.pacer = Pacer(context.shape, number)
         self.output: PartitionOutput = PartitionOutput(self.engine, self.outbox, self.pacer)
         offsets = inbox_offsets(context.cluster, self.checkpoint)
-        self.inboxes = [Inbox(topic, done, restored.inbox_ends[topic]) for topic, done in offsets.items()]
+        early = {context.cluster.topics.labels: self.checkpoint.early_labels}
+        self.inboxes = [
+            Inbox(topic, done, restored.inbox_ends[topic], early.get(topic, {})) for topic, done in offsets.items()
+        ]
         of_labels, *of_commands = self.inboxes
-        self.labels = Labels(of_labels, self.checkpoint, self.output, self.ranges.link)
-        self._commands = Commands(of_commands, self.checkpoint, self.output, self.ranges.link, self.snapshotter)
+        self._erased = erased = restored.erased
+        link = self.ranges.link
+        self.labels = Labels(of_labels, self.checkpoint, self.output, link, erased)
+        self._commands = Commands(of_commands, self.checkpoint, self.output, link, self.snapshotter, erased)
         self.ticker = Ticker(self.checkpoint.feed)
         self.heartbeat_sender = HeartbeatSender(self.engine, self.outbox, self.checkpoint)
         self._costs = CostCheck(context.cluster.settings)
@@ -103,21 +108,26 @@ class Partition:
     def take(self, batch: Batch) -> None:
         """Decode a batch of calls and feed the engine. Its alerts are collected by `prepare`.
 
-        If the pacer stops the engine, `position` shows how far it came.
+        If it stops early, for a model or at a gap in time, `position` shows how far it came.
         """
         context = self.context
         messages = batch.messages
         decoded = intake.decode(context.decoder, messages, context.partitions > 1)
         self._keys.see(decoded)
+        decoded, erased = self._erased.remove_from(decoded, messages)
         self._costs.see(decoded.calls, self.engine.tariff)
         now_ms = int(time.time() * SECOND)
-        scored = self.engine.feed(decoded.calls, self._after_sweep, now_ms)
+        count = self.labels.calls_before_a_gap(decoded.calls.ends) if self.labels.inbox.waiting else len(decoded.calls)
+        scored = self.engine.feed(decoded.calls[:count], self._after_sweep, now_ms)
         if len(scored) < len(decoded.calls):
             messages = messages[: decoded.index[len(scored)]]
             decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+            decoded, erased = self._erased.remove_from(decoded, messages)
         for reject in (*decoded.rejects, *_too_old_among(decoded, scored)):
             self.outbox.reject("call", reject, messages[reject.index])
         self.counts.add("rejected", len(decoded.rejects))
+        self.counts.add("erased", erased)
+        context.metrics.calls.labels("erased").inc(erased)
         for outcome, count in zip(RECORD_OUTCOMES, np.bincount(scored["outcome"]).tolist(), strict=False):
             self.counts.add(outcome, count)
         context.metrics.count_scored(scored)
@@ -144,6 +154,7 @@ class Partition:
             outbox.report(LearnerReport(lines=(self.number, lines)))
         self.output.is_urgent = False
         self.heartbeat_sender.beat(sum(inbox.waiting for inbox in self.inboxes))
+        self.checkpoint.early_labels = self.labels.inbox.early_bits()
         if (checkpoint := pack("ledger", self.checkpoint)) != self._written:
             outbox.keep("ledger", self.checkpoint)
             self._written = checkpoint

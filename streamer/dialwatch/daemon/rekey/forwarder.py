@@ -68,7 +68,9 @@ class Forwarder:
         self.counts = self._checkpoint.records
         self.position = self._checkpoint.offset
         self.awaited: Message | None = None  # the record at `position`, if it waits for its schema
-        self._merger = LegMerger(context, number, state, self.counts) if cluster.settings.format else None
+        self._merger = LegMerger(context, number, state, self._checkpoint) if cluster.settings.format else None
+        if self._merger and committed:
+            self._merger.settled_offset = min(committed.offset, self.position)
         self._frontier_ms = committed.frontier_ms if committed else 0
         self._ahead_until = 0.0  # on the monotonic clock
         self._is_reading_at = 0.0
@@ -79,7 +81,7 @@ class Forwarder:
         self._is_reading_at = time.monotonic() + RESUME_SECONDS
 
     def is_waiting(self) -> bool:
-        return self.awaited is not None or self._is_ahead()
+        return self.awaited is not None or (self._merger.is_ahead if self._merger else self._is_ahead())
 
     def take(self, batch: Batch) -> None:
         messages = batch.messages
@@ -111,8 +113,12 @@ class Forwarder:
                 log.warning("waiting for the schema registry", partition=self._source[1], cause=schemas.trouble)
             self._trouble = schemas.trouble
             self.expect_records()
-        if self._merger and time.monotonic() >= self._is_reading_at and self._merger.is_due():
-            self.outbox.records += self._merger.checkpoint()
+        if not (merger := self._merger):
+            return
+        if merger.is_ahead:
+            self.expect_records()
+        if (not self._is_ahead()) if merger.is_ahead else (time.monotonic() >= self._is_reading_at and merger.is_due()):
+            self.outbox.records += merger.checkpoint(self.position, self._pace)
             self._save()
 
     def prepare(self) -> None:
@@ -120,7 +126,7 @@ class Forwarder:
             self._save()
 
     def to_commit(self) -> Commit:
-        return Commit(self._checkpoint.offset if self._merger else self.position, self._frontier_ms)
+        return Commit(self._merger.settled_offset if self._merger else self.position, self._frontier_ms)
 
     def _save(self) -> None:
         self._checkpoint.offset = self.position
@@ -208,4 +214,4 @@ def _restore_checkpoint(
     offset = context.resume_at(source, checkpoint.offset, checkpoint.topic_id)
     is_same_place = offset == checkpoint.offset and not watch.was_replaced(topic, checkpoint.topic_id)
     records = continued_counts(context, checkpoint.records if is_same_place else None, offset)
-    return ForwarderCheckpoint(offset, watch.id_of(topic, checkpoint.topic_id), records)
+    return ForwarderCheckpoint(offset, watch.id_of(topic, checkpoint.topic_id), records, checkpoint.passed_on)

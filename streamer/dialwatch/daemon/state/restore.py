@@ -6,6 +6,7 @@ This runs in a thread of its own, so the worker keeps polling however long it ta
 from __future__ import annotations
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import structlog
@@ -17,13 +18,18 @@ from dialwatch.daemon.state.store import SUBJECT_KINDS, State, last_commit
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake
 from dialwatch.kafka.cluster import NO_ID, Cluster, Commit, PartitionId, offset_of
+from dialwatch.kafka.intake import ErasedLines
+from dialwatch.kafka.requests import ANSWER_SECONDS
+from dialwatch.kafka.table import Table
 from dialwatch.kafka.tail import read
 from dialwatch.kafka.writer import Record
+from dialwatch.records.times import now_ms
 from dialwatch.settings.shared import changes_since
-from dialwatch.storage.envelope import Damaged
+from dialwatch.storage.envelope import Damaged, unpack
 from dialwatch.storage.ranges import WatchCheckpoint
-from dialwatch.storage.schema import ErasureMark, PartitionCheckpoint, RecordCounts
+from dialwatch.storage.schema import Command, ErasureMark, PartitionCheckpoint, RecordCounts
 from dialwatch_core.attacks.attack import Attack
+from dialwatch_core.calls import SECOND
 from dialwatch_core.in_progress.table import BusyLine
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.incident import Incident
@@ -50,6 +56,7 @@ class Restored:
     windows: Windows
     engine: Snapshot
     watch: SavedWatch
+    erased: ErasedLines
     inbox_ends: dict[str, dict[int, int]]  # by topic, and then by its partition
     closing_alerts: list[Record]  # on incidents whose state was lost
 
@@ -75,6 +82,7 @@ def restore(context: WorkerContext, partition: int, cancel: threading.Event) -> 
     _check_offset(context, state, checkpoint, held)
     _check_label_topic(context, checkpoint)
     inbox_ends = _check_inboxes(context, checkpoint, is_lost)
+    erased = _read_erasures(cluster, checkpoint, inbox_ends[cluster.erasures][0], not stored or is_lost, cancel)
     checkpoint.topic_ids = {
         topic: context.topic_watch.id_of(topic, checkpoint.topic_ids.get(topic, NO_ID))
         for topic in (cluster.keyed_calls, cluster.state, *inbox_ends)
@@ -91,7 +99,13 @@ def restore(context: WorkerContext, partition: int, cancel: threading.Event) -> 
     erasures = sorted(state.all("erasure", ErasureMark), key=lambda erasure: erasure.offset)
     later_erasures = [erasure for erasure in erasures if erasure.offset >= snapshot_offset]
     _replay(
-        context, source, windows, later_erasures, range(max(snapshot_offset, held.start), checkpoint.offset), cancel
+        context,
+        source,
+        windows,
+        erased,
+        later_erasures,
+        range(max(snapshot_offset, held.start), checkpoint.offset),
+        cancel,
     )
 
     # 5. Drop the erasures that no later restore could need.
@@ -112,6 +126,7 @@ def restore(context: WorkerContext, partition: int, cancel: threading.Event) -> 
             checkpoint.alerting, incidents, state.all("attack", Attack), allowed, state.all("busy", BusyLine)
         ),
         watch=watch,
+        erased=erased,
         inbox_ends=inbox_ends,
         closing_alerts=closing_alerts,
     )
@@ -206,7 +221,12 @@ def _check_label_topic(context: WorkerContext, checkpoint: PartitionCheckpoint) 
 
 def inbox_offsets(cluster: Cluster, checkpoint: PartitionCheckpoint) -> dict[str, dict[int, int]]:
     """By each topic that every partition reads, the checkpoint's own map of how far it has come there."""
-    return {cluster.topics.labels: checkpoint.labels, cluster.control: checkpoint.commands}
+    return {
+        cluster.topics.labels: checkpoint.labels,
+        cluster.control: checkpoint.commands,
+        cluster.queries: checkpoint.queries,
+        cluster.erasures: checkpoint.erasures,
+    }
 
 
 def _check_inboxes(context: WorkerContext, checkpoint: PartitionCheckpoint, is_lost: bool) -> dict[str, dict[int, int]]:
@@ -215,12 +235,45 @@ def _check_inboxes(context: WorkerContext, checkpoint: PartitionCheckpoint, is_l
     if is_lost:
         checkpoint.commands.clear()
     offsets = inbox_offsets(cluster, checkpoint)
+    labels_done = dict(checkpoint.labels)
     ends = {topic: _check_inbox(context, checkpoint, topic, done) for topic, done in offsets.items()}
+    is_new = _was_made_anew(context, checkpoint, cluster.topics.labels)
+    for number, bits in list(checkpoint.early_labels.items()):
+        moved = checkpoint.labels.get(number, -1) - labels_done.get(number, 0)  # past what retention has removed
+        is_void = is_new or number not in labels_done or moved < 0
+        checkpoint.early_labels[number] = b"" if is_void else bits_as_bytes(int.from_bytes(bits, "little") >> moved)
     if is_lost:
         checkpoint.old_commands = dict(ends[cluster.control])
     elif _was_made_anew(context, checkpoint, cluster.control):
         checkpoint.old_commands = {}
+        checkpoint.inherited_commands = {}
+    if checkpoint.inherited_commands is None or is_lost:
+        checkpoint.inherited_commands = dict(ends[cluster.control])
     return ends
+
+
+def bits_as_bytes(bits: int) -> bytes:
+    return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
+
+
+def _read_erasures(
+    cluster: Cluster, checkpoint: PartitionCheckpoint, end: int, starts_afresh: bool, cancel: threading.Event
+) -> ErasedLines:
+    """A partition that starts afresh never counts the erased calls, so it has nothing to erase.
+
+    It skips those commands, which would take later calls too, but for any that somebody may still be waiting on.
+    """
+    erased = ErasedLines()
+    awaited = [end]
+    for message in Table(cluster, cluster.erasures).load(cancel).rows.values():
+        with suppress(Damaged):
+            if (command := unpack("command", message.value(), Command)).action == "forget":
+                erased.add(command.key, message.timestamp()[1])
+            if message.timestamp()[1] > now_ms() - ANSWER_SECONDS * SECOND:
+                awaited.append(offset_of(message))
+    if starts_afresh:
+        checkpoint.erasures[0] = min(awaited)
+    return erased
 
 
 def _check_inbox(
@@ -271,6 +324,7 @@ def _replay(
     context: WorkerContext,
     source: PartitionId,
     windows: Windows,
+    erased: ErasedLines,
     erasures: list[ErasureMark],
     offsets: range,
     cancel: threading.Event,
@@ -279,7 +333,8 @@ def _replay(
 
     def count(first: int, stop: int) -> None:
         for messages in read(context.cluster, source, first, stop, cancel):
-            windows.add(intake.decode(context.decoder, messages, context.partitions > 1).calls)
+            decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+            windows.add(erased.remove_from(decoded, messages)[0].calls)
             done = (offset_of(messages[-1]) - offsets.start) / len(offsets)
             context.metrics.restore_progress[source[1]] = 0.7 + 0.3 * done
 
