@@ -146,15 +146,6 @@ tests:
         exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
   - interval: 1m
     input_series:
-      - {series: 'dialwatch_ranges_watched{job="dialwatch-bad", instance="a"}', values: 1x20}
-      - {series: 'dialwatch_ranges_watched{job="dialwatch-bad", instance="b"}', values: 0x20}
-      - {series: 'dialwatch_ranges_watched{job="dialwatch-good"}', values: 0 1x19}
-    promql_expr_test:
-      - expr: count by (job) (ALERTS{alertname="DialwatchRangesNotWatched", alertstate="firing"})
-        eval_time: 20m
-        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
-  - interval: 1m
-    input_series:
       - {series: 'dialwatch_lag_sightings{job="dialwatch-bad"}', values: 2000+100x20}
       - {series: 'dialwatch_lag_sightings{job="dialwatch-good"}', values: 5000x14 3 5000x4}
     promql_expr_test:

@@ -135,15 +135,6 @@ groups:
           summary: Precision is below 70% of the week's best.
           runbook: docs/runbook.md#dialwatchfallingprecision
 
-      - alert: DialwatchRangesNotWatched
-        expr: min by (job) (dialwatch_ranges_watched) == 0
-        for: 15m
-        labels:
-          severity: warning
-        annotations:
-          summary: A worker runs without the topics for ranges and accounts.
-          runbook: docs/runbook.md#dialwatchrangesnotwatched
-
       - alert: DialwatchSightingsLag
         expr: max by (job) (min_over_time(dialwatch_lag_sightings[10m])) > 1000
         for: 5m

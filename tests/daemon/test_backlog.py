@@ -43,8 +43,9 @@ def send(world, calls):
 
 
 def drain(world):
-    sent = sum(log.end for log in world.broker.topics["calls"].logs)
-    assert world.until(lambda: sum(offset for offset, _ in world.broker.offsets.values()) == sent, 200)
+    broker = world.broker
+    logs = broker.topics["calls"].logs
+    assert world.until(lambda: sum(at for at, _ in broker.offsets.values()) == sum(log.end for log in logs), 200)
     world.scheduler.sleep(1)
 
 

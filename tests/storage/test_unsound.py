@@ -6,13 +6,13 @@ from msgspec import Raw, msgpack
 
 from dialwatch.storage.decks import unpack_deck
 from dialwatch.storage.envelope import Damaged, pack, unpack
-from dialwatch.storage.schema import Erasure
+from dialwatch.storage.schema import ErasureMark
 from dialwatch_core.numbers.prices import RATE
 
 
 def test_deep_nesting():
     with pytest.raises(Damaged):
-        unpack("erasure", pack("erasure", Raw(b"\x81\xa1x" + b"\x91" * 100_000 + b"\x00")), Erasure)
+        unpack("erasure", pack("erasure", Raw(b"\x81\xa1x" + b"\x91" * 100_000 + b"\x00")), ErasureMark)
 
 
 @pytest.mark.parametrize(("code", "names"), [(1, []), (2, [[]])])

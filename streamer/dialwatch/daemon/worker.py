@@ -1,9 +1,9 @@
 """One member of the group. Each turn of its loop:
 
-1. hears from the group, takes a batch of calls and gives it to each partition's task, which scores or forwards it; 2.
-starts on partitions whose restore has ended; 3. follows the models and the suspect ranges, hands out sightings, labels
-and commands, and gives the learner work; 4. when the interval is up or an alert waits, commits every task's outbox and
-offset in one transaction: see `transaction`.
+1. hears from the group, takes a batch of calls and gives it to each partition's task, which scores or forwards it;
+2. starts on partitions whose restore has ended;
+3. follows the models and the suspect ranges, hands out sightings, labels and commands, and gives the learner work;
+4. when the interval is up or an alert waits, commits every task's outbox and offset at once: see `transaction`.
 
 While the outboxes are full, or hold an aborted transaction, it takes nothing more.
 
