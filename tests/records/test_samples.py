@@ -169,6 +169,11 @@ def test_a_sample_is_recognised_and_read(calls_in, tmp_path, sample):
         assert ([call[:5] for call in calls], calls.rejects) == (expected, [])
 
 
+def test_a_map_by_position_keeps_the_switchs_unit_and_zone(calls_in):
+    fields = {"subscriber": "20", "end": "11+12", "duration": "14"}
+    assert calls_in(SAMPLES["ribbon"][0][1:2], fields=fields, timezone="Asia/Tokyo")[0][:3] == TALK[:3]
+
+
 def test_an_invite_waits_for_its_bye_across_restarts():
     dialect = Dialect(format="kamailio", timezone="UTC")
     now_ms = (NOON + 100) * 1000
@@ -210,6 +215,7 @@ ROW = {"calldate": (NOON + 3600) * 1000, "uniqueid": f"{NOON}.1"} | {k: v for k,
 EVENTS = {
     "flat": ROW,
     "microseconds": ROW | {"calldate": ROW["calldate"] * 1000},
+    "another name": {"start": ROW["calldate"]} | ROW,
     "envelope": {"before": None, "after": ROW, "op": "c", "ts_ms": 1},
     "with its schema": {"schema": {"fields": [{"field": "after"}]}, "payload": {"after": ROW, "op": "r"}},
     "flat with its schema": {"schema": {"fields": [{"field": "src"}]}, "payload": ROW},

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import openpyxl
+import pyarrow.parquet
 
 from dialwatch.records import files
 from dialwatch.records.decks import read_deck
@@ -35,6 +36,16 @@ from tools.fuzz.mutations import change_bytes, spoil_file, spoil_msgpack, spoil_
 from tools.stored import KINDS, values_by_kind
 
 NOW_MS = 1_800_000_000_000
+_OTHER_SWITCHES = {
+    "kamailio": "method,callid,sip_code,time,src_user,dst_user\n"
+    "INVITE,a,200,2024-01-31 12:00:10,201,800252612345678\nBYE,a,200,2024-01-31 12:01:00,201,\n"
+    "INVITE,b,404,2024-01-31 12:02:00,201,600252612345678\n",
+    "radius": 'Wed Jan 31 12:01:00 2024\n\tAcct-Status-Type = Stop\n\tCalling-Station-Id = "201"\n'
+    '\tCalled-Station-Id = "00252612345678"\n\tAcct-Session-Time = 50\n\tTimestamp = 1706702460\n\n',
+    "ribbon": "STOP,SBC,0x01,9,GMT,01/31/2024,12:00:00.0,5,16,1000,01/31/2024,12:01:00.0,6,5000,16,V,IP,D,,201,202\n",
+    "asterisk.debezium": '{"payload": {"op": "c", "after": {"calldate": 1706702400000, '
+    '"src": "201", "dst": "00252612345678", "billsec": 50, "disposition": "ANSWERED"}}}\n',
+}
 PLAIN = Dialect(region="GB", timezone="Europe/London")
 
 _CALLS: list[dict] = [
@@ -77,6 +88,12 @@ def all_targets(folder: Path) -> dict[str, Target]:
         switch_files.write(name, switch_files.calls(6), path)
         dialect = Dialect(format=name, region="GB", timezone="UTC", trunks=tuple(switch_files.TRUNKS.split(",")))
         targets[name] = Target([path.read_bytes()], spoil_file, partial(_read_switch, path, dialect))
+
+    for name, text in _OTHER_SWITCHES.items():
+        dialect = Dialect(format=name.partition(".")[0], region="GB", timezone="UTC", dial_prefixes=("8",))
+        targets[name] = Target([text.encode()], spoil_file, partial(_read_switch, path, dialect))
+    pyarrow.parquet.write_table(pyarrow.table({name: [str(value)] for name, value in _CALLS[0].items()}), path)
+    targets["parquet"] = Target([path.read_bytes()], spoil_file, partial(_read_calls, path, PLAIN))
 
     stored = [values_by_kind(version) for version in range(1, envelope.VERSION + 1)]
     records = [values[-1] for by_kind in stored for values in by_kind.values()]

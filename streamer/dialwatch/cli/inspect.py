@@ -82,7 +82,7 @@ def _with_guesses(calls: list[Path], given: Dialect) -> Dialect:
     from dialwatch.records import notes
     from dialwatch.records.files.reader import first_part
     from dialwatch.records.sources import choose_source, fitting_format, guess_map
-    from dialwatch.records.survey import BareNumbers, Survey
+    from dialwatch.records.survey import Misread, Survey
 
     dialect = replace(given, timezone=given.timezone or "UTC")
     head = first_part(calls, dialect).head
@@ -98,8 +98,8 @@ def _with_guesses(calls: list[Path], given: Dialect) -> Dialect:
         source = choose_source(head.records, "calls", dialect)
         try:
             seem_international = notes.BARE_NUMBERS in Survey(head.after(source.skipped_lines), source).doubts()
-        except BareNumbers:
-            seem_international = True
+        except Misread as error:
+            seem_international = error.note == notes.MISPLACED
         if seem_international and not given.bare_numbers:
             return replace(dialect, bare_numbers="international")
     return dialect

@@ -20,22 +20,24 @@ from dialwatch_core.numbers.spelling import without_point_zero
 ABSENT = -2  # in place of a time or a duration
 
 
-def column_of(choice: str, columns: Mapping[str, Column], rows: int) -> Column:
+def column_of(choice: str, columns: Mapping[str, Column], blank: Column) -> Column:
     """`a|b` is the first of the two that has a value. `a+b` joins a date and a time, if both are there."""
+    if "|" not in choice and "+" not in choice:
+        return columns.get(choice, blank)
     found = [columns[choice]] if choice in columns else []
     if "|" in choice:
-        found += [column_of(one, columns, rows) for one in choice.split("|")]
-    elif "+" in choice and all(name in columns for name in choice.split("+")):
+        found += [column_of(one, columns, blank) for one in choice.split("|")]
+    elif all(name in columns for name in choice.split("+")):
         parts = [columns[name] for name in choice.split("+")]
         found.append(col.where(np.logical_and.reduce(list(map(col.is_set, parts))), col.joined(parts, " ")))
-    return col.first_set(*found) if found else col.blank(rows)
+    return col.first_set(*found) if found else blank
 
 
 def passing(test: Test, columns: Mapping[str, Column], rows: int) -> np.ndarray:
     flags = np.ones(rows, bool)
     for choice, pattern in test.items():
         if flags.any():
-            flags &= col.fits(col.where(flags, column_of(choice, columns, rows)), pattern)
+            flags &= col.fits(col.where(flags, column_of(choice, columns, col.blank(rows))), pattern)
     return flags
 
 
@@ -51,13 +53,17 @@ class Batch:
         if cut.left_out:
             self.usable[list(cut.left_out)] = False
         self._day_first = day_first
+        self._blank = col.blank(self.rows)
 
     def __getitem__(self, choice: str) -> Column:
-        return column_of(choice, self.cut.columns, self.rows)
+        return column_of(choice, self.cut.columns, self._blank)
 
     def passing(self, test: Test) -> np.ndarray:
         """No row passes an empty test."""
         return passing(test, self.cut.columns, self.rows) if test else np.zeros(self.rows, bool)
+
+    def passing_any(self, tests: list[Test]) -> np.ndarray:
+        return np.logical_or.reduce(list(map(self.passing, tests)), dtype=bool) | np.zeros(self.rows, bool)
 
     def reject(self, flags: np.ndarray, fault: Fault | Callable[[int], Fault]) -> None:
         if flags.any():
@@ -79,15 +85,16 @@ class Batch:
 
     def times(self, field: str, choice: str, needed: np.ndarray) -> np.ndarray:
         """Epoch milliseconds, or ABSENT. A placeholder gives way to the next of the choices."""
-        first, _, others = (choice, "", "") if choice in self.cut.columns else choice.partition("|")
-        column = self[first]
+        first, _, others = choice.partition("|")
+        column = col.first_set(self.cut.columns[choice], self[first]) if choice in self.cut.columns else self[first]
         times = np.full(self.rows, ABSENT)
         if not col.is_blank(column):
             zone = self.dialect.call_timezone
             rule = partial(rules.check_time, field, timezone=zone, day_first=self._day_first)
             times = self._parsed(scanners.read_times(column, zone), column, needed, rule)
-            if zone and (self.cut.from_debezium or first.rpartition(".")[2] == "calldate"):
-                self._move_wall_clocks(times, column, first, zone)
+            is_datetime = first.endswith("calldate") or bool(self.dialect.switch and self.dialect.switch.in_database)
+            if zone and (is_datetime or self.cut.from_debezium):
+                self._move_wall_clocks(times, column, is_datetime, zone)
         if others and (lacking := times == ABSENT).any():
             return np.where(lacking, self.times(field, others, needed & lacking), times)
         return times
@@ -98,7 +105,7 @@ class Batch:
         dialect = self.dialect
         lengths = scanners.read_decimals(column, 3)
         if dialect.unit != "s":
-            lengths = np.where(lengths == UNREAD, UNREAD, rules.in_milliseconds(lengths, dialect.unit))  # type: ignore[arg-type]
+            lengths = np.where(lengths == UNREAD, UNREAD, rules.in_milliseconds(lengths, dialect.unit))
         if (lengths == UNREAD).any():
             lengths = np.maximum(lengths, scanners.read_clocks(column))
         lengths[lengths > dialect.max_duration_seconds * SECOND] = UNREAD
@@ -172,9 +179,9 @@ class Batch:
                         self._reject(i, fault)
         return read
 
-    def _move_wall_clocks(self, times: np.ndarray, column: Column, name: str, zone: str) -> None:
+    def _move_wall_clocks(self, times: np.ndarray, column: Column, in_every_row: bool, zone: str) -> None:
         """Debezium sends a DATETIME as the milliseconds or microseconds that its local time would be in UTC."""
-        is_local = np.full(self.rows, name.endswith("calldate"))
+        is_local = np.full(self.rows, in_every_row)
         is_local[list(self.cut.from_debezium)] = True
         is_local &= np.isin(scanners.digit_counts(column), (13, 16, 19)) & (times != ABSENT)
         moved = scanners.in_utc(times[is_local], zone)

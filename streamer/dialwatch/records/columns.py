@@ -25,6 +25,10 @@ def blank(rows: int) -> Column:
     return Column(_NO_BYTES, np.zeros(rows + 1, np.int64))
 
 
+def split(joined: bytes, separator: bytes) -> Column:
+    return Column(*_split(np.frombuffer(joined, np.uint8), ord(separator)))
+
+
 def count(column: Column) -> int:
     return len(column.offsets) - 1
 
@@ -178,17 +182,13 @@ def _gather(data: np.ndarray, firsts: np.ndarray, stops: np.ndarray) -> tuple[np
 
 
 @kernel
-def split(data: np.ndarray, separator: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The data and offsets of texts that stand between separators. With more than `rows` texts, there are none."""
-    out = np.empty(len(data), np.uint8)
-    offsets = np.zeros(rows + 1, np.int64)
+def _split(joined: np.ndarray, separator: int) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.zeros((joined == separator).sum() + 2, np.int64)
+    out = np.empty(len(joined), np.uint8)
     row = 1
-    for at in range(len(data)):
-        out[np.uint64(at + 1 - row)] = data[at]
-        if data[at] == separator:
-            if row == rows:
-                return out[:0], offsets[:0]
-            offsets[row] = at + 1 - row
-            row += 1
-    offsets[rows] = len(data) + 1 - rows
-    return out[: offsets[rows]], offsets
+    for at in range(len(joined)):  # with no branch
+        out[np.uint64(at + 1 - row)] = joined[at]
+        offsets[np.uint64(row)] = at + 1 - row
+        row += joined[at] == separator
+    offsets[row] = len(joined) + 1 - row
+    return out[: offsets[row]], offsets

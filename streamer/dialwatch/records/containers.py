@@ -20,10 +20,13 @@ from datetime import timedelta
 from decimal import Decimal
 from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO, NamedTuple, TextIO
 from urllib.parse import unquote
 
 import msgspec
+import pyarrow as pa
+import pyarrow.csv
 
 from dialwatch.errors import UserError
 from dialwatch.records.dialect import Dialect
@@ -49,9 +52,8 @@ _MOST_PADDING_BYTES = 1 << 20
 _BLANK_CHARS = f' \n"{SEPARATORS}'  # a spreadsheet may save a million empty rows
 _MANY_BLANK_LINES = 100
 
-_DOCUMENT = re.compile(
-    r'\s*(\[\s*[{\]]|\{[ \t]*\r?\n\s*"|\{"[^\n]*\[[ \t\r]*\n)'
-)  # an array, or an object of many lines
+# An array, or an object over several lines.
+_DOCUMENT = re.compile(r'\s*(\[\s*[{\]]|\{[ \t]*\r?\n\s*"|\{\s*"[^\n]*[\[{][ \t\r]*\n)')
 _LIST_IN_OBJECT = re.compile(r'\s*\{[^\n]*?"\s*:\s*\[\s*[{\]]')
 # As in RADIUS' detail files, and the plain events of FreeSWITCH and of Asterisk's AMI.
 _PARAGRAPHS = re.compile(r"^(\tAcct-Status-Type = \w+|Event-Name: [A-Z_]+|Event: [A-Za-z]+)\r?$", re.M)
@@ -71,6 +73,10 @@ class Part(NamedTuple):
     sheet: str  # empty unless it is one
     head: LineBatch
     rest: Iterator[LineBatch]
+
+    @classmethod
+    def of(cls, name: str, sheet: str, blocks: Iterator[LineBatch]) -> Part:
+        return cls(name, sheet, next(blocks, LineBatch([], [])), blocks)
 
 
 def find_files(names: Sequence[Path]) -> list[Path]:
@@ -94,14 +100,16 @@ def open_parts(path: Path, dialect: Dialect) -> Generator[Part, None, None]:
         signature = stream.peek(4)[:4]
         if signature in WORKBOOK_SIGNATURES:
             for name, rows in _sheets(stream, path):
-                yield _part(f"{path}, sheet {name}", name, _in_blocks(rows))
+                yield Part.of(f"{path}, sheet {name}", name, _in_blocks(rows))
         elif signature == PARQUET_SIGNATURE:
             is_on_disk = stream is file and file.seekable()
-            yield _part(str(path), "", _parquet_blocks(file if is_on_disk else io.BytesIO(_whole(stream, path)), path))
+            yield Part.of(
+                str(path), "", _parquet_blocks(file if is_on_disk else io.BytesIO(_whole(stream, path)), path)
+            )
         else:
             # Bytes that are not UTF-8 become U+FFFD, so that they spoil only their own cell.
             text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-            yield _part(str(path), "", _text_blocks(path, text, dialect))
+            yield Part.of(str(path), "", _text_blocks(path, text, dialect))
 
 
 def in_larger_blocks(blocks: Iterator[LineBatch]) -> Iterator[LineBatch]:
@@ -113,14 +121,8 @@ def in_larger_blocks(blocks: Iterator[LineBatch]) -> Iterator[LineBatch]:
 
 def files_under(directory: Path) -> list[Path]:
     """Without hidden files, nor the lock files that Excel leaves."""
-    files = (path for path in directory.rglob("*") if path.is_file())
-    return sorted(
-        path for path in files if not any(step.startswith((".", "~$")) for step in path.relative_to(directory).parts)
-    )
-
-
-def _part(name: str, sheet: str, blocks: Iterator[LineBatch]) -> Part:
-    return Part(name, sheet, next(blocks, LineBatch([], [])), blocks)
+    files = {path: path.relative_to(directory).parts for path in directory.rglob("*") if path.is_file()}
+    return sorted(path for path, steps in files.items() if not any(step.startswith((".", "~$")) for step in steps))
 
 
 @contextmanager
@@ -134,35 +136,28 @@ def _naming_failures(path: Path) -> Iterator[None]:
         raise UserError(f"{path}: {error.strerror}") from None
 
 
-class _Counted(io.RawIOBase):
-    def __init__(self, file: BinaryIO, gunzipped: _Gunzipped) -> None:
-        self._file = file
-        self._gunzipped = gunzipped
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        self._gunzipped.bytes_in += len(data)
-        if self._gunzipped.bytes_in > 2 * self._gunzipped.bytes_out + _MOST_PADDING_BYTES:
-            raise gzip.BadGzipFile
-        return data
-
-
 class _Gunzipped(io.RawIOBase):
     def __init__(self, file: BinaryIO, path: Path) -> None:
-        self.bytes_in = 0
-        self.bytes_out = 0
-        self._gzip = gzip.GzipFile(fileobj=_Counted(file, self), mode="rb")
+        self._file = file
         self._path = path
+        self._bytes_in = self._bytes_out = 0
+        self._gzip = gzip.GzipFile(fileobj=SimpleNamespace(read=self._read_packed), mode="rb")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         size = self._gzip.readinto1(memoryview(buffer)[: 1 << 20])
-        self.bytes_out += size
-        if self.bytes_out > max(FREE_BYTES, MOST_EXPANSION * self.bytes_in):
+        self._bytes_out += size
+        if self._bytes_out > max(FREE_BYTES, MOST_EXPANSION * self._bytes_in):
             raise UserError(f"{self._path}: it expands over {MOST_EXPANSION} times; if that is right, gunzip it first")
         return size
+
+    def _read_packed(self, size: int) -> bytes:
+        self._bytes_in += len(data := self._file.read(size))
+        if self._bytes_in > 2 * self._bytes_out + _MOST_PADDING_BYTES:
+            raise gzip.BadGzipFile
+        return data
 
 
 def _whole(stream: BinaryIO, path: Path) -> bytes:
@@ -212,30 +207,23 @@ def _cell_text(value: object) -> str:
 
 def _parquet_blocks(file: BinaryIO, path: Path) -> Iterator[LineBatch]:
     """The header is line 0, so that a row's line is its number."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.csv
-    import pyarrow.parquet
+    from pyarrow import compute as pc  # these two are slow to import
+    from pyarrow import parquet
 
     def as_text(column: Any) -> Any:
         if pa.types.is_duration(column.type):
-            return pc.binary_join_element_wise(
-                as_text(pc.cast(column, pa.duration("ms"), safe=False).cast("int64")), "ms", ""
-            )
+            ms = pc.cast(column, pa.duration("ms"), safe=False).cast("int64").cast("string")
+            return pc.replace_substring_regex(ms, "$", "ms", max_replacements=1)
         return pc.replace_substring_regex(column.cast(pa.string()), "[\\r\\n]", " ")
 
     room = max(FREE_BYTES, 10 * MOST_EXPANSION * file.seek(0, io.SEEK_END))
     first = 0
     try:
-        for rows in pyarrow.parquet.ParquetFile(file).iter_batches(BLOCK_ROWS, use_threads=False):
+        for rows in parquet.ParquetFile(file).iter_batches(BLOCK_ROWS, use_threads=False):
             table = pa.Table.from_batches([rows])
             while any(map(pa.types.is_struct, table.schema.types)):
                 table = table.flatten()  # with dotted names, as in JSON
-            kept = [
-                i
-                for i, kind in enumerate(table.schema.types)
-                if not (pa.types.is_nested(kind) or "binary" in str(kind))
-            ]
+            kept = [i for i, kind in enumerate(table.schema.types) if not re.search("list|map|binary", str(kind))]
             table = pa.table([as_text(table[i]) for i in kept], [table.column_names[i] for i in kept])
             pyarrow.csv.write_csv(table, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header=not first))
             if (room := room - text.tell()) < 0:
@@ -401,8 +389,7 @@ def _join(block: LineBatch, separator: str, more_follows: bool) -> tuple[LineBat
     """The records, and the last lines if a cell that opens there may close in the next block."""
     lines = block.records
     # A cell of several lines opens on one line with an odd number of quotes, and closes on the next such line.
-    odd_lines = unbalanced(lines) if any('"' in line for line in lines) else []
-    if not odd_lines:
+    if not (odd_lines := unbalanced(lines)):
         return block, LineBatch([], [])
     numbers: list[int] = []
     records: list[str] = []

@@ -116,9 +116,7 @@ class Dialect:
     @property
     def plan_of_callers(self) -> NumberPlan:
         """For the number that a call comes from, which nobody dialled."""
-        from dialwatch_core.numbers.plan import NumberPlan
-
-        return NumberPlan.of(self.region, self.bare_numbers == "international")
+        return self.plan.of(self.region, self.bare_numbers == "international")
 
     @cached_property
     def call_timezone(self) -> str | None:
@@ -222,9 +220,7 @@ def _paths(mapping: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
 def _check_mapping(record: str, mapping: Mapping[str, str], names: Sequence[str]) -> None:
     for ours, theirs in mapping.items():
         if ours not in names:
-            raise UserError(
-                f"a {record} has no field {ours!r}: a map reads OURS=YOURS, and ours are {', '.join(names)}"
-            )
+            raise UserError(f"a {record} has no field {ours!r}: a map reads OURS=YOURS, with {', '.join(names)}")
         if not theirs or re.search(r'["\\\x00-\x1f\ud800-\udfff]', theirs):
             raise UserError(f"{ours} cannot be mapped to {theirs!r}: it is empty or has a quote or an escape")
     for (one, path), (other, inner) in permutations(mapping.items(), 2):

@@ -16,10 +16,8 @@ from dialwatch.records.times import zone
 
 # The fact of a Format that `--map` replaces for each field of a call.
 MAPPED = {"subscriber": "caller", "start": "dial_time", "duration": "talk_seconds", "peer": "dialled"}
-MAPPED |= {"end": "end_time", "from": "caller", "to": "dialled"}
-MAPPED |= {
-    name: name for name in ("direction", "id", "account", "cost", "caller_id", "source_ip", "sip_code", "status")
-}
+MAPPED |= {"end": "end_time", "from": "caller", "to": "dialled", "status": "status"}
+MAPPED |= {name: name for name in ("direction", "id", "account", "cost", "caller_id", "source_ip", "sip_code")}
 
 Test = dict[str, str]  # a row passes if all the text of each column fits its pattern
 Unit = Literal["s", "ms", "cs", "min", "mm:ss"]
@@ -83,6 +81,7 @@ class Format(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     duration_unit: Unit | None = None
     timezone: str | None = None  # if the switch always logs in one
     day_first: bool | None = None  # if it always writes dates such as 01/02/2024 one way
+    in_database: bool = False  # its times may be DATETIMEs, which Debezium sends as if they were in UTC
     id_has_epoch: bool = False  # the id ends like 1710410400.17, with the time at which its channel was made
 
     # Calls in progress. A record that passes none of these tests is a finished call.
@@ -160,15 +159,8 @@ class Format(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def columns(self) -> list[str]:
         """Every column that is read."""
         named = [getattr(self, fact) for fact in MAPPED.values()] + [column for test in self.tests for column in test]
-        named += [
-            self.answer_time,
-            self.ring_seconds,
-            self.total_seconds,
-            self.call_id,
-            self.next_leg,
-            self.parent_call,
-        ]
-        named += [*self.origin, *self.target, self.line, self.origin_line, self.target_line]
+        named += [self.answer_time, self.ring_seconds, self.total_seconds, *self.origin, *self.target]
+        named += [self.call_id, self.next_leg, self.parent_call, self.line, self.origin_line, self.target_line]
         named += [self.forwarder, self.dial_string, *(msgspec.structs.astuple(self.b_leg)[1:] if self.b_leg else ())]
         return names_in(*named)
 

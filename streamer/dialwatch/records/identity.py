@@ -6,6 +6,7 @@ Where times are only to the minute, identical rows are different calls too, and 
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice, repeat
 
 import numpy as np
@@ -14,13 +15,15 @@ from dialwatch.records import columns as col
 from dialwatch.records import scanners
 from dialwatch.records.batch import Batch
 from dialwatch.records.columns import Column
-from dialwatch_core.calls import MADE_UP_IDENTS, MINUTE
+from dialwatch_core.calls import MADE_UP_IDENTS, MINUTE, mix
+from dialwatch_core.jit import wide
 
 MOST_REMEMBERED = 1 << 20  # different rows. A row's twin is in the same minute, and so is seldom far away
 FEWEST_MINUTES = 10  # that must all end in :00 to show that a file's seconds mean nothing
 _MARK = "~"
 _SIZE = 17  # of an id: the mark, and a hash in hexadecimal
-_NONE = np.zeros(0, np.uint64)
+_UNHASHED = np.isin(np.arange(256), list(b' \t\r"{}[]'))
+_PRIME = 0x100000001B3
 
 
 class RowIds:
@@ -35,13 +38,7 @@ class RowIds:
         self._minutes = set(range(FEWEST_MINUTES) if twins else ()) if counts_twins else None
 
     def __call__(
-        self,
-        separator: str,
-        keys: Sequence[str],
-        known: Sequence[str],
-        batch: Batch,
-        ids: Column,
-        starts_ms: np.ndarray,
+        self, separator: str, keys: Sequence[str], known: Sequence[str], batch: Batch, ids: Column, starts: np.ndarray
     ) -> Column:
         """`keys` name the cells of a table. The cells that are `known` tell calls apart without an id."""
         rows = np.flatnonzero(batch.usable & ~col.is_set(ids))
@@ -51,10 +48,9 @@ class RowIds:
         if batch.cut.from_debezium:
             texts = [text.decode() if isinstance(text, bytes) else text for text in texts]
         records = col.of(texts)
-        key_hashes = scanners.key_hashes(keys)
-        hashes = scanners.cell_hashes(records, separator, key_hashes, scanners.key_hashes(known))
-        if self._lacks_seconds(batch, starts_ms[rows]):
-            hashes += self._earlier(scanners.cell_hashes(records, separator, key_hashes, _NONE))
+        hashes = _hash_cells(records, ord(separator), _key_hashes(keys), _key_hashes(known))
+        if self._lacks_seconds(batch, starts[rows]):
+            hashes += self._earlier(_hash_cells(records, ord(separator), _key_hashes(keys), _key_hashes(())))
         digits = hashes.astype(">u8").tobytes().hex(_MARK, _SIZE // 2)
         made_up = Column(np.frombuffer(bytearray(_MARK + digits, "ascii"), np.uint8), np.arange(len(rows) + 1) * _SIZE)
         return col.put(ids, rows, col.where(hashes != 0, made_up))
@@ -91,5 +87,47 @@ def mark_made_up(rows: np.ndarray, ids: Column) -> None:
     if _MARK.encode() in ids.data.tobytes():
         sized = np.flatnonzero(np.diff(ids.offsets) == _SIZE)
         rows["ident"][sized[ids.data[ids.offsets[sized]] == ord(_MARK)]] %= MADE_UP_IDENTS
-    if (callers := rows["caller"] ^ rows["source"]).any():  # on a trunk, calls may differ only in who made them
+    if np.count_nonzero(
+        callers := rows["caller"] ^ rows["source"]
+    ):  # on a trunk, calls may differ only in who made them
         rows["ident"] = np.where(rows["ident"] == 0, callers % MADE_UP_IDENTS, rows["ident"])
+
+
+def _key_hashes(names: Sequence[str]) -> np.ndarray:
+    """As the kernel hashes a cell."""
+    keys = (name.replace(" ", "").encode() for name in names)
+    hashes = [reduce(lambda hashed, byte: (hashed + byte + 1) * _PRIME % 2**64, key, 0) for key in keys]
+    return np.array(hashes, np.uint64)
+
+
+@scanners.scanner(np.uint64)
+def _hash_cells(
+    data: np.ndarray, offsets: np.ndarray, separator: int, keys: np.ndarray, left_out: np.ndarray, hashes: np.ndarray
+) -> None:
+    """A hash of each record's filled cells, whatever their order, quotes and spaces; or 0 if it has none.
+
+    A cell's key is the one at its position in `keys`. With no `keys` it is the text before a colon, as in JSON.
+    """
+    for i in range(len(hashes)):
+        total = key = cell = np.uint64(0)
+        place = 0
+        is_quoted = False
+        for at in range(offsets[i], offsets[i + 1] + 1):
+            is_last = at == offsets[i + 1]
+            byte = separator if is_last else wide(data[at])
+            is_quoted ^= byte == ord('"')
+            if byte == separator and (is_last or not is_quoted):
+                key = keys[min(place, len(keys) - 1)] if len(keys) else key
+                is_counted = cell != 0
+                for other in left_out:
+                    is_counted &= key != other
+                if is_counted:
+                    total += mix(mix(key) ^ cell)
+                cell = np.uint64(0)
+                place += 1
+            elif byte == ord(":") and not is_quoted and not len(keys):
+                key = cell
+                cell = np.uint64(0)
+            elif not _UNHASHED[byte]:
+                cell = (cell + np.uint64(byte + 1)) * np.uint64(_PRIME)
+        hashes[i] = total

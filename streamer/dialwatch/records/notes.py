@@ -18,6 +18,7 @@ ODD_ACCOUNTS = "odd_accounts"
 ODD_CALLER_IDS = "odd_caller_ids"
 ODD_COSTS = "odd_costs"
 BARE_NUMBERS = "bare_numbers"
+MISPLACED = "misplaced"
 LINE_BY_DIRECTION = "line_by_direction"
 READ_BY_DIRECTION = "read_by_direction"
 
@@ -38,6 +39,7 @@ SENTENCES = {
     ODD_CALLER_IDS: "some caller ids cannot be read, and count as absent: save them as plain text, in UTF-8",
     ODD_COSTS: "some costs are negative or cannot be read, and count as absent: write them as 1234.5",
     BARE_NUMBERS: "numbers seem to begin with a country code and no +: give --region, or --bare-numbers international",
+    MISPLACED: "numbers with no + make more sense read the other way: see --bare-numbers international or national",
     LINE_BY_DIRECTION: "the subscriber is the caller, also in incoming calls: map it as from, and the peer as to",
     READ_BY_DIRECTION: "the subscriber's column has the caller, so an incoming call's line was taken from the peer's",
     REPEATED_HOUR: (
@@ -48,4 +50,4 @@ SENTENCES = {
 }
 
 # Those whose remedy gives the calls other times or lengths. Sent again after it, each call would count twice.
-MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, OTHER_ZONE, LINE_BY_DIRECTION)
+MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, OTHER_ZONE, LINE_BY_DIRECTION, MISPLACED)

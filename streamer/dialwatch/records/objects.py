@@ -70,23 +70,21 @@ class Objects:
             seen = {*self._usual[0], *columns}
             self._usual = seen, self._decoder(seen)
 
-        left_out = put_rows(columns, records, failed, self._row_if_any)
+        left_out = put_rows(columns, records, failed, self._row)
         is_encoded = self._dialect.switch and self._dialect.switch.url_encoded
-        cut = Cut(
-            {path: trimmed(_unquoted(one) if is_encoded else one) for path, one in columns.items()}, records, left_out
-        )
+        columns = {path: _trimmed(_unquoted(one) if is_encoded else one) for path, one in columns.items()}
+        cut = Cut(columns, records, left_out)
         return self._unwrapped(cut, depth) if depth else cut
 
-    def row(self, record: Message) -> Row:
-        """One record, of any shape."""
+    def _row(self, record: Message) -> Row | None:
+        """One record, of any shape. None for a blank line."""
+        if isinstance(record, str) and not record.strip():
+            return None
         found = read_object(record, self._dialect)
         row = {path: as_text(look_up(found, path)) for path in self.paths}
         if any("\ufffd" in row[path] for path in self._vital) and _mended(record) is not record:
             raise Fault("malformed", "the message is not UTF-8")
         return row
-
-    def _row_if_any(self, record: Message) -> Row | None:
-        return None if isinstance(record, str) and not record.strip() else self.row(record)
 
     def _each(self, decode: Callable[[Any], Any], records: Sequence[Message]) -> tuple[list[Any], list[int]]:
         """Each record's struct, and the places of those that have None instead."""
@@ -139,12 +137,8 @@ class Objects:
             return cut
         inner = self.cut(["" if content == b"null" else content for content in contents.values()], depth - 1)
         rows = list(contents)
-        columns = {
-            path: col.put(
-                cut.columns.get(path) or col.blank(len(is_bare)), rows, inner.columns.get(path) or col.blank(len(rows))
-            )
-            for path in {*cut.columns, *inner.columns}
-        }
+        columns = {path: col.blank(len(is_bare)) for path in inner.columns} | cut.columns
+        columns |= {path: col.put(columns[path], rows, column) for path, column in inner.columns.items()}
         records = list(cut.records)
         for i, record in zip(rows, inner.records, strict=True):
             records[i] = record
@@ -171,9 +165,8 @@ def put_rows(
     return left_out
 
 
-def trimmed(column: Column) -> Column:
-    rows = scanners.untrimmed(column)
-    if not len(rows):
+def _trimmed(column: Column) -> Column:
+    if not len(rows := scanners.untrimmed(column).nonzero()[0]):
         return column
     return col.put(column, rows, col.of(list(map(str.strip, col.strings(col.take(column, rows))))))
 
@@ -264,22 +257,17 @@ def _gather(
 
 def _column(values: list[Any]) -> Column | None:
     """Values of one type are joined and cut again, with no Python for each. None if all are null."""
-    separator = 0
     try:
-        joined = bytearray("\0".join(values), "utf-8")
+        column = col.split("\0".join(values).encode(), b"\0")
     except TypeError:
-        joined = bytearray(msgspec.json.encode(values))[1:]
-        if not joined.translate(None, b"0123456789.+-e,nul]"):
-            if values[0] is None and values.count(None) == len(values):
-                return None
-            joined[-1] = separator = ord(",")
-            joined = joined.replace(b"null", b"").replace(b".0,", b",")[:-1]
-        elif set(map(type, values)) == {str, type(None)}:
-            joined = bytearray("\0".join(map({None: ""}.get, values, values)), "utf-8")
-        else:
-            return col.of(list(map(as_text, values)))
-    column = Column(*col.split(np.frombuffer(joined, np.uint8), separator, len(values)))
-    return column if len(column.offsets) else col.of(list(map(as_text, values)))
+        joined = msgspec.json.encode(values)[1:-1] + b","
+        if values[0] is None and values.count(None) == len(values):
+            return None
+        if not joined.translate(None, b"0123456789.+-e,nul"):
+            return col.split(joined.replace(b"null", b"").replace(b".0,", b",")[:-1], b",")
+        is_text = set(map(type, values)) == {str, type(None)}
+        return col.of(list(map({None: ""}.get, values, values) if is_text else map(as_text, values)))
+    return column if col.count(column) == len(values) else col.of(values)
 
 
 def _unquoted(column: Column) -> Column:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ from dialwatch.records import columns as col
 from dialwatch.records import scanners
 from dialwatch.records.batch import ABSENT, Batch
 from dialwatch.records.columns import Column
-from dialwatch.records.dialect import Dialect
+from dialwatch.records.dialect import SIGNALLING_FIELDS, Dialect
 from dialwatch.records.faults import Fault
 from dialwatch.records.identity import mark_made_up
-from dialwatch_core.calls import END, EVENTS, IN, ODD_PREFIXES, UNKNOWN, UNRATED, Calls
+from dialwatch_core.calls import END, EVENTS, IN, ODD_PREFIXES, UNKNOWN, Calls
 from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscribers
 
 # Gives each row that has no id one of its own, if it needs that. It takes the batch, the ids and the starts.
@@ -39,47 +40,36 @@ class Packed(NamedTuple):
 def read_plain(batch: Batch, received_ms: np.ndarray, namer: Namer | None = None) -> Packed:
     """The calls of the records that are left `usable`."""
     paths = batch.dialect.call_paths
-    columns = {field: batch[path] for field, path in paths.items()}
     nothing = col.blank(batch.rows)
-    subscriber, peer, ident, cost, caller_id, source_ip, sip_code, account, event_names = (
-        columns.get(field, nothing)
-        for field in ("subscriber", "peer", "id", "cost", "caller_id", "source_ip", "sip_code", "account", "event")
-    )
+    fields = defaultdict(lambda: nothing, {field: batch[path] for field, path in paths.items()})
+    subscriber, peer, ident = fields["subscriber"], fields["peer"], fields["id"]
     direction: Any = batch.directions(paths["direction"]) if "direction" in paths else UNKNOWN
     if "from" in paths or "to" in paths:
-        caller, called = columns.get("from", nothing), columns.get("to", nothing)
         is_incoming = np.broadcast_to(direction == IN, batch.rows)
-        subscriber = col.first_set(subscriber, col.where(is_incoming, called, caller))
-        peer = col.first_set(peer, col.where(is_incoming, caller, called))
+        subscriber = col.first_set(subscriber, col.where(is_incoming, fields["to"], fields["from"]))
+        peer = col.first_set(peer, col.where(is_incoming, fields["from"], fields["to"]))
     batch.require("subscriber", ~col.is_set(subscriber))
     batch.check_subscribers(subscriber)
 
-    event: Any = END
-    if not col.is_blank(event_names):  # records may have a field of this name with another meaning, which is an end
-        event = np.maximum(scanners.find_words(event_names, EVENTS), END)
-    start_ms, duration_ms = _times(batch, columns, event, ident)
-    if not col.is_blank(event_names):
-        event = np.where((duration_ms == 0) & col.is_set(ident), event, END)
+    # Records may have a field of this name with another meaning, which is an end.
+    event = np.maximum(scanners.find_words(fields["event"], EVENTS), END)
+    start_ms, duration_ms = _times(batch, event, ident)
     batch.check_text("peer", peer)
     batch.check_text("id", ident)
     batch.refuse_the_future(start_ms + duration_ms, received_ms)
 
-    packed = pack(
-        batch.dialect,
-        subscriber,
-        peer,
-        namer(batch, ident, start_ms) if namer else ident,
-        *map(batch.optional, (account, caller_id, source_ip, sip_code)),
-        start_ms=start_ms,
-        duration_ms=duration_ms,
-        direction=direction,
-        cost=UNRATED if col.is_blank(cost) else batch.costs(cost),
-        event=event,
-    )
+    facts = {"start_ms": start_ms, "duration_ms": duration_ms, "direction": direction}
+    if event.any():
+        facts["event"] = np.where((duration_ms == 0) & col.is_set(ident), event, END)
+    if not col.is_blank(fields["cost"]):
+        facts["cost"] = batch.costs(fields["cost"])
+    optional = (batch.optional(fields[field]) for field in ("account", *SIGNALLING_FIELDS))
+    ident = namer(batch, ident, start_ms) if namer else ident
+    packed = pack(batch.dialect, subscriber, peer, ident, *optional, **facts)
     return packed if batch.usable.all() else packed.take(np.flatnonzero(batch.usable))
 
 
-def _times(batch: Batch, columns: dict[str, Column], event: Any, ident: Column) -> tuple[np.ndarray, np.ndarray]:
+def _times(batch: Batch, event: np.ndarray, ident: Column) -> tuple[np.ndarray, np.ndarray]:
     """The start and the duration. With an `end`, either of them may be missing."""
     paths = batch.dialect.call_paths
     starts = paths.get("start", "")
@@ -97,28 +87,17 @@ def _times(batch: Batch, columns: dict[str, Column], event: Any, ident: Column) 
         lacking = duration_ms == ABSENT
         duration_ms = np.where(lacking, batch.talk_until(answer_ms, end_ms, lacking), duration_ms)
         start_ms = np.where((start_ms == ABSENT) & (end_ms != ABSENT), end_ms - duration_ms, start_ms)
-        if "start" in columns:
-            placeholder = Fault("missing_field", "start is a placeholder, which stands for no time")
-            batch.reject((start_ms < 0) & col.is_set(columns["start"]), placeholder)
+        placeholder = Fault("missing_field", "start is a placeholder, which stands for no time")
+        batch.reject((start_ms < 0) & col.is_set(batch[starts]), placeholder)
         batch.require("start", start_ms < 0)
         batch.require("duration", duration_ms == ABSENT)
-    if "status" in columns and not col.is_blank(columns["status"]):
-        duration_ms[batch.only_rang(paths["status"], duration_ms)] = 0
+    duration_ms[batch.only_rang(paths.get("status", ""), duration_ms)] = 0
     return start_ms, duration_ms
 
 
-def pack(
-    dialect: Dialect,
-    subscriber: Column,
-    peer: Column,
-    ident: Column,
-    account: Column,
-    caller_id: Column,
-    source_ip: Column,
-    sip_code: Column,
-    **facts: Any,
-) -> Packed:
+def pack(dialect: Dialect, subscriber: Column, peer: Column, ident: Column, *optional: Column, **facts: Any) -> Packed:
     """`Calls.of`, with each number in its one spelling."""
+    account, caller_id, source_ip, sip_code = optional
     names = normalise_subscribers(dialect.plan, subscriber)
     peers = normalise_peers(dialect.plan, peer)
     if dialect.dial_prefixes and (is_incoming := np.asarray(facts["direction"] == IN)).any():
@@ -127,10 +106,8 @@ def pack(
         caller_id = normalise_peers(dialect.plan_of_callers, caller_id)
     if not col.is_blank(sip_code):
         facts["sip_code"] = scanners.read_sip_codes(sip_code)
-    own_names = Column(names.data.copy(), names.offsets)  # a view would keep a larger array alive
-    calls = Calls.of(
-        own_names, peer=peers, ident=ident, account=account, caller_id=caller_id, source_ip=source_ip, **facts
-    )
+    names = Column(names.data.copy(), names.offsets)  # a view would keep a larger array alive
+    calls = Calls.of(names, peer=peers, ident=ident, account=account, caller_id=caller_id, source_ip=source_ip, **facts)
     rows = calls.rows
     if not (col.is_blank(caller_id) and col.is_blank(source_ip)):
         is_own = rows["direction"] != IN  # those of an incoming call say nothing about the line
@@ -150,6 +127,7 @@ def _mark_odd_prefixes(rows: np.ndarray, dialled: Column, peers: Column, dialect
     if not len(tried := np.flatnonzero((longer > 0) & (rows["duration_ms"] == 0))):
         return peers
     tried = tried[(rows["direction"][tried] != IN) & (rows["event"][tried] == END) & (sizes[tried] > 7)]
+    tried = tried[dialled.data[dialled.offsets[tried]] <= ord("9")]  # and not behind sip: or a name
     cuts = dialled.offsets[tried] + longer[tried] + 1
     leads = col.between(dialled, dialled.offsets[tried], cuts)
     numbers = col.between(peers, peers.offsets[tried] + 1, peers.offsets[tried + 1])

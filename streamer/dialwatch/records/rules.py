@@ -6,7 +6,8 @@ Each takes the trimmed text of one value, and raises a Fault that says what is w
 import re
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import msgspec
 
@@ -69,7 +70,7 @@ def too_large(dialect: Dialect) -> Fault:
 
 def word(text: str) -> str:
     """A value as a user would declare it among the codes."""
-    return text.removeprefix(NOT_TEXT).lower().removesuffix(".0")
+    return normalize("NFKC", text).removeprefix(NOT_TEXT).lower().removesuffix(".0").removesuffix(".")
 
 
 def check_subscriber(text: str, dialect: Dialect) -> str:
@@ -95,17 +96,17 @@ def optional_text(text: str, dialect: Dialect) -> str:
 
 def check_time(field: str, text: str, timezone: str | None, day_first: bool | None) -> int | None:
     """None for no time, or for a date that stands for none."""
+    if not text or is_placeholder(text):
+        return None
     try:
-        return (
-            parse_time(text.removeprefix(NOT_TEXT), timezone, day_first) if text and not is_placeholder(text) else None
-        )
+        return parse_time(text.removeprefix(NOT_TEXT), timezone, day_first)
     except Fault as fault:
         raise Fault(fault.reason, f"{field} {fault}") from None
 
 
 def milliseconds(text: str, unit: str) -> int | None:
     """A length of time, or None. A value that shows its own unit, as `63 s` and `0:01:03` do, ignores `unit`."""
-    text = text.lower() if len(text) < 80 else ""
+    text = normalize("NFKC", text).lower() if len(text) < 80 else ""
     if grouped := _GROUPED.fullmatch(text):
         text = grouped[1] + grouped[2].replace(",", ".")
     elif re.fullmatch(r"\d(\.\d+)?e[+-]?\d\d?", text, re.A):
@@ -128,14 +129,14 @@ def milliseconds(text: str, unit: str) -> int | None:
     return sum(in_milliseconds(thousandths(number), unit) for number, unit in parts) if is_in_order else None
 
 
-def in_milliseconds(thousandths_of_unit: int, unit: str) -> int:
+def in_milliseconds(thousandths_of_unit: Any, unit: str) -> Any:
     """Of one number, or of an array."""
     size = _UNIT_MS[unit]
     return thousandths_of_unit * (size // 1000) if size >= 1000 else (thousandths_of_unit * size + 500) // 1000
 
 
 def check_duration(text: str, dialect: Dialect) -> int:
-    if word(text) in dialect.unanswered_codes:
+    if text and word(text) in dialect.unanswered_codes:
         return 0
     ms = milliseconds(text[text.startswith(("+", "-")) :], dialect.unit)
     shown = quoted(text.removeprefix(NOT_TEXT))
@@ -176,7 +177,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def check_money(text: str, known_marks: Collection[str] = ()) -> Money:
-    found = _MONEY.fullmatch("".join(text.split())) if len(text) < 80 else None
+    found = _MONEY.fullmatch("".join(normalize("NFKC", text).split())) if len(text) < 80 else None
     if not found:
         raise Fault("unreadable_field", f"{quoted(text)} is not a price of 0 or more, such as 0.25")
     number = found["number"].replace("'", "")

@@ -4,14 +4,15 @@ Nothing here rejects a value. A kernel marks any other spelling as UNREAD, and t
 So a few odd records do not slow their batch, and the result is the same either way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from dialwatch.records.columns import Column, count
 from dialwatch.records.times import FIRST_IN_MILLISECONDS, LATEST, hour_offset, repeats_after
-from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND, Texts, hash_bytes, mix
+from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND, Texts, hash_bytes
 from dialwatch_core.jit import inline, no_alloc, wide
 
 UNREAD = -1
@@ -21,8 +22,23 @@ _MONTHS = np.frombuffer(b"JanFebMarAprMayJunJulAugSepOctNovDec", np.uint8)
 _WEEKDAYS = np.frombuffer(b"MonTueWedThuFriSatSun", np.uint8)
 _RFC_2822_BYTES = len("Wed, 31 Jan 2024 12:00:00 +0000")
 _QUARTER_HOUR = 15 * MINUTE  # clocks change on a quarter of an hour
-_UNHASHED = np.isin(np.arange(256), list(b' \t\r"{}[]'))
 _as_texts = lru_cache(maxsize=64)(Texts.of)
+
+
+def scanner(dtype: type) -> Callable[[Callable[..., None]], Callable[..., np.ndarray]]:
+    """Makes a function of a column from a kernel that takes its data and offsets, and fills its last argument."""
+
+    def wrap(function: Callable[..., None]) -> Callable[..., np.ndarray]:
+        compiled = no_alloc(function)
+
+        def scan(column: Column, *arguments: Any) -> np.ndarray:
+            found: np.ndarray = np.empty(len(column.offsets) - 1, dtype)
+            compiled(*column, *arguments, found)
+            return found
+
+        return scan
+
+    return wrap
 
 
 def read_times(column: Column, timezone: str | None) -> np.ndarray:
@@ -49,74 +65,112 @@ def repeats(times: np.ndarray, timezone: str) -> np.ndarray:
     return np.array(delays, np.int64)[which]
 
 
-def read_decimals(column: Column, places: int) -> np.ndarray:
-    """Numbers such as 12.5, times ten to the power of `places`, rounded half up."""
-    numbers = np.empty(count(column), np.int64)
-    _read_decimals(*column, places, numbers)
-    return numbers
-
-
-def read_clocks(column: Column) -> np.ndarray:
-    """The milliseconds of hh:mm:ss."""
-    lengths = np.empty(count(column), np.int64)
-    _read_clocks(*column, lengths)
-    return lengths
-
-
-def read_sip_codes(column: Column) -> np.ndarray:
-    """The first word of three digits, as in `486`, `486.0`, `sip:486` and `SIP/2.0 486 Busy Here`; or 0."""
-    codes = np.empty(count(column), np.uint16)
-    _read_sip_codes(*column, codes)
-    return codes
-
-
 def find_words(column: Column, words: Sequence[str]) -> np.ndarray:
     """Which of the lower-case words each text is, in any case of ASCII."""
-    found = np.empty(count(column), np.int64)
-    _find_words(*column, *_as_texts(tuple(words)), found)
-    return found
+    return _find_words(column, *_as_texts(tuple(words)))
 
 
-def are_names(column: Column, longest: int) -> np.ndarray:
+@scanner(np.int64)
+def read_decimals(data: np.ndarray, offsets: np.ndarray, places: int, numbers: np.ndarray) -> None:
+    """Numbers such as 12.5, times ten to the power of `places`, rounded half up."""
+    scale = 10**places
+    for i in range(len(numbers)):
+        numbers[i] = _decimal(data, offsets[i], offsets[i + 1], places, scale)
+
+
+@scanner(np.int64)
+def read_clocks(data: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> None:
+    """The milliseconds of hh:mm:ss."""
+    for i in range(len(lengths)):
+        lengths[i] = _clock(data, offsets[i]) if offsets[i + 1] - offsets[i] == len("hh:mm:ss") else UNREAD
+
+
+@scanner(np.uint16)
+def read_sip_codes(data: np.ndarray, offsets: np.ndarray, codes: np.ndarray) -> None:
+    """The first word of three digits, as in `486`, `486.0`, `sip:486` and `SIP/2.0 486 Busy Here`; or 0."""
+    for i in range(len(codes)):
+        codes[i] = 0
+        for at in range(offsets[i], offsets[i + 1] - 2):
+            begins_a_word = at == offsets[i] or data[at - 1] == ord(" ") or data[at - 1] == ord(":")
+            if begins_a_word and _end_of_digits(data, at, offsets[i + 1]) == at + 3:
+                codes[i] = _whole_number(data, at, at + 3)
+                break
+
+
+@scanner(np.bool_)
+def are_names(data: np.ndarray, offsets: np.ndarray, longest: int, fit: np.ndarray) -> None:
     """Whether each text is empty, or plainly fit to be a subscriber or an account."""
-    fit = np.empty(count(column), np.bool_)
-    _are_names(*column, longest, fit)
-    return fit
+    for i in range(len(fit)):
+        plain = offsets[i + 1] - offsets[i] <= longest
+        before = 0
+        for at in range(offsets[i], offsets[i + 1]):
+            byte = wide(data[np.uint64(at)])
+            is_exponent = byte == ord("+") and (before | 32) == ord("e")  # 4.4E+11 is a spreadsheet's rounding
+            if byte < 32 or byte == 127 or byte == 0xEF or is_exponent:  # U+FFFD begins with 0xEF
+                plain = False
+            before = byte
+        fit[i] = plain
 
 
-def untrimmed(column: Column) -> np.ndarray:
-    """The rows that may have a space or a control character at an end."""
-    rows = np.empty(count(column), np.int64)
-    return rows[: _untrimmed(*column, rows)]
-
-
-def digit_counts(column: Column) -> np.ndarray:
+@scanner(np.int64)
+def digit_counts(data: np.ndarray, offsets: np.ndarray, counts: np.ndarray) -> None:
     """The digits in each number. Text that is not digits after an optional `+` has 0."""
-    counts = np.empty(count(column), np.int64)
-    _count_digits(*column, counts)
-    return counts
+    for i in range(len(counts)):
+        stop = offsets[i + 1]
+        first = offsets[i] + (offsets[i] < stop and data[offsets[i]] == ord("+"))
+        counts[i] = stop - first if _end_of_digits(data, first, stop) == stop else 0
 
 
-def hashes(column: Column) -> np.ndarray:
+@scanner(np.uint64)
+def hashes(data: np.ndarray, offsets: np.ndarray, hashed: np.ndarray) -> None:
     """A hash of each text up to any semicolon, after which Asterisk numbers the two halves of a Local channel."""
-    hashed = np.empty(count(column), np.uint64)
-    _hash(*column, hashed)
-    return hashed
+    for i in range(len(hashed)):
+        stop = offsets[i + 1]
+        if stop - offsets[i] > 2 and data[stop - 2] == ord(";"):
+            stop -= 2
+        hashed[i] = hash_bytes(data, offsets[i], stop)
 
 
-def cell_hashes(records: Column, separator: str, keys: np.ndarray, left_out: np.ndarray) -> np.ndarray:
-    """A hash of each record's filled cells, whatever their order, quotes and spaces; or 0 if it has none.
+@scanner(np.bool_)
+def untrimmed(data: np.ndarray, offsets: np.ndarray, flags: np.ndarray) -> None:
+    """Whether each text may have a space at an end."""
+    for i in range(len(flags)):
+        last = offsets[i + 1] - 1
+        while last > offsets[i] and data[last] >> 6 == 2:  # back to the character's first byte
+            last -= 1
+        flags[i] = last >= offsets[i] and (_may_be_space(data, offsets[i]) or _may_be_space(data, last))
 
-    A cell's key is the one at its position in `keys`. With no `keys` it is the text before a colon, as in JSON.
-    """
-    hashed = np.empty(count(records), np.uint64)
-    _hash_cells(*records, ord(separator), keys, left_out, hashed)
-    return hashed
+
+@scanner(np.int64)
+def _find_words(data: np.ndarray, offsets: np.ndarray, words: np.ndarray, ends: np.ndarray, found: np.ndarray) -> None:
+    for i in range(len(found)):
+        size = offsets[i + 1] - offsets[i]
+        found[i] = UNREAD
+        for word in range(len(ends) - 1):
+            if ends[word + 1] - ends[word] == size and _spells(data, offsets[i], words, ends[word], size):
+                found[i] = word
+                break
 
 
-def key_hashes(names: Sequence[str]) -> np.ndarray:
-    """As `cell_hashes` takes them."""
-    return np.array([_hash_key(Texts.of([name.replace(" ", "")]).data) for name in names], np.uint64)
+@no_alloc
+def _read_times(data: np.ndarray, offsets: np.ndarray, times: np.ndarray, is_local: np.ndarray) -> None:
+    for i in range(len(times)):
+        first = offsets[i]
+        stop = offsets[i + 1]
+        local = False
+        if stop - first == _RFC_2822_BYTES and data[first + 3] == ord(","):
+            ms = _rfc_2822(data, first)
+        elif 16 <= stop - first <= 40 and (data[first + 4] == ord("-") or data[first + 4] == ord("/")):
+            ms, local = _iso_8601(data, first, stop)
+        elif stop - first == 16 and data[first] != ord("0") and _end_of_digits(data, first, stop) == stop:
+            ms = _whole_number(data, first, stop - 3)  # microseconds
+        else:
+            ms = _decimal(data, first, stop, 3, 1000)
+            if ms >= FIRST_IN_MILLISECONDS * 1000:
+                ms //= 1000
+        is_read = DAY <= ms < LATEST
+        times[i] = ms if is_read else UNREAD
+        is_local[i] = is_read and local
 
 
 @inline
@@ -158,40 +212,6 @@ def _decimal(data: np.ndarray, first: int, stop: int, places: int, scale: int) -
     if data[point] != ord(".") or _end_of_digits(data, point + 1, stop) != stop:
         return UNREAD
     return whole + (_fraction(data, point + 1, stop, places + 1) + 5) // 10
-
-
-@no_alloc
-def _read_decimals(data: np.ndarray, offsets: np.ndarray, places: int, numbers: np.ndarray) -> None:
-    scale = 10**places
-    for i in range(len(numbers)):
-        numbers[i] = _decimal(data, offsets[i], offsets[i + 1], places, scale)
-
-
-@no_alloc
-def _read_clocks(data: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> None:
-    for i in range(len(lengths)):
-        lengths[i] = _clock(data, offsets[i]) if offsets[i + 1] - offsets[i] == len("hh:mm:ss") else UNREAD
-
-
-@no_alloc
-def _read_times(data: np.ndarray, offsets: np.ndarray, times: np.ndarray, is_local: np.ndarray) -> None:
-    for i in range(len(times)):
-        first = offsets[i]
-        stop = offsets[i + 1]
-        local = False
-        if stop - first == _RFC_2822_BYTES and data[first + 3] == ord(","):
-            ms = _rfc_2822(data, first)
-        elif 16 <= stop - first <= 40 and (data[first + 4] == ord("-") or data[first + 4] == ord("/")):
-            ms, local = _iso_8601(data, first, stop)
-        elif stop - first == 16 and data[first] != ord("0") and _end_of_digits(data, first, stop) == stop:
-            ms = _whole_number(data, first, stop - 3)  # microseconds
-        else:
-            ms = _decimal(data, first, stop, 3, 1000)
-            if ms >= FIRST_IN_MILLISECONDS * 1000:
-                ms //= 1000
-        is_read = DAY <= ms < LATEST
-        times[i] = ms if is_read else UNREAD
-        is_local[i] = is_read and local
 
 
 @inline
@@ -280,125 +300,16 @@ def _less_zone(ms: int, data: np.ndarray, at: int, stop: int) -> int:
     return ms - offset if data[at] == ord("+") else ms + offset
 
 
-@no_alloc
-def _read_sip_codes(data: np.ndarray, offsets: np.ndarray, codes: np.ndarray) -> None:
-    for i in range(len(codes)):
-        codes[i] = 0
-        for at in range(offsets[i], offsets[i + 1] - 2):
-            begins_a_word = at == offsets[i] or data[at - 1] == ord(" ") or data[at - 1] == ord(":")
-            if begins_a_word and _end_of_digits(data, at, offsets[i + 1]) == at + 3:
-                codes[i] = _whole_number(data, at, at + 3)
-                break
-
-
-@no_alloc
-def _find_words(data: np.ndarray, offsets: np.ndarray, words: np.ndarray, ends: np.ndarray, found: np.ndarray) -> None:
-    for i in range(len(found)):
-        size = offsets[i + 1] - offsets[i]
-        found[i] = UNREAD
-        for word in range(len(ends) - 1):
-            if ends[word + 1] - ends[word] == size and _spells(data, offsets[i], words, ends[word], size):
-                found[i] = word
-                break
-
-
 @inline
 def _spells(data: np.ndarray, at: int, words: np.ndarray, word_at: int, size: int) -> bool:
     for i in range(size):
         byte = wide(data[np.uint64(at + i)])
-        lower = byte + 32 if ord("A") <= byte <= ord("Z") else byte
-        if lower != words[np.uint64(word_at + i)]:
+        if byte + 32 * (ord("A") <= byte <= ord("Z")) != words[np.uint64(word_at + i)]:
             return False
     return True
-
-
-@no_alloc
-def _are_names(data: np.ndarray, offsets: np.ndarray, longest: int, fit: np.ndarray) -> None:
-    for i in range(len(fit)):
-        plain = offsets[i + 1] - offsets[i] <= longest
-        before = 0
-        for at in range(offsets[i], offsets[i + 1]):
-            byte = wide(data[np.uint64(at)])
-            is_exponent = byte == ord("+") and (before | 32) == ord("e")  # 4.4E+11 is a spreadsheet's rounding
-            if byte < 32 or byte == 127 or byte == 0xEF or is_exponent:  # U+FFFD begins with 0xEF
-                plain = False
-            before = byte
-        fit[i] = plain
 
 
 @inline
 def _may_be_space(data: np.ndarray, at: int) -> bool:
     """Unicode's other spaces begin with one of these bytes in UTF-8."""
     return data[at] <= ord(" ") or data[at] == 0xC2 or 0xE1 <= data[at] <= 0xE3
-
-
-@no_alloc
-def _untrimmed(data: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> int:
-    found = 0
-    for i in range(len(rows)):
-        last = offsets[i + 1] - 1
-        while last > offsets[i] and data[last] >> 6 == 2:  # back to the character's first byte
-            last -= 1
-        if last >= offsets[i] and (_may_be_space(data, offsets[i]) or _may_be_space(data, last)):
-            rows[found] = i
-            found += 1
-    return found
-
-
-@no_alloc
-def _count_digits(data: np.ndarray, offsets: np.ndarray, counts: np.ndarray) -> None:
-    for i in range(len(counts)):
-        stop = offsets[i + 1]
-        first = offsets[i] + (offsets[i] < stop and data[offsets[i]] == ord("+"))
-        counts[i] = stop - first if _end_of_digits(data, first, stop) == stop else 0
-
-
-@no_alloc
-def _hash(data: np.ndarray, offsets: np.ndarray, hashed: np.ndarray) -> None:
-    for i in range(len(hashed)):
-        stop = offsets[i + 1]
-        if stop - offsets[i] > 2 and data[stop - 2] == ord(";"):
-            stop -= 2
-        hashed[i] = hash_bytes(data, offsets[i], stop)
-
-
-@inline
-def _hashed(hashed: np.uint64, byte: int) -> np.uint64:
-    return (hashed + np.uint64(byte) + np.uint64(1)) * np.uint64(0x100000001B3)
-
-
-@no_alloc
-def _hash_key(data: np.ndarray) -> np.uint64:
-    hashed = np.uint64(0)
-    for byte in data:
-        hashed = _hashed(hashed, byte)
-    return hashed
-
-
-@no_alloc
-def _hash_cells(
-    data: np.ndarray, offsets: np.ndarray, separator: int, keys: np.ndarray, left_out: np.ndarray, hashes: np.ndarray
-) -> None:
-    for i in range(len(hashes)):
-        total = key = cell = np.uint64(0)
-        place = 0
-        is_quoted = False
-        for at in range(offsets[i], offsets[i + 1] + 1):
-            is_last = at == offsets[i + 1]
-            byte = separator if is_last else wide(data[at])
-            is_quoted ^= byte == ord('"')
-            if byte == separator and (is_last or not is_quoted):
-                key = keys[min(place, len(keys) - 1)] if len(keys) else key
-                is_counted = cell != 0
-                for other in left_out:
-                    is_counted &= key != other
-                if is_counted:
-                    total += mix(mix(key) ^ cell)
-                cell = np.uint64(0)
-                place += 1
-            elif byte == ord(":") and not is_quoted and not len(keys):
-                key = cell
-                cell = np.uint64(0)
-            elif not _UNHASHED[byte]:
-                cell = _hashed(cell, byte)
-        hashes[i] = total

@@ -58,7 +58,7 @@ class Unfit(UserError):
 
 
 class Empty(Unfit):
-    pass
+    """The file has nothing in it."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,8 @@ class Source:
         if isinstance(cutter, Headerless):
             return partial(ids, cutter.separator, list(map(str, range(64))), ())
         keys = cutter.header.plain_names
-        return partial(
-            ids, cutter.separator, keys, [keys[cutter.places[name]] for name in known if name in cutter.places]
-        )
+        known = [keys[cutter.places[name]] for name in known if name in cutter.places]
+        return partial(ids, cutter.separator, keys, known)
 
 
 def choose_source(lines: Sequence[str], kind: Kind, dialect: Dialect) -> Source:
@@ -96,11 +95,16 @@ def choose_source(lines: Sequence[str], kind: Kind, dialect: Dialect) -> Source:
         return _source_in_given_format(lines, dialect)
     try:
         source = _plain_source(lines, kind, dialect)
-    except Unfit:
+    except Unfit as error:
         if not dialect.fields or _lacks_header(lines):
             _refuse_a_switchs_file(lines, dialect)
-        raise
+        fitting = fitting_format(lines, dialect)
+        raise Unfit(f"{error}; or try --format {fitting}" if fitting else str(error)) from None
     if dialect.fields:
+        if _lacks_header(lines) and (fitting := fitting_format(lines, dialect)):  # no title says what that knows
+            own = dialect.known_formats[fitting]
+            unit, zone = dialect.duration_unit or own.duration_unit, dialect.log_timezone or own.timezone
+            source = replace(source, dialect=replace(source.dialect, duration_unit=unit, log_timezone=zone))
         return _under_its_format(source, lines) or source
     if is_json(lines) and "subscriber" not in source.batch(first_lines).cut.columns:
         _refuse_a_switchs_file(lines, dialect)
@@ -110,13 +114,15 @@ def choose_source(lines: Sequence[str], kind: Kind, dialect: Dialect) -> Source:
 def kind_of(lines: Sequence[str], dialect: Dialect) -> Kind:
     """Labels have a verdict and no duration."""
     lines = _first_lines(lines)
-    names = [dialect.label_paths.get("label", "label")]
-    names += names_in(*(dialect.call_paths.get(field, field) for field in ("duration", "end")))
+    label = dialect.label_paths.get("label", "label")
+    start, duration, end = (dialect.call_paths.get(field, field) for field in ("start", "duration", "end"))
+    names = names_in(label, start, duration, end)
     if is_json(lines):
-        found = list(Objects(names, names, dialect).cut(lines).columns)
+        found: Iterable[str] = Objects(names, names, dialect).cut(lines).columns
     else:
-        found = list(tables.find_header(lines, names).places(names))
-    return "labels" if found == names[:1] else "calls"
+        found = tables.find_header(lines, names).places(names, names)
+    has_length = _has_all([duration], found) or _has_all([start, end], found)
+    return "labels" if label in found and not has_length else "calls"
 
 
 def fitting_format(lines: Sequence[str], dialect: Dialect) -> str | None:
@@ -151,9 +157,7 @@ def guess_map(lines: Sequence[str], dialect: Dialect) -> dict[str, str]:
             if name := guesses.pop(side, None):
                 guesses.setdefault(ours, name)
     spelled: Callable[[str], str] = str if is_json(lines) else plain_name
-    return {
-        field: name for field, name in guesses.items() if field in ("from", "to") or spelled(name) != spelled(field)
-    }
+    return {ours: name for ours, name in guesses.items() if ours in ("from", "to") or spelled(name) != spelled(ours)}
 
 
 def bare_name(name: str) -> str:
@@ -295,9 +299,7 @@ def _plain_source(lines: Sequence[str], kind: Kind, dialect: Dialect) -> Source:
             paths = dialect.call_paths
 
     # Two columns of one of these names are no reason to refuse a file: neither is read.
-    dispensable = names_in(
-        *(paths.get(name, "") for name in (*DISPENSABLE_FIELDS, "end", "kind") if name not in mapped)
-    )
+    dispensable = names_in(*(paths.get(name, "") for name in {*DISPENSABLE_FIELDS, "end", "kind"} - mapped.keys()))
     places = header.places(names_in(*paths.values()), dispensable)
     found = [ours for ours, theirs in paths.items() if _has_all([theirs], places)]
     if missing := [*_lacking(found, kind), *(ours for ours in mapped if ours not in found)]:

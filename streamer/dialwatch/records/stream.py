@@ -61,13 +61,13 @@ class _Saved(msgspec.Struct, omit_defaults=True):
 class CallStream:
     """Give it records with `add`, and take calls from `release`. All times are the caller's clock.
 
-    `header` is the header of a CSV file that is read from its middle. `saved` is what `save` returned.
+    `saved` is what `save` returned.
     `counts` holds the notes, such as the number of merged rows. `unplaced` holds each call that was rejected only
     when its legs were merged, as its record and its Reject; the caller empties it. `advice` is for files of a switch.
     `second_calls` counts the calls that came from a leg which had already given one.
     """
 
-    def __init__(self, dialect: Dialect, header: str | None = None, saved: bytes | None = None) -> None:
+    def __init__(self, dialect: Dialect, saved: bytes | None = None) -> None:
         self.counts: Counter[str] = Counter()
         self.unplaced: list[tuple[str, Reject]] = []
         self.second_calls = 0
@@ -79,21 +79,14 @@ class CallStream:
         self._next_position = 0
         self._ready: list[Call] = []
         self._ids = RowIds()
-        if saved:
-            header = self._restore(saved) or header
-        self.start_file(header)
+        self.start_file(self._restore(saved) if saved else None)
 
     def __len__(self) -> int:
         return len(self._held)
 
-    @property
-    def header(self) -> str | None:
-        """Of the CSV file that is being read, once it has been seen."""
-        return self._header
-
     def start_file(self, header: str | None = None) -> None:
         """The records that follow may have another header or layout. Legs that are held stay."""
-        self._header = header
+        self.header = header  # of the CSV file that is being read, once it has been seen
         self._source: Source | None = None
         self._is_surveyed = False
 
@@ -111,15 +104,19 @@ class CallStream:
             return [Reject(i, "wrong_format", str(error)) for i, record in enumerate(records) if record.strip()]
         if skipped >= len(records):
             return []
-        if lines is not None:
-            if lines[0] <= 1:  # the start of a file
-                self._ids = RowIds()
+        assert self._source
+        if lines is not None and lines[0] <= 1:  # the start of a file
+            self._ids = RowIds()
+        if lines is not None and not self._is_surveyed:
             try:
-                self._survey(LineBatch(lines, records).after(skipped))
+                self.counts.update(Survey(LineBatch(lines, records).after(skipped), self._source).doubts())
             except Misread as error:
-                filled = [i for i in range(skipped, len(records)) if records[i].strip()]
-                return [Reject(i, "unreadable_field", error.cause) for i in filled]
-        rejects = self._read(records[skipped:], now_ms, is_file=lines is not None)
+                if not error.note:
+                    filled = [i for i in range(skipped, len(records)) if records[i].strip()]
+                    return [Reject(i, "unreadable_field", error.cause) for i in filled]
+                self.counts[error.note] += 1  # the first few lines after a restart may be a raid's, and must be sent
+            self._is_surveyed = any(map(str.strip, records[skipped:]))
+        rejects = self._read(self._source, records[skipped:], now_ms, is_file=lines is not None)
         return [reject._replace(index=reject.index + skipped) for reject in rejects]
 
     def release(self, now_ms: int, everything: bool = False) -> list[Call]:
@@ -131,15 +128,13 @@ class CallStream:
             self._legs = [legs.take(np.flatnonzero(~due)) if due.any() else legs]
             if due.any():
                 self._settle(legs.take(np.flatnonzero(due)))
-        calls = self._ready
-        self._ready = []
+        calls, self._ready = self._ready, []
         return calls
 
     def save(self) -> bytes:
         """What is still held after `release`."""
-        return msgspec.msgpack.encode(
-            _Saved(_VERSION, self._header, list(self._held.values()), dict(self._ids.latest(SAVED_TWINS)))
-        )
+        twins = dict(self._ids.latest(SAVED_TWINS))
+        return msgspec.msgpack.encode(_Saved(_VERSION, self.header, list(self._held.values()), twins))
 
     def _restore(self, saved: bytes) -> str | None:
         try:
@@ -165,31 +160,22 @@ class CallStream:
         dialect = self._dialect
         if self._source is not None:
             return 0
-        if is_json(records) or (dialect.switch and dialect.switch.json and not self._header):
+        if is_json(records) or (dialect.switch and dialect.switch.json and not self.header):
             # A file is refused if its first records do not fit. On a feed, each such record is a reject of its own.
             self._source = Source(call_objects(dialect), dialect)
             if is_json(records):
                 with suppress(UserError):
                     self._source = choose_source(records, "calls", dialect)
             return 0
-        known = [self._header] if self._header else []
+        known = [self.header] if self.header else []
         self._source = choose_source([*known, *records], "calls", dialect)
         if isinstance(self._source.cutter, Headerless):
             return 0  # on a feed, what stands before the first row is no title but a reject
         if self._source.skipped_lines > len(known):
-            self._header = records[self._source.skipped_lines - len(known) - 1]
+            self.header = records[self._source.skipped_lines - len(known) - 1]
         return max(0, self._source.skipped_lines - len(known))
 
-    def _survey(self, block: LineBatch) -> None:
-        source = self._source
-        assert source
-        if not self._is_surveyed:
-            self.counts.update(Survey(block, source).doubts())
-            self._is_surveyed = any(map(str.strip, block.records))
-
-    def _read(self, records: list[str], now_ms: int, is_file: bool) -> list[Reject]:
-        source = self._source
-        assert source
+    def _read(self, source: Source, records: list[str], now_ms: int, is_file: bool) -> list[Reject]:
         batch = source.batch(records)
         received_ms = np.full(len(records), now_ms)
         namer = source.namer(self._ids if is_file else RowIds(counts_twins=False))
@@ -203,7 +189,7 @@ class CallStream:
         if switch.has_no_ends:
             legs = self._without_stale(legs, now_ms)
         for i in legs.facts["position"].tolist():
-            self._held[self._next_position + i] = _Held(records[i], self._header, now_ms)
+            self._held[self._next_position + i] = _Held(records[i], self.header, now_ms)
         legs.facts["position"] += self._next_position
         self._next_position += len(records)
         self._dialect_of_legs = source.dialect

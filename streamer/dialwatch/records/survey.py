@@ -25,7 +25,7 @@ from dialwatch_core.numbers.kinds import INVALID, classify_calls
 from dialwatch_core.numbers.spelling import normalise_peers
 
 _SAMPLE_ROWS = 200
-_SAMPLE_NUMBERS = 2000
+_SAMPLE_NUMBERS = 5000
 _DAY_NUMBER = re.compile(r"4\d{4}([.,]\d+)?")  # 2009 to 2036, as spreadsheets count days
 _DATE_AS_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4})?")
 _THOUSANDS = re.compile(r"[1-9]\d?\.\d{3}")
@@ -42,13 +42,10 @@ Cells = Sequence[tuple[int, str]]  # lines, and the text of one field on each
 class Misread(UserError):
     """The file's usual way of writing a field would pass for something else."""
 
-    def __init__(self, line: int, cause: str) -> None:
+    def __init__(self, line: int, cause: str, note: str = "") -> None:
         super().__init__(f"line {line}: {cause}")
+        self.note = note  # if the sign is one that a few rows may show by chance
         self.cause = cause
-
-
-class BareNumbers(Misread):
-    """Numbers with no `+` make more sense with the other value of `bare_numbers`."""
 
 
 class UnclearDates(UserError):
@@ -118,7 +115,7 @@ class Survey:
             notes.ODD_COSTS: any(rules.cost_of(text.lstrip(sign), dialect) < 0 for text in self._texts("cost")),
             notes.LINE_BY_DIRECTION: self._names_the_caller_as_the_line(),
             notes.BARE_NUMBERS: _check_bare_numbers(
-                self._cells("to" if "to" in self._paths else "peer", None), dialect
+                self._cells("to" if "to" in self._paths else "peer", _SAMPLE_NUMBERS), dialect
             ),
         }
         return [note for note, is_seen in signs.items() if is_seen] + _doubts_of_unit(self._cells("duration"), dialect)
@@ -147,7 +144,8 @@ class Survey:
             return False
         if np.mean(subscribers[incoming] == peers[incoming]) > 0.5:
             advice = "name the two ends instead of the peer, as in --map from=Caller,to=Called"
-            raise Misread(self._lines[incoming[0]], f"in incoming calls the line is its own peer: {advice}")
+            cause = f"in incoming calls the line is its own peer: {advice}"
+            raise Misread(self._lines[incoming[0]], cause, notes.LINE_BY_DIRECTION)
         subscriber_is_line, peer_is_line = (
             np.mean([name in lines for name in names[incoming]]) > 0.5 for names in (subscribers, peers)
         )
@@ -190,9 +188,7 @@ def _refuse_odd_times(times: Cells, may_be_dates: bool) -> None:
     """Dates as numbers would pass for epoch times in the 1970s, and calls with a date alone would fall at midnight."""
     for line, first in times[:1]:
         if any(all(pattern.fullmatch(text) for _, text in times) for pattern in (_DAY_NUMBER, _DATE_AS_NUMBER)):
-            raise Misread(
-                line, f"times such as {quoted(first)} are dates as numbers: write them as YYYY-MM-DD hh:mm:ss"
-            )
+            raise Misread(line, f"times such as {quoted(first)} are dates as numbers: write YYYY-MM-DD hh:mm:ss")
         if not may_be_dates and all(is_date_alone(text) for _, text in times):
             advice = "if the time of day has a column of its own, join the two, as in --map start=Date+Time"
             raise Misread(line, f"starts such as {quoted(first)} are dates alone: {advice}")
@@ -236,7 +232,7 @@ def _check_bare_numbers(peers: Cells, dialect: Dialect) -> bool:
     With no region they are not placed in a wrong country, so this only says whether they seem to have a country code.
     """
     bare = {text: line for line, text in reversed(peers) if re.fullmatch(r"[1-9]\d{7,19}", text)}
-    texts = list(reversed(bare))[:_SAMPLE_NUMBERS]
+    texts = list(reversed(bare))
     if not texts or dialect.bare_numbers == "national":
         return False
     national, is_national, is_abroad = _read(texts, replace(dialect, bare_numbers=None))
@@ -250,7 +246,7 @@ def _check_bare_numbers(peers: Cells, dialect: Dialect) -> bool:
         if is_national.mean() > 0.9 and wrong.mean() > 0.5:
             i = int(wrong.argmax())
             cause = f"numbers such as {texts[i]} seem to be national, as {national[i]} is"
-            raise BareNumbers(bare[texts[i]], f"{cause}: leave out --bare-numbers (bare_numbers in the settings)")
+            raise Misread(bare[texts[i]], f"{cause}: leave out --bare-numbers (bare_numbers)", notes.MISPLACED)
         return False
     wrong = differ & is_international
     metadata = PhoneMetadata.metadata_for_region(dialect.region or "")
@@ -261,11 +257,9 @@ def _check_bare_numbers(peers: Cells, dialect: Dialect) -> bool:
     if not dialect.region:
         return True
     i = int(wrong.argmax())
-    raise BareNumbers(
-        bare[texts[i]],
-        f"numbers such as {texts[i]} seem to begin with a country code, and would be read as {national[i]}: "
-        "give --bare-numbers international (bare_numbers in the settings), or national if that reading is right",
-    )
+    cause = f"numbers such as {texts[i]} seem to begin with a country code, and would be read as {national[i]}"
+    advice = "give --bare-numbers international (bare_numbers in the settings), or national if that is right"
+    raise Misread(bare[texts[i]], f"{cause}: {advice}", notes.MISPLACED)
 
 
 def _read(texts: Sequence[str], dialect: Dialect) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from dialwatch.records.faults import Fault
 from dialwatch.records.formats import Format, Layout, passes
 from dialwatch.records.objects import Cut, Row, put_rows
 from dialwatch.records.rules import too_large
-from dialwatch_core.jit import no_alloc
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
@@ -211,15 +211,16 @@ def _cut(
         columns[name] = Column(cells, offsets[rows_so_far])
     is_odd = ~np.logical_or.reduce([col.is_set(column) for column in columns.values()])
     for column in columns.values():
-        is_odd[scanners.untrimmed(column)] = True
+        is_odd |= scanners.untrimmed(column)
     return columns, is_odd
 
 
 def unbalanced(records: Sequence[str]) -> list[int]:
     """The places of the records that have an odd number of quotes, or span lines."""
-    flags = np.empty(len(records), np.bool_)
-    _flag_unbalanced(*col.of(records), flags)
-    return np.flatnonzero(flags).tolist()
+    joined = "".join(records)
+    counts = (map(str.count, records, repeat(mark)) if mark in joined else repeat(0) for mark in '"\n')
+    quotes, breaks = (np.fromiter(each, int, len(records)) for each in counts)
+    return np.flatnonzero(quotes % 2 | breaks).tolist()
 
 
 def _only_plain_rows(records: Sequence[str], longest: int) -> list[str]:
@@ -230,15 +231,3 @@ def _only_plain_rows(records: Sequence[str], longest: int) -> list[str]:
     for i in unbalanced(plain):
         plain[i] = ""
     return plain
-
-
-@no_alloc
-def _flag_unbalanced(data: np.ndarray, offsets: np.ndarray, flags: np.ndarray) -> None:
-    for i in range(len(flags)):
-        record = data[offsets[i] : offsets[i + 1]]
-        is_open = False
-        spans_lines = False
-        for at in range(len(record)):  # with no branch, so that the processor takes many bytes at once
-            is_open ^= record[at] == ord('"')
-            spans_lines |= record[at] == ord("\n")
-        flags[i] = is_open or spans_lines

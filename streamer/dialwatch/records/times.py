@@ -1,13 +1,9 @@
 """Times as people and switches write them, to and from epoch milliseconds. Nothing is guessed."""
 
-import math
 import re
 import time
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from functools import lru_cache
-from numbers import Real
-from typing import SupportsFloat
 from zoneinfo import ZoneInfo
 
 from dialwatch.errors import UserError
@@ -44,9 +40,7 @@ _PLACEHOLDER = re.compile(
     re.A | re.I | re.X,
 )
 _SPARE_MIDNIGHT = re.compile(r"[ T]0?0:00(:00(\.0+)?)?(?= +\d\d?:\d\d)")  # a date may have it before its time
-_ZONE_IN_TITLE = re.compile(
-    r"(?:(?<![A-Za-z])(?i:utc|gmt)|(?<=[a-z])(?:UTC|Utc|GMT))(?![a-z]) ?([+-]\d\d?(?::?\d\d)?)?"
-)
+_ZONE_IN_TITLE = re.compile(r"(?:(?<![A-Za-z])(?i:utc|gmt)|(?<=[a-z])(?:UTC|Utc|GMT))(?![a-z]) ?([+-][\d:]+)?")
 
 
 @lru_cache(maxsize=64)
@@ -68,8 +62,8 @@ def is_placeholder(text: str) -> bool:
     return _PLACEHOLDER.fullmatch(text) is not None
 
 
-def parse_time(value: object, timezone: str | None, day_first: bool | None = None) -> int:
-    """Epoch milliseconds of a number, a text or a datetime.
+def parse_time(value: str, timezone: str | None, day_first: bool | None = None) -> int:
+    """Epoch milliseconds.
 
     A local time that happens twice is the first of the two. One that the clocks skip keeps the offset from
     before the change. `day_first` settles dates such as 01/02/2024.
@@ -91,18 +85,15 @@ def format_time(ms: int) -> str:
     return moment.isoformat(timespec="milliseconds" if ms % 1000 else "seconds")[:-6] + "Z"
 
 
-def thousandths(number: str | SupportsFloat) -> int:
+def thousandths(number: str) -> int:
     """A thousand times a number, rounded half up."""
-    if isinstance(number, str):
-        whole, _, fraction = number.partition(".")
-        return (int(whole + fraction[:4].ljust(4, "0")) + 5) // 10
-    return math.floor(float(number) * 1000 + 0.5)
+    whole, _, fraction = number.partition(".")
+    return (int(whole + fraction[:4].ljust(4, "0")) + 5) // 10
 
 
-def day_and_month(value: object) -> tuple[int, int] | None:
+def day_and_month(text: str) -> tuple[int, int] | None:
     """The first two numbers, in the order written, of a date such as 01/02/2024."""
-    match = _YEAR_LAST.match(value.strip()) if isinstance(value, str) else None
-    return (int(match[1]), int(match[2])) if match else None
+    return (int(match[1]), int(match[2])) if (match := _YEAR_LAST.match(text)) else None
 
 
 @lru_cache(maxsize=1 << 16)
@@ -131,24 +122,16 @@ def is_date_alone(text: str) -> bool:
     return True
 
 
-def _milliseconds(value: object, timezone: str | None, day_first: bool | None) -> int:
-    if isinstance(value, str):
-        text = " ".join(value.split())
-        if len(text) > 80:
-            raise ValueError
-        text = _SPARE_MIDNIGHT.sub("", text)
-        if compact := _COMPACT.fullmatch(text):
-            moment = datetime.fromisoformat("T".join(compact.groups()))
-        elif _NUMBER.fullmatch(text):
-            return _from_epoch(thousandths(text))
-        else:
-            moment = _spelled(text, timezone, day_first)
-    elif isinstance(value, datetime):
-        moment = value
-    elif isinstance(value, Real | Decimal) and not isinstance(value, bool) and float(value) >= 0:
-        return _from_epoch(thousandths(value))
-    else:
+def _milliseconds(value: str, timezone: str | None, day_first: bool | None) -> int:
+    if len(text := " ".join(value.split())) > 80:
         raise ValueError
+    text = _SPARE_MIDNIGHT.sub("", text)
+    if compact := _COMPACT.fullmatch(text):
+        moment = datetime.fromisoformat("T".join(compact.groups()))
+    elif _NUMBER.fullmatch(text):
+        return _from_epoch(thousandths(text))
+    else:
+        moment = _spelled(text, timezone, day_first)
     if moment.tzinfo is None:
         if timezone is None:
             raise Fault("ambiguous_time", f"{quoted(value)} has no time zone: give one with --timezone")

@@ -146,11 +146,8 @@ class DateReader:
 
     def __call__(self, cell: str, is_an_end: bool = False) -> int | None:
         """None if it sets no bound. An end with no time of day is that day's."""
-        if (
-            cell.lower() in _NO_DATE
-            or is_placeholder(cell)
-            or re.search(r"(?<![\d:])(2[2-9]|[3-9]\d)\d\d[-/]|/2[2-9]\d\d", cell)
-        ):
+        is_far_off = re.search(r"(?<![\d:])(2[2-9]|[3-9]\d)\d\d[-/]|/2[2-9]\d\d", cell)
+        if cell.lower() in _NO_DATE or is_placeholder(cell) or is_far_off:
             return None
         if re.fullmatch(r"\d{1,7}([.,]\d*)?", cell):
             raise UserError(f"the date {cell} is a bare number: write it as YYYY-MM-DD")
@@ -162,9 +159,7 @@ class DateReader:
 def read_seconds(cell: str) -> list[int]:
     """None, one length, or the two of an increment such as 30/6."""
     if re.fullmatch(r"\d{4}-\d\d-\d\d.*|\d\d?-[A-Za-z]{3}", cell):
-        raise UserError(
-            f"a spreadsheet has turned an increment into the date {quoted(cell)}: format the column as text"
-        )
+        raise UserError(f"a spreadsheet has turned an increment into the date {quoted(cell)}: keep that column text")
     parts = [] if cell in ("", "-") else [cell] if cell.count(":") == 2 else re.split("[-/+:x]", cell.lower())
     lengths_ms = [rules.milliseconds(part.strip(), "s") for part in parts]
     if len(parts) > 2 or any(ms is None or ms % SECOND or ms > LONGEST_INCREMENT_S * SECOND for ms in lengths_ms):

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
@@ -12,28 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import phonenumbers
+from phonenumbers import country_code_for_region, is_valid_number, parse
 
 from dialwatch.errors import UserError
 from dialwatch.records import tables
 from dialwatch.records.containers import join_quoted_lines, open_parts
-from dialwatch.records.decks.cells import (
-    LONGEST_PREFIX,
-    DateReader,
-    PriceReader,
-    country_code_of,
-    read_prefixes,
-    read_seconds,
-    units_in_a_minute,
-)
-from dialwatch.records.decks.header import (
-    Columns,
-    Row,
-    columns_by_content,
-    columns_by_header,
-    refuse_unused_columns,
-    seems_to_hold_prices,
-)
+from dialwatch.records.decks import cells as parsers
+from dialwatch.records.decks import header
+from dialwatch.records.decks.cells import DateReader, PriceReader, country_code_of, read_prefixes
+from dialwatch.records.decks.header import Columns, Row
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Fault, quoted
 from dialwatch_core.calls import SECOND
@@ -102,7 +89,7 @@ def read_deck(path: Path, region: str | None, timezone: str | None = None) -> Ta
     if not entries:
         raise UserError(f"{path}: the deck has no prices")
     for name, sheet_rows in sheets.items():
-        if name not in columns_by_sheet and seems_to_hold_prices(sheet_rows):
+        if name not in columns_by_sheet and header.seems_to_hold_prices(sheet_rows):
             log.warning("%s: passed over sheet %r, which has no columns named prefix and rate", path, name)
     names: dict[str, int] = {}
     rows = [
@@ -136,7 +123,7 @@ def _read_sheets(path: Path) -> dict[str, list[Row]]:
 def _sheets_of_prices(sheets: dict[str, list[Row]]) -> dict[str, Columns]:
     if not any(sheets.values()):
         raise UserError("the file is empty")
-    for find in (columns_by_header, columns_by_content):
+    for find in (header.columns_by_header, header.columns_by_content):
         if found := {name: columns for name, rows in sheets.items() if (columns := find(rows))}:
             return found
     raise UserError("no header names a prefix column and a price column: name them prefix and rate")
@@ -162,9 +149,7 @@ def _refuse_a_cut_row(path: Path, rows: list[Row]) -> None:
     if len(rows) >= _ROWS_COMPARED and re.fullmatch(r"\W?[\d.,]*", last[-1]):
         is_cut |= _decimals(last[-1]) < min(_decimals(cells[-1]) for cells in others)
     if is_cut:
-        raise UserError(
-            f"row {rows[-1][0]}: the file seems to be half written. If it is whole, end it with a line break"
-        )
+        raise UserError(f"row {rows[-1][0]}: the file seems half written. If it is whole, end it with a line break")
 
 
 def _decimals(cell: str) -> int:
@@ -179,32 +164,27 @@ class _SheetReader:
         places = columns.places
         self._width = max(len(columns.header), max(map(max, places.values())) + 1)
         self._prefix_place = next(places[field][0] for field in ("prefix", "npa", "country_code") if field in places)
-        self._rows = [row for row in rows[columns.first_row :] if not self._is_remark(row[1])]
-        if "status" in places:
-            self._rows = [row for row in self._rows if not self._is_withdrawn(row[1])]
+        padded = ((number, cells + [""] * (self._width - len(cells))) for number, cells in rows[columns.first_row :])
+        self._rows = [row for row in padded if not (self._is_remark(row[1]) or self._is_withdrawn(row[1]))]
 
         # Cells repeat, so each is read once.
-        money = [
-            place for field in ("rate", "surcharge", "connect_fee", "least_cost") for place in places.get(field, ())
-        ]
+        money = columns.of("rate", "surcharge", "connect_fee", "least_cost")
         self._prices = {place: PriceReader(self._cells_at(place), columns.title(place)) for place in money}
         self._price = cache(self._read_price)
-        self._seconds = cache(read_seconds)
+        self._seconds = cache(parsers.read_seconds)
         dates = [*self._column("effective"), *self._column("until")]
         day_first = False if columns.is_north_american else None
-        self._dates: dict[str, Callable[..., int | None]] = {
-            field: cache(
-                DateReader(dates, columns.title(places[field][0]) if field in places else "", timezone, day_first)
-            )
+        self._effective_ms, self._until_ms = (
+            cache(DateReader(dates, columns.title(*columns.of(field)), timezone, day_first))
             for field in ("effective", "until")
-        }
-        lengths = ("first_s", "step_s", "included_s", "grace_s", "shortest_s", "unit", "until")
-        self._term_places = [*money, *(place for field in lengths for place in places.get(field, ()))]
+        )
+        terms = ("first_s", "step_s", "included_s", "grace_s", "shortest_s", "unit", "until")
+        self._term_places = money + columns.of(*terms)
         self._terms = cache(self._read_terms)
 
     def add_to(self, entries: dict[tuple[str, int], _Entry]) -> None:
         self._refuse_two_currencies()
-        refuse_unused_columns(self._columns, self._rows)
+        header.refuse_unused_columns(self._columns, self._rows)
         terms_cells = zip(*map(self._cells_at, self._term_places), strict=True)
         names = zip(map(cache(_tidy_name), self._column("name")), self._column("jurisdiction"), strict=True)
         columns = zip(self._rows, self._prefix_cells(), terms_cells, self._effective_cells(), names, strict=True)
@@ -213,7 +193,7 @@ class _SheetReader:
                 if any(cells[self._width :]):
                     raise UserError("it has more cells than expected: quote any cell that holds the separator")
                 entry = _Entry(self._terms(terms), *name, self._name, number)
-                effective_ms = self._dates["effective"](effective) or ALWAYS_MS
+                effective_ms = self._effective_ms(effective) or ALWAYS_MS
                 for prefix in self._prefixes(country_code, prefix_cell):
                     earlier = entries.setdefault((prefix, effective_ms), entry)
                     if earlier is not entry:
@@ -236,33 +216,31 @@ class _SheetReader:
         if len(cells) - cells.count("") == 1:
             text = max(cells)
             is_row_with_other_separator = re.search(r"[;,\t|]\+?\d", text)
-            return re.match(r"[*#\s]*[^\W\d]", text) is not None and not is_row_with_other_separator
+            return re.match(r"[*#\s]*[^\W\d]|[^\w]+$", text) is not None and not is_row_with_other_separator
         if cells[0].lower() in ("total", "totals"):
             return True
-        prefix = _cell(cells, self._prefix_place)
+        prefix = cells[self._prefix_place]
         if prefix.isdecimal():
             return False
-        has_price = any(re.search(r"\d|^free$", _cell(cells, place), re.I) for place in self._columns.places["rate"])
+        has_price = any(re.search(r"\d|^free$", cells[place], re.I) for place in self._columns.places["rate"])
         has_prefix = re.match(r"\W*\d", prefix)
         return cells == self._columns.header or not (has_price or has_prefix)
 
     def _is_withdrawn(self, cells: list[str]) -> bool:
         """A carrier may list a destination that it has blocked, with a price of 0 or none. That is not a free call."""
-        places = self._columns.places
-        has_price = any(re.search("[1-9]", _cell(cells, place)) for place in places["rate"])
-        return not has_price and bool(_WITHDRAWN.search(_cell(cells, places["status"][0])))
+        if not any(_WITHDRAWN.search(cells[place]) for place in self._columns.places.get("status", ())):
+            return False
+        return not any(re.search("[1-9]", cells[place]) for place in self._columns.places["rate"])
 
     def _column(self, field: str) -> list[str]:
         places = self._columns.places
         return self._cells_at(places[field][0]) if field in places else [""] * len(self._rows)
 
     def _cells_at(self, place: int) -> list[str]:
-        return [cells[place] if place < len(cells) else "" for _, cells in self._rows]
+        return [cells[place] for _, cells in self._rows]
 
     def _effective_cells(self) -> list[str]:
         dates = self._column("effective")
-        if "effective_time" not in self._columns.places:
-            return dates
         times = self._column("effective_time")
         return [f"{date} {time}" if ":" in time and date else date for date, time in zip(dates, times, strict=True)]
 
@@ -280,8 +258,7 @@ class _SheetReader:
         codes = [cell.lstrip("+0") for cell in self._column("country_code")]
         pairs = [(code, prefix) for code, prefix in zip(codes, prefixes, strict=True) if code.isdecimal()]
         repeating = sum(prefix.lstrip("+0").startswith(code) for code, prefix in pairs)
-        are_whole = "prefix" in places and 2 * repeating >= len(pairs)
-        if are_whole:
+        if "prefix" in places and 2 * repeating >= len(pairs):  # they are whole
             return zip(none, (prefix or code for code, prefix in zip(codes, prefixes, strict=True)), strict=True)
         return zip(codes, prefixes, strict=True)
 
@@ -292,18 +269,17 @@ class _SheetReader:
         if not lack_it and bare and all(map(_AREA_AND_EXCHANGE.fullmatch, bare)):
             lack_it = self._columns.is_north_american or not all(map(country_code_of, bare))
             areas = {prefix[:3] for prefix in bare}
-            is_in_america = phonenumbers.country_code_for_region(self._region or "GB") == 1
-            if not lack_it and is_in_america and len(areas) > 1 and all(map(_is_an_area_code, areas)):
+            may_lack_it = not lack_it and country_code_for_region(self._region or "GB") == 1 and len(areas) > 1
+            if may_lack_it and all(is_valid_number(parse(f"+1{area}2345678")) for area in areas):
                 advice = "title the column NPANXX if they are North American, or else put a + before each"
                 raise UserError(f"prefixes such as {bare[0]} may lack their country code: {advice}")
-        return [
-            f"1{digits}" if lack_it and re.match("[2-9]", digits) else cell
-            for cell, digits in zip(prefixes, bare, strict=True)
-        ]
+        if not lack_it:
+            return prefixes
+        return [f"1{digits}" if re.match("[2-9]", digits) else digits for digits in bare]
 
     def _prefixes(self, country_code: str, cell: str) -> Sequence[str]:
         digits = country_code + cell.removeprefix("+")
-        is_plain = digits.isascii() and digits.isdigit() and len(digits) <= LONGEST_PREFIX
+        is_plain = digits.isascii() and digits.isdigit() and len(digits) <= parsers.LONGEST_PREFIX
         if is_plain and digits[0] != "0" and not cell.startswith("0"):
             return [digits]
         codes = read_prefixes(country_code, self._region) if country_code else [""]
@@ -330,7 +306,7 @@ class _SheetReader:
         # Which of a North American call's rates applies depends on where it came from, so the highest counts.
         if not (rates := prices("rate")):
             raise UserError("the price is missing")
-        rate = max(rates) * (units_in_a_minute(cells[places["unit"][0]]) if "unit" in places else 1)
+        rate = max(rates) * (parsers.units_in_a_minute(cells[places["unit"][0]]) if "unit" in places else 1)
         # One increment alone is both the first and the step. A minimum alone has no step.
         firsts = [self._seconds(cells[at]) for at in places.get("first_s", ())]
         steps = seconds("step_s")
@@ -345,16 +321,8 @@ class _SheetReader:
             max([grace_s, *seconds("included_s")]),
             max([grace_s * SECOND, *(length * SECOND - 1 for length in seconds("shortest_s"))]),
             sum(prices("least_cost")),
-            ("until" in places and self._dates["until"](cells[places["until"][0]], True)) or 0,
+            ("until" in places and self._until_ms(cells[places["until"][0]], True)) or 0,
         )
-
-
-def _is_an_area_code(digits: str) -> bool:
-    return phonenumbers.is_valid_number(phonenumbers.parse(f"+1{digits}2345678"))
-
-
-def _cell(cells: list[str], place: int) -> str:
-    return cells[place] if place < len(cells) else ""
 
 
 def _tidy_name(cell: str) -> str:

@@ -20,22 +20,21 @@ _SECONDS = "(ins(ec(ond)?s?)?|s|secs?|seconds)?"
 _LENGTH = "incr?|increment|interval|dur|duration|time|block|pulse|bill|period"
 _DATE = r"(date|datetime)?(utc|gmt|[dmyhs\d])*"
 _MONEY = "(usd|eur|gbp|chf|cad|aud|cents?|pence)?"
-_JURISDICTION = (
-    "inter(state)?|intra(state)?|ind(et(erm(inate|ined)?)?)?|ij|local|non(juris.*)|unknown(juris.*)?|undetermined"
-)
+_JURISDICTION = "inter(state)?|intra(state)?|ind(et(erm.*)?)?|ij|local|nonjuris.*|unknown(juris.*)?|undetermined"
 # Of what was, of the carrier's own cost beside a selling price, and of what only names or counts.
 _NOT_A_PRICE = re.compile(
-    "^(old|prev|last|current|buy|vendor|supplier)|change|diff|delta|variation|trend|margin|status|type|name|code|prefix"
-    "|(rate|tariff|ratecard)(plan|deck|cent(er|re)|group|table|sheet)|^id|id$|^(asr|acd|pdd|lat|lon)|version|count$"
+    "^(old|prev|last|current|original|buy|vendor|supplier|announce)|(?<!ex)change|diff|delta|variation|trend|margin"
+    "|status|type|name|code|prefix|(rate|tariff|ratecard)(plan|deck|cent(er|re)|group|table|sheet)|^id|(?<!val)id$"
+    "|^(asr|acd|pdd|lat(itude)?$|lon(gitude)?$)|version|length|digits|tollfree"
 )
 _BEARS_ON_THE_PRICE = re.compile(
-    f"{_PRICE}|fee|tax|vat|discount|markup|factor|multipl|unit|free|grace|includ|round|block|increment|interval|pulse"
+    f"{_PRICE}|fee|tax|^vat|discount|markup|factor|multipl|unit|free|grace|includ|round|block|increment|interval|pulse"
     "|^min(imum)?(?!ute)|peak|weekend|weekday|timeband|timeofday|(start|end|from|to)(time|hour|day)|^days|origin"
-    "|expir|until|package|bundle|tier"
+    "|expir|until|valid|package|bundle"
 )
-_NEUTRAL = re.compile(
-    r"[-\s$€£%]*(0*[.,]?0*s?|n/?a|no|none|false|any|all|\*|\*any)[\s%]*|10079|23:59(:59)?|00:00(:00)?", re.I
-)
+_TERMS_IN_A_CELL = re.compile(r"(off.?)?peak|weekend|flat( rate)?|per.(call|second|sec)", re.I)
+_AMOUNT = re.compile(r"\W?\d*[.,]\d+ ?\W?|\d\d?/\d\d?")
+_NEUTRAL = re.compile(r"\W*(0*[.,]?0*s?|n/?a|no|none|false|any|all)\W*|10079|23:59(:59)?|00:00(:00)?", re.I)
 
 # Each field's names, as plain_name spells them, best first. A column goes to the first field that names it.
 _NAMES = {
@@ -49,7 +48,7 @@ _NAMES = {
     "country_code": ["(country|calling|countrycalling|countrydial(l?ing)?)(codes?|prefix)|cc"],
     "area_code": ["(area|city|network|breakout)codes?"],
     "effective": [
-        f"(rate|date)?(effective|eff|valid|start|begin|activation)(from|since|on)?{_DATE}",
+        f"(rate|date)?(eff(ective)?|valid|start|activation)(from|since|on)?{_DATE}",
         "date|from|effectivetime",
     ],
     "effective_time": [r"(effective|eff|start)?time(utc|gmt|[hms\d])*"],
@@ -67,7 +66,7 @@ _NAMES = {
         f"(billing|intervaln|mininc|rounding(rules?)?){_SECONDS}",
     ],
     "unit": [f"(rate|price|billing|charge)?unit{_SECONDS}|per"],
-    "connect_fee": ["(?!old|prev|buy).*(connect|setup|flagfall|percall|callsurcharge).*"],
+    "connect_fee": ["(?!old|prev|buy|.*after).*(connect|setup|flagfall|percall|callsurcharge).*"],
     "surcharge": [f".*surcharge{_MONEY}(per)?min(ute)?{_MONEY}|perminutesurcharge{_MONEY}"],
     "jurisdiction": ["jurisdiction(type)?|juris"],
     "jurisdiction_rates": [f"(new)?({_PRICE})?({_JURISDICTION})({_PRICE})?{_MONEY}((per)?min(ute)?)?"],
@@ -92,9 +91,12 @@ class Columns(NamedTuple):
     header: list[str]  # empty if there is none
     first_row: int  # the index of the first row of prices
 
-    def title(self, place: int) -> str:
+    def title(self, *places: int) -> str:
         """It may give the column's unit."""
-        return self.header[place] if self.header else ""
+        return self.header[places[0]] if self.header and places else ""
+
+    def of(self, *fields: str) -> list[int]:
+        return [place for field in fields for place in self.places.get(field, ())]
 
     @property
     def is_north_american(self) -> bool:
@@ -117,26 +119,27 @@ def columns_by_header(rows: Sequence[Row]) -> Columns | None:
             if len(places) > 1 and field not in (*_ANY_ONE_WILL_DO, *_ALL_COUNT):
                 names = " or ".join(quoted(cells[place]) for place in places)
                 raise UserError(f"row {number}: the {field} could be {names}: keep one, or name it {field}")
-        if [plain_name(cells[place]) for place in found.get("rate", ())] == ["buyrate"]:
-            found |= {
-                _BUYING_TERMS[name]: [i] for i, name in enumerate(map(plain_name, cells)) if name in _BUYING_TERMS
-            }
+        plain = list(map(plain_name, cells))
+        if [plain[place] for place in found.get("rate", ())] == ["buyrate"]:
+            found |= {field: [plain.index(name)] for name, field in _BUYING_TERMS.items() if name in plain}
         found["rate"] = found.get("rate", []) + found.get("jurisdiction_rates", [])
         return Columns(found, cells, index + 1)
     return None
 
 
 def refuse_unused_columns(columns: Columns, rows: Sequence[Row]) -> None:
-    """One bears on the price if its title says so, or if its cells are amounts. It may still be empty, or all 0."""
+    """One bears on the price if its title says so, or if its cells are amounts or terms. It may be empty, or all 0."""
     used = {place for places in columns.places.values() for place in places}
     for place, title in enumerate(columns.header):
         name = plain_name(title)
-        if place in used or (_NOT_A_PRICE.search(name) and not name.startswith("origin")):
+        if place in used:
             continue
-        is_named = _BEARS_ON_THE_PRICE.search(name)
-        filled = {cells[place]: number for number, cells in reversed(rows) if place < len(cells)}
+        filled = {cells[place]: number for number, cells in reversed(rows)}
         telling = [cell for cell in filled if not (_NEUTRAL.fullmatch(cell) or is_placeholder(cell))]
-        if telling and (is_named or all(re.fullmatch(r"\W?\d*[.,]\d+ ?\W?", cell) for cell in telling)):
+        is_harmless = _NOT_A_PRICE.search(name) and not re.match("origin(?!al)", name)
+        if is_harmless or not (_BEARS_ON_THE_PRICE.search(name) or all(map(_AMOUNT.fullmatch, telling))):
+            telling = list(filter(_TERMS_IN_A_CELL.fullmatch, telling))
+        if telling:
             cell = min(telling, key=filled.__getitem__)
             raise UserError(
                 f"row {filled[cell]}: the column {quoted(title)} has {quoted(cell)}, which may bear on the price and "

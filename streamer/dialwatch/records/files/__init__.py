@@ -16,15 +16,5 @@ from dialwatch.records.files.reader import (
     remedy,
 )
 
-__all__ = [
-    "CallFile",
-    "FileReject",
-    "Report",
-    "file_kind",
-    "find_files",
-    "name_of",
-    "read_calls",
-    "read_labels",
-    "read_messages",
-    "remedy",
-]
+__all__ = ["CallFile", "FileReject", "Report", "file_kind", "find_files", "name_of"]
+__all__ += ["read_calls", "read_labels", "read_messages", "remedy"]

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dialwatch.errors import UserError
-from dialwatch_core.calls import CALL, DAY, Calls
-from dialwatch_core.jit import inline, kernel
+from dialwatch.records.columns import between
+from dialwatch_core.calls import CALL, DAY, Calls, Texts
 
 RUN_BYTES = 1 << 25  # sorted at once, and also kept out of the temporary file
 PAGE_CALLS = 1 << 13  # the merge holds one page of each run
@@ -133,28 +133,8 @@ def in_order(parts: Sequence[Calls], size: int) -> Iterator[Calls]:
 def _gather(calls: Calls, order: np.ndarray) -> Calls:
     """Those calls, with only their own names."""
     rows = calls.rows.take(order)
-    return Calls(rows, _move_names(rows, calls.names))
-
-
-@kernel
-def _move_names(rows: np.ndarray, names: np.ndarray) -> np.ndarray:
-    """Copy out the subscriber and the account of each row, and point the row at the copies."""
-    size = 0
-    for row in rows:
-        size += row["name_size"] + row["account_size"]
-    moved = np.empty(size, np.uint8)
-    to = 0
-    for row in rows:
-        _copy(names, row["name_at"], row["name_size"], moved, to)
-        row["name_at"] = to
-        to += row["name_size"]
-        _copy(names, row["account_at"], row["account_size"], moved, to)
-        row["account_at"] = to
-        to += row["account_size"]
-    return moved
-
-
-@inline
-def _copy(source: np.ndarray, at: int, size: int, target: np.ndarray, to: int) -> None:
-    for i in range(size):
-        target[np.uint64(to + i)] = source[np.uint64(at + i)]
+    firsts = np.concatenate([rows["name_at"], rows["account_at"]])
+    stops = firsts + np.concatenate([rows["name_size"], rows["account_size"]])
+    names, offsets = between(Texts(calls.names, firsts), firsts, stops)
+    rows["name_at"], rows["account_at"] = offsets[:-1].reshape(2, -1)
+    return Calls(rows, names)

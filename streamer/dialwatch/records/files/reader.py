@@ -154,11 +154,8 @@ class _Pass:
         self._reasons: Counter[str] = Counter()
         self._first_rejects: dict[str, FileReject] = {}
         self._last_reject: FileReject | None = None
-        self._usable = 0
-        self._legs_read = 0
-        self._records = 0
-        self._useless_rows = 0
-        self._useless_chars = 0
+        self._usable = self._legs_read = self._records = 0
+        self._useless_rows = self._useless_chars = 0  # since the last row that was of use
 
     def calls(self) -> Generator[Packed, None, None]:
         """Plain calls as they are read. Legs wait until every file has been read, since a call may span two."""
@@ -227,8 +224,7 @@ class _Pass:
 
     def _refuse_junk(self, part: Part, block: LineBatch, was_of_use: bool) -> None:
         if was_of_use:
-            self._useless_rows = 0
-            self._useless_chars = 0
+            self._useless_rows = self._useless_chars = 0
             return
         self._useless_rows += len(block.records)
         self._useless_chars += sum(map(len, block.records))
@@ -249,8 +245,7 @@ class _Pass:
                 try:
                     source = choose_source(part.head.records, self._kind, self._dialect)
                 except UserError as error:
-                    is_empty_among_others = isinstance(error, Empty) and len(self._files) > 1
-                    if is_empty_among_others:
+                    if isinstance(error, Empty) and len(self._files) > 1:
                         self._report.passed_over.append(f"{part.name}: {error}")
                     elif part.sheet and isinstance(error, Unfit):
                         misfits.append((len(part.head.records), f"{part.name}: {error}"))
@@ -271,8 +266,7 @@ class _Pass:
             except UnclearDates:
                 findings = survey.findings(self._day_first_in_any_file())
         except UserError as error:
-            error.args = (f"{part.name}: {error}",)
-            raise
+            raise UserError(f"{part.name}: {error}") from None
         if findings.day_first is not None:
             self._day_first = findings.day_first
         self._report.has_local_times |= findings.has_local_times
@@ -345,19 +339,16 @@ class _Pass:
 
 def remedy(reject: FileReject, dialect: Dialect) -> str:
     """The end of a sentence about a reject that a setting may cure."""
-    if reject.reason == "unreadable_field" and reject.detail.startswith("direction"):
-        return "; declare its codes, as in --codes out=2,in=1"
-    if reject.reason == "negative_duration":
-        return "; if that means unanswered, declare it, as in --codes unanswered=-1"
-    if reject.reason == "duration_too_long":
-        return "; for milliseconds give --duration-unit ms, or cs for hundredths"
-    if reject.reason == "missing_field" and reject.detail.startswith("duration"):
-        return "; if that means unanswered, give --codes unanswered="
-    if reject.reason == "missing_field" and reject.detail.startswith("start") and "start" in dialect.fields:
-        return "; if attempts have another time, name both, as in --map 'start=Answered|Dialled'"
-    if reject.reason == "missing_field" and dialect.switch and dialect.switch.origin and not dialect.trunks:
-        return "; with --trunks, the subscriber is the endpoint"
-    return ""
+    remedies = {
+        "unreadable_field direction": "; declare its codes, as in --codes out=2,in=1",
+        "negative_duration duration": "; if that means unanswered, declare it, as in --codes unanswered=-1",
+        "duration_too_long duration": "; for milliseconds give --duration-unit ms, or cs for hundredths",
+        "missing_field duration": "; if that means unanswered, give --codes unanswered=",
+        "missing_field start": "; if attempts have another time, name both, as in --map 'start=Answered|Dialled'",
+    }
+    if dialect.switch and dialect.switch.origin and not dialect.trunks:
+        remedies["missing_field subscriber"] = "; with --trunks, the subscriber is the endpoint"
+    return remedies.get(f"{reject.reason} {reject.detail.partition(' ')[0]}", "")
 
 
 def name_of(paths: Paths) -> str:
@@ -372,6 +363,5 @@ def _as_list(paths: Paths) -> list[Path]:
 
 def _carrying_messages(batch: Packed) -> Calls:
     """Calls that carry their key and message in place of a name, so that the one sort orders these too."""
-    messages = encode_calls(batch)
-    texts = [(key + b"\n" + message).decode() for key, message in messages]
+    texts = [(key + b"\n" + message).decode() for key, message in encode_calls(batch)]
     return Calls.of(Texts.of(texts), batch.calls.rows["start_ms"], batch.calls.rows["duration_ms"])

@@ -215,6 +215,5 @@ def _checksum_before(stream: Any, offset: int) -> int | None:
 
 
 def _is_workbook_or_document(start: bytes, dialect: Dialect) -> bool:
-    return start.startswith((*containers.WORKBOOK_SIGNATURES, containers.PARQUET_SIGNATURE)) or containers.is_document(
-        start.decode("utf-8-sig", "replace"), dialect
-    )
+    is_binary = start[:4] in (*containers.WORKBOOK_SIGNATURES, containers.PARQUET_SIGNATURE)
+    return is_binary or containers.is_document(start.decode("utf-8-sig", "replace"), dialect)

@@ -17,13 +17,7 @@ from dialwatch.records.columns import Column
 from dialwatch.records.faults import Fault, quoted
 from dialwatch.records.formats import Format
 from dialwatch.records.plain import Namer
-from dialwatch.records.scanners import UNREAD, are_names, digit_counts, find_words, hashes, repeats
-from dialwatch.records.switches.numbers import (
-    are_extensions,
-    are_public_numbers,
-    are_same_numbers,
-    unless_withheld,
-)
+from dialwatch.records.scanners import UNREAD, are_names, digit_counts, find_words, hashes, repeats, scanner
 from dialwatch_core.calls import ANSWER, END, MINUTE, SECOND, START
 from dialwatch_core.numbers.dialling import LONGEST_EXTENSION
 from dialwatch_core.numbers.spelling import without_point_zero
@@ -60,6 +54,10 @@ LEG = np.dtype(
 
 # As in PJSIP/0044...@trunk, SIP/trunk/0044..., loopback/0044...-a or PJSIP/trunk/sip:0044...@host.
 _NUMBER_SENT = r"(?:^|/|sips?:)(?P<number>\+?\d{7,})(?:[@,#&;/]|-a/|-a$|$)"
+_WITHHELD = ("anonymous", "unknown", "<unknown>", "unavailable", "restricted", "private", "withheld", "blocked")
+_DIGITS_THAT_SHOW_A_NUMBER = 9
+_LEAST_DIGITS_IN_COMMON = 5
+_PREFIX_DIGITS = 2  # such as 9 for an outside line and 0 for a national call
 _EPOCH_DIGITS = 10
 _HALF_HOUR = 30 * MINUTE
 
@@ -93,6 +91,39 @@ def trunk_pattern(trunks: Sequence[str]) -> str:
         pattern = re.escape(stem).replace(r"\*", ".*").replace(r"\?", ".")
         patterns.append(pattern if stem == name else f"{pattern}(?:-.*)?")
     return rf"(?i:(?:.*[/@])?(?:{'|'.join(patterns)})(?:[/@:].*)?)"
+
+
+def unless_withheld(caller_ids: Column) -> Column:
+    return col.where(find_words(caller_ids, _WITHHELD) == UNREAD, caller_ids)
+
+
+def are_extensions(column: Column) -> np.ndarray:
+    digits = digit_counts(column)
+    return (digits > 0) & (digits <= LONGEST_EXTENSION)
+
+
+def are_public_numbers(column: Column) -> np.ndarray:
+    return digit_counts(column) > LONGEST_EXTENSION
+
+
+def are_same_numbers(one: Column, other: Column) -> np.ndarray:
+    """Whether two texts are equal, or spell one number with different prefixes, as 901632960001 and +441632960001."""
+    return _compare_ends(one, *other)
+
+
+@scanner(np.bool_)
+def _compare_ends(
+    one: np.ndarray, ends: np.ndarray, other: np.ndarray, other_ends: np.ndarray, same: np.ndarray
+) -> None:
+    for i in range(len(same)):
+        size = ends[i + 1] - ends[i]
+        other_size = other_ends[i + 1] - other_ends[i]
+        shorter = min(size, other_size)
+        common = 0
+        while common < shorter and one[ends[i + 1] - 1 - common] == other[other_ends[i + 1] - 1 - common]:
+            common += 1
+        needed = max(_LEAST_DIGITS_IN_COMMON, min(_DIGITS_THAT_SHOW_A_NUMBER, shorter - _PREFIX_DIGITS))
+        same[i] = common == size == other_size or (common >= needed and shorter >= LONGEST_EXTENSION)
 
 
 def channels(batch: Batch, names: Sequence[str], switch: Format) -> tuple[Column, Column]:
@@ -141,14 +172,12 @@ class _Reader:
 
     def skip_what_is_no_call(self) -> None:
         batch = self._batch
-        skipped = {
-            note: np.logical_or.reduce(list(map(batch.passing, tests))) for note, tests in self._switch.skip.items()
-        }
+        skipped = {note: batch.passing_any(tests) for note, tests in self._switch.skip.items()}
         for choice, pattern in self._switch.shape.items():
             unfit = ~batch.passing({choice: pattern}) & ~np.logical_or.reduce(list(skipped.values()), dtype=bool)
             batch.reject(unfit, partial(_not_its_shape, choice, batch[choice]))
         if self._switch.keep_only:
-            self._skip(notes.OTHER_EVENT, ~np.logical_or.reduce(list(map(batch.passing, self._switch.keep_only))))
+            self._skip(notes.OTHER_EVENT, ~batch.passing_any(self._switch.keep_only))
         for note, flags in skipped.items():
             self._skip(note, flags)
 
@@ -212,10 +241,8 @@ class _Reader:
         self.texts["id"] = batch[switch.id]
         for field, text in ("subscriber", "caller"), ("peer", "dialled"), ("id", "id"):
             batch.check_text(field, self.texts[text])
-        forwarder = without_point_zero(batch[switch.forwarder])
-        self.texts["forwarder"] = (
-            col.where(batch.passing(switch.forwarded_if), forwarder) if switch.forwarded_if else forwarder
-        )
+        is_forwarded = batch.passing(switch.forwarded_if) | (not switch.forwarded_if)
+        self.texts["forwarder"] = col.where(is_forwarded, without_point_zero(batch[switch.forwarder]))
         self.texts["account"] = batch.optional(batch[switch.account])
         cost = batch[switch.cost]
         self.facts["cost"] = batch.costs(col.computed(cost, "ascii_ltrim", "-") if switch.negative_cost else cost)
@@ -224,10 +251,8 @@ class _Reader:
         batch = self._batch
         switch = self._switch
         self.texts["caller_id"] = batch.optional(self._numbers(switch.caller_id))
-        # Where the switch itself placed a call, the address is the one that it called.
-        self.texts["source_ip"] = col.where(
-            ~batch.passing(switch.originated_if), batch.optional(batch[switch.source_ip])
-        )
+        is_called = batch.passing(switch.originated_if)  # then the address is the one that the switch called
+        self.texts["source_ip"] = col.where(~is_called, batch.optional(batch[switch.source_ip]))
         code = batch[switch.sip_code]
         # On an answered leg, a failure is that of a route that was tried first, or of the hanging up.
         answered = np.flatnonzero(col.is_set(code) & (self.facts["talk_ms"] > 0))
@@ -338,9 +363,7 @@ class _Reader:
         """A call with no fit subscriber or no start is rejected after merging. Its dead letter needs the record."""
         doubtful = self.facts["closes"].copy()
         for name in ("caller", "dialled") if self._switch.inbound else ("caller",):
-            doubtful |= ~(
-                col.is_set(self.texts[name]) & are_names(self.texts[name], int(self._dialect.max_subscriber_chars))
-            )
+            doubtful |= ~col.is_set(self.texts[name]) | ~are_names(self.texts[name], self._dialect.max_subscriber_chars)
         rows = np.flatnonzero(doubtful)
         records = (self._batch.cut.records[i] for i in rows.tolist())
         kept = col.of([record if isinstance(record, str) else "" for record in records])
@@ -383,9 +406,8 @@ class _Reader:
         if prefix := self._switch.number_prefix:
             numbers = col.computed(numbers, "replace_substring_regex", f"^{re.escape(prefix)}", "")
         if self._switch.masked_numbers:
-            numbers = col.where(
-                col.ends_with(numbers, "*"), col.computed(numbers, "replace_substring", "*", "0"), numbers
-            )
+            unmasked = col.computed(numbers, "replace_substring", "*", "0")
+            numbers = col.where(col.ends_with(numbers, "*"), unmasked, numbers)
         return numbers
 
     def _sides(self, ends: Column) -> np.ndarray:

@@ -23,8 +23,17 @@ from dialwatch.records.faults import Reject
 from dialwatch.records.plain import Packed, pack
 from dialwatch.records.scanners import digit_counts
 from dialwatch.records.switches import merge
-from dialwatch.records.switches.legs import INSIDE, NOTHING, OUTSIDE, RELAY, Legs
-from dialwatch.records.switches.numbers import are_extensions, are_public_numbers, are_same_numbers, unless_withheld
+from dialwatch.records.switches.legs import (
+    INSIDE,
+    NOTHING,
+    OUTSIDE,
+    RELAY,
+    Legs,
+    are_extensions,
+    are_public_numbers,
+    are_same_numbers,
+    unless_withheld,
+)
 from dialwatch_core.calls import END, IN, OUT, SECOND, Calls
 from dialwatch_core.numbers.kinds import PREMIUM, classify_calls
 from dialwatch_core.numbers.spelling import normalise_peers
@@ -44,11 +53,8 @@ def settle(legs: Legs, dialect: Dialect, counts: Counter[str], alone: bool = Fal
     facts = legs.facts
     rejects = []
     if switch.closes_if:
-        is_stray = merge.close_dialogs(facts, dialect.max_duration_seconds * SECOND)
-        rejects = [
-            Reject(i, "missing_field", "this ends a call whose answer is missing")
-            for i in np.flatnonzero(is_stray).tolist()
-        ]
+        strays = np.flatnonzero(merge.close_dialogs(facts, dialect.max_duration_seconds * SECOND))
+        rejects = [Reject(i, "missing_field", "the call's answer is missing") for i in strays.tolist()]
     if switch.joins_legs and not alone:
         merge.link_relays(facts)
         merged = merge.merged(facts, keep_every_leg=bool(switch.parent_call))
@@ -66,29 +72,18 @@ def settle(legs: Legs, dialect: Dialect, counts: Counter[str], alone: bool = Fal
     reached_no_line = (direction == IN) & ~usable & bool(dialect.trunks)
     if reached_no_line.any():
         counts[notes.NO_LINE] += int(reached_no_line.sum())
-    faults = dict.fromkeys(
-        np.flatnonzero(~usable & ~reached_no_line).tolist(), rules.missing("subscriber", switch.caller)
-    )
+    lacking = np.flatnonzero(~usable & ~reached_no_line).tolist()
+    faults = dict.fromkeys(lacking, rules.missing("subscriber", switch.caller))
     for i, fault in (faults | unfit_subscribers(subscriber, dialect)).items():
         rejects.append(Reject(int(merged["leg"][i]), fault.reason, fault.detail))
         usable[i] = False
 
-    packed = pack(
-        dialect,
-        subscriber,
-        peer,
-        parties.text("id"),
-        parties.account,
-        *parties.signalling(),
-        start_ms=merged["start_ms"],
-        duration_ms=np.minimum(merged["end_ms"] - merged["start_ms"], LONGEST_CALL_SECONDS * SECOND),
-        direction=direction,
-        cost=merged["cost"],
-        event=parties.fact("event"),
-    )
-    return Settled(
-        packed if usable.all() else packed.take(usable), merged["leg"][usable], rejects, len(merged) - legs_used
-    )
+    lengths_ms = np.minimum(merged["end_ms"] - merged["start_ms"], LONGEST_CALL_SECONDS * SECOND)
+    times = {"start_ms": merged["start_ms"], "duration_ms": lengths_ms, "event": parties.fact("event")}
+    texts = subscriber, peer, parties.text("id"), parties.account, *parties.signalling()
+    packed = pack(dialect, *texts, direction=direction, cost=merged["cost"], **times)
+    packed = packed if usable.all() else packed.take(usable)
+    return Settled(packed, merged["leg"][usable], rejects, len(merged) - legs_used)
 
 
 class _Parties:
