@@ -11,8 +11,12 @@ from dialwatch.blocks.gate import Gate
 from dialwatch.errors import UserError
 from dialwatch.offline.replay import Replay
 from dialwatch.records import notes
+from dialwatch.records.dialect import Dialect
 from dialwatch.records.files import read_messages
 from dialwatch.records.messages import CallDecoder
+from dialwatch.records.stream import CallStream
+from dialwatch.records.survey import misreading_of
+from dialwatch.river import IntruderLVQ
 from dialwatch.settings import settings_from
 from dialwatch.settings.shared import Shared
 from dialwatch_core.calls import peer_text
@@ -109,6 +113,9 @@ def test_a_file_whose_numbers_make_more_sense_the_other_way_is_refused(calls_in)
     assert calls_in(eritrea, region="GB", bare_numbers="national")[0].peer.startswith("+442917")
     assert calls_in(eritrea).report.counts == {notes.BARE_NUMBERS: 1}
 
+    messages = [json.dumps({"peer": line.split(",")[-1]}).encode() for line in eritrea]
+    assert "bare_numbers" in misreading_of([None, b"junk", *messages], Dialect(region="GB"))
+
     american = table(f"{area}555{rng.randrange(10**4):04}" for area in (202, 312, 415, 646, 212) * 10)
     assert calls_in(american, region="US")[0].peer.startswith("+1202")
     with pytest.raises(UserError, match="seem to be national"):
@@ -150,3 +157,16 @@ def test_one_number_behind_many_prefixes_raises_an_alert(tmp_path, leads, number
     run.on_alert = alerts.append
     run.run(iter([CallDecoder(settings.dialect).decode(sent, np.zeros(len(sent))).calls]), (NOON + 100) * 1000, [])
     assert ["probe" in str(alert["reasons"]) for alert in alerts] == [True] * is_a_probe
+
+
+def test_a_followed_file_is_warned_of_its_numbers_and_loses_no_call():
+    feed = CallStream(Dialect(region="GB"))
+    assert feed.add(table(["2917123456"]), NOON * 1000, [1, 2]) == []
+    assert (len(feed.release(0)), feed.counts) == (1, {notes.MISPLACED: 1})
+
+
+def test_river_takes_both():
+    model = IntruderLVQ(region="GB", bare_numbers="international", dial_prefixes=["6060"]).clone()
+    call = {"subscriber": "201", "start": NOON, "duration": 3600}
+    at_risk = [model.at_risk_one(call | {"peer": peer}) for peer in ("60602917123456", "+2917123456", "+442917123456")]
+    assert at_risk[0] == at_risk[1] > at_risk[2]

@@ -280,3 +280,8 @@ def test_a_format_in_the_settings(calls_in):
 def test_a_mistake_in_a_format_is_named(change, cause):
     with pytest.raises(UserError, match=f"formats.*{cause}"):
         settings_from(tomllib.loads(OWN.replace(*change)))
+
+
+def test_legs_on_a_topic_are_merged_unless_the_settings_say_otherwise():
+    settings = ({"format": "twilio"}, {"format": "twilio", "rekey": False}, {"format": "zoom"})
+    assert [settings_from(values).rekey for values in settings] == [True, False, False]

@@ -150,6 +150,10 @@ def _calls(cluster: Cluster, decoder: CallDecoder, partitions: int) -> Iterator[
     if not messages:
         yield "note", f"{cluster.topics.calls} is empty, so no record could be tried"
         return
+    from dialwatch.records.survey import misreading_of  # which needs Arrow
+
+    if cause := misreading_of(list(map(Message.value, messages)), cluster.settings.dialect):
+        yield "change", cause
     if cluster.settings.converts:
         yield from _converted_calls(cluster, decoder, messages, partitions)
         return

@@ -18,6 +18,8 @@ from dialwatch.records import notes, rules
 from dialwatch.records.containers import LineBatch
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.faults import Fault, quoted
+from dialwatch.records.messages import call_objects
+from dialwatch.records.rules import Message
 from dialwatch.records.sources import USUAL_NAMES, Kind, Source, bare_name
 from dialwatch.records.times import day_and_month, is_date_alone, is_placeholder, parse_time
 from dialwatch_core.calls import HOUR, IN, OUT, SECOND, Calls
@@ -155,6 +157,16 @@ class Survey:
         )
         is_on_the_wrong_side = is_called and len(set(subscribers[incoming])) > len(set(peers[incoming]))
         return is_caller and not subscriber_is_line and bool(peer_is_line or is_on_the_wrong_side)
+
+
+def misreading_of(messages: Sequence[Message], dialect: Dialect) -> str | None:
+    """What a topic's latest JSON messages show, for which a file would be refused."""
+    records = [text.decode(errors="replace") if isinstance(text, bytes) else text or "" for text in messages]
+    try:
+        found = Survey(LineBatch(range(len(records)), records), Source(call_objects(dialect), dialect)).doubts()
+    except Misread as error:
+        return error.cause
+    return notes.SENTENCES[notes.LINE_BY_DIRECTION] if notes.LINE_BY_DIRECTION in found else None
 
 
 def _day_first(times: Cells, otherwise: bool | None) -> bool:

@@ -33,9 +33,10 @@ class Settings(BaseSettings, KafkaSettings, DetectionSettings):
 
     @model_validator(mode="after")
     def _rekey_where_needed(self) -> Settings:
-        """Only the forwarding stage can read Avro, Protobuf and a switch's CSV."""
+        """Only the forwarding stage can read Avro, Protobuf and a switch's CSV, or merge legs."""
         switch = read_formats(self.formats, FORMATS).get(self.format or "")
-        if self.schema_registry or (switch and not switch.json):
+        is_wanted = switch and switch.joins_legs and "rekey" not in self.model_fields_set
+        if self.schema_registry or (switch and not switch.json) or is_wanted:
             self.rekey = True
         return self
 
