@@ -84,3 +84,10 @@ def test_messages_that_differ_only_in_their_caller_are_different_calls():
     call = {"subscriber": "trunk", "start": 1706702400, "duration": 1}
     messages = [(None, json.dumps(call | {"caller_id": caller})) for caller in ("201", "202", "201")]
     assert len(set(decoded(messages).rows[IDENTITY].tolist())) == 2
+
+
+def test_calls_with_the_same_other_cells_do_not_share_an_id(tmp_path):
+    """A live replay knows a call in progress by it."""
+    rows = (f"a,{1706702400 + i % 3},{60 + i // 3 % 3},20{i // 9},firm" for i in range(27))
+    (path := tmp_path / "calls").write_text("\n".join([f"{HEADER},account", *rows]))
+    assert len(set(decoded(list(read_messages(path, DIALECT, pytest.fail))).rows["ident"])) == 27

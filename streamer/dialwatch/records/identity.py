@@ -83,14 +83,16 @@ class RowIds:
 
 
 def mark_made_up(rows: np.ndarray, ids: Column) -> None:
-    """Keep the `ident` of each call that the switch gave no id below MADE_UP_IDENTS, so that the engine can tell."""
+    """Keep a made-up `ident` below MADE_UP_IDENTS, so that the engine can tell, and make it its own call's alone."""
+    parts = np.where(rows["ident"] == 0, rows["caller"] ^ rows["source"], 0)  # on a trunk, only these may differ
     if _MARK.encode() in ids.data.tobytes():
         sized = np.flatnonzero(np.diff(ids.offsets) == _SIZE)
-        rows["ident"][sized[ids.data[ids.offsets[sized]] == ord(_MARK)]] %= MADE_UP_IDENTS
-    if np.count_nonzero(
-        callers := rows["caller"] ^ rows["source"]
-    ):  # on a trunk, calls may differ only in who made them
-        rows["ident"] = np.where(rows["ident"] == 0, callers % MADE_UP_IDENTS, rows["ident"])
+        marked = sized[ids.data[ids.offsets[sized]] == ord(_MARK)]
+        parts[marked] = rows["ident"][marked]
+    if len(made_up := parts.nonzero()[0]):
+        times = rows["start_ms"][made_up] * 1_000_003 + rows["duration_ms"][made_up]
+        call = times.view(np.uint64) ^ rows["peer"][made_up]
+        rows["ident"][made_up] = 1 + (call % (MADE_UP_IDENTS - 3) + parts[made_up]) % (MADE_UP_IDENTS - 1)
 
 
 def _key_hashes(names: Sequence[str]) -> np.ndarray:
