@@ -161,6 +161,7 @@ def test_increments(read, titles, cells):
     "text",
     [
         "NPANXX,Rate,LATA,OCN\n212555,0.01,132,9104\n605555,0.3,640,9631\n",
+        'NPANXX,Rate\n"212,555",0.01\n1605555,0.3\n',
         "NPA,NXX,Inter,Intra,IJ\n212,555,0.004,0.01,0.01\n605,555,0.3,,0.2\n",
         "# Our deck\n# Code, Interstate Rate, Intrastate Rate\n1212555,0.01,0.002\n1605555,0.1,0.3\n",
         "Prefix,Rate (inter),Rate (intra),Effective\n212-555,0.01,0.002,1/2/2024\n605-555,0.1,0.3,1/2/2024\n",

@@ -264,7 +264,7 @@ class _SheetReader:
 
     def _with_ones(self, prefixes: list[str]) -> list[str]:
         """A North American deck may leave out the 1, which no area code begins with. 212555 would then be Morocco."""
-        bare = [prefix.removesuffix(".0").replace("-", "") for prefix in prefixes]
+        bare = [re.sub(r"^(\d{3})\W(?=\d{3}$)", r"\1", prefix.removesuffix(".0")) for prefix in prefixes]
         lack_it = "npanxx" in self._columns.places
         if not lack_it and bare and all(map(_AREA_AND_EXCHANGE.fullmatch, bare)):
             lack_it = self._columns.is_north_american or not all(map(country_code_of, bare))
@@ -273,9 +273,7 @@ class _SheetReader:
             if may_lack_it and all(is_valid_number(parse(f"+1{area}2345678")) for area in areas):
                 advice = "title the column NPANXX if they are North American, or else put a + before each"
                 raise UserError(f"prefixes such as {bare[0]} may lack their country code: {advice}")
-        if not lack_it:
-            return prefixes
-        return [f"1{digits}" if re.match("[2-9]", digits) else digits for digits in bare]
+        return [re.sub(r"(^|[,;] *)(?=[2-9])", r"\g<1>1", digits) for digits in bare] if lack_it else prefixes
 
     def _prefixes(self, country_code: str, cell: str) -> Sequence[str]:
         digits = country_code + cell.removeprefix("+")
