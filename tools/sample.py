@@ -25,6 +25,7 @@ from dialwatch.records.times import now_ms
 from dialwatch.settings import settings_from
 from dialwatch.simulator import simulate
 from dialwatch.storage import envelope
+from dialwatch.storage.blocks import Target
 from dialwatch.storage.cases import Action, Judged, Receiver, SignOut, Told
 from dialwatch.storage.schema import Answer, LearnerReport
 from dialwatch_core.calls import HOUR, MINUTE
@@ -136,7 +137,7 @@ def record(bootstrap: str, folder: Path) -> dict[str, object]:
         wait(lambda: worker.metric("dialwatch_suspect_ranges"))
         _send_a_live_raid(cluster)
         wait(lambda: read_table(cluster).blocks)
-        manual.lift(cluster, read_table(cluster), "line", RAIDED, "sample")
+        manual.lift(cluster, read_table(cluster), Target("line", RAIDED), "sample")
         erased, allowed, habitual, *others = [name for name in traffic.names if name not in traffic.episodes]
         ask(cluster, "allow", subscriber=allowed, until_ms=2**43)
         ask(cluster, "allow", subscriber=habitual, until_ms=2**43, habits_only=True)

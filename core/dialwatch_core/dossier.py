@@ -11,11 +11,15 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from dialwatch_core.breakdown import ATTEMPT, TRUNK_ATTEMPTS, Breakdown, breakdown_of
 from dialwatch_core.calls import DAY, DIRECTIONS, HOUR, IN, MINUTE, OUT, SECOND, peer_text
 from dialwatch_core.engine import Engine
+from dialwatch_core.joins import same_rows
+from dialwatch_core.numbers.prefixes import are_within
 
 MOST_CALLS = 2000  # on one page, so that a dossier fits one message
 MOST_DESTINATIONS = 30
+TRUNK_DAYS = 14  # of which up to half follow the moment in question
 DRAWN_MS = 30 * DAY  # before and after the moment in question
 
 Names = Callable[[np.ndarray], list[str]]  # of some peers' destinations
@@ -30,6 +34,8 @@ _ROW = np.dtype(
         ("peer", "u8"),
         ("cost", "f8"),
         ("chance", "f8"),  # that an intruder made it
+        ("caller_id", "u4"),  # a hash
+        ("destination", "i4"),  # an index into the names of the line's destinations
         ("direction", "u1"),
         ("caller", "u1"),
     ]
@@ -46,6 +52,8 @@ class Query:
     skip: int = 0  # of the newest calls
     most: int = 50
     intruder_only: bool = False
+    breakdown: Literal["never", "of_a_trunk", "always"] = "never"
+    destination: str = ""  # an E.164 prefix, whose destination is to lead the breakdown
 
 
 @dataclass
@@ -95,6 +103,8 @@ class Dossier:
     in_progress: list[Call]
     calls: list[Call]  # the page that was asked for, newest first
     total: int  # calls on all such pages
+    trunk: Breakdown | None = None  # no caller id in it is known to be invalid, since only their hashes are held
+    destination: str = ""  # the name of the one that was asked for, if it was called
 
 
 def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
@@ -113,12 +123,17 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
     ended = int(np.count_nonzero(costly["up"] == 0))
     _mark_attacks(finished, costly[:ended], is_marked[:ended])
     up = _calls_up(costly[ended:])
-    every = np.concatenate([finished, up])
-    names = partial(engine.tariff.names_of, country=int(engine.windows.store.lines[slot]["country"]))
+    every = np.concatenate([finished.view(np.uint8), up.view(np.uint8)]).view(_ROW)  # as bytes: far faster
+    country = int(engine.windows.store.lines[slot]["country"])
+    names = partial(engine.tariff.names_of, country=country)
+    outgoing = every.compress(every["direction"] != IN)
+    destinations, outgoing["destination"] = engine.tariff.destinations_of(outgoing["peer"], country)
+    trunk, destination = _trunk(outgoing, destinations, query, around_ms, ZoneInfo(engine.model.shape.timezone))
 
-    listed = finished[finished["start_ms"] <= (query.until_ms or now_ms)][::-1]
+    is_listed = finished["start_ms"] <= (query.until_ms or now_ms)
     if query.intruder_only:
-        listed = listed[listed["caller"] == INTRUDER]
+        is_listed &= finished["caller"] == INTRUDER
+    listed = np.flatnonzero(is_listed)[::-1]
     return Dossier(
         now_ms=now_ms,
         around_ms=around_ms,
@@ -126,11 +141,33 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
         is_money=engine.is_money or bool((engine.windows.latest_calls(slot, 1000)["cost"] > 0).any()),
         explanation=explanation,
         hours=_hours(every, around_ms, engine.model.shape.timezone),
-        destinations=_destinations(every[every["direction"] != IN], around_ms - DAY, names),
+        destinations=_destinations(outgoing, around_ms - DAY, destinations),
         in_progress=_listed(up, names),
-        calls=_listed(listed[query.skip :][: min(query.most, MOST_CALLS)], names),
+        calls=_listed(finished[listed[query.skip :][: min(query.most, MOST_CALLS)]], names),
         total=len(listed),
+        trunk=trunk,
+        destination=destination,
     )
+
+
+def _trunk(
+    outgoing: np.ndarray, names: list[str], query: Query, around_ms: int, zone: ZoneInfo
+) -> tuple[Breakdown | None, str]:
+    """With the name that most calls to the query's destination have."""
+    if query.breakdown == "never" or (query.breakdown == "of_a_trunk" and len(outgoing) < TRUNK_ATTEMPTS):
+        return None, ""
+    ended = outgoing[: np.count_nonzero(outgoing["caller"] != UP)]
+    attempts = np.zeros(len(ended), ATTEMPT)
+    for name in ("start_ms", "duration_ms", "cost", "destination"):
+        attempts[name] = ended[name]
+    attempts["caller"] = ended["caller_id"]
+    asked = ended["destination"][are_within(ended["peer"], query.destination)] if query.destination else []
+    leading = int(np.bincount(asked).argmax()) if len(asked) else None
+    until_ms = around_ms + TRUNK_DAYS // 2 * DAY
+    trunk = breakdown_of(attempts, names, zone, TRUNK_DAYS, MOST_DESTINATIONS, until_ms, leading)
+    if trunk is None or not (trunk.is_of_a_trunk or query.breakdown == "always"):
+        return None, ""
+    return trunk, "" if leading is None else names[leading]
 
 
 def _finished_calls(engine: Engine, slot: int) -> np.ndarray:
@@ -139,19 +176,19 @@ def _finished_calls(engine: Engine, slot: int) -> np.ndarray:
     rows = np.zeros(len(calls), _ROW)
     for name in ("start_ms", "duration_ms", "peer", "direction"):
         rows[name] = calls.rows[name]
+    rows["caller_id"] = calls.rows["caller"]
     rows["cost"] = engine.tariff.costs(calls) * (rows["direction"] != IN)
-    return rows[np.argsort(rows["start_ms"], kind="stable")]
+    return rows.take(np.argsort(rows["start_ms"], kind="stable"))
 
 
 def _mark_attacks(rows: np.ndarray, costly: np.ndarray, is_marked: list[bool]) -> None:
     """`costly` has the line's finished costly calls, as rows of DEAR."""
-    marks = zip(costly["posterior"].tolist(), np.where(is_marked, INTRUDER, OWNER).tolist(), strict=True)
-    by_call = dict(zip(costly[["peer", "start_ms", "end_ms", "incoming"]].tolist(), marks, strict=True))
-    for i in np.flatnonzero(np.isin(rows["start_ms"], costly["start_ms"])).tolist():
-        start_ms, duration_ms, peer, _, _, direction, _ = rows[i].tolist()
-        rows["chance"][i], rows["caller"][i] = by_call.get(
-            (peer, start_ms, start_ms + duration_ms, direction == IN), (0, OWNER)
-        )
+    found, places = same_rows(
+        (rows["peer"], rows["start_ms"], rows["start_ms"] + rows["duration_ms"], rows["direction"] == IN),
+        (costly["peer"], costly["start_ms"], costly["end_ms"], costly["incoming"]),
+    )
+    rows["chance"][found] = costly["posterior"][places]
+    rows["caller"][found] = np.where(is_marked, INTRUDER, OWNER)[places]
 
 
 def _calls_up(calls: np.ndarray) -> np.ndarray:
@@ -178,7 +215,7 @@ def _listed(rows: np.ndarray, names: Names) -> list[Call]:
             chance=round(chance, 4),
             caller=CALLERS[caller],
         )
-        for (start_ms, duration_ms, peer, cost, chance, direction, caller), name in zip(
+        for (start_ms, duration_ms, peer, cost, chance, _, _, direction, caller), name in zip(
             rows.tolist(), names(rows["peer"]), strict=True
         )
     ]
@@ -188,7 +225,7 @@ def _hours(rows: np.ndarray, around_ms: int, timezone: str) -> list[Hour]:
     """They are those of the local clock, which in some zones begin at half past in UTC."""
     offset = datetime.fromtimestamp(around_ms / SECOND, ZoneInfo(timezone)).utcoffset() or timedelta()
     offset_ms = round(offset.total_seconds()) * SECOND
-    rows = rows[np.abs(rows["start_ms"] - around_ms) <= DRAWN_MS]
+    rows = rows.compress(np.abs(rows["start_ms"] - around_ms) <= DRAWN_MS)
     starts = rows["start_ms"] - (rows["start_ms"] + offset_ms) % HOUR
     groups, places = np.unique(starts + rows["caller"], return_inverse=True)  # a start is a whole second
     sums = (np.bincount(places, weights).tolist() for weights in (None, rows["duration_ms"] / MINUTE, rows["cost"]))
@@ -198,7 +235,7 @@ def _hours(rows: np.ndarray, around_ms: int, timezone: str) -> list[Hour]:
     ]
 
 
-def _destinations(outgoing: np.ndarray, since_ms: int, names: Names) -> list[Destination]:
+def _destinations(outgoing: np.ndarray, since_ms: int, names: list[str]) -> list[Destination]:
     """The dearest first. Those beyond the most that are shown are summed as one."""
     is_recent = outgoing["start_ms"] >= since_ms
     columns = {
@@ -208,10 +245,9 @@ def _destinations(outgoing: np.ndarray, since_ms: int, names: Names) -> list[Des
         "intruder_calls": is_recent & (outgoing["caller"] == INTRUDER),
         "earlier_calls": ~is_recent,
     }
-    distinct, merged = np.unique(np.array(names(outgoing["peer"]), str), return_inverse=True)
-    sums = np.column_stack([np.bincount(merged, column, len(distinct)) for column in columns.values()])
+    sums = np.column_stack([np.bincount(outgoing["destination"], column, len(names)) for column in columns.values()])
     ranked = [i for i in np.lexsort((-sums[:, 0], -sums[:, 2])).tolist() if sums[i, 0]]
-    named = [(str(distinct[i]), sums[i]) for i in ranked[:MOST_DESTINATIONS]]
+    named = [(names[i], sums[i]) for i in ranked[:MOST_DESTINATIONS]]
     if others := ranked[MOST_DESTINATIONS:]:
         named.append((f"{len(others):,} others", sums[others].sum(axis=0)))
     return [

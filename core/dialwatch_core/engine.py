@@ -34,6 +34,7 @@ from dialwatch_core.intruders.claims import EVERY_CALL_OF
 from dialwatch_core.intruders.screening import MONEY, SLOW
 from dialwatch_core.intruders.survey import survey
 from dialwatch_core.intruders.suspects import Suspects
+from dialwatch_core.joins import same_rows
 from dialwatch_core.learning.examples import Example, History
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.onset import Onset
@@ -602,14 +603,16 @@ class Engine:
         """Rows of DEAR, and each one's attack. A posterior is that of the 24 hours up to then, or else its attack's."""
         calls = self._attacks.calls_of(slot)
         by_rank = {attack.rank: attack for attack in self._attacks.of_line(slot)}
-        attacks = [by_rank.get(rank) for rank in self._attacks.ranks_of(calls).tolist()]
+        ranks = self._attacks.ranks_of(calls)
         assessed = self._meter.assess(self.model, slot, as_of_ms).calls
-        chances = dict(zip(assessed[["peer", "start_ms"]].tolist(), assessed["posterior"].tolist(), strict=True))
-        calls["posterior"] = [
-            max(chances.get(call, 0.0), attack.totals.probability if attack and attack.verdict != "normal" else 0.0)
-            for call, attack in zip(calls[["peer", "start_ms"]].tolist(), attacks, strict=True)
-        ]
-        return calls, attacks
+        found, places = same_rows((calls["peer"], calls["start_ms"]), (assessed["peer"], assessed["start_ms"]))
+        chances = np.zeros(len(calls))
+        chances[found] = assessed["posterior"][places]
+        for rank, attack in by_rank.items():
+            if attack.verdict != "normal":
+                np.maximum(chances, attack.totals.probability, out=chances, where=ranks == rank)
+        calls["posterior"] = chances
+        return calls, list(map(by_rank.get, ranks.tolist()))
 
     def owners(self, subscriber: str) -> tuple[Calls, list[str]]:
         """A line's retained calls, and the id of the attack that owns each, or else empty text."""

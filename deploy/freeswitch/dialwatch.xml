@@ -17,8 +17,15 @@
                    data="dialwatch_names=subscriber=${url_encode(${sip_from_user})}&amp;subscriber=${url_encode(${sip_gateway})}&amp;subscriber=${url_encode(${sofia_profile_name})}&amp;subscriber=${url_encode(${accountcode})}"/>
     </condition>
   </extension>
+  <!-- The caller id that the call will show, as in its record. -->
+  <extension name="dialwatch_caller_id" continue="true">
+    <condition field="${effective_caller_id_number}" expression="^.+$">
+      <action application="set" inline="true" data="dialwatch_caller_id=${url_encode(${effective_caller_id_number})}"/>
+      <anti-action application="set" inline="true" data="dialwatch_caller_id=${url_encode(${caller_id_number})}"/>
+    </condition>
+  </extension>
   <extension name="dialwatch">
-    <condition field="${curl(http://switch:${url_encode($${dialwatch_token})}@$${dialwatch_address}/v1/gate?${dialwatch_names}&amp;subscriber=${url_encode(${rdnis})}&amp;subscriber=${url_encode(${caller_id_number})}&amp;account=${url_encode(${accountcode})}&amp;peer=${url_encode(${destination_number})} timeout 1)}"
+    <condition field="${curl(http://switch:${url_encode($${dialwatch_token})}@$${dialwatch_address}/v1/gate?${dialwatch_names}&amp;subscriber=${url_encode(${rdnis})}&amp;subscriber=${url_encode(${caller_id_number})}&amp;caller_id=${dialwatch_caller_id}&amp;account=${url_encode(${accountcode})}&amp;peer=${url_encode(${destination_number})} timeout 1)}"
                expression="allow.:false">
       <action application="hangup" data="CALL_REJECTED"/>
     </condition>

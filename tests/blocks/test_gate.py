@@ -1,13 +1,17 @@
 """The gate's decisions, with no Kafka."""
 
+import json
+
+import numpy as np
 import pytest
 from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 
-from dialwatch.blocks.gate import Gate
+from dialwatch.blocks.gate import Gate, blocked_caller_id
 from dialwatch.blocks.table import BlockTable
+from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import settings_from
 from dialwatch.storage.blocks import Block
-from dialwatch_core.calls import NEVER_MS
+from dialwatch_core.calls import NEVER_MS, Texts, pack_peers, peer_text
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_peer
 
@@ -126,3 +130,41 @@ def test_the_workers_read_every_such_spelling_as_the_number(region):
 )
 def test_an_unallocated_number_behind_the_exit_code_is_not_at_home(region, peer, number):
     assert normalise_peer(NumberPlan.of(region), peer) == number
+
+
+def gate_with(region="GB", kind="line", **narrowing):
+    gate = Gate(settings_from({"region": region}))
+    gate.table = BlockTable()
+    gate.table.apply("block/a", Block("a", kind, "gw", 0, NEVER_MS, "ana", all_calls=True, **narrowing))
+    return lambda peer, caller_id, line="gw", **more: gate.decide(line, peer, caller_id=caller_id, **more).outcome
+
+
+def test_a_narrow_block_refuses_only_its_part_of_its_trunk():
+    caller, other, vietnam, france = "+447700900123", "+447700900124", "0084912345678", "+33612345678"
+    calls = [(peer, shown) for peer in (vietnam, france) for shown in (caller, other, "")]
+    for narrowing, expected in (
+        ({"caller_id": caller}, [(vietnam, caller), (france, caller)]),
+        ({"destination": "+84"}, calls[:3]),
+        ({"caller_id": caller, "destination": "+84"}, [(vietnam, caller)]),
+    ):
+        for kind, named in (("line", {}), ("account", {"line": "201", "account": "gw"})):
+            outcome = gate_with(kind=kind, **narrowing)
+            assert [call for call in calls if outcome(*call, **named) == "refused"] == expected
+            assert outcome(vietnam, caller, line="another") == "allowed"
+            assert {outcome(peer, caller, **named) for peer in ("999", "112", "urn:service:sos")} == {"emergency"}
+
+
+@pytest.mark.parametrize("region", ["GB", "US", None])
+def test_a_caller_id_is_blocked_as_typed_or_as_an_alert_shows_it_and_as_the_workers_read_it(region):
+    spellings = ["+447700900123", "00447700900123", "07700 900123", '"A" <sip:+447700900123@gw>', "tel:+44-7700-900123"]
+    spellings += ["00030311816439", "000098906", "12345", "anonymous", "sip:anonymous@anonymous.invalid", "2025550123"]
+    dialect = settings_from({"region": region}).dialect
+    call = {"subscriber": "gw", "start": 1_768_500_000, "duration": 1}
+    records = [json.dumps(call | {"caller_id": text}).encode() for text in spellings]
+    hashes = CallDecoder(dialect).decode(records, np.zeros(len(records), np.int64)).calls.rows["caller"]
+    assert hashes.all()
+    for text, its_hash in zip(spellings, hashes, strict=True):
+        shown = peer_text(int(pack_peers(*Texts.of([normalise_peer(dialect.plan_of_callers, text)]))[0]))
+        for typed in (text, shown):
+            outcome = gate_with(region, caller_id=blocked_caller_id(dialect.plan_of_callers, typed))
+            assert [outcome("+33612345678", other) == "refused" for other in spellings] == (hashes == its_hash).tolist()

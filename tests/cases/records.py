@@ -21,6 +21,15 @@ def opening(id, at_risk=10.0, at_ms=T, name="201", kind="line", cause="intruder"
     return Opening(id, kind, name, at_ms, at_ms, cause, f"about {id}", at_risk, **more)
 
 
+def trunk_alert(id, at_risk, caller_id=None, destination=None):
+    alert = {"id": id, "state": "open", "at": "2023-11-14T22:00:00Z", "subscriber": "gw", "cause": "intruder"}
+    return alert | {
+        "summary": f"about {id}",
+        "at_risk": at_risk,
+        "trunk": {"caller_id": caller_id, "destination": destination},
+    }
+
+
 def action(id, verb, at_ms=T + HOUR, name="201", kind="line", **more):
     return Action(id, kind, name, verb, "ana", at_ms, **more)
 
@@ -75,10 +84,12 @@ class Desk:
         self.labels, self.attacks, self.ranges, self.allowances = {}, {}, {}, {}
         self.block_table = BlockTable()
 
-    def act(self, name, verb, left_out=(), only="", **details):
+    def act(self, name, verb, left_out=(), only="", whole=False, **details):
         case = self.table.get(name)
         with closing(Casework(self.table, self)) as casework:
-            done = casework.act(case, verb, "ana", case.step, Choice(to_be_seen(case), left_out, only), **details)
+            done = casework.act(
+                case, verb, "ana", case.step, Choice(to_be_seen(case), left_out, only, whole=whole), **details
+            )
             casework.confirm([done], 60)
         assert self.table.record(key_of(done)).status == "done"
         return self.table.get(name)

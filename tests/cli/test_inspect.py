@@ -1,7 +1,13 @@
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
+import pytest
+from phonenumbers import is_valid_number, parse
+
+from dialwatch.simulator import simulate_wholesale, write_calls, write_rates
 from tests.records.pbx import Pbx
 
 
@@ -47,3 +53,31 @@ def test_inspect_tells_events_from_calls(cli):
     shown = cli("inspect", "a.csv").out
     assert "Calls: 1, of which 1 answered" in shown
     assert "Events: start (2), answer (1)" in shown
+
+
+@pytest.mark.parametrize(
+    ("layout", "whose"), [("trunk", "line trunk-1"), ("account", "account trunk-1"), ("callers", "all lines")]
+)
+def test_inspect_shows_a_trunk_by_destination_and_day(cli, layout, whose):
+    traffic = simulate_wholesale(1500, 2, layout=layout, seed=100)
+    write_calls(traffic, "a.csv")
+    write_rates(traffic, "rates.csv")
+    shown = cli("inspect", "a.csv", "--rates", "rates.csv", "--region", "GB").out
+    uses = Counter(traffic.caller_id)
+    invalid = sum(n for text, n in uses.items() if text and not (text[0] == "+" and is_valid_number(parse(text))))
+    talks_s = traffic.duration[traffic.duration > 0] / 1000
+    shares = [np.mean(talks_s <= 6), list(uses.values()).count(1) / len(traffic), invalid / len(traffic)]
+    expected = [f"{len(traffic):,}", f"{len(talks_s) / len(traffic):.0%}", f"{talks_s.mean():.0f}", "s"]
+    expected += [*(f"{share:.0%}" for share in shares), f"{traffic.cost.sum():,.2f}"]
+    assert f"Outgoing calls of {whose}," in shown
+    assert re.search(r"^ All\D+(.*)", shown, re.M)[1].split() == expected
+
+
+def test_inspect_leaves_out_what_it_cannot_know_of_a_trunk(cli):
+    rows = [f"{line},1767578400,5,+33612345678,07700900123" for line in ("a", "a", "b")]
+    Path("a.csv").write_text("\n".join(["subscriber,start,duration,peer,caller_id", *rows]))
+    assert "Outgoing calls" not in cli("inspect", "a.csv").out
+    shown = cli("inspect", "a.csv", "--show", "b").out
+    assert re.search(r"France +1 +100% +5 s +100% +100% *\n", shown)
+    assert all(text in shown for text in ("For invalid ids, give --region", "For costs, give --rates"))
+    assert "no line or account c" in cli("inspect", "a.csv", "--show", "c", status=2).err

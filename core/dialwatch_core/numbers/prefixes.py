@@ -11,7 +11,7 @@ from phonenumbers import PhoneMetadata, country_code_for_region
 from dialwatch_core.calls import OPAQUE
 from dialwatch_core.numbers.automaton import DEAD
 from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL
-from dialwatch_core.numbers.kinds import classify_peer
+from dialwatch_core.numbers.kinds import POWERS, classify_peer
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.world import VALID_NUMBERS
 
@@ -106,6 +106,13 @@ def packed_ranges(peers: np.ndarray) -> np.ndarray:
     """`range_of`, for packed peers. A short code or a name is a range by itself."""
     divisors = np.where(peers >= 10**11, 10_000, 1000).astype(np.uint64)
     return np.where((peers < 10**SHORTEST_NUMBER) | (peers >= OPAQUE), peers, peers // divisors)
+
+
+def are_within(peers: np.ndarray, prefix: str) -> np.ndarray:
+    """Which packed peers begin with an E.164 prefix."""
+    packed = np.where(peers < OPAQUE, peers, 0).astype(np.int64)
+    surplus = np.searchsorted(POWERS, packed, "right") - len(prefix)
+    return packed // POWERS[np.maximum(surplus, 0)] == int(prefix.replace("+", "2"))
 
 
 def packed_destination(peer: int) -> int:

@@ -65,6 +65,17 @@ class Tariff:
                 known[code] = self.name_of(peer, country)
         return [known[code] for code in codes.tolist()]
 
+    def destinations_of(self, peers: np.ndarray, country: int = 0) -> tuple[list[str], np.ndarray]:
+        """The distinct names, in order, and the index of each peer's. For very many peers it is quicker."""
+        codes = np.empty(len(peers), np.int64)
+        _name_codes(self.plan, self.prices, np.array(peers), country, codes)
+        distinct = np.unique(codes)
+        which = np.searchsorted(distinct, codes)
+        examples = np.empty(len(distinct), np.uint64)
+        examples[which] = peers
+        names, merged = np.unique(np.array(self.names_of(examples, country), str), return_inverse=True)
+        return names.tolist(), merged[which]
+
     def costs(self, calls: Calls) -> np.ndarray:
         """What each call would cost if the subscriber had made it. A call's own cost wins."""
         costs = np.empty(len(calls))

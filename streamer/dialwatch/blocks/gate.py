@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -21,12 +22,15 @@ from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.numbers.emergency import may_be_for_help, without_dial_prefixes
 from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
-from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscriber
+from dialwatch_core.numbers.spelling import normalise_peer, normalise_peers, normalise_subscriber
 from dialwatch_core.numbers.tariff import Tariff
 
 OUTCOMES = ("allowed", "refused", "emergency", "reported", "unchecked")
 REMEMBERED = 10_000  # lines, as the switch spells them
 LONGEST_NAME = 1000
+
+# How dialwatch itself shows a caller id that is no number. To read that again could give another.
+_AS_SHOWN = re.compile(r"\+0[0-9]*|#[0-9a-f]{16}")
 
 
 class Decision(NamedTuple):
@@ -38,6 +42,7 @@ class Gate:
     def __init__(self, settings: Settings) -> None:
         self.table: BlockTable | None = None  # None while the blocks are not known to be up to date
         self._plan = settings.dialect.plan
+        self._plan_of_callers = settings.dialect.plan_of_callers
         self._dial_prefixes = settings.dial_prefixes
         self._region = settings.region
         self._never_blocked = {self._packed(number) for number in settings.actions.never_block}
@@ -59,7 +64,9 @@ class Gate:
         self._is_dear(line, self._packed("tel:112"), 0)
         self._may_be_for_help("sip:1234567@example.org", self._packed("+33#1234567"))
 
-    def decide(self, subscriber: str, peer: str, account: str = "", aliases: Sequence[str] = ()) -> Decision:
+    def decide(
+        self, subscriber: str, peer: str, account: str = "", aliases: Sequence[str] = (), caller_id: str = ""
+    ) -> Decision:
         """The numbers are as the switch has them. `aliases` are other names that its records may give the line."""
         table = self.table
         if table is None:
@@ -75,7 +82,15 @@ class Gate:
         packed = self._packed(peer.strip())
         if self._may_be_for_help(peer, packed):
             return Decision("emergency")
-        blocks = [block for block in (*blocks, *_ranges_around(table, packed)) if table.is_live(block, at_ms)]
+        number = _international(packed)
+        shown = _spellings(self._plan_of_callers, caller_id) if any(block.caller_id for block in blocks) else ()
+        blocks = [
+            block
+            for block in (*blocks, *_ranges_around(table, number))
+            if (not block.caller_id or block.caller_id in shown)
+            and number.startswith(block.destination)
+            and table.is_live(block, at_ms)
+        ]
         if not all(block.all_calls for block in blocks) and not self._is_dear(line, packed, at_ms):
             blocks = [block for block in blocks if block.all_calls]
         if not blocks:
@@ -107,11 +122,26 @@ class Gate:
         return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, False, np.zeros(1, DEAR)[0]))
 
 
-def _ranges_around(table: BlockTable, peer: int) -> list[Block]:
+def blocked_caller_id(plan: NumberPlan, typed: str) -> str:
+    """As a block keeps it: a number in its one spelling, or a name. It is empty if the text has neither."""
+    typed, read, packed = _spellings(plan, typed)
+    return typed if _AS_SHOWN.fullmatch(typed) else read if packed.startswith("#") else packed
+
+
+def _spellings(plan: NumberPlan, caller_id: str) -> tuple[str, str, str]:
+    """As it came, as the workers read it, and as their alerts show it."""
+    given = caller_id.strip()[:LONGEST_NAME]
+    read = normalise_peer(plan, given)
+    return given, read, peer_text(int(pack_peers(*Texts.of([read]))[0])) or ""
+
+
+def _international(peer: int) -> str:
     """Digits with no `+` count too if they are too many for a national number, as wholesale switches send them."""
+    number = peer_text(peer) or ""
+    return "+" + number if number.isdigit() and len(number) > 10 else number
+
+
+def _ranges_around(table: BlockTable, number: str) -> list[Block]:
     if not table.has_any("range"):
         return []
-    number = peer_text(peer) or ""
-    if number.isdigit() and len(number) > 10:
-        number = "+" + number
     return [block for size in range(2, min(len(number), MAX_DIGITS) + 1) for block in table.of("range", number[:size])]

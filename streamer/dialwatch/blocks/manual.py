@@ -15,34 +15,34 @@ from dialwatch.kafka.intake import decoder_for
 from dialwatch.kafka.table import Change
 from dialwatch.kafka.tail import read
 from dialwatch.records.times import now_ms
-from dialwatch.storage.blocks import Block, Kind, Lift
+from dialwatch.storage.blocks import Block, Lift, Target
 
 MOST_LINES_BYTES = 500_000  # of one account's block, which must fit a message
 CALLS_SEARCHED = 2_000_000  # the newest, for an account's lines
 MOST_TEXT_CHARS = 500
 
 
-def place(
-    cluster: Cluster, kind: Kind, target: str, length_ms: int, all_calls: bool, author: str, reason: str
-) -> Block:
+def place(cluster: Cluster, target: Target, length_ms: int, all_calls: bool, author: str, reason: str) -> Block:
     """It takes the place of the target's other manual blocks. An automatic block stays beside it."""
     if max(len(author), len(reason)) > MOST_TEXT_CHARS:
         raise UserError(f"a block's author and reason may each be {MOST_TEXT_CHARS} characters at most")
+    kind, name = target.subject
     searched = [cluster.keyed_calls] if kind == "account" else []
     cluster.require(read=[cluster.blocks, *searched], write=[cluster.blocks])
     topics.ensure(cluster, only=cluster.blocks)
-    lines = lines_of(cluster, target) if kind == "account" else ()
+    lines = lines_of(cluster, name) if kind == "account" else ()
     table = read_table(cluster)
     at_ms = now_ms()
-    block = Block(uuid.uuid4().hex, kind, target, at_ms, at_ms + length_ms, author, reason, all_calls, lines)
-    replaced = [other for other in table.of(kind, target) if not other.automatic and table.is_live(other, at_ms)]
+    block = Block(uuid.uuid4().hex, kind, name, at_ms, at_ms + length_ms, author, reason, all_calls, lines)
+    block = msgspec.structs.replace(block, caller_id=target.caller_id, destination=target.destination)
+    replaced = [other for other in table.on(target, at_ms) if not other.automatic]
     write(cluster, [(f"block/{block.id}", block), *_lifts(replaced, author)])
     return block
 
 
-def lift(cluster: Cluster, table: BlockTable, kind: Kind, target: str, author: str) -> list[Block]:
+def lift(cluster: Cluster, table: BlockTable, target: Target, author: str) -> list[Block]:
     """Undo the target's blocks, manual and automatic. Returns them."""
-    blocks = [block for block in table.of(kind, target) if table.is_live(block, now_ms())]
+    blocks = table.on(target, now_ms())
     write(cluster, _lifts(blocks, author))
     return blocks
 

@@ -11,7 +11,7 @@ from typing import Any
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
 from dialwatch.kafka.table import Change, Table, by_kind, records_of
 from dialwatch.kafka.writer import Writer
-from dialwatch.storage.blocks import Block, Lift
+from dialwatch.storage.blocks import Block, Lift, Target
 from dialwatch_core.calls import DAY
 
 KEPT_AFTER_END_MS = 7 * DAY
@@ -43,8 +43,12 @@ class BlockTable:
         return Table(cluster, cluster.blocks, decode=by_kind({"block": Block, "lift": Lift}), apply=apply)
 
     def of(self, kind: str, name: str) -> tuple[Block, ...]:
-        """The blocks of a line, an account, a range or a member, ended ones too."""
+        """The blocks of a line, an account, a range or a member, narrow and ended ones too."""
         return self._index[kind].get(name, ())
+
+    def on(self, target: Target, at_ms: int) -> list[Block]:
+        """The live blocks on exactly that, and on nothing wider or narrower."""
+        return [block for block in self.of(*target.subject) if block.scope == target and self.is_live(block, at_ms)]
 
     def has_any(self, kind: str) -> bool:
         return bool(self._index[kind])

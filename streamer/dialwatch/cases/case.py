@@ -29,6 +29,7 @@ from dialwatch.cases.decisions import (
     settle_conflicts,
 )
 from dialwatch.cases.incident import CaseIncident, Round, in_time_order
+from dialwatch.storage.blocks import Target
 from dialwatch.storage.cases import Action, Kind, Subject, Told
 from dialwatch_core.attacks.totals import Sum, Totals, by_destination
 from dialwatch_core.calls import NEVER_MS
@@ -82,6 +83,14 @@ class Case(Struct, frozen=True, gc=False):
         shown = self.current.incidents if self.current else ()
         own = tuple(one for one in shown if (one.opening.kind, one.opening.name) == (self.kind, self.name))
         return Round(own or shown, None).worst if shown else None
+
+    @property
+    def on_trunks(self) -> list[Target]:
+        """What its alerts about trunks name. Those that wait come first, and then the worst."""
+        waiting = {one.id for one in self.waiting}
+        alerts = [one for one in self.incidents if one.opening.trunk]
+        alerts.sort(key=lambda one: (one.id not in waiting, -one.at_risk, -one.opening.at_ms))
+        return list(dict.fromkeys(one.opening.trunk for one in alerts if one.opening.trunk))
 
     @property
     def total(self) -> Sum:
@@ -369,6 +378,7 @@ def _searched_text(
     for incident in incidents:
         opening = incident.opening
         texts += [opening.id, opening.account, incident.summary, opening.called, *opening.ranges, *opening.lines]
+        texts += [opening.trunk.caller_id, opening.trunk.destination] if opening.trunk else []
     return "\n".join(dict.fromkeys(texts)).lower()
 
 

@@ -14,7 +14,7 @@ from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import covering
 from dialwatch.cases.table import CaseTable, Change, key_of
 from dialwatch.records.times import parse_time
-from dialwatch.storage.blocks import Block
+from dialwatch.storage.blocks import Block, Target
 from dialwatch.storage.cases import Action, Copy, Judged, Kind, Opening, Sequel
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, SECOND
@@ -61,6 +61,11 @@ class Details(msgspec.Struct, omit_defaults=True):
     numbers: list[str] = []
 
 
+class _Trunk(msgspec.Struct):
+    caller_id: str | None = None
+    destination: str | None = None
+
+
 class _Alert(Details, kw_only=True):
     """Of a line, an account or a range. The first release's alerts lack most of these fields."""
 
@@ -80,6 +85,7 @@ class _Alert(Details, kw_only=True):
     late: float = 0.0
     lines: tuple[str, ...] = ()
     line_count: int = 0
+    trunk: _Trunk | None = None
 
 
 def details_of(opening: Opening) -> Details:
@@ -91,7 +97,8 @@ def copy_alert(
 ) -> Change | None:
     """None if the table has it already. A record that is no alert raises ValueError or UserError."""
     alert = msgspec.convert(record, _Alert)
-    kind: Kind = "range" if alert.range else "account" if alert.cause == "account" and alert.account else "line"
+    is_on_an_account = alert.account and (alert.cause == "account" or not alert.subscriber)
+    kind: Kind = "range" if alert.range else "account" if is_on_an_account else "line"
     name = {"range": alert.range, "account": alert.account or "", "line": alert.subscriber}[kind]
     subject = case_id(kind, name)
     if alert.state == "open":
@@ -135,7 +142,18 @@ def _opening(alert: _Alert, kind: Kind, name: str, written_ms: int) -> Opening:
         late_ms=round(alert.late * SECOND),
         details=msgspec.json.encode(details),
         line_count=alert.line_count,
+        trunk=_trunk(alert, kind),
     )
+
+
+def _trunk(alert: _Alert, kind: Kind) -> Target | None:
+    """It is the line that the alert is on, and for any other alert the account, if there is one."""
+    whole = Target("account", alert.account) if alert.account and kind != "line" else Target("line", alert.subscriber)
+    if alert.trunk is None:
+        return None
+    if not whole.name:  # each caller is a line, and no account names their trunk
+        return Target("range", alert.range, alert.trunk.caller_id) if alert.trunk.caller_id else None
+    return whole._replace(caller_id=alert.trunk.caller_id or "", destination=alert.trunk.destination or "")
 
 
 def copy_totals(table: CaseTable, totals: Totals, written_ms: int) -> Change | None:
@@ -147,8 +165,10 @@ def copy_totals(table: CaseTable, totals: Totals, written_ms: int) -> Change | N
 
 def copy_block(table: CaseTable, block: Block) -> Change | None:
     """Of an automatic block. People's blocks are actions already."""
-    action = Action(block.id, "line", block.target, "block", block.author, block.made_ms, result=f"{block.reason}.")
+    action = Action(block.id, block.kind, block.target, "block", block.author, block.made_ms, result=f"{block.reason}.")
     action = replace(action, until_ms=block.until_ms, anchor=block.alert, automatic=True)
+    if block.scope.is_narrow:
+        action = replace(action, scopes=(block.scope,), everything=block.all_calls)
     is_new = block.automatic and not block.report_only and not table.has(key_of(action))
     return (key_of(action), action) if is_new else None
 

@@ -12,7 +12,7 @@ from dialwatch.cases.table import CaseTable
 from dialwatch.cases.wording import named, receipt_sentence
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
-from dialwatch.storage.blocks import Block, Lift
+from dialwatch.storage.blocks import Block, Lift, Target
 from dialwatch.storage.cases import Action, Judged, Status, Subject
 from dialwatch_core.attacks.totals import counted
 from dialwatch_core.learning.labels import Label
@@ -122,7 +122,7 @@ class Effects:
         return f"On the allow-list: {named(listed)}. " * (len(subjects) > 1) + still
 
     def _send_blocks(self, case: Case, action: Action, author: str) -> str:
-        blocks = [_block_of(case, action, subject) for subject in action.subjects]
+        blocks = [_block_of(case, action, target) for target in action.blocked]
         if action not in case.in_force:
             self._detector.lift([block.id for block in blocks], author)
             return "The block is lifted." if len(blocks) == 1 else f"Its {len(blocks):,} blocks are lifted."
@@ -152,7 +152,7 @@ class Effects:
         allowance = self._table.allowance(*line)
         return (
             (lift is not None and lift.cause == "removed")
-            or any(one.verb == "unblock" for one in later)
+            or any(one.verb == "unblock" and block.scope in one.blocked for one in later)
             or verdicts[-1:] == ["normal"]
             or (allowance is not None and allowance.until_ms > now_ms())
         )
@@ -161,26 +161,30 @@ class Effects:
         table = self._detector.blocks()
         if table is None:
             raise NoAnswer("the blocks are not known")
-        live = [block for subject in action.subjects for block in table.of(*subject) if table.is_live(block, now_ms())]
+        live = [block for target in action.blocked for block in table.on(target, now_ms())]
         lifted = [block.id for block in live if block.made_ms <= action.at_ms]
         self._detector.lift(lifted, action.author)
         members = [block for kind, line in action.subjects if kind == "line" for block in table.of("member", line)]
+        members = [block for block in members if not block.scope.is_narrow]
         if others := [block for block in members if block.id not in lifted and table.is_live(block, now_ms())]:
             return f"Its own blocks are lifted, but the block of account {others[0].target} still refuses its calls."
         return "Its blocks are lifted." if lifted else "It had no block."
 
 
-def _block_of(case: Case, action: Action, subject: Subject) -> Block:
-    kind, name = subject
+def _block_of(case: Case, action: Action, target: Target) -> Block:
+    """An action has one block at most on each subject."""
+    kind, name = target.subject
     block = Block(
         id=action.id if action.targets is None else f"{action.id}-{case_id(kind, name)}",
-        kind=kind,  # type: ignore[arg-type]
+        kind=kind,
         target=name,
         made_ms=action.at_ms,
         until_ms=action.until_ms,
         author=action.author,
         reason=action.text,
         all_calls=action.everything or kind == "range",
+        caller_id=target.caller_id,
+        destination=target.destination,
     )
     if kind != "account":
         return block

@@ -16,6 +16,7 @@ from dialwatch.cases.wording import DECISIONS, summary_of
 from dialwatch.errors import UserError
 from dialwatch.records.outputs import as_cell
 from dialwatch.records.times import format_time
+from dialwatch.storage.blocks import Target
 from dialwatch_core.attacks.totals import Sum
 from dialwatch_core.calls import SECOND
 from dialwatch_core.dossier import MOST_CALLS, Call, Dossier, Query
@@ -116,6 +117,7 @@ def case_record(case: Case, now_ms: int, zone: ZoneInfo) -> dict[str, Any]:
         "undecided_lines": sorted(case.waiting_lines),
         "accounts": list(case.accounts),
         "ranges": list(case.ranges),
+        "trunk": next(map(_trunk, case.on_trunks), None),
         "destinations": [{"name": name, **_sums(total)} for name, total in case.destinations.items()],
         "alerts": [one.id for one in (case.current.incidents if case.current else ()) if not one.held_by],
         "owner": case.owner or None,
@@ -127,6 +129,11 @@ def case_record(case: Case, now_ms: int, zone: ZoneInfo) -> dict[str, Any]:
             for note in case.notes
         ],
     }
+
+
+def _trunk(target: Target) -> dict[str, str | None]:
+    destination = target.name if target.kind == "range" else target.destination
+    return {"caller_id": target.caller_id or None, "destination": destination or None}
 
 
 def _sums(total: Sum) -> dict[str, Any]:

@@ -180,7 +180,13 @@ def _end_ms(case: Case, block: Action) -> int:
     """The allow-list lifts an automatic block too."""
     verbs = ("unblock", "allow") if block.automatic else ("unblock",)
     later = [one for one in case.in_force if one.verb in verbs and one.at_ms > block.at_ms]
-    return min([block.until_ms, *(one.at_ms for one in later if set(one.subjects) & set(block.subjects))])
+    return min([block.until_ms, *(one.at_ms for one in later if _ends(one, block))])
+
+
+def _ends(later: Action, block: Action) -> bool:
+    if later.verb == "allow":
+        return not set(later.subjects).isdisjoint(block.subjects)
+    return not set(later.blocked).isdisjoint(block.blocked)
 
 
 def _pace_stopped(part: LinePart, made_ms: int, end_ms: int) -> float:

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import CLOSING_VERBS, VERDICTS, LinePart
 from dialwatch.cases.incident import CaseIncident
+from dialwatch.errors import UserError
+from dialwatch.storage.blocks import Target
 from dialwatch.storage.cases import Action, Judged, Subject
 from dialwatch_core.calls import DAY
 
@@ -29,6 +31,8 @@ class Choice:
     left_out: Collection[str] = ()  # lines
     only: str = ""  # a line
     moment_ms: int | None = None  # that a verdict is on, if no incident was shown
+    narrow: Target | None = None  # what to block on a trunk, if not what its worst alert names
+    whole: bool = False  # to block a whole trunk
 
 
 def to_be_seen(case: Case) -> list[str]:
@@ -45,6 +49,12 @@ def scoped(action: Action, case: Case, choice: Choice) -> Action:
     verb = action.verb
     if verb == "undo" and (undone := case.undoable):
         return replace(action, undoes=undone.id, anchor=undone.anchor or action.anchor)
+    if verb == "block" and not choice.whole and (named := _on_trunks(case, choice)):
+        if not (target := choice.narrow or next((one for one in named if one.is_narrow), None)):
+            raise UserError("Nothing was blocked. No alert names a part of this trunk, so choose what to block.")
+        return _with_scopes(replace(action, everything=True), [target])
+    if verb == "unblock" and action.targets is None and (narrow := narrow_targets_of(case, choice)):
+        return _with_scopes(action, [*narrow, *as_targets(targets_of(case, verb, choice))])
     if verb in ("block", "unblock", "allow", "disallow") and action.targets is None and _is_on_many(case):
         action = replace(action, targets=targets_of(case, verb, choice))
     incidents = [one for one in case.incidents if one.id in choice.seen]
@@ -60,6 +70,31 @@ def scoped(action: Action, case: Case, choice: Choice) -> Action:
         earlier = case.decision.judged if case.decision and not case.decision.covers else ()
         return replace(action, judged=at_the_moment or earlier or (Judged(),) * (case.kind == "range"))
     return _deciding(action, case, choice, incidents, parts)
+
+
+def _on_trunks(case: Case, choice: Choice) -> list[Target]:
+    return [one for one in case.on_trunks if not choice.only or one.subject == ("line", choice.only)]
+
+
+def narrow_offers(case: Case) -> list[Target]:
+    """Exactly what its alerts name. After those come their caller ids, wherever they may call next."""
+    named = [one for one in case.on_trunks if one.is_narrow]
+    return list(dict.fromkeys([*named, *(one._replace(destination="") for one in named if one.caller_id)]))
+
+
+def narrow_targets_of(case: Case, choice: Choice | None = None) -> list[Target]:
+    """Those that it offers, and any others that have been blocked on it."""
+    only = choice.only if choice else ""
+    known = dict.fromkeys([*narrow_offers(case), *(scope for action in case.actions for scope in action.scopes)])
+    return [one for one in known if one.is_narrow and (not only or one.subject == ("line", only))][:MOST_TARGETS]
+
+
+def as_targets(subjects: Iterable[Subject]) -> list[Target]:
+    return [Target(kind, name) for kind, name in subjects if kind != "model"]
+
+
+def _with_scopes(action: Action, scopes: Sequence[Target]) -> Action:
+    return replace(action, scopes=tuple(scopes), targets=tuple(dict.fromkeys(one.subject for one in scopes)))
 
 
 def covering(action: Action, incidents: Sequence[CaseIncident], parts: Sequence[LinePart]) -> Action:

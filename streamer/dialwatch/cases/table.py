@@ -378,12 +378,14 @@ class CaseTable:
         if isinstance(record, Action):
             judged = tuple(one for one in record.judged if not is_erased(one.line))
             targets = record.targets and tuple(one for one in record.targets if not is_erased(one[1], one[0]))
+            scopes = tuple(one for one in record.scopes if not is_erased(one.name, one.kind))
             is_clean = (judged, targets) == (record.judged, record.targets)
-            return record if is_clean else replace(record, judged=judged, targets=targets)
+            return record if is_clean else replace(record, judged=judged, targets=targets, scopes=scopes)
         if isinstance(record, Copy) or record.kind == "line":
             return record
         if is_erased(record.line):
-            record = replace(record, line="", called="", details=b"{}", origin=None)
+            trunk = None if record.trunk and record.trunk.kind == "line" else record.trunk
+            record = replace(record, line="", called="", details=b"{}", origin=None, trunk=trunk)
         lines = tuple(line for line in record.lines if not is_erased(line))
         return record if lines == record.lines else replace(record, lines=lines, origin=None)
 

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.health import lasting
+from dialwatch.storage.blocks import Target
 from dialwatch.storage.cases import Action, Subject
 from dialwatch.storage.schema import Receipt
 from dialwatch_core.attacks.totals import counted, sentence
@@ -88,10 +89,31 @@ def blocked_calls(subjects: Sequence[Subject], everything: bool) -> str:
     return " and ".join(calls) or "nothing"
 
 
+def narrowing(target: Target) -> str:
+    """Such as "with caller id +447700900123 to +84". It is empty for the whole of a line."""
+    parts = (
+        target.caller_id and f"with caller id {target.caller_id}",
+        target.destination and f"to {target.destination}",
+    )
+    return " ".join(filter(None, parts))
+
+
+def which_calls(target: Target) -> str:
+    """What follows "calls", such as "to range +25261" or "from line trunk-1 to +84"."""
+    return f"{'to' if target.kind == 'range' else 'from'} {target.kind} {target.name} {narrowing(target)}".removesuffix(
+        " "
+    )
+
+
 def deed(action: Action, case: Case) -> str:
     """What follows the author's name."""
     length = lasting(action.until_ms - action.at_ms)
     is_on_a_part = action.subjects != ((case.kind, case.name),)
+    if action.is_narrow:
+        calls = " and ".join(f"calls {which_calls(target)}" for target in action.scopes)
+        if action.verb == "unblock":
+            return f"lifted the block of {calls}"
+        return f"blocked {'all' if action.everything else 'high-cost'} {calls} for {length}"
     if action.verb == "block":
         calls = f"{'all' if action.everything or action.kind == 'range' else 'dear'} calls"
         return f"blocked {blocked_calls(action.subjects, action.everything) if is_on_a_part else calls} for {length}"

@@ -12,7 +12,7 @@ from dialwatch.errors import UserError
 if TYPE_CHECKING:
     from dialwatch.blocks.table import BlockTable
     from dialwatch.kafka.cluster import Cluster
-    from dialwatch.storage.blocks import Block, Kind
+    from dialwatch.storage.blocks import Block, Target
 
 MOST_DIGITS = 15
 DEFAULT_LENGTH = "24h"
@@ -23,6 +23,8 @@ def block(
     subscriber: Annotated[str | None, Argument(help="The line to block. With nothing to block, show the list.")] = None,
     prefix: Annotated[str | None, Option("--range", metavar="PREFIX", help="Block calls to these numbers.")] = None,
     account: Annotated[str | None, Option(help="Block every line of this account.")] = None,
+    caller_id: Annotated[str | None, Option(help="Block only its calls that show this caller id.")] = None,
+    destination: Annotated[str | None, Option(metavar="PREFIX", help="Block only its calls to these numbers.")] = None,
     length: Annotated[str | None, Option("--for", help=f"How long it lasts (default {DEFAULT_LENGTH}).")] = None,
     all_calls: Annotated[bool, Option("--all-calls", help="Not only the dear ones. Emergency calls pass.")] = False,
     reason: Annotated[str, Option(help="Why, for whoever reads the list.")] = "",
@@ -33,14 +35,17 @@ def block(
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Have the switch refuse a line's dear calls, an account's, or all calls to a range."""
+    """Have the switch refuse a line's dear calls, an account's, all calls to a range, or a part of a trunk's."""
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import BlockTable
     from dialwatch.cases.commands import note_action
+    from dialwatch.cases.wording import which_calls
 
-    chosen = _target(cluster, subscriber, prefix, account)
-    if chosen is None:
+    target = _whole(cluster, subscriber, prefix, account)
+    if caller_id is not None or destination is not None:
+        target = _narrowed(cluster, target, caller_id, destination)
+    if target is None:
         if remove or length or all_calls or reason:
             raise UserError("name a subscriber, a --range or an --account")
         return _list(cluster, ended, as_json)
@@ -48,18 +53,20 @@ def block(
         raise UserError("--ended is for the list, and takes no subscriber, range or account")
     if remove and (length or all_calls):
         raise UserError("--remove lifts every block for good, so it takes neither --for nor --all-calls")
-    kind, target = chosen
+    kind, name = target.subject
     author = _text(author or o.login_name())
     if remove:
-        return _remove(cluster, kind, target, author)
+        return _remove(cluster, target, author)
     length_ms = _length_ms(length or DEFAULT_LENGTH)
-    made = manual.place(cluster, kind, target, length_ms, all_calls or kind == "range", author, _text(reason))
-    note_action(cluster, kind, target, "block", author, id=made.id, until_ms=made.until_ms, everything=made.all_calls)
+    all_calls = all_calls or kind == "range" or target.is_narrow
+    made = manual.place(cluster, target, length_ms, all_calls, author, _text(reason))
+    terms = {"until_ms": made.until_ms, "everything": all_calls, "scopes": (target,) * target.is_narrow}
+    note_action(cluster, kind, name, "block", author, made.id, **terms)
     record = _record(BlockTable(), made)
     if as_json:
         return print(json.dumps(record))
-    calls = f"{'All' if made.all_calls else 'Dear'} calls {'to' if kind == 'range' else 'from'}"
-    screen.say(f"{calls} {kind} {target} are blocked until {record['until']}. Emergency calls pass.")
+    calls = f"{'All' if made.all_calls else 'Dear'} calls {which_calls(target)}"
+    screen.say(f"{calls} are blocked until {record['until']}. Emergency calls pass.")
     if kind == "account":
         screen.say(
             f"{len(made.lines):,} of its lines were found in recent calls. "
@@ -67,23 +74,39 @@ def block(
         )
 
 
-def _target(
-    cluster: "Cluster", subscriber: str | None, prefix: str | None, account: str | None
-) -> "tuple[Kind, str] | None":
+def _whole(cluster: "Cluster", subscriber: str | None, prefix: str | None, account: str | None) -> "Target | None":
     from dialwatch.records.rules import check_subscriber
+    from dialwatch.storage.blocks import Target
 
     settings = cluster.settings
     if sum(given is not None for given in (subscriber, prefix, account)) > 1:
-        raise UserError("name one thing: a subscriber, a --range or an --account")
+        raise UserError(
+            "name one thing: a subscriber, a --range or an --account. For a trunk's calls to a range, use --destination"
+        )
     if subscriber is not None:
-        return "line", check_subscriber(o.number(subscriber, settings), settings.dialect)
+        return Target("line", check_subscriber(o.number(subscriber, settings), settings.dialect))
     if prefix is not None:
-        return "range", prefix_of(prefix, settings.region)
+        return Target("range", prefix_of(prefix, settings.region))
     if account is None:
         return None
     if not account.strip() or len(account) > settings.limits.max_subscriber_chars:
         raise UserError(f"an account has from 1 to {settings.limits.max_subscriber_chars} characters")
-    return "account", _text(account)
+    return Target("account", _text(account))
+
+
+def _narrowed(cluster: "Cluster", trunk: "Target | None", caller_id: str | None, destination: str | None) -> "Target":
+    from dialwatch.blocks.gate import blocked_caller_id
+
+    settings = cluster.settings
+    if trunk is None or (trunk.kind == "range" and destination is not None):
+        raise UserError("--caller-id and --destination narrow the block of a trunk: name its line, or its --account")
+    if caller_id is not None:
+        trunk = trunk._replace(caller_id=blocked_caller_id(settings.dialect.plan_of_callers, _text(caller_id)))
+        if not 0 < len(trunk.caller_id) <= settings.limits.max_subscriber_chars:
+            raise UserError(
+                f"a caller id is a number, or a name of up to {settings.limits.max_subscriber_chars} characters"
+            )
+    return trunk if destination is None else trunk._replace(destination=prefix_of(destination, settings.region))
 
 
 def _text(typed: str) -> str:
@@ -100,29 +123,36 @@ def _length_ms(text: str) -> int:
         raise UserError(f"--for: {error}") from None
 
 
-def _remove(cluster: "Cluster", kind: "Kind", target: str, author: str) -> None:
+def _remove(cluster: "Cluster", target: "Target", author: str) -> None:
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import read_table
     from dialwatch.cases.commands import note_action
+    from dialwatch.cases.wording import narrowing
     from dialwatch.records.times import now_ms
 
+    kind, name = target.subject
+    what = f"{kind} {name}" + f" {narrowing(target)}" * target.is_narrow
     table = read_table(cluster)
-    lifted = manual.lift(cluster, table, kind, target, author)
+    lifted = manual.lift(cluster, table, target, author)
     if lifted:
-        note_action(cluster, kind, target, "unblock", author)
+        note_action(cluster, kind, name, "unblock", author, scopes=(target,) * target.is_narrow)
     if not lifted:
-        screen.say(f"{kind.capitalize()} {target} has no block: `dialwatch block` lists those in force.")
+        screen.say(f"{what[0].upper()}{what[1:]} has no block: `dialwatch block` lists those in force.")
     elif any(block.automatic for block in lifted):
-        screen.say(f"The block of {kind} {target} is lifted, and none is made automatically in its place.")
+        screen.say(f"The block of {what} is lifted, and none is made automatically in its place.")
     else:
-        screen.say(f"The block of {kind} {target} is lifted.")
-    for other in table.of("member", target) if kind == "line" else ():
-        if table.is_live(other, now_ms()) and not other.report_only:
+        screen.say(f"The block of {what} is lifted.")
+    holding = [block for block in table.of(kind, name) if table.is_live(block, now_ms()) and not block.report_only]
+    if others := {block.scope for block in holding} - {target}:
+        screen.say(f"Its other blocks still hold ({len(others):,}): `dialwatch block` lists them.")
+    for other in table.of("member", name) if kind == "line" else ():
+        if table.is_live(other, now_ms()) and not other.report_only and not other.scope.is_narrow:
             screen.say(f"Its account, {other.target}, is still blocked.")
 
 
 def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
     from dialwatch.blocks.table import read_table
+    from dialwatch.cases.wording import narrowing
     from dialwatch.records.times import now_ms
 
     table = read_table(cluster)
@@ -135,7 +165,8 @@ def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
     screen.say(f"{len(blocks):,} blocks{newest}")
     for block in blocks[:MOST_SHOWN]:
         record = _record(table, block)
-        head = f"{block.target}  {block.kind}  {record['calls']} calls  {record['state'].replace('_', '-')}"
+        calls = f"{record['calls']} calls {narrowing(block.scope)}".strip()
+        head = f"{block.target}  {block.kind}  {calls}  {record['state'].replace('_', '-')}"
         screen.say(f"{head}  until {record['until']}", style="bold")
         screen.say(f"    by {block.author} at {record['made']}" + f": {block.reason}" * bool(block.reason))
         if lifted := record["lifted"]:
@@ -152,6 +183,8 @@ def _record(table: "BlockTable", block: "Block") -> dict[str, Any]:
     return {
         "kind": block.kind,
         "target": block.target,
+        "caller_id": block.caller_id or None,
+        "destination": block.destination or None,
         "calls": "all" if block.all_calls else "dear",
         "state": state,
         "made": format_time(block.made_ms // 1000 * 1000),

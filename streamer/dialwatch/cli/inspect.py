@@ -6,11 +6,13 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.resources import files as package_files
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
 
 from dialwatch.cli import options as o
 from dialwatch.cli import screen
@@ -18,8 +20,11 @@ from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
     from dialwatch.offline.census import Census
+    from dialwatch.offline.trunks import OutgoingCalls, TrunkFigures
     from dialwatch.records.dialect import Dialect
     from dialwatch.records.files import Report
+    from dialwatch.settings import Settings
+    from dialwatch_core.breakdown import Measures
     from dialwatch_core.calls import Calls
 
 MOST_NAMED = 6
@@ -28,13 +33,17 @@ MOST_NAMED = 6
 @o.reads_calls
 def inspect(
     calls: o.CallsFile,
+    show: Annotated[str | None, Option(metavar="NAME", help="The line or account to show by destination.")] = None,
+    rates: o.Rates = None,
     config: o.Config = None,
     **reading_flags: str | None,
 ) -> None:
     """Show how a file is read, and suggest the settings that it needs."""
-    given = o.settings_of(locals()).dialect
+    settings = o.settings_of(locals())
+    given = settings.dialect
     from dialwatch.cli.inputs import Rejects, say_what_was_found
     from dialwatch.offline.census import Census
+    from dialwatch.offline.trunks import OutgoingCalls
     from dialwatch.records import files
     from dialwatch.records.times import format_time
 
@@ -47,10 +56,14 @@ def inspect(
         return rejects.report(screen.out)
 
     report = files.Report()
-    with files.read_calls(calls, dialect, rejects, report=report) as file:
+    with (
+        closing(OutgoingCalls(settings.tariff())) as outgoing,
+        files.read_calls(calls, dialect, rejects, report=report, on_batch=outgoing.note) as file,
+    ):
         ends, starts, answers = _count_events(file.batches())
         finished = filter(len, (batch.finished() for batch in file.batches()))
         census = Census.of(finished if ends else file.batches(), dialect.region)
+        whose, trunk = _trunk(outgoing, census, settings, show)
     parts = f" in {len(report.parts):,} files or sheets" if len(report.parts) > 1 else ""
     screen.say(f"Format: {report.format or 'plain records'}{parts}")
     period = f"from {format_time(census.first_start_ms)} to {format_time(census.last_end_ms)}"
@@ -71,6 +84,8 @@ def inspect(
         screen.say(f"Calls with a caller id: {census.with_caller_id:,}; with a source address: {census.with_source:,}")
     if census.sip_codes:
         screen.say(f"SIP codes: {_commonest(census.sip_codes)}")
+    if trunk:
+        _show_trunk(whose, trunk, settings.timezone or "UTC")
     screen.say(f"Rejects: {_commonest(rejects.counts, most=None)}")
     rejects.report(screen.out)
     say_what_was_found(rejects.name, report, dialect, screen.out)
@@ -134,6 +149,65 @@ def _show_first_calls(census: Census) -> None:
     filled = {head: cells for head, cells in columns.items() if any(cells)}
     screen.say("")
     screen.table("The first calls", list(filled), zip(*filled.values(), strict=True))
+
+
+def _trunk(
+    outgoing: OutgoingCalls, census: Census, settings: Settings, name: str | None
+) -> tuple[str, TrunkFigures | None]:
+    """The one that is named, or else the busiest line or account if it is busy enough.
+
+    A file of foreign calls in which none has most of them may be one trunk, with each caller as a line.
+    """
+    from dialwatch.records.times import zone
+
+    kind: Literal["line", "account"] | None
+    if name is not None:
+        kind, shown = ("account", name) if name in census.accounts else ("line", o.number(name, settings))
+    else:
+        [(line, calls)] = census.lines.most_common(1)
+        account, of_account = next(iter(census.accounts.most_common(1)), ("", 0))
+        kind, shown = ("account", account) if of_account > calls else ("line", line)
+        if 2 * max(calls, of_account) < census.calls and census.kinds["foreign"] > 0.8 * census.calls:
+            kind = None
+    trunk = outgoing.figures(kind, shown, zone(settings.timezone or "UTC"))
+    if name is not None and trunk is None:
+        raise UserError(f"--show: no line or account {name} has made a call")
+    is_shown = trunk and (name is not None or trunk.breakdown.is_of_a_trunk)
+    return f"{kind} {shown}" if kind else "all lines", trunk if is_shown else None
+
+
+def _show_trunk(whose: str, trunk: TrunkFigures, timezone: str) -> None:
+    from dialwatch_core.breakdown import SHORT_MS, share
+
+    breakdown = trunk.breakdown
+    has_ids = breakdown.routes[0].total.with_id > 0
+
+    def cells(of: Measures) -> dict[str, str]:
+        return {
+            "attempts": f"{of.attempts:,}",
+            "ASR": share(of.answered, of.attempts),
+            "ACD": f"{of.mean_seconds:,.0f} s" if of.answered else "",
+            "short": share(of.short, of.answered),
+            **({"once": share(of.single_use, of.attempts)} if has_ids else {}),
+            **({"invalid": share(of.invalid, of.attempts)} if has_ids and trunk.knows_invalid else {}),
+            **({"cost": f"{of.cost:,.2f}"} if trunk.knows_cost else {}),
+        }
+
+    rows = []
+    for route in breakdown.routes:
+        rows.append([route.name, *cells(route.total).values()])
+        days = zip(breakdown.days, route.days, strict=True)
+        rows += [[f"  {day}", *cells(measures).values()] for day, measures in days if measures.attempts]
+    heads = list(cells(breakdown.routes[0].total))
+    screen.say("")
+    screen.table(f"Outgoing calls of {whose}, on its last days ({timezone})", ["", *heads], rows, numbers=heads)
+    screen.say(f"ASR: the share answered. ACD: their mean length. Short: those of {SHORT_MS // 1000} s or less.")
+    if has_ids:
+        invalid = "Invalid: it is no valid number." if trunk.knows_invalid else "For invalid ids, give --region."
+        screen.say(f"Once: the attempt's caller id came only once in these days. {invalid}")
+    if not trunk.knows_cost:
+        screen.say("For costs, give --rates.")
+    screen.say("")
 
 
 def _commonest(counts: Counter[str], most: int | None = MOST_NAMED) -> str:

@@ -33,11 +33,18 @@ def show_compiling() -> None:
     log.propagate = False
 
 
-def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]], console: Console = out) -> None:
-    """A list in a cell becomes several lines."""
+def table(
+    title: str,
+    heads: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    console: Console = out,
+    numbers: Sequence[str] = (),
+) -> None:
+    """A list in a cell becomes several lines. `numbers` are the heads of the columns that line up on the right."""
     drawn = Table(title=plain(title), title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
     for head in heads:
-        drawn.add_column(head, overflow="fold", no_wrap=head in ("alert", "subscriber"))
+        no_wrap = head in ("alert", "subscriber")
+        drawn.add_column(head, overflow="fold", no_wrap=no_wrap, justify="right" if head in numbers else "left")
     for row in rows:
         drawn.add_row(*("\n".join(map(plain, cell)) if isinstance(cell, list) else plain(cell) for cell in row))
     console.print(drawn)

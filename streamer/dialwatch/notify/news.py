@@ -63,11 +63,13 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
             return News("opened", case, alert, told)
         if earlier and case.harm >= MUCH_WORSE * max(amount, interest.small):
             return News("worsened", case, alert, told)
-    # While one block holds, the others of its case are no news.
+    # While one block holds, the others of its case are no news. A narrow one leaves other calls to be blocked.
     since_ms = max(interest.since_ms, told.blocked_until_ms)
     blocks = [one for one in case.in_force if one.verb == "block" and one.status == "done" and one.at_ms >= since_ms]
     if blocks:
-        return News("blocked", case, alert, replace(told, blocked_until_ms=blocks[-1].until_ms), blocks[-1])
+        block = blocks[0] if blocks[0].is_narrow else [one for one in blocks if not one.is_narrow][-1]
+        until_ms = block.at_ms + 1 if block.is_narrow else block.until_ms
+        return News("blocked", case, alert, replace(told, blocked_until_ms=until_ms), block)
     return None
 
 

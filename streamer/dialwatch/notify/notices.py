@@ -81,7 +81,8 @@ def _id_of(news: News) -> str:
 
 def _headline(news: News) -> str:
     case = news.case
-    return f"{case.kind} {case.name}{_REMARKS[news.kind]}, {stake_of(case)}"
+    remark = " is partly blocked" if news.block and news.block.is_narrow else _REMARKS[news.kind]
+    return f"{case.kind} {case.name}{remark}, {stake_of(case)}"
 
 
 def _text(news: News, zone: ZoneInfo) -> str:

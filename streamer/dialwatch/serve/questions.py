@@ -58,11 +58,12 @@ def has_token(settings: Settings, authorization: str) -> bool:
     return token is not None and secrets.compare_digest(given.strip(), token.get_secret_value().encode())
 
 
-def ask(gate: Gate, names: Sequence[str], peer: str, account: str) -> tuple[dict[str, Any], Timing]:
+def ask(gate: Gate, names: Sequence[str], peer: str, account: str, caller_id: str) -> tuple[dict[str, Any], Timing]:
     """The body of the answer."""
     began = time.perf_counter()
-    peer, account, subscriber, *aliases = (_LOST_PLUS.sub("+", text) for text in (peer, account, *names[:MOST_NAMES]))
-    decision = gate.decide(subscriber, peer, account, aliases)
+    texts = (peer, account, caller_id, *names[:MOST_NAMES])
+    peer, account, caller_id, subscriber, *aliases = (_LOST_PLUS.sub("+", text) for text in texts)
+    decision = gate.decide(subscriber, peer, account, aliases, caller_id)
     body: dict[str, Any] = {"allow": True}
     if decision.block and decision.outcome == "refused":
         body = {"allow": False, "reason": _reason(decision.block)}
@@ -73,6 +74,7 @@ def _reason(block: Block) -> str:
     """A switch may put this in a SIP header for the caller to read, so it leaves out the block's own reason."""
     calls = "calls" if block.all_calls else "dear calls"
     whose = "to this range" if block.kind == "range" else f"from this {block.kind}"
+    whose += " with this caller id" * bool(block.caller_id) + " to this destination" * bool(block.destination)
     return f"{calls} {whose} are blocked until {format_time(block.until_ms // 1000 * 1000)}"
 
 
@@ -96,7 +98,8 @@ class Answerer:
         query = parse_qs(question[1].decode(), keep_blank_values=True)
         if "subscriber" not in query or "peer" not in query:
             return None
-        answer, timing = ask(self._gate, query["subscriber"], query["peer"][-1], query.get("account", [""])[-1])
+        peer, account, caller_id = (query.get(name, [""])[-1] for name in ("peer", "account", "caller_id"))
+        answer, timing = ask(self._gate, query["subscriber"], peer, account, caller_id)
         self._timings.append(timing)
         body = msgspec.json.encode(answer)
         closes = question[2] == b"0" or "close" in headers.get("connection", "").lower()

@@ -100,9 +100,10 @@ def switch_routes(context: Context, courier: Courier) -> APIRouter:
         subscriber: Annotated[list[str], Query(description="The line that calls. Repeat it for each of its names.")],
         peer: Annotated[str, Query(description="The number that it dials.")],
         account: Annotated[str, Query(description="The line's account.")] = "",
+        caller_id: Annotated[str, Query(description="The number that the call shows.")] = "",
     ) -> JSONResponse:
         """Whether a call may be put through. Refuse it only on a 200 with `"allow": false`."""
-        body, timing = questions.ask(context.gate, subscriber, peer, account)
+        body, timing = questions.ask(context.gate, subscriber, peer, account, caller_id)
         metrics.count_answer(timing)
         return JSONResponse(body, headers={"Cache-Control": "no-store"})
 

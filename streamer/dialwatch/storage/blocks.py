@@ -8,11 +8,28 @@ Times are milliseconds since the epoch, by the clock on the wall unless a field 
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 Kind = Literal["line", "account", "range"]
+
+
+class Target(NamedTuple):
+    """What a block is on. With a caller id, a destination or both, it is on only those calls of its subject."""
+
+    kind: Kind
+    name: str
+    caller_id: str = ""
+    destination: str = ""  # an E.164 prefix
+
+    @property
+    def subject(self) -> tuple[Kind, str]:
+        return self.kind, self.name
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.caller_id or self.destination)
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -30,6 +47,12 @@ class Block(Struct, frozen=True, gc=False):
     automatic: bool = False
     report_only: bool = False
     alert: str = ""  # the id of the alert behind an automatic block
+    caller_id: str = ""  # this and the next narrow it: see Target
+    destination: str = ""
+
+    @property
+    def scope(self) -> Target:
+        return Target(self.kind, self.target, self.caller_id, self.destination)
 
 
 class Lift(Struct, frozen=True):

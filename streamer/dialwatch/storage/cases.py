@@ -21,6 +21,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dialwatch.storage.blocks import Target
 from dialwatch_core.attacks.totals import Totals
 
 Kind = Literal["line", "account", "range", "model"]  # only actions are about the model
@@ -70,6 +71,7 @@ class Opening(Struct, frozen=True, gc=False):
     details: bytes = b"{}"  # JSON: the alert's `reasons`, `roles`, `intruder`, `calls` and `numbers`
     line_count: int = 0  # how many `lines` would be, had the alert not cut them short
     origin: tuple[int, int] | None = None  # the alert's partition and offset
+    trunk: Target | None = None  # that an alert about a trunk is on, with the caller id or destination that it names
 
 
 class Sequel(Struct, frozen=True, gc=False):
@@ -121,10 +123,20 @@ class Action(Struct, frozen=True, gc=False):
     targets: tuple[Subject, ...] | None = None  # what it blocks, allows or judges, if not just its own subject
     automatic: bool = False  # a block that the workers made
     needs_totals: bool = False  # a label on no case, which makes one only if the workers find its fraud's calls
+    scopes: tuple[Target, ...] = ()  # what it blocks or unblocks of its subjects, if any of that is narrow
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
         return ((self.kind, self.name),) if self.targets is None else self.targets
+
+    @property
+    def blocked(self) -> tuple[Target, ...]:
+        """What it blocks or unblocks."""
+        return self.scopes or tuple(Target(*subject) for subject in self.subjects)  # type: ignore[arg-type]
+
+    @property
+    def is_narrow(self) -> bool:
+        return bool(self.scopes) and all(scope.is_narrow for scope in self.scopes)
 
 
 class Told(Struct, frozen=True, gc=False):

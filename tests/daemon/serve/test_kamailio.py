@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -91,7 +92,7 @@ def test_a_raid_is_alerted_cut_and_refused_and_other_calls_pass(site, serve, swi
     assert kamailio.call("203", "00252612345678") == ["finished"]
 
 
-def test_an_emergency_urn_passes_a_block_of_all_calls(site, serve, switch, cli):
+def test_help_passes_a_block_of_all_calls_and_a_caller_id_is_cut_and_refused(site, serve, switch, cli):
     server = serve()
     cli("block", "203", "--all-calls", *site.config)
     until(lambda: not server.allows("203"), "the block")
@@ -101,6 +102,16 @@ def test_an_emergency_urn_passes_a_block_of_all_calls(site, serve, switch, cli):
     assert kamailio.call("203", "-" * 300 + "00252612345678") == ["refused"]
     assert kamailio.call("203", "111") == ["finished"]
     assert kamailio.call("203", "urn:service:sos.fire") == ["finished"]
+
+    # In this configuration, a line shows its own name as its caller id.
+    cli("block", "205", "--caller-id", "204", *site.config)
+    with ThreadPoolExecutor() as threads:
+        long_call = threads.submit(kamailio.call, "204", "0033612345678", seconds=100)
+        assert kamailio.call("205", "0033612345678") == ["finished"]
+        until(lambda: ("204", "answer") in [(c["subscriber"], c["event"]) for c in site.values("calls")], "its answer")
+        cli("block", "204", "--caller-id", "204", *site.config)
+        assert long_call.result() == ["cut"]
+    assert kamailio.call("204", "02079460123") == ["refused"]
 
 
 def test_events_keep_their_order_through_an_outage(site, serve, switch):

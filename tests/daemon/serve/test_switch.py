@@ -84,6 +84,32 @@ def test_blocks_of_ranges_and_accounts_and_one_that_runs_out(site, serve, cli):
     until(lambda: server.allows("203"), "the block to run out")
 
 
+def test_a_trunks_narrow_blocks_are_made_listed_and_lifted_one_by_one(site, serve, cli):
+    def block(*words):
+        return cli("block", *words, *site.config).out
+
+    server = serve()
+    caller, france = "+447700900123", "+33612345678"
+    assert f"All calls from line gw with caller id {caller} are blocked" in block("gw", "--caller-id", "07700 900123")
+    block("gw", "--destination", "0084")
+    block("gw", "--destination", "+84", "--for", "1h")
+    block("gw")
+    assert "Its other blocks still hold (2)" in block("gw", "--remove")
+    listed = [json.loads(line) for line in block("--json").splitlines()]
+    assert [(one["caller_id"], one["destination"]) for one in listed] == [(None, "+84"), (caller, None)]
+    assert "gw  line  all calls to +84  active" in block()
+    until(lambda: not server.allows("gw", "+84912345678") and server.allows("gw"), "the blocks and the lift")
+    question = f"/v1/gate?subscriber=gw&peer={france}&caller_id={caller}"
+    answer = server.get(question).json()
+    assert answer["reason"].startswith("calls from this line with this caller id are blocked until")
+    assert server.get(question, data="a body, which takes the framework's route").json() == answer
+    assert server.allows("gw", france, caller_id="+447700900124")
+
+    block("gw", "--caller-id", "00447700900123", "--remove")
+    until(lambda: server.allows("gw", france, caller_id=caller), "the lift")
+    assert not server.allows("gw", "+84912345678")
+
+
 def test_nothing_blocks_an_emergency_call(site, serve, cli):
     server = serve(actions={"never_block": ["0800 123 456"]})
     cli("block", LINE, "--all-calls", *site.config)
@@ -117,6 +143,10 @@ def test_calls_pass_and_posts_are_refused_without_kafka(serve, closed_port, monk
     "words",
     [
         ("--remove",),
+        ("--caller-id", "07700900123"),
+        ("--range", "+84", "--destination", "+849"),
+        ("gw", "--caller-id", " "),
+        ("gw", "--destination", ""),
         ("1", "--range", "+33"),
         ("1", "--for", "soon"),
         ("1", "--for", "0s"),

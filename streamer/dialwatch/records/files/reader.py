@@ -73,10 +73,20 @@ def read_calls(
     on_reject: OnReject,
     on_progress: Callable[[int], None] | None = None,
     report: Report | None = None,
+    on_batch: Callable[[Packed], None] | None = None,
 ) -> CallFile:
-    """Read all the files. `on_progress` is given the number of records so far, and `report` is filled in."""
+    """Read all the files. `on_progress` is given the number of records so far, and `report` is filled in.
+
+    `on_batch` sees the calls as they are read, with the texts that the result keeps only as hashes.
+    """
+
+    def seen(batch: Packed) -> Calls:
+        if on_batch:
+            on_batch(batch)
+        return batch.calls
+
     with closing(_Pass(paths, "calls", dialect, on_reject, report, on_progress).calls()) as batches:
-        return CallFile(batch.calls for batch in batches)
+        return CallFile(map(seen, batches))
 
 
 def read_labels(paths: Paths, dialect: Dialect, on_reject: OnReject, report: Report | None = None) -> list[Label]:

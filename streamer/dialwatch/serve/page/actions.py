@@ -7,14 +7,15 @@ from starlette.datastructures import QueryParams
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Conflict
-from dialwatch.cases.scope import Choice
+from dialwatch.cases.scope import Choice, narrow_offers
 from dialwatch.errors import UserError
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import LATEST, now_ms
 from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.case import lines_among, show_case
-from dialwatch.serve.page.site import Analyst, Form, Site, TheSite, number_in, redirect, url
+from dialwatch.serve.page.site import Analyst, Form, Site, TheSite, key_of_target, number_in, redirect, url
 from dialwatch.settings.acting import LONGEST_BLOCK_DAYS
+from dialwatch.storage.blocks import Target
 from dialwatch.storage.cases import Action, Verb
 from dialwatch_core.calls import HOUR
 
@@ -39,7 +40,7 @@ def act(request: Request, site: TheSite, user: Analyst, form: Form, name: str, l
         site.casework.confirm([action])
     except Refused as refusal:
         return show_case(request, site, user, site.case(name, line), refusal, draft, form.getlist("left-out"))
-    kept = {name: request.query_params.get(name) for name in ("view", "skip", "at", "show", "lines")}
+    kept = {name: request.query_params.get(name) for name in ("view", "skip", "at", "show", "lines", "to")}
     return redirect(site.url_of(site.table.holding(action), "", **kept))
 
 
@@ -55,7 +56,9 @@ def take_off_a_list(site: TheSite, user: Analyst, form: Form) -> Response:
     if verb == "disallow" and site.table.find("account", name).incidents:
         kind = "account"
     case = site.table.find(kind, name)
-    action = _act(site, user, case, verb, QueryParams(step=str(case.step)), targets=((kind, name),))
+    target = Target(kind, name, listed.get("caller_id", ""), listed.get("destination", ""))  # type: ignore[arg-type]
+    details = {"targets": (target.subject,), "scopes": (target,) * (verb == "unblock" and target.is_narrow)}
+    action = _act(site, user, case, verb, QueryParams(step=str(case.step)), **details)
     site.casework.confirm([action])
     case = site.table.holding(action)
     is_done = any(other.id == action.id and other.status == "done" for other in case.actions)
@@ -69,11 +72,17 @@ def _act(site: Site, user: User, case: Case, verb: Any, form: QueryParams, **det
     only = lines_among(case, [form.get("only", "")])
     if form.get("only") and not only:
         raise Refused(409, "Nothing was changed, because that line is no longer in this case.")
+    what = form.get("block-what", "") if verb == "block" else ""
+    narrow = next((one for one in narrow_offers(case) if key_of_target(one) == what), None)
+    if what not in ("", "whole") and narrow is None:
+        raise Refused(400, "Nothing was blocked. Choose what to block on this trunk.")
     choice = Choice(
         seen=set(form.get("seen", "").split()),
         left_out=set(lines_among(case, set(form.getlist("left-out")))),
         only="".join(only),
         moment_ms=int(number_in(form.get("moment") or "0", "The moment", 0, LATEST)) or None,
+        narrow=narrow,
+        whole=what == "whole",
     )
     try:
         return site.casework.act(case, verb, user.name, step, choice, **details, **_details(site, case, verb, form))

@@ -21,6 +21,7 @@ from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import Sum
+from dialwatch_core.breakdown import Route
 from dialwatch_core.dossier import Dossier, Query
 
 PAGE_CALLS = 25
@@ -130,6 +131,10 @@ def show_case(
     only = asked.get("only") or ("intruder" if query.attacks else "all")
     skip = (page - 1) * PAGE_CALLS
     query = replace(query, until_ms=until_ms or None, skip=skip, most=PAGE_CALLS, intruder_only=only == "intruder")
+    trunk = next((one for one in case.on_trunks if one.subject == ("line", line)), None)
+    query = replace(
+        query, breakdown="always" if trunk else "of_a_trunk", destination=trunk.destination if trunk else ""
+    )
     dossier, no_calls = _dossier(site, case, line, query)
     worst = case.worst
     measure = asked.get("measure", "")
@@ -154,6 +159,8 @@ def show_case(
         line_total=sum(part.ended.calls for part in case.parts if part.line == line),
         dossier=dossier,
         no_calls=no_calls,
+        route=_route_shown(dossier, asked.get("to", "")),
+        has_ids=bool(dossier and dossier.trunk and dossier.trunk.routes[0].total.with_id),
         hours=dossier and charts.by_hour(dossier, measure, alerts_ms, site.clock),
         days=dossier and charts.by_day(dossier, measure, site.clock),
         measure=measure,
@@ -167,9 +174,17 @@ def show_case(
         pages=-(-dossier.total // PAGE_CALLS) if dossier else 0,
         until=until_ms or (dossier and dossier.now_ms),
         only=only,
-        run={name: asked.get(name, "") for name in ("view", "skip", "lines")} | {"at": at, "show": show},
+        run={name: asked.get(name, "") for name in ("view", "skip", "lines", "to")} | {"at": at, "show": show},
         at=at,
     )
+
+
+def _route_shown(dossier: Dossier | None, chosen: str) -> Route | None:
+    """The one that was chosen, or else the alert's, or else all together."""
+    if dossier is None or dossier.trunk is None:
+        return None
+    by_name = {route.name: route for route in dossier.trunk.routes}
+    return by_name.get(chosen) or by_name.get(dossier.destination) or dossier.trunk.routes[0]
 
 
 def _moment_ms(site: Site, text: str) -> int:

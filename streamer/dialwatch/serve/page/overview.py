@@ -73,7 +73,9 @@ def lists(request: Request, site: TheSite, user: Viewer, find: str = "") -> Resp
     words = searched_for(find, site.settings.region) or ("",)
     table = site.detector.blocks()
     live = table.live(now_ms()) if table else []
-    blocks = [block for block in live if any(word in block.target.lower() for word in words)] if find else live
+    blocks = (
+        [block for block in live if any(word in " ".join(block.scope[1:]).lower() for word in words)] if find else live
+    )
     try:
         allowed = [entry for entry in site.detector.allowed() if any(word in entry.name.lower() for word in words)]
         no_allowed = ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
@@ -22,15 +22,16 @@ from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.health import lasting
 from dialwatch.cases.links import case_id
-from dialwatch.cases.scope import targets_of
+from dialwatch.cases.scope import as_targets, narrow_offers, narrow_targets_of, targets_of
 from dialwatch.records.outputs import plain
 from dialwatch.records.times import now_ms, parse_time, zone
 from dialwatch.serve.page.access import Access, Refused, User, check_form_token, form_token
 from dialwatch.settings import Settings
 from dialwatch.settings.page import Role
-from dialwatch.storage.blocks import Block
+from dialwatch.storage.blocks import Block, Target
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import counted
+from dialwatch_core.breakdown import SHORT_MS, share
 from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.model.roles import spelled_share
 
@@ -81,6 +82,11 @@ def talk(seconds: float) -> str:
     return f"{minutes}:{seconds:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
+def weekday(iso: str) -> str:
+    day = date.fromisoformat(iso)
+    return f"{day:%a} {day.day} {day:%b}"
+
+
 class Site:
     def __init__(self, settings: Settings, casework: Casework, access: Access) -> None:
         self.settings = settings
@@ -102,6 +108,7 @@ class Site:
             "money": money,
             "whole": whole,
             "talk": talk,
+            "weekday": weekday,
             "counted": counted,
             "percent": wording.percent,
             "share": spelled_share,
@@ -121,8 +128,13 @@ class Site:
             "blocks_on": self.blocks_on,
             "is_all_blocked": self.is_all_blocked,
             "to_block": lambda case: targets_of(case, "block"),
+            "narrow_choices": self.narrow_choices,
             "named": wording.named,
+            "narrowing": wording.narrowing,
+            "which_calls": wording.which_calls,
             "allowance_of": self.allowance_of,
+            "share_of": share,
+            "short_seconds": SHORT_MS // SECOND,
             "zone": self.clock.zone.key,
             "is_live": self.detector.is_live,
         }
@@ -148,24 +160,35 @@ class Site:
         return wording.summary_of(case, self.detector.health().now_ms, self.clock.zone)
 
     def blocks_on(self, case: Case) -> list[Block]:
-        """Those in force on any of it, with the blocks of its lines' accounts."""
+        """Those in force on any of it, with those of its lines' accounts, but for other cases' narrow ones."""
         table = self.detector.blocks()
         if table is None or case.kind == "model":
             return []
         subjects = targets_of(case, "unblock")
         blocks = [block for subject in subjects for block in table.of(*subject)]
         blocks += [block for kind, line in subjects if kind == "line" for block in table.of("member", line)]
+        blocks = [block for block in blocks if not block.scope.is_narrow]
+        blocks += [block for target in narrow_targets_of(case) for block in table.on(target, now_ms())]
         return list({block.id: block for block in blocks if table.is_live(block, now_ms())}.values())
 
     def is_all_blocked(self, case: Case) -> bool:
         """Whether to block it would add nothing."""
-        blocked = {(block.kind, block.target) for block in self.blocks_on(case) if not block.report_only}
-        return bool(blocked) and blocked.issuperset(targets_of(case, "block"))
+        blocked = {block.scope for block in self.blocks_on(case) if not block.report_only}
+        return bool(blocked) and blocked.issuperset(as_targets(targets_of(case, "block")))
+
+    def narrow_choices(self, case: Case) -> dict[str, Target]:
+        """Its narrow offers that are not yet blocked, by the keys that stand for them in forms."""
+        blocked = {block.scope for block in self.blocks_on(case) if not block.report_only}
+        return {key_of_target(one): one for one in narrow_offers(case) if one not in blocked}
 
     def allowance_of(self, case: Case) -> Action | None:
         """What has it on the allow-list now."""
         entry = self.table.allowance(case.kind, case.name) if case.kind != "range" else None
         return entry if entry and entry.until_ms > now_ms() else None
+
+
+def key_of_target(target: Target) -> str:
+    return case_id("target", "\n".join(target))
 
 
 def _as_text(value: object) -> object:
