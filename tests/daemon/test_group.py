@@ -21,8 +21,8 @@ from tools.chaos.processes import until
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_workers_that_come_and_go_during_restores_agree(site, small, calls, protocol, monkeypatch):
-    restore = takeover.restore
-    monkeypatch.setattr(takeover, "restore", lambda *args: time.sleep(0.7) or restore(*args))
+    restore = takeover.Restore
+    monkeypatch.setattr(takeover, "Restore", lambda *args: time.sleep(0.7) or restore(*args))
     site.settings |= {"partitions": 4} | ({"kafka": {"group.protocol": protocol}} if protocol == "consumer" else {})
     for part in np.array_split(np.array(calls), 4):
         site.send_calls(part)

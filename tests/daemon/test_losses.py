@@ -219,7 +219,7 @@ def test_a_rebuild_that_may_not_read_the_alerts_says_so_and_goes_on(world):
 
 @pytest.mark.parametrize(
     ("group", "hours_ago", "advice"),
-    [("another", 1, "group another has"), (None, 1, "in alerts twice"), ("another", 25, None), (None, 25, None)],
+    [("another", 1, "group another has"), (None, 1, None), ("another", 25, None)],
 )
 def test_check_notices_a_second_group_on_the_alert_topic(world, group, hours_ago, advice):
     send_a_raid(world, 0)

@@ -32,7 +32,7 @@ def test_a_broker_that_goes_away_during_a_restore_is_waited_for(site, small, cal
     site.model(3)
     site.drain()
     first.stop()
-    check = restore._check_inbox
+    check = restore.Restore._check_inbox
     outages = [0]
     failures = []
 
@@ -52,7 +52,7 @@ def test_a_broker_that_goes_away_during_a_restore_is_waited_for(site, small, cal
         finally:
             site.broker.thaw()
 
-    monkeypatch.setattr(restore, "_check_inbox", in_an_outage)
+    monkeypatch.setattr(restore.Restore, "_check_inbox", in_an_outage)
     site.send_labels(small.labels[3:6])
     second = site.start()
     second.reach("ready", 1)  # or this test's own questions could fall into the outage

@@ -195,9 +195,9 @@ def test_a_restore_longer_than_the_poll_interval_is_not_evicted(site, calls, mon
     def slow(context, number, cancel):
         begun.append(number)
         time.sleep(5)
-        return restore.restore(context, number, cancel)
+        return restore.Restore(context, number, cancel)
 
-    monkeypatch.setattr(takeover, "restore", slow)
+    monkeypatch.setattr(takeover, "Restore", slow)
     site.send_calls(calls[1000:])
     running = site.start(kafka=QUICK_FAILOVER | {"max.poll.interval.ms": 3000})
     until(lambda: len(begun) == 2, "the restores")

@@ -48,7 +48,7 @@ BUGS: dict[str, tuple[object, str, Any]] = {
     "assume-aborted": (producer._Producer, "take_over", _assume_aborted),
     "take-repeats": (tail._Buffer, "add", _take_repeats),
     "resume-unchecked": (takeover.Takeovers, "_resume", lambda self, source, kept, cancel: kept),
-    "no-replay": (restore, "_replay", lambda *_: None),
+    "no-replay": (restore.Restore, "_replay", lambda *_: None),
     "labels-done-when-read": (inbox.Inbox, "_note_done", _note_labels_as_read),
 }
 

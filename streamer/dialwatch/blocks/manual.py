@@ -13,7 +13,7 @@ from dialwatch.kafka import intake, topics
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.intake import decoder_for
 from dialwatch.kafka.table import Change
-from dialwatch.kafka.tail import read
+from dialwatch.kafka.tail import newest
 from dialwatch.records.times import now_ms
 from dialwatch.storage.blocks import Block, Lift, Target
 
@@ -69,16 +69,13 @@ def erase(cluster: Cluster, name: str) -> int:
 def lines_of(cluster: Cluster, account: str) -> tuple[str, ...]:
     """The lines that have called under an account, among the newest calls in the topic."""
     count = cluster.partition_counts().get(cluster.keyed_calls, 0)
-    sources = [(cluster.keyed_calls, partition) for partition in range(count)]
-    beginnings = cluster.beginnings(sources)
     decoder = decoder_for(cluster.settings)
     lines: set[str] = set()
-    for source, end in cluster.ends(sources).items():
-        for messages in read(cluster, source, max(beginnings[source], end - CALLS_SEARCHED // count), end):
-            if likely := [message for message in messages if _may_name(message, account)]:
-                calls = intake.decode(decoder, likely, keyed=False).calls
-                pairs = zip(calls.subscribers(), calls.accounts(), strict=True)
-                lines.update(line for line, its_account in pairs if its_account == account)
+    for messages in newest(cluster, cluster.keyed_calls, count, CALLS_SEARCHED // max(count, 1)):
+        if likely := [message for message in messages if _may_name(message, account)]:
+            calls = intake.decode(decoder, likely, keyed=False).calls
+            pairs = zip(calls.subscribers(), calls.accounts(), strict=True)
+            lines.update(line for line, its_account in pairs if its_account == account)
     return as_many_as_fit(sorted(lines))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from dialwatch.records.faults import REASONS
 from dialwatch.records.notes import SENTENCES
@@ -63,6 +63,9 @@ class WorkerMetrics:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.calls = self._counter("calls", "Valid calls.", outcome=(*OUTCOMES, "erased"))
+        self._ahead = self._counter(
+            "calls_ahead", "Counted calls that ended over a day after their partition's event time."
+        )
         self.events = self._counter("call_events", "Starts and answers of calls in progress.")
         self.followed = self._counter("followed_calls", "Dear calls in progress, by what became of them.", fate=FATES)
         self.automatic_blocks = self._counter(
@@ -113,15 +116,18 @@ class WorkerMetrics:
         self.gauges: Gauges = {}  # the worker replaces it whole
         self._scores = np.zeros(SCORE_BUCKETS, np.int64)
         self._score_sum = 0.0
-        self._timeliness = Timeliness()
-        self.registry.register(self._timeliness)
+        self._lateness = np.zeros(len(_BOUNDS_MS) + 1, np.int64)
+        self._late_seconds = 0.0
         self.registry.register(self)
 
     def count_scored(self, scored: np.ndarray) -> None:
         for outcome, count in zip(OUTCOMES, np.bincount(scored["outcome"]).tolist(), strict=False):
             self.calls.labels(outcome).inc(count)
         self.events.inc(int(np.count_nonzero(scored["outcome"] == EVENT)))
-        self._timeliness.count(scored)
+        self._ahead.inc(int(np.count_nonzero(scored["ahead_ms"] > DAY)))
+        late_ms = scored["late_ms"][scored["outcome"] == COUNTED]
+        self._lateness += np.bincount(np.searchsorted(_BOUNDS_MS, late_ms), minlength=len(self._lateness))
+        self._late_seconds += float(late_ms.sum()) / SECOND
         scores = scored["score"][scored["outcome"] == COUNTED]
         buckets = np.maximum(np.ceil(scores * SCORE_BUCKETS).astype(int) - 1, 0)
         self._scores += np.bincount(buckets, minlength=SCORE_BUCKETS)
@@ -147,9 +153,11 @@ class WorkerMetrics:
             for key, value in dict(gauges.get(name, {})).items():
                 family.add_metric([str(key)] if label else [], value)
             yield family
-        totals = np.cumsum(self._scores).tolist()
-        buckets = [(str((i + 1) / SCORE_BUCKETS), total) for i, total in enumerate(totals)] + [("+Inf", totals[-1])]
-        yield HistogramMetricFamily("dialwatch_score", "Scores after each call.", buckets, self._score_sum)
+        bounds = [(i + 1) / SCORE_BUCKETS for i in range(SCORE_BUCKETS)]
+        yield _histogram("score", "Scores after each call.", bounds, np.append(self._scores, 0), self._score_sum)
+        text = "How far behind its line's event time each counted call ended."
+        bounds = [bound_ms / SECOND for bound_ms in _BOUNDS_MS]
+        yield _histogram("call_lateness_seconds", text, bounds, self._lateness, self._late_seconds)
 
     def _timer(self, name: str, text: str) -> Histogram:
         return Histogram(f"dialwatch_{name}", text, buckets=_SECONDS, registry=self.registry)
@@ -165,24 +173,7 @@ class WorkerMetrics:
         return counter
 
 
-class Timeliness:
-    """A Prometheus collector that takes whole batches."""
-
-    def __init__(self) -> None:
-        self._counts = np.zeros(len(_BOUNDS_MS) + 1, np.int64)
-        self._late_seconds = 0.0
-        self._ahead = 0
-
-    def count(self, scored: np.ndarray) -> None:
-        late_ms = scored["late_ms"][scored["outcome"] == COUNTED]
-        self._counts += np.bincount(np.searchsorted(_BOUNDS_MS, late_ms), minlength=len(self._counts))
-        self._late_seconds += float(late_ms.sum()) / SECOND
-        self._ahead += int(np.count_nonzero(scored["ahead_ms"] > DAY))
-
-    def collect(self) -> Iterator[Metric]:
-        bounds = [*(str(bound_ms / SECOND) for bound_ms in _BOUNDS_MS), "+Inf"]
-        buckets = list(zip(bounds, np.cumsum(self._counts).tolist(), strict=True))
-        text = "How far behind its line's event time each counted call ended."
-        yield HistogramMetricFamily("dialwatch_call_lateness_seconds", text, buckets, self._late_seconds)
-        text = "Counted calls that ended over a day after their partition's event time."
-        yield CounterMetricFamily("dialwatch_calls_ahead", text, self._ahead)
+def _histogram(name: str, text: str, bounds: list[float], counts: np.ndarray, total: float) -> Metric:
+    """Of counts that were taken a batch at a time. The last is of those beyond every bound."""
+    buckets = list(zip([*map(str, bounds), "+Inf"], np.cumsum(counts).tolist(), strict=True))
+    return HistogramMetricFamily(f"dialwatch_{name}", text, buckets, total)

@@ -22,7 +22,7 @@ from dialwatch.daemon.context import WorkerContext
 from dialwatch.daemon.learner.learner import LearnerThread
 from dialwatch.daemon.learner.state import RestoredLearner, restore_learner
 from dialwatch.daemon.rekey.forwarder import Forwarder
-from dialwatch.daemon.state.restore import Restored, restore
+from dialwatch.daemon.state.restore import Restore
 from dialwatch.daemon.state.store import last_commit
 from dialwatch.daemon.transaction.commit import Task
 from dialwatch.daemon.watermark import GroupProgress
@@ -51,7 +51,7 @@ class Kept(NamedTuple):
 class Fresh(NamedTuple):
     """A call partition that has been read from Kafka."""
 
-    restored: Restored
+    restored: Restore
     learner: RestoredLearner | None
 
     @property
@@ -153,7 +153,7 @@ class Takeovers:
         context.metrics.restore_progress[number] = 0.0
         log.info("restore begun", partition=number)
         began = time.monotonic()
-        restored = restore(context, number, cancel)
+        restored = Restore(context, number, cancel)
         learner = restore_learner(context, restored.state, self._first) if number == 0 else None
         seconds = round(time.monotonic() - began, 3)
         log.info("partition restored", partition=number, offset=restored.checkpoint.offset, seconds=seconds)

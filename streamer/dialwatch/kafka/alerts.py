@@ -4,14 +4,16 @@ Each alert names its group in a header, so that two groups on one topic can be t
 """
 
 import logging
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import chain
 from typing import Any, NotRequired, TypedDict
 
 import msgspec
 from confluent_kafka import Message
 
-from dialwatch.kafka.cluster import Cluster, PartitionId
+from dialwatch.kafka.cluster import Cluster, PartitionId, offset_of
 from dialwatch.kafka.tail import Tail, read
 from dialwatch.records.outputs import plain
 
@@ -78,17 +80,24 @@ def _decode(value: bytes, essentials: type) -> dict[str, Any]:
     raise ValueError(_TOO_DEEP)
 
 
-def open_incidents(cluster: Cluster, ends: dict[PartitionId, int]) -> list[dict[str, Any]]:
-    """Those about money first, the most at risk at the top, and then the others by score."""
-    opened = {}
+def open_incidents(
+    cluster: Cluster, ends: dict[PartitionId, int], own: bool = False, cancel: threading.Event | None = None
+) -> list[dict[str, Any]]:
+    """As of those offsets. Those about money come first, the most at risk at the top, and then the others by score.
+
+    With `own`, they are only this group's, and none that has been closed since.
+    """
+    opened: dict[str, dict[str, Any]] = {}
     closed = set()
     for source, end in ends.items():
-        for messages in read(cluster, source, stop=end):
-            for alert in alerts_among(cluster, messages):
-                if alert["state"] == "open":
-                    opened[alert["id"]] = alert
-                elif opened.pop(alert["id"], None) is None:
+        for message in chain.from_iterable(read(cluster, source, stop=None if own else end, cancel=cancel)):
+            is_wanted = not own or group_of(message) in (None, cluster.settings.group)
+            for alert in alerts_among(cluster, [message] if is_wanted else []):
+                if alert["state"] != "open":
                     closed.add(alert["id"])
+                    opened.pop(alert["id"], None)
+                elif offset_of(message) < end:
+                    opened[alert["id"]] = alert
     return sorted((alert for alert in opened.values() if alert["id"] not in closed), key=_urgency, reverse=True)
 
 

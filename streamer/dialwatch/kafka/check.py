@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from confluent_kafka.admin import ConfigResource, ResourceType
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake, permissions, topics
 from dialwatch.kafka.agreement import TO_CHANGE, settings_of_group
-from dialwatch.kafka.alerts import alerts_among, group_of
+from dialwatch.kafka.alerts import group_of
 from dialwatch.kafka.cluster import (
     LARGEST_RECORD_BYTES,
     NO_ID,
@@ -31,7 +32,7 @@ from dialwatch.kafka.rates import live_tariff
 from dialwatch.kafka.registry import SchemaPending, schemas_for
 from dialwatch.kafka.requests import RequestClient
 from dialwatch.kafka.table import Table
-from dialwatch.kafka.tail import read
+from dialwatch.kafka.tail import newest
 from dialwatch.kafka.topics import TopicWatch
 from dialwatch.records.faults import Fault
 from dialwatch.records.messages import CallDecoder, Reject, decode_label
@@ -211,10 +212,7 @@ def _converted_calls(
         rejects += decoder.decode(values, np.zeros(len(values), np.int64)).rejects
     yield from _rejects("calls", len(messages), rejects, "map, timezone or format")
     if settings.merges_legs and partitions > 1:
-        yield (
-            "note",
-            f"legs merge only within a partition: key {cluster.topics.calls} by call or by switch",
-        )
+        yield ("note", f"legs merge only within a partition: key {cluster.topics.calls} by call or by switch")
 
 
 def _rejects(kind: str, total: int, rejects: list[Reject], settings: str) -> Iterator[Finding]:
@@ -232,11 +230,7 @@ def _rejects(kind: str, total: int, rejects: list[Reject], settings: str) -> Ite
 
 
 def _latest(cluster: Cluster, topic: str, partitions: int) -> list[Message]:
-    sources = [(topic, partition) for partition in range(min(partitions, MOST_PARTITIONS))]
-    firsts = cluster.beginnings(sources)
-    ends = cluster.ends(sources)
-    reads = (read(cluster, source, max(firsts[source], ends[source] - SAMPLE), ends[source]) for source in sources)
-    return [message for batches in reads for messages in batches for message in messages]
+    return list(chain.from_iterable(newest(cluster, topic, min(partitions, MOST_PARTITIONS), SAMPLE)))
 
 
 def state_findings(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterator[Finding]:
@@ -257,16 +251,10 @@ def state_findings(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> 
 
 def alert_findings(cluster: Cluster, latest: list[Message]) -> Iterator[Finding]:
     """Whether another group writes to the alert topic too, judged by the last day's records among `latest`."""
-    recent = [message for message in latest if message.timestamp()[1] > now_ms() - DAY]
-    advice = "give each group a topics.alerts of its own"
-    if others := sorted({group_of(message) or cluster.settings.group for message in recent} - {cluster.settings.group}):
+    recent = {group_of(message) for message in latest if message.timestamp()[1] > now_ms() - DAY}
+    if others := sorted(group for group in recent if group and group != cluster.settings.group):
+        advice = "give each group a topics.alerts of its own"
         yield "change", f"group {others[0]} has written to {cluster.topics.alerts} within the last day: {advice}"
-        return
-    # The first release named no group, so its alerts show only by being doubled.
-    unnamed = alerts_among(cluster, (message for message in recent if group_of(message) is None))
-    written = Counter((alert["id"], alert["state"]) for alert in alerts_among(cluster, recent))
-    if doubled := {alert["id"] for alert in unnamed if written[alert["id"], alert["state"]] > 1}:
-        yield "change", f"{len(doubled)} alerts of the last day are in {cluster.topics.alerts} twice: {advice}"
 
 
 def _read_checkpoints(cluster: Cluster, partitions: int) -> Checkpoints:

@@ -248,6 +248,14 @@ def read(
                     yield messages
 
 
+def newest(cluster: Cluster, topic: str, partitions: int, count: int) -> Iterator[list[Message]]:
+    """The records at the last `count` offsets of each of its first `partitions`."""
+    sources = [(topic, partition) for partition in range(partitions)]
+    firsts = cluster.beginnings(sources)
+    for source, end in cluster.ends(sources).items():
+        yield from read(cluster, source, max(firsts[source], end - count), end)
+
+
 def while_moving(
     topic: str, place: Callable[[], object], is_done: Callable[[], bool], cancel: threading.Event | None = None
 ) -> Iterator[None]:

@@ -84,7 +84,9 @@ class PartitionCheckpoint:
     alerting: TrackerState = field(default_factory=TrackerState)
     label_topic: str = ""
     labels: dict[int, int] = field(default_factory=dict)  # label partition -> next offset
-    early_labels: dict[int, bytes] = field(default_factory=dict)  # a bit for each later offset: whether it is answered
+    early_labels: dict[int, tuple[int, bytes]] = field(
+        default_factory=dict
+    )  # from an offset on, a bit for each answered
     commands: dict[int, int] = field(default_factory=dict)
     queries: dict[int, int] = field(default_factory=dict)
     erasures: dict[int, int] = field(default_factory=dict)

@@ -31,14 +31,7 @@ from dialwatch.kafka.tail import Batch
 from dialwatch.kafka.writer import Record
 from dialwatch.settings import spans
 from dialwatch.storage.envelope import Damaged, pack, unpack, unpack_model
-from dialwatch.storage.schema import (
-    LEARNER,
-    Answer,
-    Command,
-    LearnerReport,
-    Receipt,
-    Reply,
-)
+from dialwatch.storage.schema import LEARNER, Answer, Command, LearnerReport, Receipt, Reply
 from dialwatch_core.calls import SECOND
 
 REPORTS_AT_ONCE = 100

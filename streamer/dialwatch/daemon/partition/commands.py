@@ -6,13 +6,13 @@ import msgspec
 
 from dialwatch.daemon.partition.inbox import Inbox, Item
 from dialwatch.daemon.partition.output import PartitionOutput
+from dialwatch.daemon.state.restore import Restore
 from dialwatch.daemon.state.snapshots import Snapshotter
 from dialwatch.daemon.transaction.outbox import are_full
-from dialwatch.kafka.intake import ErasedLines
 from dialwatch.records import outputs
 from dialwatch.records.messages import Reject
 from dialwatch.records.times import format_time
-from dialwatch.storage.schema import Command, ErasureMark, LearnerReport, PartitionCheckpoint, Reply
+from dialwatch.storage.schema import Command, ErasureMark, LearnerReport, Reply
 from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.incidents.incident import Standing
 from dialwatch_core.network import Link
@@ -21,32 +21,22 @@ MOST_ALLOWED_BYTES = 500_000
 
 
 class Commands:
-    def __init__(
-        self,
-        inboxes: list[Inbox],
-        checkpoint: PartitionCheckpoint,
-        output: PartitionOutput,
-        link: Link,
-        snapshotter: Snapshotter,
-        erased: ErasedLines,
-    ) -> None:
-        self._inboxes = inboxes
-        self._checkpoint = checkpoint
+    def __init__(self, restored: Restore, output: PartitionOutput, link: Link, snapshotter: Snapshotter) -> None:
+        self._checkpoint = restored.checkpoint
         self._output = output
         self._outbox = output.outbox
         self._engine = output.engine
         self._number = output.outbox.partition
         self._link = link
         self._snapshotter = snapshotter
-        self._erased = erased
+        self._erased = restored.erased
 
-    def obey(self) -> None:
+    def obey(self, inbox: Inbox) -> None:
         """Those whose time has come."""
-        for inbox in self._inboxes:
-            for item in inbox.take(lambda item: item.is_due(self._number, self._checkpoint.offset)):
-                self._take(item)
-                if are_full([self._outbox]):
-                    return
+        for item in inbox.take(lambda item: item.is_due(self._number, self._checkpoint.offset)):
+            self._take(item)
+            if are_full([self._outbox]):
+                return
 
     def _take(self, item: Item) -> None:
         command = item.content

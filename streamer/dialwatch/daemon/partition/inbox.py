@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from confluent_kafka import Message
 
 from dialwatch.daemon.context import WorkerContext
-from dialwatch.daemon.state.restore import bits_as_bytes
+from dialwatch.daemon.state.restore import Restore
 from dialwatch.daemon.watermark import GroupProgress, Look
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, PartitionId, offset_of, partition_of
 from dialwatch.kafka.requests import topic_for
@@ -66,16 +66,18 @@ class Inbox:
     Each of that topic's partitions has its own queue, or one's old items could wait behind another's new ones.
     """
 
-    def __init__(self, topic: str, done: dict[int, int], ends: dict[int, int], early: dict[int, bytes]) -> None:
-        """`ends` are the topic's, as they were at the restore. `early` is what `early_bits` last gave."""
+    def __init__(self, topic: str, restored: Restore) -> None:
         self.topic = topic
-        self.done = done
-        self.read = dict(done)
+        self.done = restored.inbox_offsets[topic]
+        self.read = dict(self.done)
         self.waiting = 0
         self._queues: defaultdict[int, deque[Item]] = defaultdict(deque)
-        self._early = defaultdict(int, {source: int.from_bytes(bits, "little") for source, bits in early.items()})
+        self._early: defaultdict[int, int] = defaultdict(int)  # from `done` on, a bit for each taken out of turn
+        stored = restored.checkpoint.early_labels if topic == restored.checkpoint.label_topic else {}
+        for source, (first, bits) in stored.items():
+            self._early[source] = int.from_bytes(bits, "little") >> (self.done[source] - first)
         self._bytes = 0
-        self._ends = ends
+        self._ends = restored.inbox_ends[topic]  # as they were at the restore
         self._read_ahead_until = time.monotonic() + PATIENCE_SECONDS
 
     @property
@@ -132,9 +134,12 @@ class Inbox:
         self._bytes -= sum(len(item.message) for item in taken)
         return taken
 
-    def early_bits(self) -> dict[int, bytes]:
-        """For the checkpoint: which offsets after `done` have been taken."""
-        return {source: bits_as_bytes(bits) for source, bits in self._early.items() if bits}
+    def early_bits(self) -> dict[int, tuple[int, bytes]]:
+        """For the checkpoint."""
+        early = {
+            source: bits.to_bytes(bits.bit_length() // 8 + 1, "little") for source, bits in self._early.items() if bits
+        }
+        return {source: (self.done[source], bits) for source, bits in early.items()}
 
     def _note_done(self, source: int) -> None:
         queue = self._queues[source]

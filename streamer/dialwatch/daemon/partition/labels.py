@@ -15,10 +15,10 @@ from confluent_kafka import Message
 
 from dialwatch.daemon.partition.inbox import Inbox, Item
 from dialwatch.daemon.partition.output import PartitionOutput
+from dialwatch.daemon.state.restore import Restore
 from dialwatch.kafka.cluster import offset_of, partition_of
-from dialwatch.kafka.intake import ErasedLines
 from dialwatch.records.messages import Reject
-from dialwatch.storage.schema import Answer, LearnerReport, PartitionCheckpoint, Receipt
+from dialwatch.storage.schema import Answer, LearnerReport, Receipt
 from dialwatch_core.calls import MINUTE
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.network import Link
@@ -36,16 +36,14 @@ GAP = 1 / 4  # between two calls, which is not crossed before a look
 
 
 class Labels:
-    def __init__(
-        self, inbox: Inbox, checkpoint: PartitionCheckpoint, output: PartitionOutput, link: Link, erased: ErasedLines
-    ) -> None:
+    def __init__(self, inbox: Inbox, restored: Restore, output: PartitionOutput, link: Link) -> None:
         self.inbox = inbox
-        self._checkpoint = checkpoint
+        self._checkpoint = restored.checkpoint
         self._output = output
         self._outbox = output.outbox
         self._engine = output.engine
         self._link = link
-        self._erased = erased
+        self._erased = restored.erased
         self._began_ms = 0  # the last batch, which stands in until there is a watermark
         self._horizon_ms = self._engine.windows.horizon_minutes * MINUTE
         self._looked_ms = self._engine.windows.watermark_ms  # the event time of the last look, or when none last waited

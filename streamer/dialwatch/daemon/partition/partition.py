@@ -15,7 +15,7 @@ from dialwatch.daemon.partition.inbox import Inbox
 from dialwatch.daemon.partition.labels import Labels
 from dialwatch.daemon.partition.output import PartitionOutput, score_records
 from dialwatch.daemon.partition.ranges import RangeWatcher
-from dialwatch.daemon.state.restore import Restored, inbox_offsets
+from dialwatch.daemon.state.restore import Restore
 from dialwatch.daemon.state.snapshots import Snapshotter
 from dialwatch.daemon.transaction.outbox import Outbox
 from dialwatch.daemon.watermark import Pacer
@@ -36,7 +36,7 @@ RECORD_OUTCOMES = (*OUTCOMES, "event")  # by the engine's number for the outcome
 
 
 class Partition:
-    def __init__(self, context: WorkerContext, number: int, restored: Restored, model: Model) -> None:
+    def __init__(self, context: WorkerContext, number: int, restored: Restore, model: Model) -> None:
         self.context = context
         self.number = number
         self.checkpoint = restored.checkpoint
@@ -57,19 +57,13 @@ class Partition:
         for kind, name in restored.state.stale:
             self.outbox.keep(kind, None, name)
         self.snapshotter = Snapshotter(restored.windows, self.checkpoint, self.outbox)
-        self.ranges = RangeWatcher(context, self.outbox, self.engine, restored.watch)
+        self.ranges = RangeWatcher(context, self.outbox, self.engine, restored)
         self.pacer = Pacer(context.shape, number)
         self.output: PartitionOutput = PartitionOutput(self.engine, self.outbox, self.pacer)
-        offsets = inbox_offsets(context.cluster, self.checkpoint)
-        early = {context.cluster.topics.labels: self.checkpoint.early_labels}
-        self.inboxes = [
-            Inbox(topic, done, restored.inbox_ends[topic], early.get(topic, {})) for topic, done in offsets.items()
-        ]
-        of_labels, *of_commands = self.inboxes
-        self._erased = erased = restored.erased
-        link = self.ranges.link
-        self.labels = Labels(of_labels, self.checkpoint, self.output, link, erased)
-        self._commands = Commands(of_commands, self.checkpoint, self.output, link, self.snapshotter, erased)
+        self.inboxes = [Inbox(topic, restored) for topic in restored.inbox_offsets]
+        self.labels = Labels(self.inboxes[0], restored, self.output, self.ranges.link)
+        self._commands = Commands(restored, self.output, self.ranges.link, self.snapshotter)
+        self._erased = restored.erased
         self.ticker = Ticker(self.checkpoint.feed)
         self.heartbeat_sender = HeartbeatSender(self.engine, self.outbox, self.checkpoint)
         self._costs = CostCheck(context.cluster.settings)
@@ -143,7 +137,8 @@ class Partition:
     def answer(self) -> None:
         """Deal with the labels and commands whose time has come."""
         self.labels.answer()
-        self._commands.obey()
+        for inbox in self.inboxes[1:]:
+            self._commands.obey(inbox)
 
     def prepare(self) -> None:
         """Put in the outbox all that the coming transaction must hold."""

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from confluent_kafka import Message as KafkaMessage
 
 from dialwatch.daemon.context import WorkerContext
-from dialwatch.daemon.state.restore import SavedWatch
+from dialwatch.daemon.state.restore import Restore
 from dialwatch.daemon.transaction.outbox import Outbox, alert_record, are_full
 from dialwatch.kafka.cluster import PartitionId, offset_of, partition_of
 from dialwatch.kafka.table import Table
@@ -37,19 +37,19 @@ SLICE_SECONDS = 0.1  # of watching, before calls get their turn again. It is lon
 
 
 class RangeWatcher:
-    def __init__(self, context: WorkerContext, outbox: Outbox, engine: Engine, saved: SavedWatch) -> None:
+    def __init__(self, context: WorkerContext, outbox: Outbox, engine: Engine, restored: Restore) -> None:
         self.cluster = context.cluster
         self.metrics = context.metrics
         self.outbox = outbox
         self.link = Link(engine)
         self.watch = self.link.watch
-        self.watch.clock = saved.checkpoint.clock
+        self.watch.clock = restored.watch.clock
         for kind, memory in self.watch.memories.items():
-            memory.restore(saved.subjects[kind])
+            memory.restore(restored.subjects[kind])
         self.source = (self.cluster.sightings, outbox.partition)
-        self.offset = saved.checkpoint.offset  # of the next message
-        self._topic_id = saved.checkpoint.topic_id
-        self._save_at = None if saved.is_stored else 0.0  # on the monotonic clock; None while all is saved
+        self.offset = restored.watch.offset  # of the next message
+        self._topic_id = restored.watch.topic_id
+        self._save_at = None if restored.watch_is_stored else 0.0  # on the monotonic clock; None while all is saved
 
     def take(self, record: KafkaMessage) -> None:
         self.offset = offset_of(record) + 1

@@ -16,9 +16,8 @@ from confluent_kafka import KafkaException
 from dialwatch.daemon.context import WorkerContext
 from dialwatch.daemon.state.store import SUBJECT_KINDS, State
 from dialwatch.daemon.transaction.outbox import alert_record
-from dialwatch.kafka.alerts import alerts_among, group_of
-from dialwatch.kafka.cluster import Cluster, PartitionId, is_refusal, offset_of
-from dialwatch.kafka.tail import read
+from dialwatch.kafka.alerts import open_incidents
+from dialwatch.kafka.cluster import is_refusal
 from dialwatch.kafka.writer import Record
 from dialwatch.records.times import format_time
 from dialwatch_core.incidents.incident import Incident
@@ -43,7 +42,7 @@ def close_orphans(context: WorkerContext, watermark_ms: int, cancel: threading.E
     records = []
     for topic in topics:
         try:
-            orphans = [alert for alert in _open_alerts(cluster, ends[topic], cancel) if alert["id"] not in held]
+            orphans = [one for one in open_incidents(cluster, ends[topic], True, cancel) if one["id"] not in held]
         except KafkaException as error:
             if not is_refusal(error.args[0]):
                 raise
@@ -67,25 +66,8 @@ def _held_incidents(context: WorkerContext, cancel: threading.Event) -> set[str]
     return held
 
 
-def _open_alerts(cluster: Cluster, ends: dict[PartitionId, int], cancel: threading.Event) -> list[dict[str, Any]]:
-    """This group's alerts from before those offsets that have not been closed, then or since."""
-    opened: dict[str, dict[str, Any]] = {}
-    closed = set()
-    for source, end in ends.items():
-        for messages in read(cluster, source, cancel=cancel):
-            for message in messages:
-                is_ours = group_of(message) in (None, cluster.settings.group)
-                for alert in alerts_among(cluster, [message] if is_ours else []):
-                    if alert["state"] != "open":
-                        closed.add(alert["id"])
-                        opened.pop(alert["id"], None)
-                    elif offset_of(message) < end:
-                        opened[alert["id"]] = {name: alert[name] for name in (*_KEPT, "at") if name in alert}
-    return [alert for alert in opened.values() if alert["id"] not in closed]
-
-
 def _closing(alert: dict[str, Any], watermark_ms: int) -> dict[str, Any]:
-    return alert | {
+    return {name: alert[name] for name in _KEPT if name in alert} | {
         "state": "closed",
         "at": max(alert["at"], format_time(max(watermark_ms, 0))),
         "summary": f"Closed, because {WHY}",

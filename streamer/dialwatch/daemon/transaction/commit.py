@@ -69,12 +69,7 @@ class Committer:
         """Whether a commit could begin at once."""
         return not self.aborts and self._transactions.has_ended
 
-    def commit(
-        self,
-        tasks: Mapping[PartitionId, Task],
-        member: Consumer,
-        fill: Callable[[bool], None],
-    ) -> None:
+    def commit(self, tasks: Mapping[PartitionId, Task], member: Consumer, fill: Callable[[bool], None]) -> None:
         """`fill` adds what is not a task's own, and is told whether any offset has moved."""
         # Step 1.
         self.finish()
