@@ -14,6 +14,7 @@ from structlog.testing import capture_logs
 from dialwatch.errors import UserError
 from dialwatch.kafka import background, topics
 from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.tail import read
 from dialwatch.kafka.writer import Record, Writer
 from dialwatch.serve import service
 from dialwatch.serve.context import Context
@@ -128,8 +129,8 @@ def test_a_token_from_the_operators_function_signs_every_client_in(kafka):
     cluster = cluster_of(kafka, "token", kafka=kafka.tls_client, oauth_callback="tests.cluster.tokens:good")
     made(cluster)
     Writer(cluster, 60).write([Record(cluster.models, "key", b"signed in")])
-    read = until(lambda: [m.value() for batch in read(cluster, (cluster.models, 0)) for m in batch], "the record")
-    assert read == [b"signed in"]
+    found = until(lambda: [m.value() for batch in read(cluster, (cluster.models, 0)) for m in batch], "the record")
+    assert found == [b"signed in"]
     assert len(tokens.given) == 1
 
 
