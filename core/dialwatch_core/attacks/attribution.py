@@ -16,7 +16,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from dialwatch_core.attacks.attack import LIKELY, LONG_WEEKEND_MS, Attack, Claim, Involvement, busiest_day
-from dialwatch_core.attacks.blame import A_CROWD, Blame, among, claimable, money_of, owners
+from dialwatch_core.attacks.blame import A_CROWD, FEW_NUMBERS, Blame, among, claimable, money_of, owners
 from dialwatch_core.attacks.costless import Stretches
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind, Sum
@@ -197,7 +197,8 @@ class Attribution:
         prefix = int(packed_ranges(np.array([word.peer], np.uint64))[0])
         fits &= calls["dear"] if word.scope == DEAR_ONLY else _in_range(calls["peer"], prefix)
         fits &= ~calls["is_excused"]
-        if not fits.any() or (word.scope == OUTGOING and _is_amid_a_crowd(calls, fits)):
+        is_new = self.pricer.began_ms(slot) > word.since_ms - DAY
+        if not fits.any() or (word.scope != DEAR_ONLY and _calls_there_anyway(calls, fits, prefix, is_new)):
             return
         attack = self._involved(slot, word, calls[fits])
         if attack is None:
@@ -242,6 +243,8 @@ class Attribution:
             return attack if attack.is_habit or word.at_ms < word.alerted_ms + HOUR else None
         if has_some and word.name == destination_of(word.name) and not calls["abroad"].any():
             return None  # frauds that share only the home country are not one attack
+        if attack and has_some and word.kind == "range" and _is_its_own_matter(attack, word):
+            return None
         if attack and word.scope != DEAR_ONLY:
             names = set(self.pricer.names_of(slot, calls["peer"]))
             is_a_state = attack.is_a_state and attack.is_lasting(word.at_ms, self.pricer.scale)
@@ -285,10 +288,31 @@ class Attribution:
         self.register.note_change(attack)
 
 
-def _is_amid_a_crowd(calls: np.ndarray, some: np.ndarray) -> bool:
-    """Whether the line calls so many numbers in their destination that it would come upon any range there."""
+def _calls_there_anyway(calls: np.ndarray, some: np.ndarray, prefix: int, is_new: bool) -> bool:
+    """Whether the owner calls their range too, or so many numbers in their destination as to come upon any range.
+
+    A line that is new has no past to tell its owner's calls by, so all count.
+    """
     there = (calls["destination"] == calls["destination"][some][0]) & ~calls["incoming"]
-    return len(np.unique(packed_ranges(calls["peer"][there & ~some]))) > A_CROWD // 2
+    if len(np.unique(packed_ranges(calls["peer"][there & ~some]))) > A_CROWD // 2:
+        return True
+    if is_new:
+        return len(np.unique(calls["peer"][there & ~some])) > FEW_NUMBERS
+    earlier = np.unique(calls["peer"][there & owners(calls) & (calls["end_ms"] < calls["end_ms"][some].min())])
+    return len(earlier) > FEW_NUMBERS and bool(_in_range(earlier, prefix).any())
+
+
+def _is_its_own_matter(attack: Attack, word: Involvement) -> bool:
+    """Whether an attack was going on well before a range's incident, and only brushes that range.
+
+    Frauds rent numbers from the same few sellers. Were it joined, it would chain one ring to the next for weeks.
+    """
+    totals = attack.totals
+    if attack.is_a_state and attack.found_ms < word.at_ms - DAY:  # a ring is then found beneath it
+        return False
+    in_range = sum(calls for prefix, calls in totals.ranges.items() if prefix.startswith(word.name))
+    is_earlier = totals.first_ms < word.alerted_ms - DAY and word.incident not in totals.incidents
+    return is_earlier and attack.is_its_lines and in_range < SHARED_PART * totals.total.calls
 
 
 def _in_range(peers: np.ndarray, prefix: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import pytest
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND
 from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.learning.labels import Label
+from dialwatch_core.network import LocalNetwork
 from tests.core.in_progress.test_follower import life, rows
 from tests.core.incidents.test_money import (
     CUBA,
@@ -158,3 +159,25 @@ def test_a_raid_breaks_out_of_a_slow_fraud():
     engine = run(quiet(26) + resale + raid(CUBA, 30, NIGHT + 9 * DAY))
     assert after(engine, NIGHT + 9 * DAY)[0]["at"] < NIGHT + 9 * DAY + 30 * MINUTE
     assert told(engine) == [(56, 67.2), (30, 360)]
+
+
+def lines_of_a_ring(calls, at_ms):
+    """Those whose totals make one case with a ring of eight other lines on +2348031230."""
+    ring = [Call(f"b{i}", at_ms + i * MINUTE, 20 * MINUTE, f"{NIGERIA}123000{i}", OUT) for i in range(8)]
+    engine = engine_of(deck())
+    network = LocalNetwork(engine, lambda alert: None)
+    engine.feed(in_order(quiet(26) + ring + calls), network.exchange)
+    return {one.line for one in engine.totals if any(kind == "range" for kind, _ in one.incidents.values())}
+
+
+@pytest.mark.parametrize("at_ms", [MONDAY + 30 * HOUR, NIGHT])
+def test_a_line_that_calls_a_rings_range_every_day_stays_out_of_its_case(at_ms):
+    starts = enumerate(range(MONDAY, MONDAY + 12 * DAY, HOUR))
+    exporter = [Call(LINE, start, 5 * MINUTE, f"{NIGERIA}12{i % 5}{i:04}", OUT) for i, start in starts]
+    assert lines_of_a_ring(exporter, at_ms) == {f"b{i}" for i in range(8)}
+
+
+def test_so_does_a_slow_fraud_that_brushes_the_range():
+    resale = strangers(NIGERIA, 4, 14, minutes=8, first_ms=NIGHT + 9 * HOUR)
+    brush = Call(LINE, NIGHT + 4 * DAY + HOUR, 8 * MINUTE, f"{NIGERIA}1230099", OUT)
+    assert lines_of_a_ring([*resale, brush], NIGHT + 4 * DAY) == {f"b{i}" for i in range(8)}
