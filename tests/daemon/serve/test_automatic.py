@@ -105,6 +105,6 @@ def test_spend_accrues_in_silence_and_across_a_restart_but_not_for_history(site,
     assert time.time() - began > 50 / 6  # six calls cost 6 a second
     assert blocks(cli, site).keys() == {"201"}
     server.post([event | {"event": "end", "duration": 9} for event in answers("201", began)])
-    worker.reach("followed_calls_total", 6, outcome="ended")
+    worker.reach("followed_calls_total", 6, fate="ended")
     site.drain()
     assert len(site.values("scores")) == 12
