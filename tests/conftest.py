@@ -83,8 +83,9 @@ def own_broker(java, tmp_path_factory):
     broker.kill()
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="module")
+def chromium():
+    """Not for the session, since Playwright keeps an event loop running in this thread."""
     from playwright.sync_api import expect, sync_playwright
 
     needs(None if shutil.which("chromium") else "Chromium is not on PATH")
@@ -93,6 +94,13 @@ def browser():
         expect.set_options(timeout=40_000)
         yield browser
         browser.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    for context in chromium.contexts:
+        context.close()
 
 
 @pytest.fixture

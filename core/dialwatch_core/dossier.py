@@ -48,6 +48,7 @@ class Query:
 
     around_ms: int | None = None  # the alert in question; otherwise the line's present
     attacks: list[str] = field(default_factory=list)  # whose calls are the intruder's; if none, any but a normal one
+    since_ms: int = 0  # list only the calls that started from then on
     until_ms: int | None = None  # list only the calls that had started by then, so that pages do not shift
     skip: int = 0  # of the newest calls
     most: int = 50
@@ -103,6 +104,8 @@ class Dossier:
     in_progress: list[Call]
     calls: list[Call]  # the page that was asked for, newest first
     total: int  # calls on all such pages
+    total_seconds: float  # and their sums
+    total_cost: float
     trunk: Breakdown | None = None  # no caller id in it is known to be invalid, since only their hashes are held
     destination: str = ""  # the name of the one that was asked for, if it was called
 
@@ -130,7 +133,7 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
     destinations, outgoing["destination"] = engine.tariff.destinations_of(outgoing["peer"], country)
     trunk, destination = _trunk(outgoing, destinations, query, around_ms, ZoneInfo(engine.model.shape.timezone))
 
-    is_listed = finished["start_ms"] <= (query.until_ms or now_ms)
+    is_listed = (query.since_ms <= finished["start_ms"]) & (finished["start_ms"] <= (query.until_ms or now_ms))
     if query.intruder_only:
         is_listed &= finished["caller"] == INTRUDER
     listed = np.flatnonzero(is_listed)[::-1]
@@ -145,6 +148,8 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
         in_progress=_listed(up, names),
         calls=_listed(finished[listed[query.skip :][: min(query.most, MOST_CALLS)]], names),
         total=len(listed),
+        total_seconds=int(finished["duration_ms"][listed].sum()) / SECOND,
+        total_cost=round(float(finished["cost"][listed].sum()), 4),
         trunk=trunk,
         destination=destination,
     )

@@ -95,6 +95,18 @@ class Site:
         self.processes.append(Process(self.folder, self.settings | settings, *flags))
         return self.processes[-1]
 
+    def close(self):
+        for process in self.processes:
+            process.kill()
+        for worker in self.workers:
+            worker.stopping.set()
+        for worker in self.workers:
+            worker.ended.exception(60)
+        cluster = self.cluster
+        own = [topic for topic in cluster.partition_counts() if topic.startswith(self.name[:8])]
+        for deleted in cluster.admin.delete_topics(own).values() if own else ():
+            deleted.result()
+
     def send(self, topic, records, partitioner="murmur2_random", **where):
         """Records are (key, value). A new partition may refuse a first batch, which a second would then overtake."""
         self.create()
@@ -170,16 +182,7 @@ def site(broker, tmp_path, monkeypatch):
     monkeypatch.setattr(refresh, "NICER_BY", 0)  # or the other tests would leave a refresh no processor time
     site = Site(broker, tmp_path)
     yield site
-    for process in site.processes:
-        process.kill()
-    for worker in site.workers:
-        worker.stopping.set()
-    for worker in site.workers:
-        worker.ended.exception(60)
-    cluster = site.cluster
-    own = [topic for topic in cluster.partition_counts() if topic.startswith(site.name[:8])]
-    for deleted in cluster.admin.delete_topics(own).values() if own else ():
-        deleted.result()
+    site.close()
 
 
 @pytest.fixture(scope="session")

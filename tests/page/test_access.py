@@ -9,13 +9,13 @@ import pytest
 
 from dialwatch.errors import UserError
 from dialwatch.records.times import now_ms
-from dialwatch.serve.page import access, actions, case, model, overview, queue
+from dialwatch.serve.page import access, actions, case, lists, model, overview, queue
 from dialwatch.serve.page.access import Guesses
 from dialwatch.settings import settings_from
 from tests.page.visitor import PASSWORD, RAIDED, path_of, users
 
 SECRET = "s" * 32
-ROUTES = [route for part in (actions, case, model, overview, queue) for route in part.router.routes]
+ROUTES = [route for part in (actions, case, lists, model, overview, queue) for route in part.router.routes]
 
 
 def path_for(route):
@@ -63,6 +63,17 @@ def test_signing_in_leads_back_to_the_page_but_never_to_another_site(served):
         assert visitor.session.post(served.url + "/sign-in", form, allow_redirects=False).headers["Location"] == "/"
     assert visitor.open("/").submit("/sign-out").url.endswith("/sign-in")
     assert visitor.open("/").url.endswith("/sign-in")
+
+
+def test_a_second_tab_signs_in_and_out_as_well(served):
+    visitor = served.visitor()
+    first, second, third = (visitor.open("/overview") for _ in range(3))
+    pages = [tab.submit("/sign-in", name="ana", password=PASSWORD) for tab in (first, second)]
+    assert [(page.status, page.url) for page in pages] == [(200, f"{served.url}/overview")] * 2
+    again = third.submit("/sign-in", name="ben", password=PASSWORD)
+    assert "once more" in again.html
+    tabs = [again.submit("/sign-in", name="ben", password=PASSWORD), visitor.open("/")]
+    assert [tab.submit("/sign-out").url for tab in tabs] == [f"{served.url}/sign-in"] * 2
 
 
 def test_the_link_signs_in_and_no_other_does(served):

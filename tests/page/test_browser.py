@@ -1,6 +1,7 @@
 """The page in Chromium."""
 
 import re
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
@@ -10,9 +11,9 @@ from dialwatch.storage.cases import Sequel
 from dialwatch_core.model.attributes import Attributes
 from tests.cases.records import T, add, opening, part, robocalls
 from tests.page import figures
-from tests.page.conftest import END_S
+from tests.page.conftest import END_S, Served, WithLists
 from tests.page.test_figures import records_of
-from tests.page.visitor import operators_calls
+from tests.page.visitor import HOSTILE, PASSWORD, RAIDED, RAIDED_EARLIER, be_patient, operators_calls, path_of
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -95,3 +96,99 @@ def test_a_fraud_that_costs_nothing_is_named_and_stands_among_the_costly(start, 
     row.get_by_role("link").click()
     expect(page.locator("#head .tag").first).to_have_text("Robocalling")
     expect(page.locator("#head .big").first).to_have_text("0.00")
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    with ExitStack() as stack, pytest.MonkeyPatch.context() as monkeypatch:
+        be_patient(monkeypatch)
+        yield Served(tmp_path_factory.mktemp("team"), stack, detector=WithLists)
+
+
+@pytest.fixture
+def page(team, browser):
+    """Ana's, on a phone. No script may fail, and nothing may ask whether to leave the page."""
+    page = browser.new_context(base_url=team.url, viewport={"width": 360, "height": 740}).new_page()
+    faults = []
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.type), dialog.accept()))
+    page.goto("/")
+    sign_in(page)
+    yield page
+    assert faults == []
+
+
+def sign_in(page):
+    page.get_by_label("Name").fill("ana")
+    page.get_by_label("Password").fill(PASSWORD)
+    press(page, "Enter")
+
+
+def press(page, key):
+    with page.expect_navigation():
+        page.keyboard.press(key)
+
+
+def follow(page, name):
+    with page.expect_navigation():
+        page.get_by_role("link", name=name, exact=True).click()
+
+
+def test_paging_keeps_a_colleagues_verdict_in_view_and_what_was_typed(team, page):
+    page.goto(f"{path_of(RAIDED)}?only=all")
+    note, hours = page.get_by_label("A note"), page.get_by_label("How long to block")
+    note.fill("Rang twice")
+    page.get_by_text("For how long").click()
+    hours.select_option("168")
+    team.visitor("ben").open(path_of(RAIDED)).decide("fraud")
+    follow(page, "Older")
+    expect(note).to_have_value("Rang twice")
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 740})
+        page.locator("#destinations").scroll_into_view_if_needed()
+        expect(page.locator("#changed").get_by_text("ben marked it as fraud")).to_be_in_viewport(ratio=1)
+    press(page, "n")
+    expect(page.get_by_text("Nothing was changed, because ben marked it as fraud")).to_be_in_viewport()
+    page.reload()
+    expect(note).to_have_value("")
+    expect(hours).to_be_visible()
+    press(page, "b")
+    expect(page.locator("#outcome")).to_contain_text("for 7 days")
+    expect(hours).to_have_value("24")
+    for _ in range(3):
+        press(page, "u")
+    expect(page.get_by_role("button", name="Undo what ben did")).to_be_in_viewport()
+    case = team.review.table.find("line", RAIDED)
+    assert (case.decision.author, [note.text for note in case.notes]) == ("ben", ["Rang twice"])
+
+
+def test_signing_in_again_leads_each_tab_back_with_its_note(team, page):
+    page.goto(path_of(RAIDED_EARLIER))
+    page.get_by_label("A note").fill("Half a thought")
+    other = page.context.new_page()
+    other.goto("/overview?days=30")
+    page.context.clear_cookies()
+    with other.expect_navigation():
+        other.evaluate("void refresh()")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Add note").click()
+    sign_in(page)
+    sign_in(other)
+    assert other.url == f"{team.url}/overview?days=30"
+    expect(page.get_by_label("A note")).to_have_value("Half a thought")
+
+    other.get_by_role("button", name="Sign out").click()
+    sign_in(other)
+    page.evaluate("refresh()")
+    page.get_by_role("button", name="Add note").click()
+    expect(page.locator("#history")).to_contain_text("Half a thought")
+    expect(page.get_by_label("A note")).to_have_value("")
+
+
+def test_lift_is_on_a_phones_screen(team, page):
+    team.visitor("ben").open(path_of(HOSTILE)).decide("block").decide("allow")
+    page.goto("/lists?find=img")
+    for name in ("Remove", "Lift"):
+        expect(page.get_by_role("button", name=name)).to_be_in_viewport(ratio=1)
+    page.get_by_role("button", name="Lift").click()
+    expect(page.get_by_role("status")).to_contain_text("The block is lifted")

@@ -57,7 +57,7 @@ def test_a_case_shows_its_destinations_and_all_its_calls(served):
     assert "Somalia 12 240 144.00 none" in page.text
     assert "12 calls in the attack" in page.text
     assert re.search("42 calls .* Page 2 of 2", visitor.open(path_of(RAIDED) + "?only=all&page=2").text)
-    assert "<button" not in page.html.partition("<main")[2]
+    assert "<button name" not in page.html
 
     rows = rows_of(visitor.get(path_of(RAIDED) + "/calls.csv").text)
     made = [call for call in operators_calls(END_S) if call["subscriber"] == RAIDED]

@@ -96,6 +96,13 @@ class Page:
         names = re.findall(r"data-row [^>]*>(.*?)</a>", self.html)
         return [html.unescape(re.sub(r"<[^>]+>", "", name)) for name in names]
 
+    def link(self, text):
+        """The address of the first link with that text."""
+        return html.unescape(re.search(rf'href="([^"]*)"[^>]*>{re.escape(text)}<', self.html)[1])
+
+    def follow(self, text):
+        return self.visitor.open(self.link(text))
+
     def submit(self, form, **fields):
         parser = _Forms()
         parser.feed(self.html)
@@ -105,11 +112,15 @@ class Page:
     def decide(self, verb, **fields):
         return self.submit("decide", verb=verb, **fields)
 
+    def confirm(self, verb):
+        return self.submit("decide", sure=verb)
+
 
 class Visitor:
-    def __init__(self, url, name=None):
+    def __init__(self, url, name=None, certificate=True):
         self.url = url
         self.session = requests.Session()
+        self.session.verify = certificate
         self.session.trust_env = False
         if name:
             assert self.sign_in(name, PASSWORD).status == 200

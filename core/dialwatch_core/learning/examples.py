@@ -63,6 +63,8 @@ class Example:
     alerted_for_money: bool = False  # or by a starting prototype: the learned codebook was not needed to find it
     has_a_profile: bool = True  # or else it is of an attack with too few calls to teach the learned codebook
     runs: tuple[Run, ...] = ()  # if it is about many calls of one side: at its moment, and at its attack's last call
+    versions: tuple[int, ...] = ()  # of the model, that learned it
+    set_aside: bool = False  # by a rollback to a version that had not
 
     @property
     def counted_ms(self) -> int:

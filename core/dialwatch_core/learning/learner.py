@@ -1,14 +1,18 @@
-"""The one place where the model changes: by a verdict, a sample, a refresh or an owner's command."""
+"""The one place where the model changes: by a verdict, a sample, a refresh or an owner's command.
+
+A rollback sets aside the examples that its version had not learned, so that no rebuild or rehearsal brings them back.
+One counts again when its verdict is given again, or after a rollback to a version that had learned it.
+"""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice, takewhile
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +38,21 @@ PACE = 0.7  # of an online step. It never falls, so that the model follows drift
 REHEARSED = 48  # stored examples that are stepped on again with each verdict
 SURVEY_ROUNDS = 8  # of rehearsal at each survey, by which the population's prototypes follow the population
 RECENT = 500  # examples behind the calibration, the coverage and the test-then-train figures
+MOST_LESSONS = 25  # that one version names
+
+
+class Lesson(NamedTuple):
+    """A verdict that has changed the model. It names no subscriber."""
+
+    known_ms: int
+    moment_ms: int
+    fraud: bool | None  # None for one that was withdrawn
+
+
+class Rollback(NamedTuple):
+    version: int  # under which the earlier one went live
+    source: int  # the earlier one
+    request: str
 
 
 @dataclass
@@ -54,6 +73,16 @@ class Progress:
     intruders_stale: bool = False  # one that they learned has been corrected or erased
     origin_threshold: float = 0.0
     origin_patterns: tuple[Pattern, ...] | None = None  # those of an imported model, unless they are the shipped
+    rollbacks: list[Rollback] = field(default_factory=list)
+
+    def lineage(self, version: int) -> list[range]:
+        """The versions that this one grew from, itself among them."""
+        spans = []
+        for rollback in reversed(self.rollbacks):
+            if rollback.version <= version:
+                spans.append(range(rollback.version, version + 1))
+                version = rollback.source
+        return [*spans, range(version + 1)]
 
     def start_from(self, model: Model) -> None:
         self.origin = model.codebook
@@ -75,20 +104,28 @@ class Learner:
         if progress is None:
             self.progress.start_from(model)
         self.examples: dict[tuple[int, int], Example] = {}  # in order of serial
+        self.set_aside: dict[tuple[int, int], Example] = {}  # likewise
         self.samples: dict[int, Sample] = {}  # the latest from each partition
         self.changed: dict[tuple[int, int], Example | None] = {}  # for a driver that stores them
         self.refusals: list[Refusal] = []  # for a driver to report, and clear
+        self.lessons: deque[Lesson] = deque(maxlen=MOST_LESSONS)  # likewise
+        self._withdrawals: deque[Lesson] = deque(maxlen=MOST_LESSONS)  # that wait for a rebuild
         self._examples_by_class: dict[bool, list[Example]] = {False: [], True: []}
 
     def restore(self, examples: list[Example]) -> None:
         for example in sorted(examples, key=lambda example: example.serial):
             example = example.recounted(self.model.shape)
-            self.examples[example.identity] = example
-            if example.has_a_profile:
+            (self.set_aside if example.set_aside else self.examples)[example.identity] = example
+            if example.has_a_profile and not example.set_aside:
                 self._examples_by_class[example.fraud].append(example)
 
     def learn(self, example: Example) -> str:
         """Take a verdict. Returns `learned`, `corrected` or `repeated`."""
+        if aside := self.set_aside.get(example.identity):
+            if (example.known_ms, example.fraud != aside.fraud) <= (aside.known_ms, False):  # it was only sent twice
+                return self.note("repeated")
+            self._drop(aside)
+            example = replace(example, versions=aside.versions if aside.fraud == example.fraud else ())
         earlier = self.examples.get(example.identity)
         if earlier and (earlier.fraud == example.fraud or example.known_ms < earlier.known_ms):
             if example.known_ms > earlier.known_ms:
@@ -105,6 +142,8 @@ class Learner:
             example.score_before = float(self.model.judge(example.cells[None], np.inf)["score"][0])
         self.restore([example])
         self.changed[example.identity] = example
+        if self.set_aside and len(self.examples) + len(self.set_aside) > MOST_EXAMPLES:
+            self._drop(next(iter(self.set_aside.values())))
         if len(self.examples) > MOST_EXAMPLES:
             larger = max(self._examples_by_class.values(), key=len)
             self._drop(larger[0] if 3 * len(larger) > MOST_EXAMPLES else next(iter(self.examples.values())))
@@ -113,12 +152,26 @@ class Learner:
 
     def withdraw(self, example: Example) -> str:
         """Take back the verdict on the example's moment. The next refresh rebuilds the codebook without it."""
-        earlier = self.examples.get(example.identity)
+        earlier = self.stored(example.identity)
         if earlier is None or example.known_ms < earlier.known_ms:
             return self.note("repeated")
         self._drop(earlier)
-        self.progress.withdrawn += 1
+        if not earlier.set_aside:
+            self.progress.withdrawn += 1
+            self._withdrawals.append(Lesson(example.known_ms, example.moment_ms, None))
         return self.note("withdrawn")
+
+    def stored(self, identity: tuple[int, int]) -> Example | None:
+        return self.examples.get(identity) or self.set_aside.get(identity)
+
+    def outcome_for(self, example: Example, withdrawn: bool, outcome: str) -> str:
+        """What to tell its author, once it has been taken. The model has not learned every `repeated` verdict."""
+        stands = self.stored(example.identity)
+        if stands and (withdrawn or stands.fraud != example.fraud):
+            return "overruled"
+        if stands and stands.set_aside:
+            return "set_aside"
+        return "withdrawn" if withdrawn else outcome
 
     def note(self, outcome: str) -> str:
         self.progress.outcomes[outcome] = self.progress.outcomes.get(outcome, 0) + 1
@@ -201,6 +254,9 @@ class Learner:
                 self.model = self.model.with_channels(done.widened.shape.channels, done.widened.population)
             codebook = self._taught(done.candidate, done.trained_to, self._unlabelled())
             progress.withdrawn -= done.withdrawn
+            if not progress.withdrawn:
+                self.lessons += self._withdrawals
+                self._withdrawals.clear()
         progress.refreshed = done.serial
         self._publish(codebook=codebook)
         if done.replaces:
@@ -213,8 +269,8 @@ class Learner:
         self._catch_up()
         self.settle()
 
-    def adopt(self, model: Model, earlier: bool = False) -> None:
-        """Make an imported or earlier model live, under a new version.
+    def adopt(self, model: Model, earlier: bool = False, request: str = "") -> None:
+        """Make an imported or earlier model live, under a new version. `request` is kept with a rollback.
 
         One that grew from the present origin does not replace it, or a rebuild would keep what it should unlearn.
         """
@@ -224,12 +280,19 @@ class Learner:
         if not earlier or model.version < progress.origin_version:
             progress.start_from(model)
             progress.origin_version = self.model.version
+        if earlier:
+            progress.rollbacks.append(Rollback(self.model.version, model.version, request))
+            self._keep_to(progress.lineage(model.version))
+
+    def rolled_back_as(self, request: str) -> int | None:
+        """The version that this request has already made live."""
+        return next((one.version for one in self.progress.rollbacks if one.request == request), None)
 
     def forget(self, key: int) -> None:
-        for example in [example for example in self.examples.values() if example.key == key]:
+        for example in [example for example in self._all_stored() if example.key == key]:
             self._drop(example)
             self.progress.withdrawn += 1
-        for example in erase_peer(self.examples.values(), key):
+        for example in erase_peer(self._all_stored(), key):
             self.changed[example.identity] = example
         self.samples = {partition: sample.without(key) for partition, sample in self.samples.items()}
 
@@ -237,6 +300,21 @@ class Learner:
         """(scored as fraud, judged fraud) over the recent verdicts, each scored before it was learned."""
         scores, fraud = tested(self._recent())
         return Counter(zip((scores >= threshold).tolist(), fraud.tolist(), strict=True))
+
+    def _all_stored(self) -> list[Example]:
+        return [*self.examples.values(), *self.set_aside.values()]
+
+    def _keep_to(self, lineage: list[range]) -> None:
+        """Set aside just what those versions did not learn. What came while the model was frozen still waits."""
+        examples = self._all_stored()
+        for example in examples:
+            is_known = any(version in span for version in example.versions for span in lineage)
+            set_aside = bool(example.versions) and example.serial <= self.progress.learned and not is_known
+            if set_aside != example.set_aside:
+                example.set_aside = set_aside
+                self.changed[example.identity] = example
+        self.examples, self.set_aside, self._examples_by_class = {}, {}, {False: [], True: []}
+        self.restore(examples)
 
     def _channels_to_learn(self) -> tuple[str, ...]:
         """The wanted channels, once every sample has counts for them all, and half of the fraud examples have."""
@@ -261,12 +339,14 @@ class Learner:
         return unlabelled.without_verdicts(np.concatenate(keys), self._sampled(), self.examples.keys())
 
     def _drop(self, example: Example) -> None:
+        self.changed[example.identity] = None
+        if self.set_aside.pop(example.identity, None):
+            return
         del self.examples[example.identity]
         self.progress.intruders_stale |= bool(example.evidence or example.runs) and len(self.examples) < MOST_EXAMPLES
         if example.has_a_profile:
             same_class = self._examples_by_class[example.fraud]
             del same_class[bisect_left(same_class, example.serial, key=lambda other: other.serial)]
-        self.changed[example.identity] = None
 
     def _publish(self, **changes: Any) -> None:
         self.model = replace(self.model, version=self.model.version + 1, **changes)
@@ -277,7 +357,7 @@ class Learner:
         They go out with the version that the verdicts brought on. After an erasure there is none, so make one.
         """
         progress = self.progress
-        newer = takewhile(lambda example: example.serial > progress.intruders_learned, reversed(self.examples.values()))
+        newer = self._examples_after(progress.intruders_learned)
         if progress.frozen or not (
             progress.intruders_stale or any(example.evidence or example.runs for example in newer)
         ):
@@ -301,8 +381,15 @@ class Learner:
         if not progress.frozen and progress.learned < progress.serial:
             codebook = self._taught(self.model.codebook, progress.learned, self._unlabelled())
             self._publish(codebook=codebook, labels=self.model.labels + progress.serial - progress.learned)
+            for example in self._examples_after(progress.learned):
+                example.versions += (self.model.version,)
+                self.changed[example.identity] = example
+                self.lessons.append(Lesson(example.known_ms, example.moment_ms, example.fraud))
             progress.learned = progress.serial
             self._set_threshold()
+
+    def _examples_after(self, serial: int) -> list[Example]:
+        return list(takewhile(lambda example: example.serial > serial, reversed(self.examples.values())))[::-1]
 
     def _follow_population(self) -> None:
         """Lines change as their windows fill, and with the seasons, whether or not verdicts come."""
@@ -344,8 +431,7 @@ class Learner:
         layout = self.model.layout
         prior = self.model.population.log_theta
         frauds = len(self._examples_by_class[True])
-        newest_first = list(takewhile(lambda example: example.serial > after, reversed(self.examples.values())))
-        for example in filter(lambda example: example.has_a_profile, reversed(newest_first)):
+        for example in filter(lambda example: example.has_a_profile, self._examples_after(after)):
             rng = np.random.default_rng([self.training.seed, example.serial])
             first = codebook is None or not codebook.complete
             codebook = lvq.make_room(layout, codebook, training_set_of(layout, [example]), prior, self.training)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import uuid
+from collections.abc import Iterator
 
 import msgspec
 from confluent_kafka import Message
@@ -10,7 +10,7 @@ from confluent_kafka import Message
 from dialwatch.blocks.table import BlockTable, read_table, write
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake, topics
-from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.cluster import Cluster, PartitionId
 from dialwatch.kafka.intake import decoder_for
 from dialwatch.kafka.table import Change
 from dialwatch.kafka.tail import newest
@@ -22,21 +22,17 @@ CALLS_SEARCHED = 2_000_000  # the newest, for an account's lines
 MOST_TEXT_CHARS = 500
 
 
-def place(cluster: Cluster, target: Target, length_ms: int, all_calls: bool, author: str, reason: str) -> Block:
+def place(cluster: Cluster, block: Block) -> Block:
     """It takes the place of the target's other manual blocks. An automatic block stays beside it."""
-    if max(len(author), len(reason)) > MOST_TEXT_CHARS:
+    if max(len(block.author), len(block.reason)) > MOST_TEXT_CHARS:
         raise UserError(f"a block's author and reason may each be {MOST_TEXT_CHARS} characters at most")
-    kind, name = target.subject
-    searched = [cluster.keyed_calls] if kind == "account" else []
+    searched = [cluster.keyed_calls] if block.kind == "account" else []
     cluster.require(read=[cluster.blocks, *searched], write=[cluster.blocks])
     topics.ensure(cluster, only=cluster.blocks)
-    lines = lines_of(cluster, name) if kind == "account" else ()
-    table = read_table(cluster)
-    at_ms = now_ms()
-    block = Block(uuid.uuid4().hex, kind, name, at_ms, at_ms + length_ms, author, reason, all_calls, lines)
-    block = msgspec.structs.replace(block, caller_id=target.caller_id, destination=target.destination)
-    replaced = [other for other in table.on(target, at_ms) if not other.automatic]
-    write(cluster, [(f"block/{block.id}", block), *_lifts(replaced, author)])
+    if block.kind == "account":
+        block = msgspec.structs.replace(block, lines=lines_of(cluster, block.target))
+    others = [other for other in read_table(cluster).on(block.scope, now_ms()) if other.id != block.id]
+    write(cluster, [(f"block/{block.id}", block), *_lifts([one for one in others if not one.automatic], block.author)])
     return block
 
 
@@ -68,15 +64,19 @@ def erase(cluster: Cluster, name: str) -> int:
 
 def lines_of(cluster: Cluster, account: str) -> tuple[str, ...]:
     """The lines that have called under an account, among the newest calls in the topic."""
-    count = cluster.partition_counts().get(cluster.keyed_calls, 0)
     decoder = decoder_for(cluster.settings)
     lines: set[str] = set()
-    for messages in newest(cluster, cluster.keyed_calls, count, CALLS_SEARCHED // max(count, 1)):
+    for messages in newest_calls(cluster):
         if likely := [message for message in messages if _may_name(message, account)]:
             calls = intake.decode(decoder, likely, keyed=False).calls
             pairs = zip(calls.subscribers(), calls.accounts(), strict=True)
             lines.update(line for line, its_account in pairs if its_account == account)
     return as_many_as_fit(sorted(lines))
+
+
+def newest_calls(cluster: Cluster, read_to: dict[PartitionId, int] | None = None) -> Iterator[list[Message]]:
+    count = cluster.partition_counts().get(cluster.keyed_calls, 0)
+    return newest(cluster, cluster.keyed_calls, count, CALLS_SEARCHED // max(count, 1), read_to)
 
 
 def _may_name(message: Message, account: str) -> bool:

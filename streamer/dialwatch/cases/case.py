@@ -25,6 +25,7 @@ from dialwatch.cases.decisions import (
     closes,
     has_grown,
     in_force,
+    last_word,
     outgrown,
     settle_conflicts,
 )
@@ -135,9 +136,14 @@ class Case(Struct, frozen=True, gc=False):
         return first.id if first else next((action.anchor for action in self.actions if action.anchor), "")
 
     @property
+    def steps(self) -> list[Action]:
+        """The actions that another analyst should see before acting."""
+        return [action for action in self.actions if action.verb != "note" and not action.automatic]
+
+    @property
     def step(self) -> int:
-        """It rises with every action that another analyst should see before acting."""
-        steps = [action.step for action in self.actions if action.verb != "note" and not action.automatic]
+        """It rises with each of those."""
+        steps = [action.step for action in self.steps]
         return max((len(steps), *(step + 1 for step in steps if step is not None)))
 
     @property
@@ -146,7 +152,8 @@ class Case(Struct, frozen=True, gc=False):
 
     @property
     def undoable(self) -> Action | None:
-        return next((one for one in reversed(self.in_force) if one.verb in UNDOABLE_VERBS and not one.automatic), None)
+        peoples = (one for one in reversed(self.in_force) if not one.automatic)
+        return next((one for one in peoples if one.verb in UNDOABLE_VERBS or one.lifts), None)
 
     @property
     def notes(self) -> list[Action]:
@@ -174,7 +181,7 @@ def case_of(
     elif alerted:
         waits_as = "audit"
 
-    decision = next(filter(closes, reversed(standing)), None)
+    decision = last_word(standing)
     if any(one.has_totals for one in incidents):
         given = [one for one in (*(p.verdict for p in parts), *(verdicts.on(i.id) for i in incidents)) if one]
         given = given or [*decided.values(), *(part.decision for part in parts if part.decision)]

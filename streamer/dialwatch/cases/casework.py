@@ -6,14 +6,15 @@
 4. It is recorded again, with what came of it.
 
 If the server dies or the workers are down in between, any server's `finish` takes it up again from step 3. That step
-sends how the case stands by then, so it is harmless to repeat.
+sends how the case stands by then, so it is harmless to repeat. An action that is refused at step 3 counts for nothing,
+and whatever part of it was sent is taken back.
 """
 
 from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
@@ -27,7 +28,7 @@ from dialwatch.cases.detector import Detector
 from dialwatch.cases.effects import Effects
 from dialwatch.cases.scope import Choice, scoped
 from dialwatch.cases.table import CaseTable, key_of
-from dialwatch.cases.wording import deed
+from dialwatch.cases.wording import news, which_calls
 from dialwatch.errors import UserError
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
@@ -45,9 +46,7 @@ log = structlog.get_logger()
 class Conflict(UserError):
     """Somebody else has acted on the case since its page was loaded. Nothing was changed."""
 
-    def __init__(self, case: Case) -> None:
-        latest = [action for action in case.actions if action.verb != "note" and not action.automatic][-1:]
-        what = f"{latest[0].author} {deed(latest[0], case)}" if latest else "the case was erased"
+    def __init__(self, what: str) -> None:
         super().__init__(f"Nothing was changed, because {what} after you loaded it. Look again, and then decide.")
 
 
@@ -67,20 +66,29 @@ class Casework:
         author: str,
         step: int | None = None,
         choice: Choice | None = None,
+        id: str = "",
+        vet: Callable[[Action], object] = lambda action: None,
         **details: Any,
     ) -> Action:
-        """Steps 1 and 2, and begin step 3."""
+        """Steps 1 and 2, and begin step 3. An `id` is acted on once. `vet` sees the action first, and may raise."""
+        if taken := next((action for action in case.actions if action.id == id), None):
+            return taken
         if step is not None and step != case.step:
-            raise Conflict(case)
+            raise Conflict(news(case, step))
+        choice = choice or Choice()
         at_ms = max([now_ms(), *(action.at_ms + 1 for action in case.actions)])  # servers' clocks may differ
-        action = Action(uuid.uuid4().hex, case.kind, case.name, verb, author, at_ms, "pending", step=step, **details)
-        action = scoped(action, case, choice or Choice())
+        id = id or uuid.uuid4().hex
+        action = scoped(
+            Action(id, case.kind, case.name, verb, author, at_ms, "pending", step=step, **details), case, choice
+        )
         self._check(action, case)
+        action = self._on_the_lists(action, case, choice.listed_ms)
+        vet(action)
         self.detector.record([(key_of(action), action)])
         case = self.table.holding(action)
         if action.id not in {counted.id for counted in case.actions}:
             self.detector.record([(key_of(action), None)])
-            raise Conflict(case)
+            raise Conflict(news(case, step or 0))
         self._begin(action)
         return action
 
@@ -126,8 +134,26 @@ class Casework:
             raise UserError("The case is closed already.")
         if verb in ("block", "unblock", "allow", "disallow") and not self.detector.is_live:
             raise UserError("A file has no later calls to block or allow. That needs a running group.")
+        if verb == "rollback" and not self.detector.health().answers:  # it may no longer be wanted when one does
+            raise UserError("Nothing was changed, since no worker is answering.")
         if verb in ("allow", "disallow") and any(kind == "range" for kind, _ in action.subjects):
             raise UserError("A range is not put on the allow-list: mark it as normal.")
+
+    def _on_the_lists(self, action: Action, case: Case, listed_ms: int | None) -> Action:
+        """Another case or a command may have added to them. What its author has not seen is not taken off."""
+        entry = self.table.allowance(case.kind, case.name) if action.verb == "disallow" else None
+        if entry and listed_ms is not None and entry.at_ms > listed_ms:
+            raise Conflict(f"{entry.author} allowed it anew")
+        if action.verb != "unblock":
+            return action
+        if (table := self.detector.blocks()) is None:
+            raise UserError("Nothing was changed, since this server does not have the blocks.")
+        live = [block for target in action.blocked for block in table.on(target, now_ms())]
+        if unseen := [block for block in live if listed_ms is not None and block.made_ms > listed_ms]:
+            raise Conflict(f"{unseen[-1].author} blocked calls {which_calls(unseen[-1].scope)}")
+        if not (lifts := tuple(block.id for block in live if not action.lifts or block.id in action.lifts)):
+            raise UserError("Nothing was changed, since the block has been lifted or has run out already.")
+        return replace(action, lifts=lifts)
 
     # Steps 3 and 4
 
@@ -144,17 +170,23 @@ class Casework:
         except NoAnswer as silence:
             status = "waiting"
             result = f"It is recorded, but {silence}. It takes effect as soon as that changes."
-            if action.verb == "rollback":  # which may no longer be wanted later
-                status = "failed"
-                result = f"It is not confirmed, since {silence}. Look at the versions before you try again."
         except (UserError, OSError) as error:
-            status = "failed"
-            result = f"It did not take effect: {error}."
+            status = "refused"
+            result = f"It did not take effect: {_cause_of(error)}."
         except Exception as error:  # left pending, it would fail again every few seconds. Its text may hold a number
             log.error("an action on a case failed", verb=action.verb, cause=type(error).__name__)
-            status = "failed"
+            status = "refused"
             result = "It met a fault in dialwatch, and may not have taken effect."
         stored = [other for other in self.table.holding(action).actions if other.id == action.id]
         if stored and stored[0].status in ("pending", "waiting") and stored[0].status != status:
             with suppress(UserError):  # it is then still unfinished, and will be taken up again
                 self.detector.record([(key_of(action), replace(stored[0], status=status, result=result))])
+                if status == "refused" and action.verb != "rollback":
+                    with suppress(UserError, OSError):
+                        self._effects.send(action)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename} cannot be written ({error.strerror})"
+    return str(error)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaException
+from msgspec.structs import replace
 
 from dialwatch.cases import topic
 from dialwatch.cases.case import Case
@@ -24,7 +25,7 @@ from dialwatch.cases.table import CaseTable, key_of
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
-from dialwatch.kafka.requests import RequestClient, ask
+from dialwatch.kafka.requests import NoAnswer, RequestClient, ask
 from dialwatch.records.times import now_ms
 from dialwatch.settings import spans
 from dialwatch.storage.cases import Action, Judged, Kind, Verb
@@ -42,6 +43,13 @@ def cases_now(cluster: Cluster) -> tuple[CaseTable, GroupHealth]:
     with RequestClient(cluster, on_heartbeat=partial(stand, table)).listening(recent=True) as client:
         client.catch_up()
     return table, health_of(client.heartbeats, now_ms(), spans.seconds(cluster.settings.serve.quiet_feed) * SECOND)
+
+
+def cases_if_readable(cluster: Cluster) -> CaseTable:
+    """For a command that needs no permission on them."""
+    with suppress(UserError, KafkaException):
+        return topic.read_cases(cluster)
+    return CaseTable()
 
 
 def send_label(cluster: Cluster, label: Label, author: str) -> Receipt | str:
@@ -66,31 +74,64 @@ def send_label(cluster: Cluster, label: Label, author: str) -> Receipt | str:
     return receipt or ("no worker is running" if has_no_worker() else "the workers have not come to it yet")
 
 
-def note_action(cluster: Cluster, kind: Kind, name: str, verb: Verb, author: str, id: str = "", **details: Any) -> None:
-    """Keep what a command has done with its case, if we may write to the topic of cases.
+def new_action(kind: Kind, name: str, verb: Verb, author: str, **details: Any) -> Action:
+    return Action(uuid.uuid4().hex, kind, name, verb, author, now_ms(), **details)
 
-    A block's action has the block's `id`, so that the page can undo it.
+
+@contextmanager
+def noted(cluster: Cluster, action: Action) -> Iterator[None]:
+    """Keep what a command does with its case, if we may write to the topic of cases.
+
+    It is kept first, as pending, so that the case shows it even if the command is interrupted. A `serve` finishes it.
     """
-    _keep(cluster, Action(id or uuid.uuid4().hex, kind, name, verb, author, now_ms(), **details))
+    _keep(cluster, action, replace(action, status="pending"))
+    try:
+        yield
+    except (UserError, KafkaException) as error:
+        if not isinstance(error, NoAnswer):  # which leaves the command queued
+            drop(cluster, action)
+        raise
+    _keep(cluster, action, action)
 
 
-def note_range_verdict(cluster: Cluster, prefix: str, fraud: bool, author: str) -> None:
-    """It also decides the range's case, if the cases can be read."""
-    verb: Verb = "fraud" if fraud else "normal"
-    action = Action(uuid.uuid4().hex, "range", prefix, verb, author, now_ms(), judged=(Judged(),))
-    with suppress(UserError, KafkaException):
-        case = topic.read_cases(cluster).find("range", prefix)
-        shown = case.current.incidents if case.current else ()
-        action = verdict_on_shared(case, [one for one in shown if one.judged.range == prefix], action)
-    _keep(cluster, action)
-    if action.attacks:
-        ask(cluster, "judge", attacks=list(action.attacks), fraud=fraud)
+def drop(cluster: Cluster, action: Action) -> None:
+    _keep(cluster, action, None)
 
 
-def _keep(cluster: Cluster, action: Action) -> None:
+def _keep(cluster: Cluster, action: Action, record: Action | None) -> None:
     with suppress(UserError, KafkaException):
         topics.ensure(cluster, only=cluster.cases)
-        topic.write(cluster, [(key_of(action), action)])
+        topic.write(cluster, [(key_of(action), record)])
+
+
+def judge_range(cluster: Cluster, prefix: str, fraud: bool, author: str) -> None:
+    """It also decides the range's case, if the cases can be read."""
+    action = new_action("range", prefix, "fraud" if fraud else "normal", author, judged=(Judged(),))
+    case = cases_if_readable(cluster).find("range", prefix)
+    shown = case.current.incidents if case.current else ()
+    action = verdict_on_shared(case, [one for one in shown if one.judged.range == prefix], action)
+    with noted(cluster, action):
+        ask(cluster, f"range_{action.verb}", subscriber=prefix)
+        if action.attacks:
+            ask(cluster, "judge", attacks=list(action.attacks), fraud=fraud)
+
+
+def allow(cluster: Cluster, name: str, until_ms: int, everything: bool, author: str) -> Kind | None:
+    """0 takes it off the list. Returns what the workers know it as, if they do. A typo makes no case."""
+    kind = cases_if_readable(cluster).kind_of(name)
+    action = new_action(
+        kind, name, "allow" if until_ms else "disallow", author, until_ms=until_ms, everything=everything
+    )
+    with noted(cluster, action):
+        answers = ask(cluster, "allow", subscriber=name, until_ms=until_ms, habits_only=not everything).values()
+    if kind == "account" or "line" in answers:
+        return kind
+    drop(cluster, action)
+    if "account" not in answers:
+        return None
+    action = replace(action, kind="account")
+    _keep(cluster, action, action)
+    return "account"
 
 
 def case_named(table: CaseTable, name: str) -> Case:

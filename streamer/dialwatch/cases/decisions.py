@@ -12,7 +12,7 @@ from dialwatch_core.attacks.totals import Sum, Totals
 WORSE = 2.0  # times the weight of the calls when somebody decided
 VERDICTS = ("fraud", "normal")
 CLOSING_VERBS = (*VERDICTS, "close", "allow")
-UNDOABLE_VERBS = (*CLOSING_VERBS, "block", "take", "snooze")
+UNDOABLE_VERBS = (*CLOSING_VERBS, "block", "disallow", "take", "snooze")  # and one that names the blocks it lifts
 
 
 class LinePart(Struct, frozen=True, gc=False):
@@ -88,9 +88,17 @@ def settle_conflicts(written: Sequence[Action]) -> tuple[tuple[Action, ...], tup
 
 
 def in_force(actions: Sequence[Action]) -> list[Action]:
-    """A verdict holds for the case even if the model could not learn it."""
-    undone = {action.undoes for action in actions}
-    return [one for one in actions if one.id not in undone and (one.status != "failed" or one.verb in VERDICTS)]
+    undone = {action.undoes for action in actions if not action.is_void}
+    return [one for one in actions if one.id not in undone and not one.is_void]
+
+
+def last_word(standing: Sequence[Action]) -> Action | None:
+    """On a case with no totals. A verdict on one moment overrules none on its alerts, and no fraud at another."""
+    closings = list(filter(closes, standing))
+    if on_alerts := [action for action in closings if action.covers]:
+        return on_alerts[-1]
+    by_moment = {tuple((one.line, one.at_ms) for one in action.judged): action for action in closings}
+    return max(by_moment.values(), key=lambda action: (action.verb == "fraud", action.at_ms), default=None)
 
 
 def closes(action: Action) -> bool:

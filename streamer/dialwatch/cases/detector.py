@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from dialwatch.blocks.table import BlockTable
+from dialwatch.cases.accounts import Accounts
 from dialwatch.cases.health import GroupHealth
 from dialwatch.cases.table import Change
 from dialwatch.kafka.models import Published
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.schema import Receipt
+from dialwatch_core.directory import Found, Search
 from dialwatch_core.dossier import Dossier, Query
 from dialwatch_core.learning.labels import Label
 
@@ -33,6 +35,11 @@ class Detector(Protocol):
 
     def dossier(self, line: str, query: Query) -> Dossier | None:
         """None if no call of the line is held."""
+
+    def lines(self, search: Search) -> Found: ...
+
+    def accounts(self) -> Accounts:
+        """Up to date, which may take some seconds."""
 
     def judge(self, label: Label, at_ms: int) -> Receipt:
         """Of two verdicts on one moment, that with the later `at_ms` stands."""
@@ -62,5 +69,5 @@ class Detector(Protocol):
     def models(self) -> list[Published]:
         """Oldest first. The last is live."""
 
-    def roll_back(self, version: int) -> int:
-        """Returns the version under which it is live again."""
+    def roll_back(self, version: int, request: str) -> int:
+        """Once for each request. Returns the version under which it is live again."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
+from dialwatch.blocks.table import BlockTable
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import VERDICTS
 from dialwatch.cases.detector import Detector
 from dialwatch.cases.links import case_id
 from dialwatch.cases.table import CaseTable
-from dialwatch.cases.wording import named, receipt_sentence
+from dialwatch.cases.wording import SET_ASIDE, allowance_sentence, named, receipt_sentence
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
 from dialwatch.storage.blocks import Block, Lift, Target
@@ -18,9 +21,9 @@ from dialwatch_core.attacks.totals import counted
 from dialwatch_core.learning.labels import Label
 
 _RANGE_RESULTS = {
-    True: "Range {} is suspect for 30 days, so a line that calls it alerts sooner.",
-    False: "Range {} raises no alert for 30 days.",
-    None: "Range {} is judged by its calls again.",
+    True: "{} is suspect for 30 days, so a line that calls it alerts sooner.",
+    False: "{} raises no alert for 30 days.",
+    None: "{} is judged by its calls again.",
 }
 
 
@@ -32,26 +35,27 @@ class Effects:
     def send(self, action: Action) -> tuple[Status, str]:
         """An undo is carried out as the action that it undoes, which is then no longer in force."""
         case = self._table.holding(action)
-        subject = next((other for other in case.actions if other.id == action.undoes), action)
+        subject = next((other for other in case.actions if other.id == (action.undoes or action.id)), action)
+        stands = subject in case.in_force
         if subject.verb in VERDICTS:
             allowed = self._allowed(case, subject) if subject.verb == "fraud" else []
             lifted = self._send_allowances(allowed) if allowed else ""
             status, result = self._send_verdict(case, subject)
-            is_reversed = (subject.verb == "fraud") == (subject is action)  # a fraud, or a `normal` that is undone
+            is_reversed = (subject.verb == "fraud") == stands  # a fraud, or a `normal` that is undone
             restored = self._restore_blocks(subject) if is_reversed else ""
             return status, " ".join(filter(None, (result, lifted, restored)))
         if subject.verb in ("allow", "disallow"):
             result = self._send_allowances(list(subject.subjects))
-            if subject is not action:  # to allow a line had given its attack's calls back to it
+            if not stands:  # to allow a line had given its attack's calls back to it
                 self._send_attacks(subject)
                 result = f"{result} {self._restore_blocks(subject)}".strip()
             return "done", result
         if subject.verb == "block":
             return "done", self._send_blocks(case, subject, action.author)
         if subject.verb == "unblock":
-            return "done", self._lift_blocks(action)
+            return "done", self._lift_blocks(case, subject)
         if subject.verb == "rollback":
-            return "done", f"It is live as version {self._detector.roll_back(int(action.text))}."
+            return "done", f"It is live as version {self._detector.roll_back(int(action.text), action.id)}. {SET_ASIDE}"
         return "done", ""
 
     def _send_verdict(self, case: Case, verdict: Action) -> tuple[Status, str]:
@@ -60,7 +64,7 @@ class Effects:
         taken_back = [one for action in case.actions for one in action.judged if one.alert in left_out]
         judged = list(dict.fromkeys([*verdict.judged, *taken_back]))
         receipts = [(one, *self._send_label(one)) for one in judged if one.line]
-        ranges = [self._send_range(one.range or verdict.name) for one in judged if not one.line]
+        ranges = self._send_ranges([one.range or verdict.name for one in judged if not one.line])
 
         has_attacks = self._send_attacks(verdict)
 
@@ -80,7 +84,13 @@ class Effects:
         """The verdicts that stand on those that it bears on. Returns whether there are any."""
         changed = {*action.attacks, *action.left_out}
         attacks: dict[bool | None, list[str]] = {}
-        for part in self._table.holding(action).parts:
+        parts = list(self._table.holding(action).parts)
+        for line in {one.line for one in action.judged if one.line and not one.alert}:
+            # Workers take a label on a moment for one on any attack within a day.
+            its = [part for case in self._table.of("line", line) for part in case.parts if part.line == line]
+            changed.update(part.totals.id for part in its if part.verdict)
+            parts += its
+        for part in {part.totals.id: part for part in parts}.values():
             if part.totals.id in changed:
                 attacks.setdefault(part.is_fraud if part.verdict else None, []).append(part.totals.id)
         for fraud, ids in attacks.items():
@@ -95,11 +105,18 @@ class Effects:
         latest_ms = max((other.at_ms for other in actions if other.verb in (*VERDICTS, "undo")), default=0)
         return receipt_sentence(self._detector.judge(label, latest_ms))
 
-    def _send_range(self, prefix: str) -> str:
-        stands = self._table.verdict_on(Judged(range=prefix))
-        fraud = stands[0].verb == "fraud" if stands else None
-        self._detector.judge_range(prefix, fraud)
-        return _RANGE_RESULTS[fraud].format(prefix) if self._detector.is_live else ""
+    def _send_ranges(self, prefixes: list[str]) -> list[str]:
+        """A sentence for each kind of outcome."""
+        judged: dict[bool | None, list[str]] = {}
+        for prefix in dict.fromkeys(prefixes):
+            stands = self._table.verdict_on(Judged(range=prefix))
+            fraud = stands[0].verb == "fraud" if stands else None
+            self._detector.judge_range(prefix, fraud)
+            judged.setdefault(fraud, []).append(prefix)
+        which = {
+            fraud: f"Each of {len(its):,} ranges" if its[1:] else f"Range {its[0]}" for fraud, its in judged.items()
+        }
+        return [_RANGE_RESULTS[fraud].format(what) * self._detector.is_live for fraud, what in which.items()]
 
     def _allowed(self, case: Case, verdict: Action) -> list[Subject]:
         """A hacked line that stayed on the allow-list could be raided again with no alert."""
@@ -112,20 +129,20 @@ class Effects:
 
     def _send_allowances(self, subjects: list[Subject]) -> str:
         entries = [self._table.allowance(*subject) for subject in subjects]
+        entries = [entry if entry and entry.until_ms > now_ms() else None for entry in entries]
         for (_, name), entry in zip(subjects, entries, strict=True):
             self._detector.allow(name, entry.until_ms if entry else 0, bool(entry and entry.everything))
         if not any(entries):
             return "It is off the allow-list." if len(subjects) == 1 else f"Off the allow-list: {named(subjects)}."
-        is_total = any(entry and entry.everything for entry in entries)
-        still = "Even a raid will raise no alert." if is_total else "Dear calls beyond its habits still alert."
         listed = [subject for subject, entry in zip(subjects, entries, strict=True) if entry]
+        still = allowance_sentence(listed, any(entry and entry.everything for entry in entries))
         return f"On the allow-list: {named(listed)}. " * (len(subjects) > 1) + still
 
     def _send_blocks(self, case: Case, action: Action, author: str) -> str:
-        blocks = [_block_of(case, action, target) for target in action.blocked]
+        blocks = [_with_lines(block_of(action, target), case) for target in action.blocked]
         if action not in case.in_force:
             self._detector.lift([block.id for block in blocks], author)
-            return "The block is lifted." if len(blocks) == 1 else f"Its {len(blocks):,} blocks are lifted."
+            return self._lifted(action, {block.id for block in blocks})
         self._detector.block(blocks)
         return "The gate now refuses them. Emergency calls pass."
 
@@ -149,32 +166,47 @@ class Effects:
         line: Subject = ("line", block.target)
         later = [one for one in self._table.actions_on(*line) if line in one.subjects and one.at_ms >= block.made_ms]
         verdicts = [one.verb for one in later if one.verb in VERDICTS]
+        lifts = [one for one in later if one.verb == "unblock"]
         allowance = self._table.allowance(*line)
         return (
             (lift is not None and lift.cause == "removed")
-            or any(one.verb == "unblock" and block.scope in one.blocked for one in later)
+            or any(block.id in one.lifts if one.lifts else block.scope in one.blocked for one in lifts)
             or verdicts[-1:] == ["normal"]
             or (allowance is not None and allowance.until_ms > now_ms())
         )
 
-    def _lift_blocks(self, action: Action) -> str:
+    def _lift_blocks(self, case: Case, action: Action) -> str:
         table = self._detector.blocks()
         if table is None:
             raise NoAnswer("the blocks are not known")
-        live = [block for target in action.blocked for block in table.on(target, now_ms())]
-        lifted = [block.id for block in live if block.made_ms <= action.at_ms]
-        self._detector.lift(lifted, action.author)
-        members = [block for kind, line in action.subjects if kind == "line" for block in table.of("member", line)]
-        members = [block for block in members if not block.scope.is_narrow]
-        if others := [block for block in members if block.id not in lifted and table.is_live(block, now_ms())]:
-            return f"Its own blocks are lifted, but the block of account {others[0].target} still refuses its calls."
-        return "Its blocks are lifted." if lifted else "It had no block."
+        if action in case.in_force:
+            live = (block for target in action.blocked for block in table.on(target, now_ms()))
+            lifted = action.lifts or [block.id for block in live if block.made_ms <= action.at_ms]  # as in format 2
+            self._detector.lift(lifted, action.author)
+            return self._lifted(action, lifted)
+        blocks = [block for name in action.lifts if (block := table.blocks.get(name)) and block.until_ms > now_ms()]
+        due = [block.id for block in blocks if not (block.automatic and self._stays_lifted(block, None))]
+        self._detector.restore(due)
+        if not due:
+            return "No block holds again, since it has run out, or the line has been cleared."
+        return "The block holds again." if len(due) == 1 else f"{len(due):,} blocks hold again."
+
+    def _lifted(self, action: Action, ids: Collection[str]) -> str:
+        """Says so, and names any other block that still refuses the same calls."""
+        table = self._detector.blocks() or BlockTable()
+        others = [block for target in action.blocked for block in table.on(target, now_ms())]
+        for kind, name in action.subjects:
+            wider = (*table.of(kind, name), *(table.of("member", name) if kind == "line" else ()))
+            others += [block for block in wider if not block.scope.is_narrow and table.is_live(block, now_ms())]
+        if other := next((block for block in others if block.id not in ids and not block.report_only), None):
+            return f"Calls are still refused, by {other.author}'s block of {other.kind} {other.target}."
+        return "The block is lifted." if len(ids) == 1 else f"Its {len(ids):,} blocks are lifted."
 
 
-def _block_of(case: Case, action: Action, target: Target) -> Block:
+def block_of(action: Action, target: Target) -> Block:
     """An action has one block at most on each subject."""
     kind, name = target.subject
-    block = Block(
+    return Block(
         id=action.id if action.targets is None else f"{action.id}-{case_id(kind, name)}",
         kind=kind,
         target=name,
@@ -186,8 +218,12 @@ def _block_of(case: Case, action: Action, target: Target) -> Block:
         caller_id=target.caller_id,
         destination=target.destination,
     )
-    if kind != "account":
+
+
+def _with_lines(block: Block, case: Case) -> Block:
+    if block.kind != "account":
         return block
+    name = block.target
     lines = {part.line for part in case.parts if part.totals.account == name}
     lines.update(line for one in case.incidents if one.opening.name == name for line in one.opening.lines)
     return replace(block, lines=tuple(sorted(lines)))

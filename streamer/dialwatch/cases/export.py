@@ -18,10 +18,11 @@ from dialwatch.records.outputs import as_cell
 from dialwatch.records.times import format_time
 from dialwatch.storage.blocks import Target
 from dialwatch_core.attacks.totals import Sum
-from dialwatch_core.calls import SECOND
+from dialwatch_core.calls import NEVER_MS, SECOND
 from dialwatch_core.dossier import MOST_CALLS, Call, Dossier, Query
 
 CALL_COLUMNS = ("start", "duration", "direction", "peer", "destination", "cost", "caller", "intruder_probability")
+LINE_COLUMNS = (*CALL_COLUMNS, "line")
 ATTACK_COLUMNS = ("line", *CALL_COLUMNS)
 CASE_COLUMNS = (
     *("kind", "name", "state", "at_risk", "at", "cause", "summary", "owner", "decision", "by", "decided"),
@@ -63,7 +64,7 @@ def attack_calls(case: Case, dossier_for: Callable[[str, Query], Dossier | None]
     def of_line(line: str) -> list[dict[str, Any]]:
         calls = all_calls(partial(dossier_for, line), Query(attacks=attacks[line], intruder_only=True))
         try:
-            return [{"line": line} | call_record(call) for call in calls if call.caller != "up"]
+            return [call_record(line, call) for call in calls]
         except NotHeld:
             return []
 
@@ -75,11 +76,12 @@ def attack_calls(case: Case, dossier_for: Callable[[str, Query], Dossier | None]
 
 
 def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> Iterator[Call]:
-    """Newest first, after those in progress."""
+    """Newest first, after those in progress, unless only the intruder's are wanted."""
     query = replace(query, most=MOST_CALLS)
+    period = range(query.since_ms, (query.until_ms or NEVER_MS) + 1)
     while dossier := dossier_for(query):
-        if not query.skip:
-            yield from dossier.in_progress
+        if not query.skip and not query.intruder_only:
+            yield from (call for call in dossier.in_progress if call.start_ms in period)
         yield from dossier.calls
         query = replace(query, until_ms=query.until_ms or dossier.now_ms, skip=query.skip + MOST_CALLS)
         if query.skip >= dossier.total:
@@ -87,11 +89,11 @@ def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> I
     raise NotHeld
 
 
-def call_record(call: Call) -> dict[str, Any]:
+def call_record(line: str, call: Call) -> dict[str, Any]:
     caller = "in_progress" if call.caller == "up" else call.caller
     seconds = int(call.seconds) if call.seconds.is_integer() else call.seconds
     values = (seconds, call.direction, call.peer, call.destination, call.cost, caller, call.chance)
-    return dict(zip(CALL_COLUMNS, (format_time(call.start_ms), *values), strict=True))
+    return dict(zip(LINE_COLUMNS, (format_time(call.start_ms), *values, line), strict=True))
 
 
 def case_record(case: Case, now_ms: int, zone: ZoneInfo) -> dict[str, Any]:

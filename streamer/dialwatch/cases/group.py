@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from dialwatch.blocks import manual
 from dialwatch.blocks.table import BlockTable
 from dialwatch.cases import topic
+from dialwatch.cases.accounts import Accounts
 from dialwatch.cases.detector import Allowed
 from dialwatch.cases.health import GroupHealth, health_of
 from dialwatch.cases.table import CaseTable, Change
@@ -32,6 +33,7 @@ from dialwatch.storage.blocks import Block, Lift
 from dialwatch.storage.envelope import pack
 from dialwatch.storage.schema import LEARNER, Heartbeat, Receipt
 from dialwatch_core.calls import SECOND
+from dialwatch_core.directory import Found, Search
 from dialwatch_core.dossier import Dossier, Query
 from dialwatch_core.learning.labels import Label
 
@@ -60,6 +62,7 @@ class Group:
         self._writer = Writer(cluster, WRITING_SECONDS)
         self._requests = RequestClient(cluster, self._writer, partial(stand, self.table))
         self._heartbeats = self._requests.heartbeats
+        self._accounts = Accounts()
         self._has_read = threading.Condition()  # of a change to the next
         self._read_to = 0  # in the cases topic
         self._bookmark: dict[str, int] = {}  # likewise, for when its job starts again
@@ -185,6 +188,10 @@ class Group:
 
     # Asking
 
+    def _need_kafka(self) -> None:
+        if time.monotonic() - self._touched > OUT_OF_TOUCH_SECONDS:
+            raise NoAnswer("Kafka does not answer")
+
     def _write(self, name: str, changes: Sequence[Change]) -> Origin:
         with _as_no_answer():
             return self._writer.write(records_of(name, changes))
@@ -208,6 +215,16 @@ class Group:
     def dossier(self, line: str, query: Query) -> Dossier | None:
         answers = self._ask("dossier", QUESTION_SECONDS, first=True, subscriber=line, query=query)
         return msgspec.convert(next(filter(None, answers.values()), None), Dossier | None)
+
+    def lines(self, search: Search) -> Found:
+        answers = self._ask("lines", QUESTION_SECONDS, search=search)
+        return Found.of(msgspec.convert(answer, Found) for answer in answers.values())
+
+    def accounts(self) -> Accounts:
+        self._need_kafka()
+        with _as_no_answer():
+            self._accounts.catch_up(self._cluster)
+        return self._accounts
 
     def judge(self, label: Label, at_ms: int) -> Receipt:
         with _as_no_answer():
@@ -261,15 +278,15 @@ class Group:
                 time.sleep(0.01)
 
     def models(self) -> list[models.Published]:
-        if time.monotonic() - self._touched > OUT_OF_TOUCH_SECONDS:
-            raise NoAnswer("Kafka does not answer")
+        self._need_kafka()
         with _as_no_answer():
-            return models.history(self._cluster)
+            self._cluster.require(read=[self._cluster.models])
+            return models.history(self._cluster) if self._cluster.models in self._cluster.partition_counts() else []
 
-    def roll_back(self, version: int) -> int:
+    def roll_back(self, version: int, request: str) -> int:
         with _as_no_answer():
             chosen = models.find(self._cluster, version).model
-        return self._ask("rollback", ORDER_SECONDS, model=pack("model", chosen))[LEARNER]
+        return self._ask("rollback", ORDER_SECONDS, id=request, model=pack("model", chosen))[LEARNER]
 
 
 def stand(table: CaseTable, heartbeat: Heartbeat, at_ms: int) -> None:

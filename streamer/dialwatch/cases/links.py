@@ -59,7 +59,9 @@ def linked(subject: str, records: Mapping[str, Any], with_totals: Container[str]
     known = {incident.id for incident in incidents}
     # When each came to be known. A line that was only caught up in an attack on many has no alert to tell by.
     history = [(one.opening.written_ms or one.opening.at_ms, one.seniority, one.id) for one in incidents]
-    actions = {key: _on_its_totals(one, in_order) for key, one in records.items() if isinstance(one, Action)}
+    actions = {key: one for key, one in records.items() if isinstance(one, Action)}
+    frauds_ms = {one.at_ms for action in actions.values() if action.verb == "fraud" for one in action.judged}
+    actions = {key: _on_its_totals(one, in_order, frauds_ms) for key, one in actions.items()}
     unalerted = {name for action in actions.values() if not action.covers for name in action.attacks}
     shared = [(one.first_ms, one.id) for one in in_order if one.id in unalerted or _is_only_shared(one, known)]
     timeline = sorted([*((at_ms, link) for at_ms, _, link in history), *shared])
@@ -87,11 +89,15 @@ def awaits_totals(action: Action) -> bool:
     return action.needs_totals and not action.attacks
 
 
-def _on_its_totals(action: Action, attacks: list[Totals]) -> Action:
-    """The workers make the totals of a fraud that no alert found only once they have its verdict."""
+def _on_its_totals(action: Action, attacks: list[Totals], frauds_ms: Container[int | None]) -> Action:
+    """The workers make the totals of a fraud that no alert found only once they have its verdict.
+
+    A moment before or after them is theirs only if it has been called a fraud.
+    """
     if action.covers or action.attacks or not action.judged or (at_ms := action.judged[0].at_ms) is None:
         return action
-    then = [one.id for one in attacks if not one.incidents and one.first_ms - DAY <= at_ms < one.last_ms + DAY]
+    reach = DAY if at_ms in frauds_ms else 0
+    then = [one.id for one in attacks if not one.incidents and one.first_ms - reach <= at_ms < one.last_ms + reach]
     return replace(action, attacks=tuple(then[-1:])) if then else action
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import heapq
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import chain
 from operator import attrgetter
 
 from dialwatch.cases.case import Case
+from dialwatch_core.directory import mentions
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
 
 VIEWS = ("open", "snoozed", "held", "closed", "audit", "expired", "all")
+DECIDED_VIEWS = ("closed", "all")
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,10 @@ class Filter:
     view: str = "open"
     kind: str = ""
     cause: str = ""
-    decision: str = ""  # the verb that closed it
+    decision: str = ""  # the verb that closed it. It bears only on the DECIDED_VIEWS
     owner: str | None = None  # empty for nobody's
     least: float = 0.0  # harm
-    words: tuple[str, ...] = ()  # in lower case; any of them, in a name, a destination, an alert or a note
+    words: tuple[str, ...] = ()  # in lower case. Every part of one of them is in its names, alerts or notes
 
 
 @dataclass
@@ -42,8 +45,8 @@ class Queue:
 
 def searched_for(text: str, region: str | None) -> tuple[str, ...]:
     """What was typed. A number is also looked for without its punctuation, and as the daemon would spell it."""
-    text = text.strip().lower()
-    digits = re.sub(r"[-. ()]", "", text)
+    text = " ".join(text.lower().split())
+    digits = "".join(c for c in text if c not in ". ()" and unicodedata.category(c) not in ("Pd", "Cf"))  # as pasted
     if not re.fullmatch(r"\+?[0-9]{1,15}", digits):
         return (text,) if text else ()
     return tuple({text, digits, *(spellings_of_prefix(region, digits) if region else ())})
@@ -57,10 +60,8 @@ def queue_of(cases: list[Case], chosen: Filter, now_ms: int) -> Queue:
         cases = [case for case in cases if case.harm >= chosen.least]
     if chosen.cause:
         cases = [case for case in cases if chosen.cause in case.causes]
-    if chosen.decision:
-        cases = [case for case in cases if case.actions and _decided_as(case) == chosen.decision]
     if chosen.words:
-        cases = list({case.id: case for word in chosen.words for case in cases if word in case.text}.values())
+        cases = [case for case in cases if mentions(case.text, chosen.words)]
     # One pass, since with many cases each costs far more in cache misses than in work.
     views: dict[str, list[Case]] = {view: [] for view in VIEWS}
     for case in cases:
@@ -68,6 +69,8 @@ def queue_of(cases: list[Case], chosen: Filter, now_ms: int) -> Queue:
             view = "snoozed" if case.snoozed_until_ms > now_ms else "expired" if case.expired else case.waits_as
             views[view].append(case)
     views["all"] = list(chain.from_iterable(views[view] for view in _views_in_all(chosen)))
+    for name in DECIDED_VIEWS if chosen.decision else ():
+        views[name] = [case for case in views[name] if case.actions and _decided_as(case) == chosen.decision]
     counts = Counter({view: len(in_view) for view, in_view in views.items()})
     return Queue(views[chosen.view], counts, chosen.view == "closed")
 

@@ -186,6 +186,8 @@ def _end_ms(case: Case, block: Action) -> int:
 def _ends(later: Action, block: Action) -> bool:
     if later.verb == "allow":
         return not set(later.subjects).isdisjoint(block.subjects)
+    if later.lifts:
+        return any(name.startswith(block.id) for name in later.lifts)
     return not set(later.blocked).isdisjoint(block.blocked)
 
 

@@ -33,6 +33,7 @@ class Choice:
     moment_ms: int | None = None  # that a verdict is on, if no incident was shown
     narrow: Target | None = None  # what to block on a trunk, if not what its worst alert names
     whole: bool = False  # to block a whole trunk
+    listed_ms: int | None = None  # when the newest block or allowance that they saw was made
 
 
 def to_be_seen(case: Case) -> list[str]:

@@ -22,6 +22,7 @@ from dialwatch.storage.cases import (
     Copy,
     Erased,
     Judged,
+    Kind,
     Opening,
     Position,
     Receiver,
@@ -86,6 +87,10 @@ class CaseTable:
         """Its latest case, and an open one before any other. An empty one, if there is none."""
         cases = sorted(self.of(kind, name), key=lambda case: (case.waits_as == "open", not case.expired))
         return cases[-1] if cases else Case(case_id(kind, name), kind, name, lines=(name,) * (kind == "line"))
+
+    def kind_of(self, name: str) -> Kind:
+        """Of an entry on the allow-list, which has only a name."""
+        return "account" if self.of("account", name) and not self.find("line", name).incidents else "line"
 
     def holding(self, action: Action) -> Case:
         """The case that has this action, or would have it."""

@@ -26,6 +26,7 @@ CAUSES = {
     "verdict": "Used in a fraud",
 }
 DECISIONS = {"fraud": "fraud", "normal": "normal", "allow": "allowed", "close": "no verdict"}
+SET_ASIDE = "The verdicts that it had not learned stay out of the model, until they are given again."
 
 _DEEDS = {
     "fraud": "marked it as fraud",
@@ -38,6 +39,7 @@ _DEEDS = {
     "withdraw": "withdrew the verdict on a line",
     "note": "wrote a note",
 }
+_INFINITIVES = {"closed": "close", "snoozed": "snooze", "took": "take", "undid": "undo", "wrote": "write"}
 
 
 def percent(chance: float) -> str:
@@ -107,6 +109,41 @@ def which_calls(target: Target) -> str:
 
 def deed(action: Action, case: Case) -> str:
     """What follows the author's name."""
+    done = _as_done(action, case)
+    verb, _, rest = done.partition(" ")
+    if action.is_void or (action.verb == "rollback" and action.status != "done"):
+        return f"{'tried' if action.is_void else 'asked'} to {_INFINITIVES.get(verb, verb.removesuffix('ed'))} {rest}"
+    return done
+
+
+def news(case: Case, step: int) -> str:
+    """What has been done since that step: the decision that stands, if it is new, and the last action."""
+    unseen = case.steps[min(step - case.step, -1) :]
+    told = [one for one in unseen if one is unseen[-1] or (case.decision and one.id == case.decision.id)]
+    if len({one.author for one in told}) == 1:
+        return f"{told[0].author} {' and then '.join(deed(one, case) for one in told)}"
+    return ", and ".join(f"{one.author} {deed(one, case)}" for one in told) or "the case was erased"
+
+
+def allowance_sentence(subjects: Sequence[Subject], everything: bool) -> str:
+    """What an entry on the allow-list silences. An account's does not reach its lines."""
+    kinds = {kind for kind, _ in subjects}
+    beyond = "High-cost calls beyond its habits still alert."
+    if "account" not in kinds:
+        return "Even a raid will raise no alert." if everything else beyond
+    if not everything:
+        return f"{beyond} So does any line of the account that is not allowed itself."
+    silenced = "The account and those lines raise" if "line" in kinds else "The account itself raises"
+    return f"{silenced} no alert. A raid on any {'other ' * ('line' in kinds)}line of it still does."
+
+
+def _is_on_another_moment(action: Action, case: Case) -> bool:
+    if action.covers or action.attacks or not action.judged or not case.decision:
+        return False
+    return action.judged[0].at_ms not in {None, *(one.at_ms for one in case.decision.judged)}
+
+
+def _as_done(action: Action, case: Case) -> str:
     length = lasting(action.until_ms - action.at_ms)
     is_on_a_part = action.subjects != ((case.kind, case.name),)
     if action.is_narrow:
@@ -120,6 +157,8 @@ def deed(action: Action, case: Case) -> str:
     if action.verb == "allow":
         what = f"{'everything' if action.everything else 'the habits'} of {named(action.subjects)}"
         return f"allowed {what if is_on_a_part else 'everything' if action.everything else 'its habits'} for {length}"
+    if _is_on_another_moment(action, case):
+        return f"marked another moment as {action.verb}"
     if action.verb in ("fraud", "normal") and len(case.lines) > 1 and action.attacks:
         attacks, left_out = set(action.attacks), set(action.left_out)
         lines = {part.line: None for part in case.parts if part.totals.id in attacks}
@@ -130,6 +169,8 @@ def deed(action: Action, case: Case) -> str:
     if action.verb in ("unblock", "disallow") and is_on_a_part and len(action.subjects) == 1:
         which = named(action.subjects)
         return f"lifted the blocks of {which}" if action.verb == "unblock" else f"took {which} off the allow-list"
+    if len(action.lifts) == 1:
+        return "lifted a block"
     if action.verb == "snooze":
         return f"snoozed it for {length}"
     if action.verb == "rollback":
@@ -152,11 +193,13 @@ def receipt_sentence(receipt: Receipt) -> tuple[bool, str]:
         )
     if outcome == "overruled":
         return False, "The model learned nothing, because a later verdict on the same moment stands."
+    if outcome == "set_aside":
+        return False, "The model has been rolled back to before this verdict. Give it again to have it learned."
     if receipt.frozen:
         return True, "The model is frozen. It has stored this, and learns it when it is resumed."
     return True, {
         "learned": f"The model learned it, as version {receipt.version}.",
         "corrected": f"The model learned it in place of the earlier verdict, as version {receipt.version}.",
         "repeated": "The model has learned it already.",
-        "withdrawn": "The verdict is withdrawn, and the model is rebuilt without it at the next refresh.",
+        "withdrawn": "The verdict is withdrawn, and the model is without it from the next refresh on.",
     }[outcome]

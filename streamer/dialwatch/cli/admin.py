@@ -28,6 +28,9 @@ def _order(cluster: "Cluster", action: str, **details: Any) -> int:
 def list_models(brokers: o.Brokers = None, config: o.Config = None) -> None:
     """Show the stored versions. The last is live."""
     cluster = o.cluster_of(locals())
+    from dialwatch.cases.commands import cases_if_readable
+    from dialwatch.cases.versions import MOST_NAMED, verdicts_behind
+    from dialwatch.cases.wording import subject_of
     from dialwatch.kafka import models
     from dialwatch.records.times import format_time
 
@@ -36,16 +39,26 @@ def list_models(brokers: o.Brokers = None, config: o.Config = None) -> None:
     history = models.history(cluster)
     rows = [
         (
-            m.version,
-            format_time(at // 1000 * 1000),
-            cause,
-            m.labels,
-            len(m.codebook or ()),
-            len(m.roles.used) if m.roles else 0,
+            one.model.version,
+            format_time(one.at_ms // 1000 * 1000),
+            one.cause + f" to {one.source}" * (one.source is not None),
+            one.model.labels,
+            len(one.model.codebook or ()),
+            len(one.model.roles.used) if one.model.roles else 0,
         )
-        for m, cause, _, at, _ in history
+        for one in history
     ]
     screen.table("Models", ("version", "published", "cause", "labels", "prototypes", "roles"), rows)
+    cases = cases_if_readable(cluster).all() if any(one.lessons for one in history) else []
+    for version, verdicts in verdicts_behind(history, cases).items():
+        told = [
+            f"{one.word} on {subject_of(one.case)}, by {one.action.author}"
+            if one.case and one.action
+            else f"{one.word} on the calls of {format_time(one.lesson.moment_ms // 1000 * 1000)}"
+            for one in verdicts[:MOST_NAMED]
+        ]
+        if told:
+            screen.say(f"Version {version}: {'; '.join(told)}{'; and others' * (len(verdicts) > MOST_NAMED)}.")
     if any(published.cause.endswith("narrowed") for published in history):
         screen.say("A narrowed version stands in for one that would have flagged far more lines. Check its verdicts.")
     for live in history[-1:]:
@@ -85,14 +98,15 @@ def rollback(
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Make an earlier version live again. Learning goes on from it, unless you freeze first."""
+    """Make an earlier version live again. The verdicts that it had not learned stay out until they are given again."""
     cluster = o.cluster_of(locals())
+    from dialwatch.cases.wording import SET_ASIDE
     from dialwatch.kafka import models
     from dialwatch.storage import envelope
 
-    chosen = models.find(cluster, version, back=1).model
+    chosen = models.find(cluster, version, earlier=True).model
     live = _order(cluster, "rollback", model=envelope.pack("model", chosen))
-    screen.say(f"Version {chosen.version} is live again, as version {live}.")
+    screen.say(f"Version {chosen.version} is live again, as version {live}. {SET_ASIDE}")
 
 
 @model.command()

@@ -39,8 +39,10 @@ def block(
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import BlockTable
-    from dialwatch.cases.commands import note_action
+    from dialwatch.cases.commands import new_action, noted
+    from dialwatch.cases.effects import block_of
     from dialwatch.cases.wording import which_calls
+    from dialwatch.records.times import now_ms
 
     target = _whole(cluster, subscriber, prefix, account)
     if caller_id is not None or destination is not None:
@@ -59,9 +61,10 @@ def block(
         return _remove(cluster, target, author)
     length_ms = _length_ms(length or DEFAULT_LENGTH)
     all_calls = all_calls or kind == "range" or target.is_narrow
-    made = manual.place(cluster, target, length_ms, all_calls, author, _text(reason))
-    terms = {"until_ms": made.until_ms, "everything": all_calls, "scopes": (target,) * target.is_narrow}
-    note_action(cluster, kind, name, "block", author, made.id, **terms)
+    terms = {"until_ms": now_ms() + length_ms, "everything": all_calls, "scopes": (target,) * target.is_narrow}
+    action = new_action(kind, name, "block", author, text=_text(reason), **terms)
+    with noted(cluster, action):
+        made = manual.place(cluster, block_of(action, target))
     record = _record(BlockTable(), made)
     if as_json:
         return print(json.dumps(record))
@@ -126,16 +129,17 @@ def _length_ms(text: str) -> int:
 def _remove(cluster: "Cluster", target: "Target", author: str) -> None:
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import read_table
-    from dialwatch.cases.commands import note_action
+    from dialwatch.cases.commands import new_action, noted
     from dialwatch.cases.wording import narrowing
     from dialwatch.records.times import now_ms
 
     kind, name = target.subject
     what = f"{kind} {name}" + f" {narrowing(target)}" * target.is_narrow
     table = read_table(cluster)
-    lifted = manual.lift(cluster, table, target, author)
-    if lifted:
-        note_action(cluster, kind, name, "unblock", author, scopes=(target,) * target.is_narrow)
+    if lifted := table.on(target, now_ms()):
+        on = {"scopes": (target,) * target.is_narrow, "lifts": tuple(block.id for block in lifted)}
+        with noted(cluster, new_action(kind, name, "unblock", author, **on)):
+            manual.lift(cluster, table, target, author)
     if not lifted:
         screen.say(f"{what[0].upper()}{what[1:]} has no block: `dialwatch block` lists those in force.")
     elif any(block.automatic for block in lifted):

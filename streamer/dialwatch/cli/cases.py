@@ -3,10 +3,8 @@
 import json
 import sys
 from collections import Counter
-from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
-from zoneinfo import ZoneInfo
 
 from typer import Option
 
@@ -23,6 +21,8 @@ if TYPE_CHECKING:
 SHOWN = 30
 
 AsCsv = Annotated[bool, Option("--csv", help="Print CSV, for a spreadsheet.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="From this date or time on.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="To the end of this date, or before this time.")]
 Limit = Annotated[int | None, Option(min=0, help=f"How many to show (default {SHOWN}; all in JSON and CSV).")]
 
 
@@ -106,6 +106,8 @@ def _show_case(case: "Case", record: dict[str, Any]) -> None:
 def calls(
     subscriber: o.Subscriber,
     is_case: Annotated[bool, Option("--case", help="A case's own calls, by its id, in place of a line's.")] = False,
+    since: Since = None,
+    until: Until = None,
     limit: Limit = None,
     as_json: o.AsJson = False,
     as_csv: AsCsv = False,
@@ -121,16 +123,21 @@ def calls(
 
     from dialwatch.cases import export
     from dialwatch.cases.commands import case_named
+    from dialwatch.cases.periods import period_of
     from dialwatch.cases.topic import read_cases
     from dialwatch.kafka.requests import ask
+    from dialwatch.records.times import zone
     from dialwatch_core.dossier import Dossier, Query
 
-    totals = []
+    if is_case and (since or until):
+        raise UserError("--since and --until are for the calls of a line")
+    period = period_of(since, until, zone(cluster.settings.timezone or "UTC"))
+    dossiers: list[Dossier] = []
 
     def dossier_for(line: str, query: Query) -> Dossier | None:
         answers = ask(cluster, "dossier", subscriber=line, query=query).values()
         dossier = msgspec.convert(next(filter(None, answers), None), Dossier | None)
-        totals.append(dossier.total + len(dossier.in_progress) if dossier else 0)
+        dossiers[:] = filter(None, [dossier])
         return dossier
 
     most = SHOWN if limit is None and not (as_json or as_csv) else limit
@@ -139,15 +146,19 @@ def calls(
         if not case.has_totals:
             raise UserError("that case has no calls of its own: `dialwatch calls LINE` shows those of a line")
         records = list(islice(export.attack_calls(case, dossier_for), most))
-        total = case.total.calls
+        total, cost = case.total.calls, case.total.cost
         if len(records) < min(total, total if most is None else most):
             screen.say(f"Only {len(records):,} of its {total:,} calls are still held.", screen.err)
     else:
-        found = export.all_calls(partial(dossier_for, o.number(subscriber, cluster.settings)), Query())
-        records = [export.call_record(call) for call in islice(found, most)]
-        total = max(totals, default=0)
+        line = o.number(subscriber, cluster.settings)
+        query = Query(since_ms=period.start, until_ms=period.stop - 1 if until else None)
+        found = export.all_calls(partial(dossier_for, line), query)
+        records = [export.call_record(line, call) for call in islice(found, most)]
+        up = [call for dossier in dossiers for call in dossier.in_progress if call.start_ms in period]
+        total = sum(dossier.total for dossier in dossiers) + len(up)
+        cost = sum(dossier.total_cost for dossier in dossiers) + sum(call.cost for call in up)
     if as_json or as_csv:
-        return _print_records(records, export.ATTACK_COLUMNS if is_case else export.CALL_COLUMNS, as_csv)
+        return _print_records(records, export.ATTACK_COLUMNS if is_case else export.LINE_COLUMNS, as_csv)
     rows = [
         (
             call["start"],
@@ -155,18 +166,18 @@ def calls(
             f"{'from ' * (call['direction'] == 'in')}{call['peer'] or ''}",
             call["destination"],
             f"{call['cost']:,.2f}",
-            call.get("line") or {"owner": "", "intruder": "intruder", "in_progress": "up"}[call["caller"]],
+            call["line"] if is_case else {"owner": "", "intruder": "intruder", "in_progress": "up"}[call["caller"]],
         )
         for call in records
     ]
-    title = f"{total:,} calls of {'case ' * is_case}{subscriber}"
+    title = f"{total:,} calls of {'case ' * is_case}{subscriber}, which cost {cost:,.2f}"
     title += f"; {len(rows)} are shown, and all are in --csv" * (len(rows) < total)
     screen.table(title, ("start", "seconds", "peer", "destination", "cost", "line" * is_case), rows)
 
 
 def report(
-    since: Annotated[str | None, Option(metavar="TIME", help="Calls and first alerts from then on.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="And before then.")] = None,
+    since: Since = None,
+    until: Until = None,
     hours: Annotated[float, Option(min=0, max=10_000, help="That a fraud would have gone on with no block.")] = 8,
     as_json: o.AsJson = False,
     brokers: o.Brokers = None,
@@ -175,20 +186,14 @@ def report(
     """Sum up a period: the money lost, its cases, precision, and time to alert and to verdict."""
     cluster = o.cluster_of(locals())
     from dialwatch.cases.health import lasting
+    from dialwatch.cases.periods import period_of
     from dialwatch.cases.report import report_of
     from dialwatch.cases.wording import CAUSES
-    from dialwatch.records.times import LATEST, now_ms, parse_time
+    from dialwatch.records.times import now_ms, zone
     from dialwatch_core.attacks.totals import counted
 
-    zone = cluster.settings.timezone or "UTC"
-    since_ms = parse_time(since, zone) if since else 0
-    until_ms = parse_time(until, zone) if until else LATEST
-    if since_ms >= until_ms:
-        raise UserError("--until must be later than --since")
-    for moment_ms, given in ((since_ms, since), (until_ms, until)):
-        if given and datetime.fromtimestamp(moment_ms / 1000, ZoneInfo(zone)).strftime("%M%S") != "0000":
-            raise UserError(f"totals are kept by the hour, so give a whole hour in {zone} and not {given!r}")
-    found = report_of(_cases_now(cluster).all(), since_ms, until_ms, now_ms(), hours)
+    period = period_of(since, until, zone(cluster.settings.timezone or "UTC"), by_the_hour=True)
+    found = report_of(_cases_now(cluster).all(), period.start, period.stop, now_ms(), hours)
     if as_json:
         figures = {name: value for name, value in vars(found).items() if isinstance(value, float | int | None)}
         by_cause = {cause: _as_record(tally) for cause, tally in found.by_cause.items()}

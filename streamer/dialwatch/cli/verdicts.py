@@ -75,7 +75,10 @@ def _judge_case(cluster: "Cluster", name: str, verdict: Verdict, typed: list[str
 
     left_out = {o.number(line, cluster.settings) for line in typed}
     case, action = judge_case(cluster, name, verdict.value, o.login_name(), left_out)
-    screen.say(f"Case of {subject_of(case)}: you {deed(action, case)}. {action.result}".strip())
+    said = f"Case of {subject_of(case)}: you {deed(action, case)}. {action.result}".strip()
+    if action.is_void:
+        raise UserError(said)
+    screen.say(said)
     if action.status in ("pending", "waiting"):
         screen.say("It is not confirmed. A `serve` with the review page finishes it, or give it again.", screen.err)
     if case.waits_as == "open":
@@ -83,12 +86,10 @@ def _judge_case(cluster: "Cluster", name: str, verdict: Verdict, typed: list[str
 
 
 def _judge_range(cluster: "Cluster", text: str, verdict: Verdict) -> None:
-    from dialwatch.cases.commands import note_range_verdict
-    from dialwatch.kafka.requests import ask
+    from dialwatch.cases.commands import judge_range
 
     prefix = prefix_of(text, cluster.settings.region)
-    ask(cluster, f"range_{verdict}", subscriber=prefix)
-    note_range_verdict(cluster, prefix, verdict == Verdict.fraud, o.login_name())
+    judge_range(cluster, prefix, verdict == Verdict.fraud, o.login_name())
     screen.say(f"{prefix} is {'suspect' if verdict == Verdict.fraud else 'normal'} for 30 days.")
 
 
@@ -103,8 +104,8 @@ def allow(
 ) -> None:
     """Raise no alerts on a subscriber's habits for a while. It is still scored."""
     cluster = o.cluster_for_numbers(locals())
-    from dialwatch.cases.commands import note_action
-    from dialwatch.kafka.requests import ask
+    from dialwatch.cases import commands
+    from dialwatch.cases.wording import allowance_sentence
     from dialwatch.records.times import format_time
     from dialwatch.settings import spans
 
@@ -121,15 +122,12 @@ def allow(
     if remove and name not in {entry[0] for entry in _entries(cluster)}:
         return screen.say(f"{subscriber} was not on the allow-list: {_SPELLING}.")
     until = 0 if remove else int(time.time() + spans.seconds(length)) * 1000
-    is_known = any(ask(cluster, "allow", subscriber=name, until_ms=until, habits_only=not everything).values())
-    if is_known:
-        verb = "disallow" if remove else "allow"
-        note_action(cluster, "line", name, verb, o.login_name(), until_ms=until, everything=everything)  # type: ignore[arg-type]
+    kind = commands.allow(cluster, name, until, everything, o.login_name())
     if remove:
         return screen.say(f"{subscriber} is off the allow-list.")
-    if not is_known:  # the entry stays, since a line may be allowed before its first call
+    if kind is None:  # the entry stays, since a line may be allowed before its first call
         screen.say(f"No calls of a line or account {subscriber} are held: {_SPELLING}. If it is wrong, use --remove.")
-    still = "Even a raid on it will raise no alert." if everything else "Dear calls beyond its habits still alert."
+    still = allowance_sentence([(kind or "line", name)], everything)
     screen.say(f"{subscriber} is allowed until {format_time(until)}. {still}")
 
 

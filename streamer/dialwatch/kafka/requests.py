@@ -33,7 +33,7 @@ SILENT_MS = 15 * SECOND  # a partition with no heartbeat for so long has no work
 RECORDS_BACK = 100  # for each partition, which as a rule reaches back to a heartbeat with all of its incidents
 MOST_RECEIPTS = 10_000
 
-_QUERIES = ("explain", "dossier", "allowed", "allowed_habits", "held")  # which change nothing
+_QUERIES = ("explain", "dossier", "lines", "allowed", "allowed_habits", "held")  # which change nothing
 _OF_PARTITIONS = (*_QUERIES, "allow", "judge", "range_fraud", "range_normal", "range_withdrawn")
 
 
@@ -114,12 +114,14 @@ class RequestClient:
         """Hear what was said lately, for as long as that is prompt."""
         self._wait(lambda: self.tail.is_caught_up, PATIENCE_SECONDS)
 
-    def ask(self, action: Any, partitions: int, seconds: float, first: bool = False, **details: Any) -> dict[int, Any]:
+    def ask(
+        self, action: Any, partitions: int, seconds: float, first: bool = False, id: str = "", **details: Any
+    ) -> dict[int, Any]:
         """The answer of every call partition, and of the LEARNER where the action concerns it.
 
-        With `first`, it is enough that one has something to say.
+        With `first`, it is enough that one has something to say. A rollback is obeyed once for each `id`.
         """
-        command = Command(uuid.uuid4().hex, action, **details)
+        command = Command(id or uuid.uuid4().hex, action, **details)
         expected = {*range(partitions)} if action in _OF_PARTITIONS else {*range(partitions), LEARNER}
         key = str(command.key) if action == "forget" else None  # that topic is compacted
         replies: dict[int, Reply] = {}

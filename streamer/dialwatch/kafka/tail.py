@@ -248,12 +248,17 @@ def read(
                     yield messages
 
 
-def newest(cluster: Cluster, topic: str, partitions: int, count: int) -> Iterator[list[Message]]:
-    """The records at the last `count` offsets of each of its first `partitions`."""
+def newest(
+    cluster: Cluster, topic: str, partitions: int, count: int, read_to: dict[PartitionId, int] | None = None
+) -> Iterator[list[Message]]:
+    """The records at the last `count` offsets of each of its first `partitions`. It goes on from `read_to`."""
+    read_to = {} if read_to is None else read_to
     sources = [(topic, partition) for partition in range(partitions)]
     firsts = cluster.beginnings(sources)
     for source, end in cluster.ends(sources).items():
-        yield from read(cluster, source, max(firsts[source], end - count), end)
+        done = read_to.get(source, 0)  # which is past the end of a topic that has been made anew
+        yield from read(cluster, source, max(firsts[source], end - count, done if done <= end else 0), end)
+        read_to[source] = end
 
 
 def while_moving(

@@ -2,7 +2,7 @@
 
 The file is replayed with no verdicts, so that it gives the same cases every time. The verdicts are learned afterwards:
 those in the labels file first, and then each new one. What the labels file cannot hold, such as notes, is kept in a
-file beside it.
+file beside it, and so is which verdicts a rollback has set aside.
 """
 
 from __future__ import annotations
@@ -12,10 +12,13 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from dialwatch.blocks.table import BlockTable
+from dialwatch.cases.accounts import Accounts
 from dialwatch.cases.copies import copy_label
 from dialwatch.cases.detector import Allowed
 from dialwatch.cases.health import GroupHealth
@@ -33,6 +36,7 @@ from dialwatch.storage.cases import Action, Judged
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch.storage.schema import Receipt
 from dialwatch_core.calls import MINUTE, Calls
+from dialwatch_core.directory import Found, Search, find_lines
 from dialwatch_core.dossier import Dossier, Query, dossier_of
 from dialwatch_core.engine import Engine
 from dialwatch_core.learning.labels import Label
@@ -54,6 +58,9 @@ class Review:
         self._labels = labels
         self._actions_path = labels.path.with_name(labels.path.name + ".cases")
         self._actions: dict[str, Action] = {}  # by key; without those that come from the labels file
+        self._set_aside_path = labels.path.with_name(labels.path.name + ".rolled-back")
+        self._set_aside: set[tuple[int, int]] = set()  # the identities of their examples
+        self._accounts = Accounts()
         self._versions: deque[Published] = deque(maxlen=RECENT + KEPT)
         tariff = settings.tariff()
         self._replay = Replay(model, settings.policy, settings.training, settings.frozen, tariff)
@@ -66,6 +73,7 @@ class Review:
         self._is_money = tariff.is_money or any((batch.rows["cost"] >= 0).any() for batch in calls)
         self.calls = sum(map(len, calls))
         while calls:
+            self._accounts.add(calls[0])
             everything.add(calls.pop(0))
         everything.move_clock(until_ms)
         self._archive = Engine(model, settings.policy, lambda sample: None, everything, tariff=tariff)
@@ -80,13 +88,9 @@ class Review:
 
     def _take_up_earlier_work(self) -> None:
         """Where the labels file and the kept actions disagree, the labels file has been edited, and is right."""
-        if self._actions_path.exists():
-            try:
-                actions = unpack("actions", self._actions_path.read_bytes(), list[Action])
-            except Damaged as error:
-                raise UserError(f"{self._actions_path}: {error}. Move it away to go on without its notes") from None
-            self._actions = {key_of(action): action for action in actions}
-            self.table.apply([(key, self._rehung(action)) for key, action in self._actions.items()])
+        self._actions = {key_of(action): action for action in _read(self._actions_path, "actions", Action, "notes")}
+        self.table.apply([(key, self._rehung(action)) for key, action in self._actions.items()])
+        self._set_aside = set(_read(self._set_aside_path, "set_aside", tuple[int, int], "rollbacks"))
         labels = self._labels.read()
         for case in self.table.all():
             for action in [action for action in case.in_force if action.judged and action.status == "done"]:
@@ -96,7 +100,7 @@ class Review:
                     undo = msgspec.structs.replace(undo, undoes=action.id, anchor=action.anchor)
                     self.record([(key_of(undo), undo)])
         for row, label in enumerate(sorted(labels, key=lambda label: known_at(label, self._until_ms))):
-            self._learn(label, row)
+            self._learn(label, row, is_new=False)
             if not self._is_given(label):
                 change = copy_label(self.table, label.dated(), f"row-{row:09}", FILE_AUTHOR, now_ms())
                 self.table.apply([change] if change else [])
@@ -125,15 +129,26 @@ class Review:
         stands = self.table.verdict_on(Judged(label.subscriber, label.alert or "", label.at))
         return stands is not None and (stands[0].verb == "fraud") == label.fraud
 
-    def _learn(self, label: Label, known_ms: int) -> str:
+    def _learn(self, label: Label, known_ms: int, is_new: bool = True) -> str:
         example = self._archive.example(label.dated(), self._until_ms)
         if example is None:
             return "unmatched" if self._archive.windows.slot(label.subscriber) is None else "no_such_moment"
         if label.alert is None:  # a fraud that no alert found has no totals yet
             self._archive.take_verdict(label, example.moment_ms)
             add_totals(self.table, [one for one in self._archive.drain().totals if not one.incidents])
+        if example.identity in self._set_aside:
+            if not is_new:
+                return "set_aside"
+            self._keep_set_aside(self._set_aside - {example.identity})
+        example = replace(example, known_ms=known_ms)
         take = self._learner.withdraw if label.withdrawn else self._learner.learn
-        return take(replace(example, known_ms=known_ms))
+        return self._learner.outcome_for(example, label.withdrawn, take(example))
+
+    def _keep_set_aside(self, identities: set[tuple[int, int]]) -> None:
+        if identities != self._set_aside:
+            with outputs.replacing(self._set_aside_path) as file:
+                file.write(pack("set_aside", sorted(identities)))
+            self._set_aside = identities
 
     def _settle(self, cause: str) -> None:
         """No later refresh will come, so a correction is followed by one at once."""
@@ -146,9 +161,8 @@ class Review:
 
     def _publish(self, cause: str) -> None:
         model = self._archive.model = self._learner.model
-        if self._versions and self._versions[-1].model.version == model.version:
-            cause = self._versions.pop().cause
-        self._versions.append(Published(model, cause, self._learner.progress.frozen, now_ms()))
+        is_same = self._versions and self._versions[-1].model.version == model.version
+        self._versions.append(Published.following(self._versions.pop() if is_same else None, self._learner, cause))
 
     # What a Detector does
 
@@ -170,6 +184,13 @@ class Review:
         with self._lock:
             return dossier_of(self._archive, line, query)
 
+    def lines(self, search: Search) -> Found:
+        with self._lock:
+            return find_lines(self._archive.windows, search)
+
+    def accounts(self) -> Accounts:
+        return self._accounts
+
     def judge(self, label: Label, at_ms: int) -> Receipt:
         with self._lock:
             self._labels.put(label)
@@ -181,7 +202,8 @@ class Review:
         """The verdict stays with its case. It would bear only on later calls, and there are none."""
 
     def judge_attacks(self, ids: Sequence[str], fraud: bool | None) -> None:
-        """Likewise."""
+        with self._lock:
+            self._archive.judge(ids, fraud)
 
     def allow(self, name: str, until_ms: int, everything: bool) -> None:
         raise UserError("a file has no later calls to allow")
@@ -205,11 +227,22 @@ class Review:
         with self._lock:
             return list(self._versions)
 
-    def roll_back(self, version: int) -> int:
+    def roll_back(self, version: int, request: str) -> int:
+        learner = self._learner
         with self._lock:
+            if done := learner.rolled_back_as(request):
+                return done
             chosen = [published.model for published in self._versions if published.model.version == version]
             if not chosen:
                 raise UserError("no such model is stored")
-            self._learner.adopt(chosen[0], earlier=True)
+            learner.adopt(chosen[0], earlier=True, request=request)
             self._publish("rollback")
-            return self._learner.model.version
+            self._keep_set_aside((self._set_aside | learner.set_aside.keys()) - learner.examples.keys())
+            return learner.model.version
+
+
+def _read(path: Path, kind: str, item: Any, what: str) -> list[Any]:
+    try:
+        return unpack(kind, path.read_bytes(), list[item]) if path.exists() else []
+    except Damaged as error:
+        raise UserError(f"{path}: {error}. Move it away to go on without its {what}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,7 +38,14 @@ def plain(value: object) -> str:
     text = str(value)
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if _shows(text, at) else c.encode("unicode_escape").decode() for at, c in enumerate(text))
+
+
+def _shows(text: str, at: int) -> bool:
+    """Any kind of space does. So does a joiner where it shapes an emoji or a word, as in Persian."""
+    if text[at] in "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}":
+        return at > 0 and not text[at - 1].isascii() and text[at - 1].isprintable()
+    return text[at].isprintable() or unicodedata.category(text[at]) == "Zs"
 
 
 def as_cell(text: str) -> str:

@@ -45,8 +45,9 @@ Verb = Literal[
 ]
 
 # An action is written `pending`, and again under the same key as it is carried out. `waiting` means that Kafka has
-# what the action sent, but no worker has answered yet.
-Status = Literal["pending", "waiting", "done", "failed"]
+# what the action sent, but no worker has answered yet. One that is `refused` could not be carried out, and counts for
+# nothing. A verdict that has `failed` was delivered and stands, though the model could not learn it.
+Status = Literal["pending", "waiting", "done", "failed", "refused"]
 
 
 class Opening(Struct, frozen=True, gc=False):
@@ -124,6 +125,12 @@ class Action(Struct, frozen=True, gc=False):
     automatic: bool = False  # a block that the workers made
     needs_totals: bool = False  # a label on no case, which makes one only if the workers find its fraud's calls
     scopes: tuple[Target, ...] = ()  # what it blocks or unblocks of its subjects, if any of that is narrow
+    lifts: tuple[str, ...] = ()  # the ids of the blocks that it lifts
+
+    @property
+    def is_void(self) -> bool:
+        """Format 2 had `failed` for `refused`."""
+        return self.status == "refused" or (self.status == "failed" and self.verb not in ("fraud", "normal", "undo"))
 
     @property
     def subjects(self) -> tuple[Subject, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from dialwatch.storage.blocks import Release
+from dialwatch_core.directory import Search
 from dialwatch_core.dossier import Query
 from dialwatch_core.incidents.incident import Crossing, Standing, TrackerState
 from dialwatch_core.learning.examples import Example
@@ -167,6 +168,7 @@ class Command(Struct):
     action: Literal[
         "explain",
         "dossier",
+        "lines",
         "allow",
         "allowed",
         "allowed_habits",
@@ -190,6 +192,7 @@ class Command(Struct):
     query: Query | None = None  # of a dossier
     attacks: list[str] = []  # to judge, by id
     fraud: bool | None = None  # the verdict on them; None takes one back
+    search: Search | None = None  # for lines
 
     @property
     def lasts(self) -> bool:
@@ -222,14 +225,17 @@ class Heartbeat(Struct):
     standings: list[Standing]
 
 
-Outcome = Literal["learned", "corrected", "repeated", "withdrawn", "overruled", "unmatched", "no_such_moment"]
+Outcome = Literal[
+    "learned", "corrected", "repeated", "withdrawn", "overruled", "set_aside", "unmatched", "no_such_moment"
+]
 
 
 class Receipt(Struct):
     """What became of a label, on the replies topic. The first on a label tells most.
 
-    `overruled` means that a later verdict on the same moment stands. `no_such_moment` comes from the partition that
-    holds the line, but neither the alert nor the calls. The others come from the learner.
+    `overruled` means that a later verdict on the same moment stands, and `set_aside` that this one was rolled back.
+    `no_such_moment` comes from the partition that holds the line, but neither the alert nor the calls. The others come
+    from the learner.
     """
 
     label: tuple[int, int]  # partition and offset

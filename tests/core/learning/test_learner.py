@@ -122,6 +122,47 @@ def test_a_rollback_does_not_shield_an_erased_example_but_does_undo_an_import(le
     assert learner.plan_refresh().origin is own.codebook
 
 
+def test_a_rollback_holds_through_a_rebuild_and_a_restore(learner, gathered, examples):
+    teach(learner, examples[:20])
+    earlier = learner.model
+    teach(learner, examples[20:30])
+    learner.adopt(earlier, earlier=True)
+    restored = Learner(learner.model, Training(), learner.progress)
+    restored.restore(list(learner.changed.values()))
+    restored.withdraw(examples[0])
+    never_taught = Learner(gathered.model, Training())
+    teach(never_taught, examples[:20])
+    never_taught.withdraw(examples[0])
+    assert np.array_equal(*(refresh(one.plan_refresh()).candidate.log_theta for one in (restored, never_taught)))
+
+
+def test_a_verdict_that_was_rolled_back_counts_only_when_it_is_given_again(learner, examples):
+    blank = learner.model
+    first, second, third = examples[:3]
+    teach(learner, examples[:3])
+    learner.adopt(blank, earlier=True)
+    assert learner.outcome_for(first, False, learner.learn(first)) == "set_aside"
+    assert (learner.learn(replace(first, known_ms=first.known_ms + 1)), learner.model.labels) == ("learned", 1)
+    assert (learner.withdraw(second), learner.progress.withdrawn) == ("withdrawn", 0)
+    learner.forget(third.key)
+    assert (learner.set_aside, learner.changed[second.identity], learner.changed[third.identity]) == ({}, None, None)
+
+
+def test_after_any_rollbacks_the_examples_are_those_that_the_version_had(learner, examples):
+    rng = np.random.default_rng(0)
+    had = [(learner.model, set())]
+    for step in range(60):
+        if rng.random() < 0.3:
+            model, expected = had[rng.integers(len(had))]
+            learner.adopt(model, earlier=True)
+        else:
+            example = examples[rng.integers(15)]
+            learner.learn(replace(example, known_ms=step))
+            expected = had[-1][1] | {example.identity}
+        assert learner.examples.keys() == expected
+        had.append((learner.model, expected))
+
+
 def test_stored_examples_are_bounded_and_the_rarer_class_stays(learner, examples, monkeypatch):
     monkeypatch.setattr(learner_module, "MOST_EXAMPLES", 30)
     teach(learner, [replace(example, fraud=i < 3) for i, example in enumerate(examples[:60])])

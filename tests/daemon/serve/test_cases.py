@@ -82,7 +82,7 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
     assert sorted(answer.status for answer in answers) == [200, 409]
     winner = "fraud" if answers[0].status == 200 else "normal"
     assert {label["label"] for label in site.values("labels") if label["subscriber"] == HOSTILE} == {winner}
-    assert "withdrawn" in ana.open(path_of(HOSTILE)).decide("undo").text
+    assert "withdrawn" in (ana if winner == "fraud" else ben).open(path_of(HOSTILE)).decide("undo").text
     assert worker.metric("labels_total", outcome="withdrawn") == 1
 
     # A range's verdict and its undoing reach the workers.

@@ -120,12 +120,12 @@ class LearnerDriver:
         self.checkpoint = checkpoint
         self._tallies = tallies
         self._splits = Splits(context)
-        self._published = (learner.model.version, learner.progress.frozen) if published else None
+        self._published = published and published._replace(answered_ms=0)
         self._cause = "start"
+        self._caused = learner.model.version  # the last whose cause is noted
         self.has_changed = True  # since the last handing over. A restore may have changed the checkpoint
         self.schedule = Schedule(context, learner)
         self._look: Look | None = None  # it counts once the reports from before it have been read
-        self._published_answer_ms = 0
 
     def step(self, batches: list[Batch], look: Look | None) -> None:
         """Take the reports that have come, for a slice of time, and see to surveys and refreshes."""
@@ -141,10 +141,10 @@ class LearnerDriver:
         counts = look is not None and self.checkpoint.offset >= look.ends[self.context.cluster.learner, 0]
         self._look = None if counts else look
         if self.schedule.survey(look if counts else None):
-            self._cause = "sample"
+            self._note_cause("sample")
             self.has_changed = True
         if self.schedule.refresh(before_replacing=partial(self._publish, keep=True)):
-            self._cause = "refresh"
+            self._note_cause("refresh")
             self.has_changed = True
         self.has_changed |= self.schedule.release_backlogs()
 
@@ -153,6 +153,7 @@ class LearnerDriver:
         learner = self.learner
         if learner.changed:
             learner.settle()
+            self._note_cause("correction")
         for (key, moment), example in learner.changed.items():
             self.outbox.keep("example", example, f"{key}/{moment}")
         learner.changed.clear()
@@ -223,10 +224,8 @@ class LearnerDriver:
             take = self.learner.withdraw if answer.withdrawn else self.learner.learn
             outcome = take(answer.example)
             labels.labels(outcome).inc()
-            stands = self.learner.examples.get(answer.example.identity)
-            is_overruled = stands is not None and (answer.withdrawn or stands.fraud != answer.example.fraud)
-            self._give_receipt(answer, "overruled" if is_overruled else outcome)
-            self._cause = "label"
+            self._give_receipt(answer, self.learner.outcome_for(answer.example, answer.withdrawn, outcome))
+            self._note_cause("label")
             self.schedule.note_withdrawals()
         elif answer.erased and not had_example:  # a dead letter would quote its number
             self._give_receipt(answer, "unmatched")
@@ -259,11 +258,13 @@ class LearnerDriver:
         else:
             self.schedule.cancel_refresh()
             learner.freeze(command.action == "freeze")
-            self._cause = command.action
-        reply.json = msgspec.json.encode(learner.model.version)
+            self._note_cause(command.action)
+        reply.json = msgspec.json.encode(learner.rolled_back_as(command.id) or learner.model.version)
         self.outbox.reply(reply)
 
     def _import(self, command: Command) -> str | None:
+        if self.learner.rolled_back_as(command.id):
+            return None
         try:
             model = unpack_model(command.model)
         except Damaged as error:
@@ -272,9 +273,16 @@ class LearnerDriver:
             return f"the model does not fit this group: {'; '.join(differences)}"
         self.schedule.cancel_refresh()
         self._publish(keep=True)
-        self.learner.adopt(model, earlier=command.action == "rollback")
-        self._cause = command.action
+        self.learner.adopt(model, earlier=command.action == "rollback", request=command.id)
+        self._note_cause(command.action)
+        self._publish()  # before a verdict can make another version of it
         return None
+
+    def _note_cause(self, cause: str) -> None:
+        """After anything that may have made a new version."""
+        if self.learner.model.version != self._caused:
+            self._caused = self.learner.model.version
+            self._cause = cause
 
     def _report_refusals(self) -> int:
         """Returns how many codebooks had to be narrowed by their threshold since the last publication."""
@@ -287,20 +295,18 @@ class LearnerDriver:
 
     def _publish(self, keep: bool = False) -> None:
         """With `keep`, the model is about to be replaced, so it also goes under a `kept` key, which lasts longer."""
-        model = self.learner.model
-        progress = self.learner.progress
         cause = f"{self._cause}, narrowed" if self._report_refusals() else self._cause
+        last = self._published
+        now = self._published = models.Published.following(last, self.learner, cause, self.schedule.answered_ms)
         keys = []
-        answers = self.schedule.answered_ms > self._published_answer_ms and not progress.frozen
-        if answers or self._published != (model.version, progress.frozen):
+        is_same = last and (last.model.version, last.frozen) == (now.model.version, now.frozen)
+        if not is_same or (last and now.answered_ms > last.answered_ms and not now.frozen):
             keys.append(f"recent/{self.checkpoint.published % models.RECENT}")
             self.checkpoint.published += 1
         if keep:
             keys.append(f"kept/{self.checkpoint.kept % models.KEPT}")
             self.checkpoint.kept += 1
         for key in keys:
-            headers: dict[str, str | bytes | None] = {"cause": cause, "frozen": str(int(progress.frozen))}
-            headers["answered"] = str(self.schedule.answered_ms)
-            self.outbox.records.append(Record(self.context.cluster.models, key, pack("model", model), 0, 0, headers))
-        self._published = (model.version, progress.frozen)
-        self._published_answer_ms = self.schedule.answered_ms
+            self.outbox.records.append(
+                Record(self.context.cluster.models, key, pack("model", now.model), 0, 0, now.headers)
+            )

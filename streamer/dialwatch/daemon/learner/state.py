@@ -87,12 +87,13 @@ class RestoredLearner(NamedTuple):
     learner: Learner
     checkpoint: LearnerCheckpoint
     tallies: Tallies
-    is_published: bool  # whether its model is the one that is published
+    published: models.Published | None  # its model, if that is the one that is published
     blocks: list[Made]
 
 
 def restore_learner(context: WorkerContext, state: State, first: Model) -> RestoredLearner:
-    learner, checkpoint, is_published = _stored_learner(context, state, first)
+    history = models.history(context.cluster)
+    learner, checkpoint, is_published = _stored_learner(context, state, first, history)
     watch = context.topic_watch
     reports = context.cluster.learner
     checkpoint.offset = context.resume_at((reports, 0), checkpoint.offset, checkpoint.topic_id)
@@ -104,10 +105,12 @@ def restore_learner(context: WorkerContext, state: State, first: Model) -> Resto
         partition, _, offset = name.partition("/")
         tallies.count(watch.id_of(context.cluster.topics.labels), (int(partition), int(offset)), has_example, answers)
     checkpoint.tallies = {}
-    return RestoredLearner(learner, checkpoint, tallies, is_published, state.all("made", Made))
+    return RestoredLearner(learner, checkpoint, tallies, history[-1] if is_published else None, state.all("made", Made))
 
 
-def _stored_learner(context: WorkerContext, state: State, first: Model) -> tuple[Learner, LearnerCheckpoint, bool]:
+def _stored_learner(
+    context: WorkerContext, state: State, first: Model, history: list[models.Published]
+) -> tuple[Learner, LearnerCheckpoint, bool]:
     """The learner as it was, or a new one. Also says whether its model is the one that is published.
 
     What was learned outlives a rebuild under another zone, region or prefixes, but not under another window.
@@ -115,7 +118,6 @@ def _stored_learner(context: WorkerContext, state: State, first: Model) -> tuple
     """
     settings = context.cluster.settings
     shape = context.shape
-    history = models.history(context.cluster)
     live = history[-1].model if history else None
     checkpoint = state.one("learner", LearnerCheckpoint)
     usable = checkpoint is not None and not checkpoint.shape.misfits(shape)

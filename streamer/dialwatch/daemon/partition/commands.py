@@ -13,6 +13,7 @@ from dialwatch.records import outputs
 from dialwatch.records.messages import Reject
 from dialwatch.records.times import format_time
 from dialwatch.storage.schema import Command, ErasureMark, LearnerReport, Reply
+from dialwatch_core.directory import Search, find_lines
 from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.incidents.incident import Standing
 from dialwatch_core.network import Link
@@ -67,6 +68,8 @@ class Commands:
                     return outputs.encode(found)
             case "dossier":
                 answer = dossier_of(engine, command.subscriber, command.query or Query())
+            case "lines":
+                answer = find_lines(engine.windows, command.search or Search(), engine.partitions)
             case "allowed":
                 answer = engine.allowed.everything
             case "allowed_habits":
@@ -87,8 +90,8 @@ class Commands:
                 self._outbox.report(LearnerReport(command=command))
         return msgspec.json.encode(answer)
 
-    def _allow(self, command: Command) -> bool:
-        """Returns whether it is a line of this partition, or an account that this partition watches."""
+    def _allow(self, command: Command) -> str | None:
+        """Says if it is a line of this partition, or an account that this partition watches."""
         engine = self._engine
         name = command.subscriber
         entries = engine.allowed.habits if command.habits_only else engine.allowed.everything
@@ -101,7 +104,7 @@ class Commands:
             self._output.release(name, "allowed")
             if self._tells_the_watches(holds_the_line):
                 self._link.send_allowed(name)
-        return holds_the_line or self._link.watch.accounts.get(name) is not None
+        return "line" if holds_the_line else None if self._link.watch.accounts.get(name) is None else "account"
 
     def _judge_range(self, prefix: str, action: str) -> None:
         if action == "range_normal":

@@ -1,12 +1,18 @@
-"""One case: its attack, and the calls of its lines."""
+"""One case: its attack, and the calls of its lines.
 
-from collections.abc import Collection, Sequence
+Every link within a case carries `saw`: its step, and the time of its newest block or allowance, when the analyst opened
+it. So to page or to add a note hides no colleague's action. Only to open it anew, or be refused, is to have seen it.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
+from starlette.datastructures import QueryParams
 
 from dialwatch.cases import export
 from dialwatch.cases.case import Case
@@ -18,7 +24,8 @@ from dialwatch.errors import UserError
 from dialwatch.records.times import LATEST, parse_time
 from dialwatch.serve.page import charts
 from dialwatch.serve.page.access import Refused, User
-from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in
+from dialwatch.serve.page.questions import Question
+from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in, page_in
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import Sum
 from dialwatch_core.breakdown import Route
@@ -28,6 +35,7 @@ PAGE_CALLS = 25
 PAGE_LINES = 500
 MOST_NAMED = 2000  # ranges, and accounts
 MOST_LINKED = 25
+RUN = ("view", "skip", "at", "show", "lines", "to", "measure", "only", "first", "last")  # what its links carry besides
 
 router = APIRouter(prefix="/cases/{name}")
 
@@ -48,12 +56,15 @@ def case_page(request: Request, site: TheSite, user: Viewer, name: str, line: st
 
 
 @router.get("/calls.csv")
-def calls_csv(site: TheSite, user: Viewer, name: str, line: str = "", show: str = "") -> Response:
+def calls_csv(request: Request, site: TheSite, user: Viewer, name: str, line: str = "", show: str = "") -> Response:
+    """What the page lists, on all its pages."""
     case = site.case(name, line)
     if not (subscriber := _line_shown(case, show)):
         raise Refused(404, "This case has no line of its own. Its lines' cases have their calls.")
-    calls = export.all_calls(partial(site.detector.dossier, subscriber), export.query_for(case, subscriber))
-    return download_csv(export.as_csv(export.CALL_COLUMNS, map(export.call_record, calls)), f"calls-{case.id}.csv")
+    query = _query(site, case, subscriber, {"only": "all", **request.query_params})
+    calls = export.all_calls(partial(site.detector.dossier, subscriber), query)
+    records = (export.call_record(subscriber, call) for call in calls)
+    return download_csv(export.as_csv(export.LINE_COLUMNS, records), f"calls-{case.id}.csv")
 
 
 @router.get("/attack.csv")
@@ -64,10 +75,10 @@ def attack_csv(site: TheSite, user: Viewer, name: str) -> Response:
 
 
 @router.get("/attack")
-def attack_page(request: Request, site: TheSite, user: Viewer, name: str, page: str = "1") -> Response:
+def attack_page(request: Request, site: TheSite, user: Viewer, name: str, page: str = "", saw: str = "") -> Response:
     case = site.case(name)
-    number = int(number_in(page, "The page", 1, 1e6))
     attacks = export.attacks_by_line(case)
+    number, pages = page_in(page, len(attacks), export.LINES_AT_ONCE)
     rows = _rows(case, list(attacks)[(number - 1) * export.LINES_AT_ONCE :][: export.LINES_AT_ONCE])
 
     def dossier_for(row: Row) -> Dossier | None:
@@ -75,8 +86,7 @@ def attack_page(request: Request, site: TheSite, user: Viewer, name: str, page: 
 
     with ThreadPoolExecutor(export.LINES_AT_ONCE, "calls-of-a-case") as threads:
         shown = list(zip(rows, threads.map(dossier_for, rows), strict=True))
-    pages = -(-len(attacks) // export.LINES_AT_ONCE)
-    return site.render(request, "attack.html", user, case=case, shown=shown, page=number, pages=pages)
+    return site.render(request, "attack.html", user, case=case, shown=shown, page=number, pages=pages, saw=saw)
 
 
 def lines_among(case: Case, keys: Collection[str]) -> list[str]:
@@ -115,27 +125,30 @@ def show_case(
     user: User,
     case: Case,
     refusal: Refused | None = None,
+    form: QueryParams | None = None,
     draft: str = "",
-    ticked: Collection[str] = (),
 ) -> Response:
-    """`draft` is a note that was refused, and `ticked` the lines that were to be left out. They must not be lost."""
+    """The choices in a `form` that was refused are not lost, and nor is a note that was not kept, the `draft`."""
     asked = request.query_params
-    page = int(number_in(asked.get("page", "1"), "The page", 1, 1e6))
-    lines_page = int(number_in(asked.get("lines", "1"), "The page of lines", 1, 1e6))
+    typed = form or QueryParams()
+    status = refusal.status if refusal else 200
+    step, listed_ms = _seen(site, case, "" if status == 409 else saw_in(typed) if form else asked.get("saw", ""))
+    lines_page, lines_pages = page_in(asked.get("lines", ""), len(case.lines), PAGE_LINES)
     until_ms = int(number_in(asked.get("until", "0"), "The time", 0, LATEST))
     show = asked.get("show", "") if lines_among(case, [asked.get("show", "")]) else ""
     line = _line_shown(case, show)
-    query = export.query_for(case, line)
-    if at := asked.get("at", "") if case.waits_as == "closed" else "":
-        query = Query(_moment_ms(site, at))
-    only = asked.get("only") or ("intruder" if query.attacks else "all")
-    skip = (page - 1) * PAGE_CALLS
-    query = replace(query, until_ms=until_ms or None, skip=skip, most=PAGE_CALLS, intruder_only=only == "intruder")
+    at = asked.get("at", "") if case.waits_as == "closed" else ""
+    query = _query(site, case, line, asked)
+    page = int(number_in(asked.get("page", "1"), "The page", 1, 1e6))
+    query = replace(query, until_ms=query.until_ms or until_ms or None, skip=(page - 1) * PAGE_CALLS, most=PAGE_CALLS)
     trunk = next((one for one in case.on_trunks if one.subject == ("line", line)), None)
     query = replace(
         query, breakdown="always" if trunk else "of_a_trunk", destination=trunk.destination if trunk else ""
     )
     dossier, no_calls = _dossier(site, case, line, query)
+    page, pages = page_in(str(page), dossier.total if dossier else 0, PAGE_CALLS)
+    if dossier and query.skip > (skip := (page - 1) * PAGE_CALLS):
+        dossier, no_calls = _dossier(site, case, line, replace(query, skip=skip))
     worst = case.worst
     measure = asked.get("measure", "")
     if measure not in charts.MEASURES:
@@ -147,10 +160,15 @@ def show_case(
         request,
         "case.html",
         user,
-        refusal.status if refusal else 200,
+        status,
         refusal=refusal,
+        is_asking=isinstance(refusal, Question),
         draft=draft,
-        ticked=ticked,
+        typed=typed,
+        ticked=typed.getlist("left-out"),
+        resent=typed.get("once") if status == 503 else "",
+        step=step,
+        listed_ms=listed_ms,
         case=case,
         seen=to_be_seen(case),
         worst=worst,
@@ -166,17 +184,39 @@ def show_case(
         measure=measure,
         rows=_rows(case, case.lines[(lines_page - 1) * PAGE_LINES :][:PAGE_LINES]),
         lines_page=lines_page,
-        lines_pages=-(-len(case.lines) // PAGE_LINES),
+        lines_pages=lines_pages,
         most_named=MOST_NAMED,
         linked=linked[:MOST_LINKED],
         linked_count=len(linked),
         page=page,
-        pages=-(-dossier.total // PAGE_CALLS) if dossier else 0,
+        pages=pages,
         until=until_ms or (dossier and dossier.now_ms),
-        only=only,
-        run={name: asked.get(name, "") for name in ("view", "skip", "lines", "to")} | {"at": at, "show": show},
+        only="intruder" if query.intruder_only else "all",
+        run={name: asked.get(name, "") for name in RUN} | {"at": at, "show": show, "saw": f"{step}-{listed_ms}"},
         at=at,
     )
+
+
+def saw_in(form: QueryParams) -> str:
+    return f"{form.get('step')}-{form.get('listed')}"
+
+
+def _seen(site: Site, case: Case, saw: str) -> tuple[int, int]:
+    """What `saw` says. Without that, the case is being opened."""
+    if given := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,13})", saw):
+        return int(given[1]), int(given[2])
+    entry = site.allowance_of(case)
+    return case.step, max([entry.at_ms if entry else 0, *(block.made_ms for block in site.blocks_on(case))])
+
+
+def _query(site: Site, case: Case, line: str, asked: Mapping[str, str]) -> Query:
+    """For the calls that the address asks for."""
+    at = asked.get("at") if case.waits_as == "closed" else None
+    query = Query(_moment_ms(site, at)) if at else export.query_for(case, line)
+    period = site.period(asked.get("first", ""), asked.get("last", ""))
+    only = asked.get("only") or ("intruder" if query.attacks else "all")
+    until_ms = period.stop - 1 if asked.get("last") else None
+    return replace(query, since_ms=period.start, until_ms=until_ms, intruder_only=only == "intruder")
 
 
 def _route_shown(dossier: Dossier | None, chosen: str) -> Route | None:
@@ -202,7 +242,7 @@ def _dossier(site: Site, case: Case, line: str, query: Query) -> tuple[Dossier |
         dossier = site.detector.dossier(line, query)
     except UserError as error:
         return None, f"Its calls cannot be shown, since {error}."
-    if dossier and (dossier.total or dossier.in_progress or query.intruder_only):
+    if dossier and (dossier.total or dossier.in_progress or query.intruder_only or query.since_ms or query.until_ms):
         return dossier, ""
     if case.incidents:
         return None, "Its calls are no longer held, since they are older than the window and the label horizon."

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
+from dialwatch.cases.versions import MOST_NAMED, verdicts_behind
 from dialwatch.kafka.models import Published
-from dialwatch.serve.page.access import Refused
-from dialwatch.serve.page.site import Admin, Form, TheSite, Viewer, download, number_in, redirect
+from dialwatch.serve.page.access import Refused, User
+from dialwatch.serve.page.actions import refusing
+from dialwatch.serve.page.site import Admin, Form, Site, TheSite, Viewer, action_id, download, number_in, redirect
 from dialwatch.storage.envelope import pack
 from dialwatch_core.intruders.traits import TRAIT_OF_CELL, TRAITS
 from dialwatch_core.model.attributes import Attributes
@@ -21,19 +23,29 @@ router = APIRouter(prefix="/model")
 
 @router.get("")
 def model_page(request: Request, site: TheSite, user: Viewer, version: str = "") -> Response:
+    return _show(request, site, user, version)
+
+
+def _show(request: Request, site: Site, user: User, version: str, refusal: Refused | None = None) -> Response:
+    history = site.table.find("model", "")  # first, so that a rollback that is done has its version
     versions = site.detector.models()
     shown = _chosen(versions, version)
     return site.render(
         request,
         "model.html",
         user,
+        refusal.status if refusal else 200,
+        refusal=refusal,
+        asked=version,
         versions=versions[::-1],
+        verdicts=verdicts_behind(versions, site.table.all()),
+        most_named=MOST_NAMED,
         shown=shown,
         intruders=of_intruders(shown.model),
         patterns=of_patterns(shown.model),
         prototypes=of_codebook(shown.model),
         roles=of_roles(shown.model),
-        history=site.table.find("model", ""),
+        history=history,
     )
 
 
@@ -45,9 +57,18 @@ def model_file(site: TheSite, user: Viewer, version: str = "") -> Response:
 
 
 @router.post("")
-def roll_back(site: TheSite, user: Admin, form: Form) -> Response:
-    version = int(number_in(form.get("version", ""), "The version"))
-    site.casework.confirm([site.casework.act(site.table.find("model", ""), "rollback", user.name, text=str(version))])
+def roll_back(request: Request, site: TheSite, user: Admin, form: Form) -> Response:
+    version = str(int(number_in(form.get("version", ""), "The version")))
+    step = int(number_in(form.get("step", ""), "The step"))
+    try:
+        with refusing():
+            history = site.table.find("model", "")
+            action = site.casework.act(
+                history, "rollback", user.name, step, id=action_id(user, form, version), text=version
+            )
+    except Refused as refusal:
+        return _show(request, site, user, "", refusal)
+    site.casework.confirm([action])
     return redirect("/model")
 
 

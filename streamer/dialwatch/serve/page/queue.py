@@ -1,33 +1,46 @@
 """The queue of cases."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
 from dialwatch.cases import export
+from dialwatch.cases.accounts import Accounts
 from dialwatch.cases.links import case_id
-from dialwatch.cases.queue import VIEWS, Filter, queue_of, searched_for
+from dialwatch.cases.queue import DECIDED_VIEWS, VIEWS, Filter, queue_of, searched_for
+from dialwatch.errors import UserError
 from dialwatch.records.times import now_ms
 from dialwatch.serve.page.access import Refused, User
-from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in, redirect, url
-from dialwatch_core.numbers.spelling import normalise_subscriber
+from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in, page_in, redirect, url
+from dialwatch_core.directory import Found, Search
+from dialwatch_core.numbers.spelling import normalise_peer, normalise_subscriber
 
 PAGE_CASES = 50
 MOST_PAGES = 200
 MOST_SKIPPED = 40  # cases that "next" remembers having passed over
 MOST_SEARCH_CHARS = 200
+LEAST_CALLER_ID_DIGITS = 6  # a search by caller id looks through every call
 
 _FILTERS = ("view", "q", "kind", "cause", "decision", "who", "least")
 
 router = APIRouter()
 
 
+class Lines(NamedTuple):
+    """Those that a search has found, with or without a case."""
+
+    found: Found
+    accounts: Accounts
+    troubles: list[str]
+
+
 @router.get("/")
-def queue_page(request: Request, site: TheSite, user: Viewer, page: str = "1") -> Response:
+def queue_page(request: Request, site: TheSite, user: Viewer, page: str = "", live: str = "") -> Response:
+    """With `live`, the page is only bringing its cases up to date."""
     asked = _asked(request)
     chosen = _filter(site, user, asked)
     queue = queue_of(site.table.all(), chosen, now_ms())
-    number = int(number_in(page, "The page", 1, MOST_PAGES))
+    number, pages = page_in(page, min(len(queue.cases), MOST_PAGES * PAGE_CASES), PAGE_CASES)
     return site.render(
         request,
         "queue.html",
@@ -37,7 +50,8 @@ def queue_page(request: Request, site: TheSite, user: Viewer, page: str = "1") -
         counts=queue.counts,
         cases=queue.first(number * PAGE_CASES)[(number - 1) * PAGE_CASES :],
         page=number,
-        pages=min(-(-len(queue.cases) // PAGE_CASES), MOST_PAGES),
+        pages=pages,
+        lines=_lines_like(site, chosen.words) if chosen.words and not live else None,
     )
 
 
@@ -83,7 +97,24 @@ def _asked(request: Request) -> dict[str, Any]:
     asked = {name: request.query_params.get(name, "").strip()[:MOST_SEARCH_CHARS] for name in _FILTERS}
     if asked["view"] not in VIEWS:
         asked["view"] = "all" if asked["q"] else "open"
+    if asked["view"] not in DECIDED_VIEWS:
+        asked["decision"] = ""
     return asked
+
+
+def _lines_like(site: Site, words: tuple[str, ...]) -> Lines:
+    found, accounts, troubles = Found(), Accounts(), []
+    numbers = [word for word in words if word.removeprefix("+").isdigit() and len(word) >= LEAST_CALLER_ID_DIGITS]
+    numbers += [normalise_peer(site.settings.dialect.plan_of_callers, number) for number in numbers]
+    try:
+        accounts = site.detector.accounts()
+    except UserError as error:
+        troubles.append(f"Accounts were not searched: {error}.")
+    try:
+        found = site.detector.lines(Search(list(words), accounts.lines_like(words), numbers))
+    except UserError as error:
+        troubles = [f"Lines cannot be searched, since {error}."]
+    return Lines(found, accounts, troubles)
 
 
 def _filter(site: Site, user: User, asked: dict[str, Any]) -> Filter:

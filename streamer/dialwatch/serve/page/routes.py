@@ -10,9 +10,9 @@ from starlette.middleware.sessions import SessionMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dialwatch.errors import UserError
-from dialwatch.serve.page import actions, case, model, overview, queue
-from dialwatch.serve.page.access import SESSION_SECONDS, NotSignedIn, Refused
-from dialwatch.serve.page.site import Form, Site, TheSite, redirect, url
+from dialwatch.serve.page import actions, case, lists, model, overview, queue
+from dialwatch.serve.page.access import SESSION_SECONDS, NotSignedIn, Refused, User, check_form_token
+from dialwatch.serve.page.site import Posted, Site, TheSite, redirect, url
 
 
 class _SecureCookies:
@@ -37,6 +37,7 @@ class _SecureCookies:
 def add_page(app: FastAPI, site: Site) -> None:
     """Its routes are for people and may change, so the OpenAPI description leaves them out."""
     app.state.site = site
+    app.router.redirect_slashes = False  # which would name this server's own scheme and host, and not a proxy's
     app.add_middleware(
         SessionMiddleware,
         secret_key=site.access.secret,
@@ -47,20 +48,19 @@ def add_page(app: FastAPI, site: Site) -> None:
     app.add_middleware(_SecureCookies)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(router, include_in_schema=False)
-    for part in (queue, case, actions, overview, model):
+    for part in (queue, case, actions, overview, lists, model):
         app.include_router(part.router, include_in_schema=False)
 
     @app.exception_handler(NotSignedIn)
     async def not_signed_in(request: Request, error: NotSignedIn) -> Response:
         here = f"{request.url.path}?{request.url.query}".rstrip("?")
-        return redirect(url("/sign-in", to=here if request.method == "GET" and here != "/" else None))
+        return redirect(url("/sign-in", to=here if here != "/" else None))
 
     @app.exception_handler(Refused)
     async def refused(request: Request, refusal: Refused) -> Response:
-        user = None
-        with suppress(NotSignedIn, Refused):
-            user = site.access.user_of(request, site.table)
-        return site.render(request, "refused.html", user, refusal.status, sentence=refusal.sentence)
+        return site.render(
+            request, "refused.html", _user_if_any(request, site), refusal.status, sentence=refusal.sentence
+        )
 
     @app.exception_handler(UserError)
     async def failed(request: Request, error: UserError) -> Response:
@@ -81,9 +81,17 @@ def sign_in_page(request: Request, site: TheSite, to: str = "", link: str = "") 
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, site: TheSite, form: Form) -> Response:
+def sign_in(request: Request, site: TheSite, form: Posted) -> Response:
+    """A sign-in in another tab puts this one's form out of date, and so does a night."""
     to = form.get("to", "")
     response = redirect(to if _ON_THIS_SITE.fullmatch(to) else "/")
+    try:
+        check_form_token(request, form.get("token", ""))
+    except Refused:
+        user = _user_if_any(request, site)
+        if user and user.name == form.get("name", "").strip().lower():
+            return response
+        return _page(request, site, to, Refused(409, "That form was out of date. Please sign in once more."))
     try:
         site.access.sign_in(request, response, form.get("name", ""), form.get("password", ""))
     except Refused as refusal:
@@ -92,9 +100,17 @@ def sign_in(request: Request, site: TheSite, form: Form) -> Response:
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, site: TheSite, form: Form) -> Response:
-    site.access.sign_out(request, site.table)
+def sign_out(request: Request, site: TheSite, form: Posted) -> Response:
+    if _user_if_any(request, site):
+        check_form_token(request, form.get("token", ""))
+        site.access.sign_out(request, site.table)
     return redirect("/sign-in")
+
+
+def _user_if_any(request: Request, site: Site) -> User | None:
+    with suppress(NotSignedIn, Refused):
+        return site.access.user_of(request, site.table)
+    return None
 
 
 def _page(request: Request, site: Site, to: str, refusal: Refused | None = None) -> Response:

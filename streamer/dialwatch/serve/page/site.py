@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import math
+import secrets
 from collections.abc import Awaitable, Callable
 from datetime import date, datetime
 from typing import Annotated, Any
@@ -22,7 +24,9 @@ from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.health import lasting
 from dialwatch.cases.links import case_id
+from dialwatch.cases.periods import period_of
 from dialwatch.cases.scope import as_targets, narrow_offers, narrow_targets_of, targets_of
+from dialwatch.errors import UserError
 from dialwatch.records.outputs import plain
 from dialwatch.records.times import now_ms, parse_time, zone
 from dialwatch.serve.page.access import Access, Refused, User, check_form_token, form_token
@@ -37,6 +41,7 @@ from dialwatch_core.model.roles import spelled_share
 
 MOST_FORM_BYTES = 256 << 10
 FORM_SECONDS = 10
+ONCE_CHARS = 16
 
 # Nothing is loaded from elsewhere, no inline script or style runs, and no other site may frame a page.
 HEADERS = {
@@ -121,6 +126,7 @@ class Site:
             "causes": wording.CAUSES,
             "decisions": wording.DECISIONS,
             "deed": wording.deed,
+            "news": wording.news,
             "cause_of": wording.cause_of,
             "url": url,
             "url_of": self.url_of,
@@ -142,7 +148,8 @@ class Site:
     def render(self, request: Request, template: str, user: User | None, status: int = 200, **values: Any) -> Response:
         """With no user, the page must show nothing of any subscriber."""
         shared = {"user": user, "health": self.detector.health(), "token": form_token(request), "now": now_ms()}
-        page = self._templates.get_template(template).render(**shared, path=request.url.path, **values)
+        shared |= {"once": secrets.token_hex(ONCE_CHARS // 2), "path": request.url.path}
+        page = self._templates.get_template(template).render(shared | values)
         return HTMLResponse(page, status, HEADERS)
 
     def case(self, name: str, line: str = "") -> Case:
@@ -159,6 +166,12 @@ class Site:
     def summary_of(self, case: Case) -> str:
         return wording.summary_of(case, self.detector.health().now_ms, self.clock.zone)
 
+    def period(self, first: str, last: str, by_the_hour: bool = False) -> range:
+        try:
+            return period_of(first, last, self.clock.zone, by_the_hour)
+        except UserError as error:
+            raise Refused(400, f"That is no period: {error}.") from None
+
     def blocks_on(self, case: Case) -> list[Block]:
         """Those in force on any of it, with those of its lines' accounts, but for other cases' narrow ones."""
         table = self.detector.blocks()
@@ -167,6 +180,7 @@ class Site:
         subjects = targets_of(case, "unblock")
         blocks = [block for subject in subjects for block in table.of(*subject)]
         blocks += [block for kind, line in subjects if kind == "line" for block in table.of("member", line)]
+        blocks += [block for name in case.accounts if case.kind == "line" for block in table.of("account", name)]
         blocks = [block for block in blocks if not block.scope.is_narrow]
         blocks += [block for target in narrow_targets_of(case) for block in table.on(target, now_ms())]
         return list({block.id: block for block in blocks if table.is_live(block, now_ms())}.values())
@@ -185,6 +199,14 @@ class Site:
         """What has it on the allow-list now."""
         entry = self.table.allowance(case.kind, case.name) if case.kind != "range" else None
         return entry if entry and entry.until_ms > now_ms() else None
+
+
+def action_id(user: User, form: QueryParams, *content: object) -> str:
+    """The same whenever that form is sent again. It begins with the form's `once`, by which the script knows it."""
+    once = form.get("once", "")
+    if not (len(once) == ONCE_CHARS and once.isascii() and once.isalnum()):
+        return ""
+    return once + hashlib.blake2b(repr((user.name, content)).encode(), digest_size=8).hexdigest()
 
 
 def key_of_target(target: Target) -> str:
@@ -224,6 +246,12 @@ def number_in(text: str, what: str, least: float = 0, most: float = 1e15) -> flo
     return number
 
 
+def page_in(text: str, count: int, size: int) -> tuple[int, int]:
+    """Which page to show, and how many there are. One past the end is the last, since a list may have shrunk."""
+    pages = -(-count // size)
+    return min(int(number_in(text or "1", "The page", 1, 1e9)), max(pages, 1)), pages
+
+
 # What a route may ask for, by annotating a parameter.
 
 
@@ -242,15 +270,19 @@ def _needing(role: Role) -> Callable[[Request], Awaitable[User]]:
     return user_with_the_role
 
 
-async def _form(request: Request) -> QueryParams:
+async def _posted(request: Request) -> QueryParams:
     length = request.headers.get("content-length", "")
     if not length.isdigit() or int(length) > MOST_FORM_BYTES:
         raise Refused(413, f"A form may be {MOST_FORM_BYTES:,} bytes at most.")
     try:
         async with asyncio.timeout(FORM_SECONDS):
-            form = QueryParams(await request.body())
+            return QueryParams(await request.body())
     except (TimeoutError, ClientDisconnect):
         raise Refused(408, "The form did not come whole.") from None
+
+
+async def _form(request: Request) -> QueryParams:
+    form = await _posted(request)
     check_form_token(request, form.get("token", ""))
     return form
 
@@ -259,4 +291,5 @@ TheSite = Annotated[Site, Depends(_site)]
 Viewer = Annotated[User, Depends(_needing("viewer"))]
 Analyst = Annotated[User, Depends(_needing("analyst"))]
 Admin = Annotated[User, Depends(_needing("admin"))]
+Posted = Annotated[QueryParams, Depends(_posted)]
 Form = Annotated[QueryParams, Depends(_form)]  # a posted form, whose token has been checked
