@@ -1,5 +1,10 @@
-"""How an open incident is shown to an analyst."""
+"""How incidents and calls are shown to an analyst."""
 
+from io import StringIO
+
+from rich.console import Console
+
+from dialwatch.cli import screen
 from dialwatch.cli.analyst import _show_incident
 
 HEAD = {"id": "f00", "subscriber": "2204", "at": "2026-06-20T22:05:47Z", "score": 0.4, "at_risk": 12.12}
@@ -25,3 +30,10 @@ def test_no_intruder_is_called_certain(capsys):
         "    4 calls",
         "    at night",
     ]
+
+
+def test_a_narrow_terminal_splits_no_time_number_or_word():
+    row = ("2026-12-31T22:21:05Z", "300", "from +442079460637", "United Kingdom", "5.00", "intruder")
+    text = StringIO()
+    screen.table("Calls", ("start", "seconds", "peer", "destination", "cost", ""), [row], Console(file=text, width=80))
+    assert all(word in text.getvalue() for word in " ".join(row).split())

@@ -30,6 +30,7 @@ def alerts(
     """Show the open incidents, the most money at risk first."""
     cluster = o.cluster_of(locals())
     from dialwatch.kafka import alerts as topic
+    from dialwatch_core.attacks.totals import counted
 
     if held:
         return _show_held(cluster, limit, as_json)
@@ -46,7 +47,7 @@ def alerts(
             _print_json(alert)
     elif not of_ranges:
         shown = incidents[:most]
-        screen.say(f"{len(incidents):,} open incidents" + f"; the top {len(shown)}" * (len(shown) < len(incidents)))
+        screen.say(counted(len(incidents), "open incident") + f"; the top {len(shown)}" * (len(shown) < len(incidents)))
         for alert in shown:
             _show_incident(alert)
     if not as_json and (range_alerts or of_ranges):
@@ -82,6 +83,7 @@ def _standing(alert: dict[str, Any]) -> str:
 
 def _show_held(cluster: "Cluster", limit: int | None, as_json: bool) -> None:
     from dialwatch.kafka.requests import ask
+    from dialwatch_core.attacks.totals import counted
 
     incidents = [incident for part in ask(cluster, "held").values() for incident in part]
     incidents.sort(key=lambda incident: (-incident["at_risk"], incident["at"]))
@@ -93,7 +95,8 @@ def _show_held(cluster: "Cluster", limit: int | None, as_json: bool) -> None:
         (incident["subscriber"], incident["at"], f"{incident['at_risk']:,.2f}", incident["held_by"].replace("_", "-"))
         for incident in incidents[: 30 if limit is None else limit]
     ]
-    screen.table(f"{len(incidents):,} held incidents", ("subscriber", "since", "at risk, estimated", "held by"), rows)
+    title = counted(len(incidents), "held incident")
+    screen.table(title, ("subscriber", "since", "at risk, estimated", "held by"), rows)
 
 
 def _show_intruder(intruder: dict[str, Any], at_risk: float) -> None:
@@ -176,7 +179,9 @@ def roles(
 
 
 def _show_ranges(alerts: list[dict[str, Any]], total: int) -> None:
-    screen.say(f"{total:,} open range alerts" + f"; the top {len(alerts)}" * (len(alerts) < total))
+    from dialwatch_core.attacks.totals import counted
+
+    screen.say(counted(total, "open range alert") + f"; the top {len(alerts)}" * (len(alerts) < total))
     for alert in alerts:
         head = f"{alert['range']}  an estimated {alert['at_risk']:,.2f} at risk  {alert['at']}  alert {alert['id']}"
         screen.say(head, style="bold")

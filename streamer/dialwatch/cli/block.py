@@ -158,6 +158,7 @@ def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
     from dialwatch.blocks.table import read_table
     from dialwatch.cases.wording import narrowing
     from dialwatch.records.times import now_ms
+    from dialwatch_core.attacks.totals import counted
 
     table = read_table(cluster)
     blocks = sorted(table.blocks.values() if ended else table.live(now_ms()), key=lambda block: -block.made_ms)
@@ -166,7 +167,7 @@ def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
             print(json.dumps(_record(table, block)))
         return
     newest = f"; the newest {MOST_SHOWN}, and all are in --json" if len(blocks) > MOST_SHOWN else ""
-    screen.say(f"{len(blocks):,} blocks{newest}")
+    screen.say(counted(len(blocks), "block") + newest)
     for block in blocks[:MOST_SHOWN]:
         record = _record(table, block)
         calls = f"{record['calls']} calls {narrowing(block.scope)}".strip()

@@ -84,7 +84,7 @@ def cases(
 
 
 def _show_case(case: "Case", record: dict[str, Any]) -> None:
-    from dialwatch.cases.wording import stake_of, subject_of
+    from dialwatch.cases.wording import deed, stake_of, subject_of
 
     stands = (
         "came back" if case.came_back else "expired" if case.expired else record["state"]
@@ -99,6 +99,8 @@ def _show_case(case: "Case", record: dict[str, Any]) -> None:
         screen.say_lines(record["lines"][:SHOWN], case.line_count)
     if record["decision"]:
         screen.say(f"    {record['decision']}, by {record['by']} at {record['decided']}")
+    elif not record["summary"] and case.steps:  # nothing else says why there is a case
+        screen.say(f"    {case.steps[-1].author} {deed(case.steps[-1], case)}")
     for note in record["notes"][-2:]:
         screen.say(f"    note by {note['author']}: {' '.join(note['text'].split())}")
 
@@ -234,7 +236,7 @@ def report(
     screen.table("Cases", ("cause", "cases", "fraud", "normal", "no verdict", "undecided", "precision"), rows)
     screen.say(f"Median time from a confirmed fraud's first call to its alert: {median(found.minutes_to_alert)}.")
     screen.say(f"Median time from an alert to its verdict: {median(found.minutes_to_verdict)}.")
-    screen.say(f"Decided, but back: {found.came_back:,}.")
+    screen.say(f"Decided cases that are open again: {found.came_back:,}.")
     screen.say(f"Saved by blocks, as an estimate: {found.saved:,.2f}. {found.assumption}")
 
 

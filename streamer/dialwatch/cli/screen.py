@@ -42,8 +42,9 @@ def table(
 ) -> None:
     """A list in a cell becomes several lines. `numbers` are the heads of the columns that line up on the right."""
     drawn = Table(title=plain(title), title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    drawn.collapse_padding = len(heads) > 5  # or a line's calls would not fit 80 columns
     for head in heads:
-        no_wrap = head in ("alert", "subscriber")
+        no_wrap = head in ("alert", "subscriber", "start", "peer")  # these get copied
         drawn.add_column(head, overflow="fold", no_wrap=no_wrap, justify="right" if head in numbers else "left")
     for row in rows:
         drawn.add_row(*("\n".join(map(plain, cell)) if isinstance(cell, list) else plain(cell) for cell in row))

@@ -223,10 +223,10 @@ def _rejects(kind: str, total: int, rejects: list[Reject], settings: str) -> Ite
         example = detail if count == 1 else f"for example, {detail}"
         yield (
             "change" if serious else "note",
-            f"{count} of {total} {kind} are rejected as {reason}: {example}{advice}",
+            f"{count:,} of {total:,} {kind} are rejected as {reason}: {example}{advice}",
         )
     if len(rejects) < total:
-        yield "ok", f"{total - len(rejects)} of the latest {total} {kind} are usable"
+        yield "ok", f"{total - len(rejects):,} of the latest {total:,} {kind} are usable"
 
 
 def _latest(cluster: Cluster, topic: str, partitions: int) -> list[Message]:
@@ -396,7 +396,7 @@ def worker_findings(cluster: Cluster) -> Iterator[Finding]:
     existing = cluster.partition_counts()
     partitions = [(cluster.state, partition) for partition in range(existing.get(cluster.state, 0))]
     if not any(cluster.ends(partitions).values()):
-        yield "note", "no worker has run yet: start one with `dialwatch run`"
+        yield "note", "no worker has run yet: start one with `dialwatch run`, or wait for one that is starting"
     elif cluster.replies not in existing:
         yield "note", f"cannot tell whether workers run, since {cluster.replies} cannot be read"
     elif not (silent := _unscored(cluster, len(partitions))):
