@@ -1,9 +1,13 @@
 """The computing half of dialwatch. It takes arrays and returns arrays, and knows no Kafka and no wall clock.
 
-Start at `engine`. It takes a batch of `calls`, counts each in its line's `windows`, and scores the counts with the
-`model`. `numbers` prices a call, and `intruders` works out the money at risk. `incidents` turns scores and money into
-alerts. `network` links an engine to `ranges`, which looks across lines. `learning` turns verdicts into new models,
-with roles from `power`. `in_progress` follows dear calls that have not yet ended.
+Start at `engine`. It takes a batch of `calls`, and its kernel in `hot_path` counts each in its line's `windows` and
+scores the counts with the `model`. `numbers` prices a call, `intruders` works out the money at risk, and `patterns`
+finds fraud that costs nothing. `incidents` turns those into alerts, and `attacks` says which calls were the fraud's.
+What the engine hands back is in `output`.
+
+`network` links an engine to `ranges`, which looks across lines. `learning` turns verdicts into new models, with roles
+from `power`. `in_progress` follows high-cost calls that have not yet ended. `dossier` and `breakdown` gather what an
+analyst is shown of a line, and `jit` compiles the kernels.
 
 Only `Power` is public.
 """

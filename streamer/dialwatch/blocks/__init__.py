@@ -3,5 +3,6 @@
 Blocks are records on one compacted topic, which whoever reads it holds in memory as a `table`.
 `gate` decides one call from that table, and is what `dialwatch serve` answers the switch with.
 
-People's blocks are written by `manual`. Automatic ones are made by `daemon.learner.blocks`.
+`dialwatch block` writes through `manual`, and the page through `cases.group`. Automatic blocks are made by
+`daemon.learner.blocks`.
 """
