@@ -156,6 +156,14 @@ def test_an_interrupted_command_shows_on_its_case(team, cli, monkeypatch):
     on_both(team.ana, path_of(HOSTILE), lambda page: re.search("allowed its habits .* still alert", page.text))
 
 
+def test_to_allow_an_account_says_that_its_lines_still_alert(team, cli):
+    team.site.send_calls([call | {"account": "Mill"} for call in people.raid("2016", 1, team.end_s - 100, seconds=60)])
+    said = "The account itself raises no alert. A raid on any line of it still does"
+    until(lambda: said in cli("allow", "Mill", "--everything", *team.site.config).out, "the account to be known")
+    on_both(team.ana, path_of("Mill", "account"), lambda page: "allowed everything" in page.text)
+    assert team.ana.open(path_of("Mill")).status == 404
+
+
 def test_a_date_includes_its_day_in_a_terminal_as_on_the_page(team, cli):
     day = time.strftime("%Y-%m-%d", time.gmtime(team.end_s - 3 * 86_400))
     report = json.loads(cli("report", "--json", "--since", day, "--until", day, *team.site.config).out)
