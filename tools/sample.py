@@ -49,13 +49,17 @@ WAITING_LEG = (
 
 
 def _send_an_attack(cluster: Cluster, until_ms: int) -> None:
-    """Eight lines of one account call one range, which alerts on the lines, the account and the range."""
+    """Eight lines of one account call one range, which alerts on them all, and a trunk calls one number."""
     sender = Sender(cluster)
     for i in range(32):
         line = f"+44207946090{i % 8}"
         start_ms = until_ms - 2 * HOUR + 3 * i * MINUTE
         call = {"subscriber": line, "account": "firm", "start": start_ms, "duration": 900, "peer": f"+252612345{i:03}"}
         sender.call(line, msgspec.json.encode(call))
+    for i in range(60):
+        peer = f"+331{i * 1_000_003:08}" if i < 40 else "+252617777777"
+        call = {"subscriber": "trunk", "start": until_ms - HOUR + i * 1000, "duration": 900, "peer": peer}
+        sender.call("trunk", msgspec.json.encode(call | {"caller_id": f"+442079461{i:03}"}))
     sender.flush()
 
 

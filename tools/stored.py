@@ -33,7 +33,9 @@ from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.refresh import Sample
 from dialwatch_core.model.model import Model
 from dialwatch_core.ranges.accounts import Account
+from dialwatch_core.ranges.counters import Page
 from dialwatch_core.ranges.destinations import Destination
+from dialwatch_core.ranges.episodes import Episode
 from dialwatch_core.ranges.messages import Message
 from dialwatch_core.ranges.ranges import Range
 
@@ -52,12 +54,13 @@ KINDS: dict[str, Any] = {
     **FIRST_KINDS,
     **{"allowed_habits": dict[str, int], "publication": Publication, "checksum": str, "checkpoint": Checkpoint},
     **{"watch": WatchCheckpoint, "range": Range, "destination": Destination, "account": Account},
+    **{"episode": Episode, "page": Page},
     **{"sightings": Message, "suspect": Suspect, "attack": Attack, "totals": Totals, "settings": Shared},
     **{"busy": BusyLine, "block": Block, "lift": Lift, "made": Made},
     **{"pulse": Heartbeat, "receipt": Receipt, "tally": LabelTally, "forwarder": ForwarderCheckpoint},
     **{**RECORD_TYPES, "actions": list[Action]},
 }
-_NEW_IN_3 = {"attack", "totals", "settings", "part", "told", "receiver", "signout"}
+_NEW_IN_3 = {"episode", "page", "attack", "totals", "settings", "part", "told", "receiver", "signout"}
 KINDS_OF_VERSION = {1: set(FIRST_KINDS), 2: KINDS.keys() - _NEW_IN_3, 3: KINDS.keys() - {"worst"}}
 HEAD = 10  # bytes of the envelope before its kind
 

@@ -34,6 +34,7 @@ CALL = np.dtype(
     [
         ("start_ms", "<i8"),
         ("peer", "<u8"),  # the other number, as pack_peers writes it
+        ("caller_id", "<u8"),  # packed likewise; 0 without one. Windows keep only `caller`, its hash
         ("name_at", "<i8"),  # the subscriber is names[name_at : name_at + name_size]
         ("account_at", "<i8"),  # the account is in `names` too, and has size 0 if the call names none
         ("name_size", "<i4"),
@@ -126,7 +127,9 @@ class Calls:
         if ident is not None:
             rows["ident"] = _hash_ids(*ident)
         if caller_id is not None and len(caller_id.data):
-            rows["caller"] = hash_callers(pack_peers(*caller_id))
+            packed = pack_peers(*caller_id)
+            rows["caller_id"] = packed
+            rows["caller"] = hash_callers(packed)
         if source_ip is not None and len(source_ip.data):
             rows["source"] = _hash_hosts(*source_ip)
         if np.any(sip_code):

@@ -24,16 +24,17 @@ from dialwatch_core.hot_path import EVENT, HIGH_SCORE, PATTERN, PAUSED, SCORED, 
 from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
-from dialwatch_core.incidents.incident import Alert, Incident, Standing, incident_id
+from dialwatch_core.incidents.incident import WATCH_CAUSES, Alert, Incident, Standing, incident_id
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.policy import Policy, sweep_minutes
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.intruders.claims import EVERY_CALL_OF
-from dialwatch_core.intruders.screening import MONEY, SLOW
+from dialwatch_core.intruders.screening import BUSY, MONEY, SLOW
 from dialwatch_core.intruders.survey import survey
 from dialwatch_core.intruders.suspects import Suspects
+from dialwatch_core.intruders.wholesale import PASSER_BY, SINCE_MS, TRUNK
 from dialwatch_core.joins import same_rows
 from dialwatch_core.learning.examples import Example, History
 from dialwatch_core.learning.labels import Label
@@ -47,7 +48,7 @@ from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Figures, Output, Snapshot
 from dialwatch_core.patterns.prototypes import Run, match
 from dialwatch_core.patterns.traits import SIDES, describe_run, side_of
-from dialwatch_core.ranges.sightings import Sighting
+from dialwatch_core.ranges.sightings import PAST, TAKEN, Sighting, Sightings
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, WINDOW, calls_in
 from dialwatch_core.windows.gaps import close_gaps
 from dialwatch_core.windows.hindsight import scratch_store
@@ -78,7 +79,7 @@ class Engine:
         self.partitions = partitions
         self.on_sample = on_sample
         self.windows = Windows(model.shape, policy.horizon(model.shape)) if windows is None else windows
-        self._on_sightings: Callable[[Calls, np.ndarray], object] | None = None
+        self._send: Callable[[Sightings], object] | None = None
         self._meter = RiskMeter(self.windows, policy, tariff or Tariff.built_in(model.shape.region))
         self._attacks = Register(self._meter.pricer)
         self._attribution = Attribution(self._attacks)
@@ -116,12 +117,32 @@ class Engine:
     def suspects(self, suspects: Suspects) -> None:
         self._meter.pricer.suspects = suspects
 
-    def send_sightings(
-        self, of_finished: Callable[[Calls, np.ndarray], object], of_call_up: Callable[[Sighting], object]
-    ) -> None:
-        """`of_finished` gets the foreign and dear calls, with their rows of SCORED, before the sweep that follows."""
-        self._on_sightings = of_finished
-        self._in_progress.on_sighting = of_call_up
+    def send_sightings(self, send: Callable[[Sightings], object]) -> None:
+        """It gets the foreign and dear calls before the sweep that follows them, and those that are up as they go."""
+        self._send = send
+        self._in_progress.on_sightings = self._send_calls_up
+        self._incidents.trunks.on_found = self._send_past_of_a_trunk
+        self._attacks.on_taken = self._send_taken
+
+    def _send_calls_up(self, calls: list[Sighting]) -> None:
+        """They are of one line, as of one moment."""
+        windows = self.windows
+        if self._send and (not windows.watermark_ms or calls[0].end_ms <= windows.watermark_ms + windows.far_ms):
+            self._send(Sightings.of(calls))
+
+    def _send_past_of_a_trunk(self, slot: int, calls: np.ndarray) -> None:
+        self._send_retained(slot, calls, TRUNK, PAST)
+
+    def _send_taken(self, slot: int, calls: np.ndarray) -> None:
+        """The watch sums the calls of passers-by, but for those that an attack here owns."""
+        if self._meter.pricer.sort_of(slot) == PASSER_BY:
+            self._send_retained(slot, calls[calls["dear"] & ~calls["incoming"]], PASSER_BY, TAKEN)
+
+    def _send_retained(self, slot: int, calls: np.ndarray, sort: int, told_as: int) -> None:
+        assert self._send
+        account = next((one.totals.account for one in self._attacks.of_line(slot) if one.totals.account), "")
+        line = self.windows.store.name(slot)
+        self._send(Sightings.retained(calls, line, account, self.partition, self.tariff.prices.scale, sort, told_as))
 
     # Output and state
 
@@ -170,6 +191,7 @@ class Engine:
         self._incidents.alerted |= other._incidents.alerted
         self._incidents.state.has_own_costs = other._incidents.state.has_own_costs
         self._attacks.restore(deepcopy(list(other._attacks)))
+        self._incidents.trunks.restore(list(other._incidents.trunks.lines))
         self.suspects = other.suspects
 
     # Calls
@@ -278,8 +300,9 @@ class Engine:
     def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
         if len(dear := scored["dear"].nonzero()[0]):
             self._incidents.state.has_own_costs |= bool((calls.rows["cost"][dear] > 0).any())
-            if self._on_sightings:
-                self._on_sightings(calls[dear], scored.take(dear))
+            if self._send:
+                scale = self.tariff.prices.scale
+                self._send(Sightings.counted(calls, scored, self.partition, scale, self.windows.far_ms))
 
     def _follow_up(self, stopped_by: int, slot: int, call: Calls, scored: np.void) -> None:
         """Hand the call that stopped the kernel to the tracker, with the counts and the assessment that it left."""
@@ -299,6 +322,8 @@ class Engine:
             self._incidents.follow_slow(moment)
         if stopped_by & HIGH_SCORE:
             self._incidents.follow_score(moment)
+        if stopped_by & BUSY:
+            self._incidents.trunks.consider(slot, moment.as_of_ms)
 
     def _score(self, calls: Calls, keys: np.ndarray, scored: np.ndarray, next_sweep_ms: int) -> tuple[int, int, int]:
         """One run of the kernel, under the model and the thresholds as they are now."""
@@ -330,6 +355,7 @@ class Engine:
             self._judged,
         )
         close_gaps(self.windows.store)
+        self._incidents.state.transit = tuple(self._meter.pricer.wholesale.transit.tolist())
         work = self._meter.work
         if owned := int(work.owned_count[0]):
             work.owned_count[0] = 0
@@ -434,7 +460,7 @@ class Engine:
             example.history = History.of(self.windows, slot, example.counted_ms)
         if incident is not None:
             example.evidence = incident.evidence
-            example.alerted_for_money |= incident.follows_an_attack or incident.cause == "account"
+            example.alerted_for_money |= incident.follows_an_attack or incident.cause in WATCH_CAUSES
         elif slot is not None:
             example.evidence = self._meter.evidence(self._meter.assess(self.model, slot, example.counted_ms))
         return example
@@ -444,7 +470,9 @@ class Engine:
         attack = max(attacks, key=lambda one: one.totals.total.calls, default=None)
         example.alerted_for_money = bool(attack and attack.totals.incidents)
         moments = {example.counted_ms: example.cells}
-        if attack and is_on_an_alert:
+        if attack and attack.is_on_a_trunk:  # whose counts are everybody else's too
+            example.has_a_profile &= not example.fraud
+        elif attack and is_on_an_alert:
             totals = attack.totals
             last_ms = min(totals.last_ms, example.known_ms)
             if last_ms > max(example.counted_ms, self.windows.now_ms(slot) - self.windows.horizon_minutes * MINUTE):
@@ -534,7 +562,7 @@ class Engine:
         self._attribution.involve(word)
 
     def pass_on(self, alert: Alert) -> None:
-        """Raise an alert on an account whose worst line is here."""
+        """Raise an alert on a trunk that is here, or on an account whose worst line is."""
         busy = self._in_progress.table.lines.get(alert["subscriber"])
         self._incidents.pass_on(alert, len(busy.calls) if busy else 0)
 
@@ -568,6 +596,18 @@ class Engine:
     def is_money(self) -> bool:
         """Whether amounts are, or else they are relative units."""
         return self.tariff.is_money or self._incidents.state.has_own_costs
+
+    @property
+    def transit_since_ms(self) -> int:
+        """Since when its lines have mostly been the callers of a wholesale route, or 0."""
+        return int(self._incidents.state.transit[SINCE_MS])
+
+    @property
+    def least_at_stake(self) -> float:
+        return self._meter.limits.at_stake
+
+    def is_a_trunk(self, line: str) -> bool:
+        return line in self._incidents.trunks
 
     def has_raised(self, alert: str | None) -> bool:
         return alert in self._incidents.alerted

@@ -14,6 +14,7 @@ from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_claim_of, has_lin
 from dialwatch_core.intruders.dear_calls import Pricing
 from dialwatch_core.intruders.risk import Assessor, Limits
 from dialwatch_core.intruders.screening import MONEY, note_call
+from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.jit.cache import awaits_storing
 from dialwatch_core.model.peers import may_depart
@@ -54,6 +55,8 @@ SCORED = np.dtype(
         ("abroad", "?"),
         ("new_number", "?"),  # the first with this peer in the line's window
         ("new_destination", "?"),  # outgoing, to where the line had not called before the last 24 hours
+        ("is_owned", "?"),  # by an attack
+        ("sort", "u1"),  # of its line, for an outgoing call: see `intruders.wholesale`
         ("rate", "f4"),
         ("cost", "f4"),  # 0 for an incoming call
         # These two are filled if the ranges were told of the call while it was up: see Sighting.
@@ -64,7 +67,7 @@ SCORED = np.dtype(
 )
 EVENT = len(OUTCOMES)  # the outcome of a row that is a start or an answer, and no finished call
 
-# Why the kernel hands back to Python. All from HIGH_SCORE on can come together, and with MONEY and SLOW.
+# Why the kernel hands back to Python. All from HIGH_SCORE on can come together, and with MONEY, SLOW and BUSY.
 PAUSED = 0  # the batch is finished, a sweep is due, the watermark has gone back, or many calls were attacks'
 STORE_FULL = 1
 HIGH_SCORE = 2  # the last call's subscriber may look wrong
@@ -190,7 +193,8 @@ def score_calls(
             if out[i]["late_ms"] > store.totals[LATE_MS]:
                 is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
             side = side_of(rows[i]["direction"], out[i]["kind"])
-            if is_judged and is_worth_a_look(side, keys[i], rows[i], cells):
+            is_wholesale = out[i]["dear"] and out[i]["sort"] == TRUNK
+            if is_judged and not is_wholesale and is_worth_a_look(side, keys[i], rows[i], cells):
                 as_of_ms = end_ms if out[i]["late_ms"] > store.totals[LATE_MS] else store.lines[slot]["latest_ms"]
                 stop |= PATTERN * _shows_a_pattern(
                     store, slot, assessor.pricing, matcher, triggers, side, cells, as_of_ms

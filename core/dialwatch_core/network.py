@@ -1,7 +1,7 @@
 """A call partition's dealings with the rest of the network, which `ranges` watches.
 
 A `Link` turns the engine's sightings and verdicts into messages for the watches, and gives the engine what comes
-back: account alerts, and word of the lines that an incident involves.
+back: alerts on accounts and trunks, and word of the lines that an incident involves.
 The daemon carries the messages through Kafka. A `LocalNetwork` hands them straight to one watch.
 """
 
@@ -11,18 +11,17 @@ import math
 from collections.abc import Callable
 from typing import cast
 
-import numpy as np
-
-from dialwatch_core.calls import DAY, HOUR, Calls
+from dialwatch_core.attacks.totals import Totals
+from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.engine import Engine
+from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.incidents.incident import Alert
-from dialwatch_core.intruders.dear_calls import CHEAP
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.examples import Example
-from dialwatch_core.numbers.prefixes import SHORTEST_NUMBER, destination_of
+from dialwatch_core.numbers.prefixes import SHORTEST_NUMBER
 from dialwatch_core.ranges.accounts import AccountCeilings
-from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing, partition_of
-from dialwatch_core.ranges.sightings import Sighting, sightings_of
+from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing
+from dialwatch_core.ranges.sightings import PAST, TAKEN, Sightings, address
 from dialwatch_core.ranges.watch import Watch
 
 MOST_NUMBERS = 1000  # of one verdict
@@ -35,39 +34,27 @@ class Link:
         self.engine = engine
         self.partition = engine.partition
         self.partitions = engine.partitions
-        self.watch = Watch(engine.tariff, self._ceilings(), self.partition, self.partitions)
-        self.outgoing = Outgoing(self.partition)
+        self.watch = Watch(engine.tariff, self.partition, self.partitions, engine.windows.shape.timezone)
+        self.outgoing = Outgoing(self.partition, self.partitions)
         self._told_ms = 0  # the watermark that the watches last got, or IDLE
-        engine.send_sightings(self._send_sightings, self._send_call_in_progress)
+        self._set_ceilings = _for_accounts(engine.policy.ceilings)
+        self._use_tariff()
+        engine.send_sightings(self._send_sightings)
 
     # From the engine
 
-    def _send_sightings(self, calls: Calls, scored: np.ndarray) -> None:
-        """A call that is dated far ahead would keep its range's incidents open, and its past from expiring."""
-        believed = scored["ahead_ms"] <= self.engine.windows.far_ms
-        if not believed.all():
-            calls = calls[believed]
-            scored = scored[believed]
-        for call in sightings_of(calls, scored, self.partition, self.engine.tariff.prices.scale):
-            self._send_sighting(call)
-
-    def _send_call_in_progress(self, call: Sighting) -> None:
-        windows = self.engine.windows
-        if not windows.watermark_ms or call.end_ms <= windows.watermark_ms + windows.far_ms:
-            self._send_sighting(call)
-
-    def _send_sighting(self, call: Sighting) -> None:
-        """The allow-list covers a line or a whole account. An entry for habits lets calls to new destinations by."""
-        allowed = self.engine.allowed
-        if allowed.everything or allowed.habits:
-            is_habit = not call.new_destination and not call.incoming
-            covers = allowed.has if is_habit else allowed.allows_everything
-            if covers(call.line, call.known_ms) or covers(call.account, call.known_ms):
-                return
-        if call.number and (call.incoming or call.rate >= CHEAP):
-            self.outgoing.to(partition_of(destination_of(call.number), self.partitions)).of_ranges.append(call)
-        if call.account and not call.incoming:
-            self.outgoing.to(partition_of(call.account, self.partitions)).of_accounts.append(call)
+    def _send_sightings(self, sightings: Sightings) -> None:
+        """The allow-list covers a line or a whole account."""
+        rows, names = sightings
+        if not len(rows):
+            return
+        address(rows, names, self.engine.allowed.entries, min(self._set_ceilings[:3]) < math.inf)
+        if rows["told_as"][0] == PAST:
+            self.outgoing.to(self.partition).notice = Notice("trunk", self._now_ms, key=int(rows["key"][0]))
+        if rows["told_as"][0] == TAKEN:
+            self.outgoing.correct(sightings)
+        else:
+            self.outgoing.add(sightings)
 
     def send_verdict(self, example: Example, numbers: list[str]) -> None:
         """`numbers` are those that the line's intruder called."""
@@ -102,7 +89,8 @@ class Link:
     def _tell_watermark(self, watermark_ms: int) -> None:
         self._told_ms = watermark_ms
         for target in range(self.partitions):
-            self.outgoing.to(target).watermark_ms = watermark_ms
+            message = self.outgoing.to(target)
+            message.watermark_ms, message.transit_ms = watermark_ms, self.engine.transit_since_ms
 
     def _tell_all(self, notice: Notice) -> None:
         for target in range(self.partitions):
@@ -118,8 +106,7 @@ class Link:
         """Returns whether it has had an effect outside the watch, on the engine or in a message."""
         watch = self.watch
         if watch.tariff is not self.engine.tariff:
-            watch.tariff = self.engine.tariff
-            watch.ceilings = self._ceilings()
+            self._use_tariff()
         watch.take(message)
         for word in message.involvements:
             self.engine.involve(word)
@@ -140,16 +127,27 @@ class Link:
         self.watch.range_alerts, self.watch.suspects = [], {}
         return drained
 
-    def _ceilings(self) -> AccountCeilings:
-        ceilings = self.engine.policy.ceilings.in_money(self.engine.tariff.prices.scale)
-        return AccountCeilings(
-            hour=ceilings.account_hour or math.inf,
-            day=ceilings.account_day or math.inf,
-            parallel=ceilings.account_parallel or math.inf,
-            line_hour=ceilings.line_hour or math.inf,
-            line_day=ceilings.line_day or math.inf,
-            line_parallel=ceilings.line_parallel or math.inf,
-        )
+    def drain_totals(self) -> list[Totals]:
+        """Those that the watch keeps, and that have changed."""
+        totals = list(self.watch.episodes.totals.values())
+        self.watch.episodes.totals.clear()
+        return totals
+
+    def _use_tariff(self) -> None:
+        engine = self.engine
+        ceilings = _for_accounts(engine.policy.ceilings.in_money(engine.tariff.prices.scale))
+        self.watch.use(engine.tariff, ceilings, self._set_ceilings, engine.least_at_stake)
+
+
+def _for_accounts(ceilings: Ceilings) -> AccountCeilings:
+    return AccountCeilings(
+        hour=ceilings.account_hour or math.inf,
+        day=ceilings.account_day or math.inf,
+        parallel=ceilings.account_parallel or math.inf,
+        line_hour=ceilings.line_hour or math.inf,
+        line_day=ceilings.line_day or math.inf,
+        line_parallel=ceilings.line_parallel or math.inf,
+    )
 
 
 class LocalNetwork:
@@ -171,8 +169,7 @@ class LocalNetwork:
         alerts, suspects = link.drain()
         for alert in alerts:
             self._on_range_alert(alert)
-        for memory in watch.memories.values():
-            memory.changed.clear()
+        watch.forget_changes()
         if suspects:
             self.suspects = {name: until_ms for name, until_ms in (self.suspects | suspects).items() if until_ms}
             link.engine.suspects = Suspects.of(self.suspects)

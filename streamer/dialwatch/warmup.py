@@ -24,8 +24,10 @@ from dialwatch_core.calls import ANSWER, Calls, Texts
 from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.engine import Engine
 from dialwatch_core.hot_path import needs_compiling
+from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.intruders.traits import Described
+from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import linking
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.intruders import log_odds_and_gradients
@@ -35,6 +37,11 @@ from dialwatch_core.learning.training import Training
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import Roles
+from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.ranges.accounts import has_wholesale
+from dialwatch_core.ranges.messages import Notice, Outgoing
+from dialwatch_core.ranges.sightings import Sighting, Sightings, address
+from dialwatch_core.ranges.watch import Watch
 from dialwatch_core.windows import packing
 from dialwatch_core.windows.channels import ALL_CELLS
 from dialwatch_core.windows.shape import Shape
@@ -85,7 +92,7 @@ def _end_with_the_parent() -> None:
 
 def warm_worker(rule: str = "margin", stop: threading.Event | None = None) -> None:
     compile_side_by_side(stop)
-    for warm in (warm_counting, warm_reading, warm_scoring, partial(warm_learning, rule)):
+    for warm in (warm_counting, warm_reading, warm_scoring, warm_watching, partial(warm_learning, rule)):
         if not (stop and stop.is_set()):
             warm()
 
@@ -119,9 +126,25 @@ def warm_reading() -> None:
 
 def warm_scoring() -> None:
     engine = Engine(Model.blank(Shape()), Policy(), lambda sample: None)
+    engine.send_sightings(lambda sightings: None)
     engine.feed(_some_calls())
     dossier_of(engine, "1", Query())
     engine.example(Label("1", False, at=engine.windows.watermark_ms), 0)
+
+
+def warm_watching() -> None:
+    """A ring on an account, and a caller on a trunk, and then an erasure."""
+    blank = Sighting(10**12, 10**12, 600_000, "", 0, 0, "1", "+88213000000", False, True, 1.0, 100.0, True, True)
+    calls = [blank._replace(line=str(i), key=i + 1, number=f"+8821300000{i}", account=str(i // 2)) for i in range(8)]
+    sightings = Sightings.of(calls + [blank._replace(key=9, sort=TRUNK, caller=1, caller_id=1)] * 8)
+    address(*sightings, AllowList().entries, False)
+    outgoing = Outgoing(0, 1)
+    outgoing.add(sightings)
+    outgoing.to(0).notice = Notice("forget", 0, key=1)
+    watch = Watch(Tariff.built_in(None))
+    for _, message in outgoing.take():
+        watch.take(message)
+    has_wholesale(watch.retail.book, 0, 0)
 
 
 def warm_learning(rule: str = "margin") -> None:
@@ -141,7 +164,10 @@ def warm_gate() -> None:
 
 
 # Counting and scoring share most of their code, so one process compiles both.
-HALVES = {"scoring": (warm_scoring, warm_counting), "learning": (warm_reading, warm_learning, warm_roles, warm_gate)}
+HALVES = {
+    "scoring": (warm_scoring, warm_counting),
+    "learning": (warm_reading, warm_watching, warm_learning, warm_roles, warm_gate),
+}
 
 
 def main() -> None:

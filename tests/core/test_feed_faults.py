@@ -9,17 +9,18 @@ from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
-from dialwatch_core.ranges import memory
+from dialwatch_core.ranges import counters
+from dialwatch_core.ranges.accounts import Account
+from dialwatch_core.ranges.destinations import Destination
 from dialwatch_core.windows.shape import Shape
-from tests.core.in_progress.test_follower import NIGHT, engine, life, rows
+from tests.core.in_progress.test_follower import NIGHT, engine, life, rows, spend_of
 from tests.driving import Driven
 from tests.reference import Call, columns
 
 
 def standing(driven, network):
     network.exchange()
-    watch = network.link.watch
-    spend = [sum(watch.accounts.get("firm").spend.values()), sum(watch.destinations.get("+252").spend.values())]
+    spend = [spend_of(network, Account("firm")), spend_of(network, Destination("+252"))]
     line = driven.explain("201")
     return driven.windows.current("201")[0].tolist(), line["at_risk"], line["in_progress"], np.round(spend, 3).tolist()
 
@@ -57,7 +58,7 @@ def test_the_same_file_again_after_a_restore_changes_no_count_and_no_spend():
 
 
 def test_lines_numbers_and_ranges_that_are_seen_once_level_off(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_SUBJECTS", 200)
+    monkeypatch.setattr(counters, "MOST_ROWS", dict.fromkeys(counters.MOST_ROWS, 1024) | {"names": 1 << 14})
     driven = Driven(Model.blank(Shape(60, region="GB")), Policy(audits=0, risk_threshold=0))
     network = LocalNetwork(driven, lambda alert: None)
     sizes = []
@@ -67,7 +68,7 @@ def test_lines_numbers_and_ranges_that_are_seen_once_level_off(monkeypatch):
             for i in range(first, first + 500)
         ]
         driven.feed(columns(calls), network.exchange)
-        held = (network.link.watch.ranges, network.link.watch.destinations, driven.snapshot().alerting)
+        held = (network.link.watch, driven.snapshot().alerting)
         sizes.append((len(driven.windows), len(pickle.dumps(held)), sum(a.nbytes for a in driven.windows.store)))
-    assert network.link.watch.ranges.evicted > 5000
+    assert network.link.watch.retail.evicted["range"] > 2000
     assert (np.max(sizes[6:], axis=0) <= 1.1 * np.max(sizes[:6], axis=0)).all()

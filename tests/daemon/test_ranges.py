@@ -3,12 +3,17 @@
 import json
 from collections import Counter
 
+import pytest
+
 from dialwatch.daemon.partition import ranges
 from dialwatch.kafka import topics
+from dialwatch.storage.envelope import unpack
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import HOUR, SECOND
 from dialwatch_core.learning.labels import Label
 from tests.across_lines import ATTACK_MS, BEGAN, DAY, FIRM, LINES, RAIDED, RING, WANGIRI, records
 from tests.offline.test_across_lines import Run, raid_among
+from tests.offline.test_trunks import FRANCE, ONSET, spread
 from tools.chaos.processes import until
 
 SETTINGS = {"partitions": 3, "region": "GB", "window": "14d", "audits": 0}
@@ -83,3 +88,33 @@ def test_a_worker_does_not_start_without_the_topics_for_ranges(site):
     topics.create(cluster, {name: need for name, need in needs.items() if name != cluster.sightings})
     until(lambda: needs.keys() - cluster.partition_counts().keys() == {cluster.sightings}, "the other topics")
     assert site.start(create_topics=False).complaint().endswith(f"these topics are missing: {cluster.sightings}")
+
+
+@pytest.mark.parametrize("layout", ["trunk", "callers"])
+def test_a_raid_inside_wholesale_traffic_is_told_once_with_exact_totals_across_a_restart(site, layout, monkeypatch):
+    monkeypatch.setattr(ranges, "SAVE_SECONDS", 0.5)
+    site.settings |= SETTINGS
+    calls = spread(1200, ONSET - 6 * HOUR, 12 * HOUR, 120, FRANCE) + spread(40, ONSET, 2 * HOUR, 1200, (RAIDED, 3))
+    sent = [
+        {"subscriber": "trunk" if layout == "trunk" else caller, "caller_id": caller, "direction": "out"}
+        | {"start": start_ms, "duration": length_ms / SECOND, "peer": number}
+        for start_ms, length_ms, number, caller in sorted(calls, key=lambda call: call[0] + call[1])
+    ]
+
+    def found():
+        return [one for one in site.values("alerts") + site.values("alerts.ranges") if one.get("cause") == "trunk"]
+
+    def told():
+        totals = {one.key(): unpack("totals", one.value(), Totals) for one in site.messages("totals")}
+        return [one.total.calls for one in totals.values() if found()[0]["id"] in one.incidents]
+
+    site.send_calls(sent[:750])
+    first = site.start()
+    until(found, "the alert")
+    first.stop()
+    site.send_calls(sent[750:])
+    second = site.start()
+    site.drain()
+    until(lambda: told() == [40], "the totals", pause=0.3)
+    assert [(one["state"], one["trunk"]["destination"]) for one in found()] == [("open", RAIDED)]
+    assert second.metric("watched", kind="route") > 0

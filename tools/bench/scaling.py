@@ -76,7 +76,7 @@ def measure() -> dict[str, float]:
     for first in range(0, CALLS, BATCH):
         for side in (base, *others.values()):
             side.feed(first)
-    held = [len(side.network.link.watch.ranges) for side in (base, others["ranges"])]
+    held = [side.network.link.watch.held["range"] for side in (base, others["ranges"])]
     if held[1] < 8 * held[0]:
         raise RuntimeError(f"the watches hold {held} ranges")
     return {name: side.seconds / base.seconds for name, side in others.items()}

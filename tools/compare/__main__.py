@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from dialwatch.errors import UserError
 from dialwatch.simulator.kinds import FRAUDS
 from dialwatch.simulator.toll import VARIANTS as OPERATORS
+from dialwatch.simulator.wholesale import LAYOUTS, TRUNKS
 from tools.broker.java import BUILD
 from tools.compare import attacks, learning
 from tools.compare.money import Figures, online, with_no_labels
@@ -24,6 +25,7 @@ from tools.compare.reddit import reddit
 from tools.compare.scenarios import VARIANTS
 from tools.compare.streams import drift, new_fraud, rare_fraud
 from tools.compare.verdicts import few_verdicts
+from tools.compare.wholesale import wholesale
 
 Experiment = Callable[[int], dict[str, dict[str, float]]]
 EXPERIMENTS: dict[str, list[Experiment]] = {
@@ -46,7 +48,7 @@ DECKS = {"with": [True], "without": [False], "both": [True, False]}
 
 
 def _arguments() -> argparse.Namespace:
-    names = [*MONEY_EXPERIMENTS, *EXPERIMENTS]
+    names = [*MONEY_EXPERIMENTS, "wholesale", *EXPERIMENTS]
     parser = argparse.ArgumentParser(prog="python -m tools.compare", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5), help="tune on 100 and up, never on 0 to 4")
@@ -57,6 +59,8 @@ def _arguments() -> argparse.Namespace:
         default=list(OPERATORS),
         help="for money, live, online, attacks, learning",
     )
+    parser.add_argument("--trunks", nargs="+", choices=TRUNKS, default=list(TRUNKS), help="for wholesale")
+    parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=LAYOUTS, help="for wholesale")
     parser.add_argument("--deck", choices=DECKS, default="both", help="whether dialwatch gets the rate deck")
     parser.add_argument("--lines", type=int, default=attacks.LINES, help="for attacks and learning")
     parser.add_argument("--days", type=int, default=attacks.DAYS, help="for attacks and learning")
@@ -69,6 +73,9 @@ def _arguments() -> argparse.Namespace:
 
 
 def _results(pool: Executor, name: str, args: argparse.Namespace) -> Iterator[Figures]:
+    if name == "wholesale":
+        yield wholesale(pool, args.trunks, args.seeds, args.layouts)
+        return
     if name in MONEY_EXPERIMENTS:
         size = {"lines": args.lines, "days": args.days} if name in ("attacks", "learning") else {}
         if name == "learning":

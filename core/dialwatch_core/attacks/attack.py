@@ -25,6 +25,8 @@ class Claim(NamedTuple):
     first_ms: int
     last_ms: int = NEVER_MS
     longest_ms: int = NEVER_MS
+    caller: int = 0
+    shortest_ms: int = 0
 
 
 @dataclass(slots=True)
@@ -44,6 +46,7 @@ class Attack:
     examine_ms: int = 0  # on a busy line, no further claims are looked for until then
     pace: float = 0.0  # in calls a millisecond, of a costless attack that has not stopped
     owners_pace: float = 0.0  # likewise, of its line at its busiest before the attack
+    is_on_a_trunk: bool = False  # a watch gives it its claims
 
     @property
     def id(self) -> str:
@@ -120,7 +123,7 @@ class Attack:
 
 
 class Involvement(NamedTuple):
-    """A watch's word to a line's partition, that an incident on a range or an account takes in some of its calls."""
+    """A watch's word to a line's partition, that an incident takes in some of its calls."""
 
     incident: str
     kind: Kind
@@ -132,6 +135,8 @@ class Involvement(NamedTuple):
     peer: int  # otherwise, the calls are those with this number's range
     since_ms: int
     at_ms: int  # the end of the call that was sighted
+    claims: tuple[Claim, ...] = ()  # on a trunk, these say which calls, in place of `scope`, `peer` and `since_ms`
+    follows: str = ""  # the incident that had them before
 
 
 def day_cost(hours: Hours, until_ms: int) -> float:

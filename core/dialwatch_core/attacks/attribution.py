@@ -55,7 +55,7 @@ class Attribution:
         def may_go_on(attack: Attack) -> bool:
             """A wangiri, or what only a range or an account has found, is about those calls and takes in no others."""
             is_open = (attack.is_its_lines or where in attack.destinations()) and not attack.is_wangiri
-            is_open &= not attack.is_costless
+            is_open &= not attack.is_costless and not attack.is_on_a_trunk
             return is_open or money[attack.rank] >= SHARED_PART * money_of(blamed).sum()
 
         def fit(attack: Attack) -> tuple[bool, float, int, int]:
@@ -109,7 +109,7 @@ class Attribution:
 
     def blame(self, slot: int, attack: Attack, blamed: np.ndarray, now_ms: int, chance: float) -> None:
         """Give the attack these calls, and the others that fit. `chance` is that they are a fraud."""
-        if attack.is_costless:
+        if attack.is_costless or attack.is_on_a_trunk:
             return
         attack.totals.probability = max(attack.totals.probability, chance)
         self.register.note_change(attack)
@@ -192,6 +192,9 @@ class Attribution:
     def involve(self, word: Involvement) -> None:
         if (slot := self.pricer.windows.slot(word.line)) is None:
             return
+        if word.claims:
+            self._claim_on_a_trunk(slot, word)
+            return
         calls = self.pricer.costly_calls(slot)
         fits = (calls["end_ms"] >= word.since_ms) & (~calls["incoming"] | (word.scope == BOTH_WAYS))
         prefix = int(packed_ranges(np.array([word.peer], np.uint64))[0])
@@ -199,6 +202,8 @@ class Attribution:
         fits &= ~calls["is_excused"]
         is_new = self.pricer.began_ms(slot) > word.since_ms - DAY
         if not fits.any() or (word.scope != DEAR_ONLY and _calls_there_anyway(calls, fits, prefix, is_new)):
+            return
+        if word.scope == OUTGOING and word.name == destination_of(word.name) and _calls_everywhere(calls, fits):
             return
         attack = self._involved(slot, word, calls[fits])
         if attack is None:
@@ -222,6 +227,22 @@ class Attribution:
         blame.claim(prefix, word.scope, first_ms)
         attack.claims = blame.claims
         self._prolong(attack, int(calls["end_ms"][fits].max()), word.at_ms)
+        self.register.apply(slot)
+
+    def _claim_on_a_trunk(self, slot: int, word: Involvement) -> None:
+        attacks = self.register.of_line(slot)
+        attack = next((one for one in attacks if one.totals.incidents.keys() & {word.incident, word.follows}), None)
+        if attack and attack.verdict == "normal":
+            if word.incident in attack.totals.incidents:
+                return
+            attack = None
+        if attack is None:
+            attack = self.register.begin(slot, word.account, word.at_ms)
+            attack.is_on_a_trunk = True
+        self.link(attack, word.incident, word.kind, word.name, word.alerted_ms)
+        attack.totals.probability = max(attack.totals.probability, chance_of(word.claims))
+        attack.claims = list(word.claims)
+        self._prolong(attack, word.at_ms, word.at_ms)
         self.register.apply(slot)
 
     def _involved(self, slot: int, word: Involvement, calls: np.ndarray) -> Attack | None:
@@ -288,6 +309,12 @@ class Attribution:
         self.register.note_change(attack)
 
 
+def chance_of(claims: Iterable[Claim]) -> float:
+    """Of a fraud on a trunk. All the calls to a destination may as well be a route that has moved."""
+    is_narrow = any(claim.caller or claim.scope == OUTGOING for claim in claims)
+    return SHARED_SIGN if is_narrow else LIKELY
+
+
 def _calls_there_anyway(calls: np.ndarray, some: np.ndarray, prefix: int, is_new: bool) -> bool:
     """Whether the owner calls their range too, or so many numbers in their destination as to come upon any range.
 
@@ -313,6 +340,12 @@ def _is_its_own_matter(attack: Attack, word: Involvement) -> bool:
     in_range = sum(calls for prefix, calls in totals.ranges.items() if prefix.startswith(word.name))
     is_earlier = totals.first_ms < word.alerted_ms - DAY and word.incident not in totals.incidents
     return is_earlier and attack.is_its_lines and in_range < SHARED_PART * totals.total.calls
+
+
+def _calls_everywhere(calls: np.ndarray, some: np.ndarray) -> bool:
+    """Whether the line calls so many numbers in other destinations that it would come upon any, as a call shop does."""
+    elsewhere = calls[(calls["destination"] != calls["destination"][some][0]) & ~calls["incoming"] & calls["abroad"]]
+    return len(np.unique(elsewhere["peer"])) > A_CROWD // 2 and len(np.unique(elsewhere["destination"])) > 2
 
 
 def _in_range(peers: np.ndarray, prefix: int) -> np.ndarray:

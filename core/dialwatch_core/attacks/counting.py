@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -16,7 +15,7 @@ from dialwatch_core.attacks.totals import MOST_RANGES, Sum, Totals, amount, by_d
 from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.numbers.plan import MOBILE
-from dialwatch_core.numbers.prefixes import e164, range_of
+from dialwatch_core.numbers.prefixes import e164_numbers, packed_ranges
 
 MOST_HOURS = 1000  # past that, the oldest are summed by the day
 _QUARTER_MS = 15 * MINUTE  # every zone's offset is a multiple of it
@@ -51,9 +50,10 @@ def _summed(keys: np.ndarray, parts: np.ndarray) -> Iterator[tuple[Any, Sum]]:
 
 
 def _add_ranges(ranges: dict[str, int], peers: np.ndarray, sign: int) -> None:
-    for peer, count in Counter(peers.tolist()).items():
-        prefix = range_of(e164(peer))
-        if prefix and (prefix in ranges or len(ranges) < MOST_RANGES):
+    prefixes, counts = np.unique(packed_ranges(e164_numbers(np.array(peers)).astype(np.uint64)), return_counts=True)
+    for packed, count in zip(map(str, prefixes.tolist()), counts.tolist(), strict=True):
+        prefix = f"+{packed[1:]}"
+        if packed != "0" and (prefix in ranges or len(ranges) < MOST_RANGES):
             ranges[prefix] = ranges.get(prefix, 0) + sign * count
             if ranges[prefix] <= 0:
                 del ranges[prefix]
@@ -69,16 +69,24 @@ def count_different(totals: Totals, calls: np.ndarray) -> None:
 
 def add_calls(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray, alerted_ms: int, sign: int = 1) -> None:
     """Of finished calls. A sign of -1 takes them out again. `alerted_ms` is 0 until there is an alert."""
-    timezone = pricer.windows.shape.timezone
-    if not len(calls):
-        return
-    totals.is_money |= pricer.tariff.is_money or bool(calls["rated"].any())
+    if len(calls):
+        totals.is_money |= pricer.tariff.is_money
+        names = pricer.names_of(slot, calls["peer"])
+        add_named_calls(totals, calls, names, pricer.windows.shape.timezone, alerted_ms, sign)
+
+
+def add_named_calls(
+    totals: Totals, calls: np.ndarray, names: list[str], timezone: str, alerted_ms: int, sign: int
+) -> None:
+    """With the name of each call's destination. The calls may be sightings too."""
+    totals.is_money |= bool(calls["rated"].any())
     lengths_ms = calls["end_ms"] - calls["start_ms"]
     is_early = calls["end_ms"] <= (alerted_ms or NEVER_MS)
     parts = sign * np.column_stack([np.ones(len(calls)), lengths_ms, calls["cost"], calls["cost"] * is_early])
     for quarter, part in _summed(calls["start_ms"] // _QUARTER_MS, parts):
         _add(totals.hours, _local_starts_ms(quarter, timezone)[0], part)
-    for name, part in _summed(np.array(pricer.names_of(slot, calls["peer"])), parts):
+    places = {name: place for place, name in enumerate(sorted(set(names)))}
+    for name, (_, part) in zip(places, _summed(np.array(list(map(places.get, names))), parts), strict=True):
         _add(totals.destinations, name, part)
     if totals.pattern:
         totals.answered += sign * int(np.count_nonzero(lengths_ms))

@@ -7,7 +7,8 @@ and each that has changed hands is moved.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -27,7 +28,11 @@ ALWAYS_RECOUNTED = 10_000  # calls of a costless attack. Beyond that, it is reco
 def _differs_since(attack: Attack, claims: list[Claim], until_ms: int) -> int:
     """The earliest end of a call that the attack may have won or lost, since it had those claims until then."""
     firsts_ms = [claim.first_ms for claim in (*claims, *attack.claims) if claim.scope != SPARED]
-    moments_ms = [max(claim.first_ms, min(firsts_ms, default=0)) for claim in set(claims) ^ set(attack.claims)]
+    lasts_ms = defaultdict(list)  # a claim that has only been prolonged is here twice
+    for claim in set(claims) ^ set(attack.claims):
+        lasts_ms[claim._replace(last_ms=0)].append(claim.last_ms)
+    earliest_ms = min(firsts_ms, default=0)
+    moments_ms = [min(ends) if len(ends) > 1 else max(claim.first_ms, earliest_ms) for claim, ends in lasts_ms.items()]
     if claims and until_ms != attack.until_ms:
         moments_ms.append(min(until_ms, attack.until_ms))
     return min(moments_ms, default=NEVER_MS)
@@ -44,6 +49,7 @@ class Register:
         self._installed: dict[str, tuple[list[Claim], int]] = {}  # by id: the claims in the table, and until when
         self._changed: dict[str, Attack | None] = {}  # by id; None for one that is gone
         self._erased: list[str] = []
+        self.on_taken: Callable[[int, np.ndarray], object] = lambda slot, calls: None  # that were nobody's before
         self._unsettled: dict[str, int] = {}  # by id: from when its calls in progress, and at once, must be looked at
 
     def __iter__(self) -> Iterator[Attack]:
@@ -117,9 +123,12 @@ class Register:
         calls = self.calls_of(slot, since_ms)
         after = self.ranks_of(calls)
         moved = (before != after) & (calls["up"] == 0)
+        if (taken := moved & (before == NONE)).any():
+            self.on_taken(slot, calls[taken])
         touched = [attack for attack in attacks if ((before == attack.rank) != (after == attack.rank)).any()]
-        # A remark compares with the line's whole past. A costless attack has none.
-        reach_ms = min((min(one.totals.first_ms, since_ms) * one.is_costless for one in touched), default=since_ms)
+        # A remark compares with the line's whole past. A costless attack has none, and nor has one on a trunk.
+        starts_ms = [one.totals.first_ms * one.is_costless for one in touched if not one.is_on_a_trunk]
+        reach_ms = min([since_ms, *starts_ms])
         retained = calls if reach_ms == since_ms else self.calls_of(slot, reach_ms)
         for attack in touched:
             totals = attack.totals
@@ -135,7 +144,7 @@ class Register:
             counting.note_calls_up(totals, self.pricer, slot, retained[own])
             if attack.is_costless:
                 counting.count_different(totals, retained[own])
-            told = own & (not attack.is_a_catch_all and not attack.is_costless)  # a remark on those would go stale
+            told = own & (not (attack.is_a_catch_all or attack.is_costless or attack.is_on_a_trunk))
             totals.remark = counting.remark_on(totals, self.pricer, slot, retained, told)
             self.note_change(attack)
 

@@ -36,7 +36,7 @@ class Totals:
     """The sums are of finished calls. Those in progress stand apart, in `up`."""
 
     id: str
-    line: str
+    line: str  # empty where a watch sums the calls of many
     account: str = ""
     revision: int = 0  # rises with every change
     incidents: dict[str, tuple[Kind, str]] = field(default_factory=dict)  # that share its calls: whose each is, by id
@@ -116,7 +116,7 @@ def clock(at_ms: int, now_ms: int, zone: ZoneInfo) -> str:
     return f"{then:%H:%M}" if then.date() == now.date() else f"{then:%H:%M} on {then.day} {then:%B}"
 
 
-def _length(ms: float) -> str:
+def length(ms: float) -> str:
     return f"{ms / SECOND:.0f} s" if ms < 100 * SECOND else counted(round(ms / MINUTE), "minute")
 
 
@@ -138,7 +138,7 @@ def _pattern_sentence(totals: Totals, now_ms: int, zone: ZoneInfo) -> str:
     if totals.answered < total.calls:
         parts.append(f"{totals.answered:,} answered" if totals.answered else "none answered")
     if totals.answered:
-        parts.append(f"{_length(total.ms / totals.answered)} on average")
+        parts.append(f"{length(total.ms / totals.answered)} on average")
     if totals.caller_ids:
         about = at_least or "about " * (totals.caller_ids > MOST_EXACT_IDS)
         parts.append(f"showing {about}{counted(totals.caller_ids, 'caller id')}")
@@ -156,7 +156,7 @@ def sentence(attack: Sequence[Totals], now_ms: int, zone: ZoneInfo) -> str:
     total = Sum.of(destinations.values())
     still_up = sum(part.in_progress.calls for part in attack)
     incoming = sum(part.incoming for part in attack)
-    lines = len({part.line for part in attack})
+    lines = len({part.line for part in attack}) if all(part.line for part in attack) else 1  # or else it is not known
     where = listed(list(destinations))
     since = f"{'at' if total.calls == 1 else 'since'} {clock(min(part.first_ms for part in attack), now_ms, zone)}"
 

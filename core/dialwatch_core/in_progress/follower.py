@@ -8,12 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from dialwatch_core.attacks.register import Register
-from dialwatch_core.calls import ANSWER, END, IN, MADE_UP_IDENTS, MINUTE, SECOND, Calls
+from dialwatch_core.calls import ANSWER, END, IN, MADE_UP_IDENTS, MINUTE, NEVER_MS, SECOND, Calls
 from dialwatch_core.in_progress.table import LONGEST_RINGING_MS, BusyLine, CallUp, Table
 from dialwatch_core.incidents.alerts import Moment
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.intruders.dear_calls import CHEAP, MOST_DEAR, Pricing, price
+from dialwatch_core.intruders.wholesale import RETAIL, TRUNK
 from dialwatch_core.jit import no_alloc, wide
 from dialwatch_core.numbers.kinds import own_country
 from dialwatch_core.numbers.prefixes import e164
@@ -56,7 +57,7 @@ class Follower:
         self.meter = incidents.meter
         self.windows = incidents.windows
         self.table = Table(self.windows)
-        self.on_sighting: Callable[[Sighting], object] = lambda sighting: None
+        self.on_sightings: Callable[[list[Sighting]], object] = lambda sightings: None
         self._longest_ms = incidents.policy.in_progress_minutes * MINUTE
         self.meter.pricer.calls_so_far = self.table.calls_so_far
 
@@ -96,13 +97,20 @@ class Follower:
         self._drop_overdue(line)
         if not line.calls:
             return
+        pricer = self.meter.pricer
+        sort = pricer.sort_of(slot)
+        if sort == TRUNK and not self.meter.has_set_ceilings:
+            up = pricer.costly_calls(slot, NEVER_MS - 1)
+            if not up["listed"].any():
+                self._report(line, up, sort)
+                self.table.check_at(line, line.now_ms - line.lead_ms + pause_ms(line.now_ms - line.calls[-1].start_ms))
+                return
         assessment = self.meter.assess(self.incidents.model, slot, line.now_ms)
         up = assessment.calls[assessment.calls["up"] > 0]
         if self.meter.cause_of(assessment):
             moment = Moment(slot, self.windows.cells([slot])[0], line.now_ms, line.calls[-1].account or None)
             self.incidents.follow_money(moment, assessment)
-        for row in up:
-            self._report(line, line.calls[row["up"] - 1], row)
+        self._report(line, up, sort)
         self.table.check_at(line, line.now_ms - line.lead_ms + self._until_next_check_ms(line, assessment, up))
 
     def _until_next_check_ms(self, line: BusyLine, assessment: Assessment, up: np.ndarray) -> int:
@@ -121,33 +129,47 @@ class Follower:
                 continue
             self.table.remove(line, call, "dropped")
             if last := call.sighting:
-                self.on_sighting(last._replace(known_ms=line.now_ms, duration_ms=0, cost=0.0, cost_before=last.cost))
+                self.on_sightings([last._replace(known_ms=line.now_ms, duration_ms=0, cost=0.0, cost_before=last.cost)])
 
-    def _report(self, line: BusyLine, call: CallUp, row: np.void) -> None:
-        """Tell the ranges of a call when it is answered, after a minute, and whenever its length has doubled."""
-        last = call.sighting
-        rate = float(row["rate"]) / self.meter.pricer.scale
-        is_due = last is None or line.now_ms - last.end_ms >= max(last.duration_ms, MINUTE)
-        if not (call.answered_ms and is_due and (rate >= CHEAP or call.account)):
-            return
-        call.sighting = Sighting(
-            end_ms=line.now_ms,
-            known_ms=line.now_ms,
-            duration_ms=line.now_ms - call.start_ms,
-            line=line.subscriber,
-            key=subscriber_key(line.subscriber),
-            partition=self.incidents.partition,
-            account=call.account,
-            number=e164(call.peer),
-            incoming=False,
-            abroad=bool(row["abroad"]),
-            rate=rate,
-            cost=float(row["cost"]),
-            new_number=call.new_number,
-            new_destination=bool(row["new_destination"]),
-            ident=call.ident,
-            cost_before=last.cost if last else 0.0,
-            peer=call.peer,
-        )
-        self.table.note_change(line)
-        self.on_sighting(call.sighting)
+    def _report(self, line: BusyLine, up: np.ndarray, sort: int) -> None:
+        """Tell the watch of a call when it is answered, after a minute, and whenever its length has doubled.
+
+        Only the watch judges a wholesale call, so it hears of one whenever it has grown by a quarter.
+        """
+        sightings = []
+        for place, row in zip(up["up"].tolist(), up, strict=True):
+            call = line.calls[place - 1]
+            last = call.sighting
+            pause = max(last.duration_ms // (1 if sort == RETAIL else 4), MINUTE) if last else 0
+            if not call.answered_ms or (last and line.now_ms - last.end_ms < pause):
+                continue
+            rate = float(row["rate"]) / self.meter.pricer.scale
+            if sort == RETAIL and rate < CHEAP and not call.account:
+                continue
+            call.sighting = Sighting(
+                end_ms=line.now_ms,
+                known_ms=line.now_ms,
+                duration_ms=line.now_ms - call.start_ms,
+                line=line.subscriber,
+                key=subscriber_key(line.subscriber),
+                partition=self.incidents.partition,
+                account=call.account,
+                number=e164(call.peer),
+                incoming=False,
+                abroad=bool(row["abroad"]),
+                rate=rate,
+                cost=float(row["cost"]),
+                new_number=call.new_number,
+                new_destination=bool(row["new_destination"]),
+                ident=call.ident,
+                cost_before=last.cost if last else 0.0,
+                peer=call.peer,
+                sort=sort,
+                caller_id=call.caller_id,
+                caller=call.caller,
+                is_up=True,
+            )
+            sightings.append(call.sighting)
+        if sightings:
+            self.table.note_change(line)
+            self.on_sightings(sightings)

@@ -39,6 +39,8 @@ class CallUp:
     new_number: bool
     answered_ms: int = 0  # 0 while it rings; later than the answer, if that came out of order
     sighting: Sighting | None = None  # what the ranges were last told of it
+    caller_id: int = 0  # this and the next are as in CALL
+    caller: int = 0
 
     @property
     def start_ms(self) -> int:
@@ -155,7 +157,8 @@ class Table:
             return None
         is_known = np.any(finished["peer"] == row["peer"]) or any(call.peer == peer for call in line.calls)
         hour = int(local_hour(self.windows.locality, at_ms))
-        return CallUp(int(row["ident"]), peer, account, at_ms, hour, new_number=not is_known)
+        shown = {"caller_id": int(row["caller_id"]), "caller": int(row["caller"])}
+        return CallUp(int(row["ident"]), peer, account, at_ms, hour, not is_known, sighting=None, **shown)
 
     # Checks
 
@@ -182,7 +185,9 @@ class Table:
             return []
         end_ms = min(as_of_ms, line.now_ms)
         return [
-            CallSoFar(call.peer, call.start_ms, end_ms + 1, call.hour, call.answered_ms > 0, call.new_number)
+            CallSoFar(
+                call.peer, call.start_ms, end_ms + 1, call.hour, call.answered_ms > 0, call.new_number, call.caller
+            )
             for call in line.calls
             if call.start_ms <= end_ms
         ]

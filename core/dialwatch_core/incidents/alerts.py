@@ -14,7 +14,7 @@ from dialwatch_core.model.model import Model
 from dialwatch_core.windows.channels import MINUTES
 from dialwatch_core.windows.windows import Windows
 
-CAUSES = (*MONEY_CAUSES, "account", "codebook", "novelty")  # of an incident that is not an audit
+CAUSES = (*MONEY_CAUSES, "account", "trunk", "codebook", "novelty")  # of an incident that is not an audit
 
 _FIRST_REASONS = {"audit": "picked at random for audit", "novelty": "unusual, and unlike anything labelled"}
 _SUMMARIES = {

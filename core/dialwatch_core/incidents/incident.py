@@ -15,6 +15,7 @@ from dialwatch_core.windows.channels import CHANNEL_NAMES
 
 SLOW_FRAUD = "slow fraud"
 MONEY_CAUSES = ("intruder", "ceiling")
+WATCH_CAUSES = ("account", "trunk")  # of the alerts that a watch sends to a line's partition
 QUIET_MS = DAY  # with no sign for this long, an incident closes
 
 
@@ -48,6 +49,7 @@ class Alert(TypedDict, total=False):
     lines: list[str]
     line_count: int
     numbers: list[str]
+    trunk: dict[str, str | None]
     calls: list[dict[str, Any]]
     score: float
     basis: str
@@ -144,6 +146,8 @@ class TrackerState:
     day: int = 0  # of the last audits
     floor: float = 0.0  # where too many incidents are held, the level that a new one needs
     has_own_costs: bool = False  # a dear call has come with the switch's cost, so amounts are money
+    trunks: list[str] = field(default_factory=list)  # the lines that are
+    transit: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)  # see `intruders.wholesale`
 
     def go_back(self, now_ms: int) -> None:
         """The watermark was wrong, and has gone back. The windows begin to fill anew."""

@@ -8,7 +8,7 @@ from dialwatch_core.calls import MINUTE
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.intruders.pricer import Pricer
-from dialwatch_core.intruders.risk import Assessor, Limits, Workspace, breaks_a_ceiling
+from dialwatch_core.intruders.risk import Assessor, Limits, Workspace, breaks_a_ceiling, ceilings_of
 from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.model.model import Model
 from dialwatch_core.numbers.tariff import Tariff
@@ -45,7 +45,14 @@ class RiskMeter:
             hour_cost=float(ceilings.line_hour or np.inf),
             day_cost=float(ceilings.line_day or np.inf),
             at_once=float(ceilings.line_parallel or np.inf),
+            set_hour_cost=float(self.policy.ceilings.line_hour or np.inf),
+            set_day_cost=float(self.policy.ceilings.line_day or np.inf),
+            set_at_once=float(self.policy.ceilings.line_parallel or np.inf),
         )
+
+    @property
+    def has_set_ceilings(self) -> bool:
+        return min(ceilings_of(self.limits, True)) < np.inf
 
     def assessor(self, model: Model) -> Assessor:
         return Assessor(self.pricer.pricing, model.usual, model.chains, self.work)

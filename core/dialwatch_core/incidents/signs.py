@@ -43,9 +43,10 @@ def sign_of(meter: RiskMeter, assessment: Assessment) -> Sign | None:
         return None
     calls = assessment.calls
     is_intruder = cause == "intruder" or assessment.risk["probability"] >= LIKELY
+    is_intruder &= not assessment.risk["is_wholesale"]  # there, it is for the watch to say whose calls are whose
     blamed = calls[(assessment.blamed & is_intruder) | calls["listed"]]
     chance = float(blamed["posterior"] @ blamed["cost"] / blamed["cost"].sum()) if blamed["cost"].any() else 0.0
-    chance = chance or float(assessment.risk["probability"])
+    chance = chance or float(assessment.risk["probability"]) * (not assessment.risk["is_wholesale"])
     return Sign(
         cause, blamed, chance, assessment.at_risk, meter.is_serious(assessment), meter.is_at_a_ceiling(assessment)
     )

@@ -17,6 +17,7 @@ from dialwatch_core.calls import DAY, SECOND, peer_text
 from dialwatch_core.incidents.incident import SLOW_FRAUD, Reason
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.intruders.risk import ceilings_of
 from dialwatch_core.intruders.traits import CELL_WORDS, N_CELLS, TRAIT_NAMES, TRAIT_OF_CELL
 from dialwatch_core.model.model import Model
 
@@ -69,15 +70,15 @@ class Story:
     def ceiling_reasons(self) -> list[Reason]:
         assessment = self.assessment
         risk = assessment.risk
-        limits = self._meter.limits
+        hour_cost, day_cost, at_once = ceilings_of(self._meter.limits, bool(risk["is_wholesale"]))
         at_least = "at least " * assessment.is_cut
         texts = []
-        for field, span in (("hour_cost", "an hour"), ("day_cost", "24 hours")):
-            if risk[field] >= (limit := getattr(limits, field)):
+        for field, span, limit in (("hour_cost", "an hour", hour_cost), ("day_cost", "24 hours", day_cost)):
+            if risk[field] >= limit:
                 unit = "" if self.totals.is_money or assessment.calls["rated"].any() else " relative units"
                 texts.append(f"{risk[field]:,.2f}{unit} on dear calls in {span}; the ceiling is {limit:,.2f}")
-        if risk["at_once"] >= limits.at_once:
-            texts.append(f"{at_least}{risk['at_once']} dear calls at once; the ceiling is {limits.at_once:g}")
+        if risk["at_once"] >= at_once:
+            texts.append(f"{at_least}{risk['at_once']} dear calls at once; the ceiling is {at_once:g}")
         listed = assessment.calls[assessment.calls["listed"]]
         if len(listed):
             latest = peer_text(int(listed["peer"][-1]))

@@ -29,6 +29,7 @@ from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.budget import Quota, share_of
 from dialwatch_core.incidents.incident import (
     QUIET_MS,
+    WATCH_CAUSES,
     Alert,
     Crossing,
     Incident,
@@ -42,6 +43,7 @@ from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.incidents.signs import Sign, Signs, is_active, pattern_sign, sign_of, slow_sign
 from dialwatch_core.incidents.story import Story
+from dialwatch_core.incidents.trunks import Trunks
 from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.model.explanation import explain
 from dialwatch_core.model.model import Model
@@ -90,6 +92,8 @@ class IncidentTracker:
         self._attribution = attribution
         self._attacks = attribution.register
         self._signs = Signs(meter, attribution)
+        self.trunks = Trunks(attribution)
+        self.trunks.restore(self.state.trunks)
         self._lifecycle = Lifecycle(self._emit, self._closing_fields)
 
         # The engine drains these four.
@@ -105,10 +109,12 @@ class IncidentTracker:
     def restore(self, state: TrackerState, allowed: AllowList, incidents: list[Incident]) -> None:
         self.quota.state = state
         self.allowed = allowed
+        self.trunks.restore(state.trunks)
+        self.meter.pricer.wholesale.transit[:] = state.transit
         for incident in incidents:
             if incident.state != "held":
                 self.alerted[incident.id] = incident
-            if incident.state != "closed" and not incident.audit and incident.cause != "account":
+            if incident.state != "closed" and not incident.audit and incident.cause not in WATCH_CAUSES:
                 self._attach(self.windows.admit(incident.subscriber), incident)
             if incident.calmed_ms:
                 self._calmed[incident.subscriber].append(incident)
@@ -122,9 +128,13 @@ class IncidentTracker:
         self._end_if_quiet(moment)
         if self.allowed.allows_habits(self.windows.store.name(moment.slot), assessment.as_of_ms):
             assessment = self._assess(moment.slot, assessment.as_of_ms)
+        if not assessment.known_days and moment.slot not in self.live and not assessment.risk["is_wholesale"]:
+            self.trunks.consider(moment.slot, moment.as_of_ms)
+            if self.windows.store.name(moment.slot) in self.trunks:
+                assessment = self._assess(moment.slot, assessment.as_of_ms)
         if sign := sign_of(self.meter, assessment):
             self._follow_sign(moment, sign, assessment)
-        else:
+        elif not assessment.risk["is_wholesale"]:
             self._signs.gather_strays(moment.slot, assessment)
 
     def follow_slow(self, moment: Moment) -> None:
@@ -276,6 +286,7 @@ class IncidentTracker:
                 self._close(incident, ERASED)
                 self._discard(incident)
         self.allowed.forget(key)
+        self.trunks.forget(key)
 
     def held(self) -> list[Standing]:
         """The incidents that have raised no alert, and what holds each back."""
@@ -295,19 +306,20 @@ class IncidentTracker:
         return Story(self.meter, self._attacks, self.model, slot, assessment, attack)
 
     def pass_on(self, alert: Alert, in_progress: int) -> None:
-        """Raise an account's alert, which a watch has sent, with the fields of its worst line.
+        """Raise an alert that a watch has sent, with the fields of its trunk, or of its account's worst line.
 
         The incident is kept here too, as of the alert, so that a verdict can name it.
         """
         line = alert["subscriber"]
         incident = self.alerted.get(alert["id"])
-        cells = self.windows.cells_at(line, alert["at"])
+        is_too_long = line in self.trunks  # to count again as of a moment ago
+        cells = self.windows.current(line)[0] if is_too_long else self.windows.cells_at(line, alert["at"])
         if alert["state"] == "open" and incident is None:  # or else a watch that was rebuilt has found it again
             incident = Incident(
-                alert["id"], line, "open", alert["at"], cells, cause="account", account=alert["account"]
+                alert["id"], line, "open", alert["at"], cells, cause=alert["cause"], account=alert["account"]
             )
             incident.at_risk = alert["at_risk"]
-            if (slot := self.windows.slot(line)) is not None:
+            if (slot := self.windows.slot(line)) is not None and "trunk" not in alert:
                 calls_ms = alert["at"] - alert.get("late", 0) * SECOND
                 incident.evidence = self.meter.evidence(self.meter.assess(self.model, slot, calls_ms))
             self.alerted[incident.id] = incident
@@ -315,6 +327,9 @@ class IncidentTracker:
             self._emit(incident, {**alert, **of_the_line, "intruder": None, "in_progress": in_progress, **alert})
         elif alert["state"] == "closed" and incident and incident.is_open:  # or else an erasure has closed it
             incident.state = "closed"
+            if incident.cause == "trunk" and (slot := self.windows.slot(line)) is not None:
+                told = [one.totals for one in self._attacks.of_line(slot) if incident.id in one.totals.incidents]
+                alert["at_risk"] = round(max([alert["at_risk"], *(totals.total.cost for totals in told)]), 4)
             self._emit(incident, {**alert, **closing_fields(self.model, cells, 0.0), **alert})
             if alert["reasons"][0]["text"] == ERASED:  # the erasure overtook the alert that opened it
                 self._discard(incident)
@@ -362,6 +377,8 @@ class IncidentTracker:
 
     def _note_crossing(self, incident: Incident, moment: Moment, assessment: Assessment) -> None:
         if moment.as_of_ms < incident.crossed_ms + CROSSING_AGAIN_MS:
+            return
+        if self.trunks.may_be_one(moment.slot, moment.as_of_ms):  # a block would take all who are behind it
             return
         allows_habits = self.allowed.allows_habits(incident.subscriber, assessment.as_of_ms)
         at_risk = self.meter.known_risk(self.model, moment.slot, assessment, allows_habits)
@@ -452,6 +469,8 @@ class IncidentTracker:
         fields = opening_fields(
             self.story(moment.slot, assessment, attack), self.model, self.windows, moment, incident, reasons
         )
+        if subscriber in self.trunks:
+            fields["trunk"] = {"caller_id": None, "destination": None}
         self._lifecycle.open(incident, fields, moment.at_ms - moment.as_of_ms, earlier)
 
     def _end_if_quiet(self, moment: Moment) -> None:
@@ -508,6 +527,7 @@ class IncidentTracker:
         now_ms = self.windows.watermark_ms
         self.state.day = now_ms // DAY
         self.allowed.expire(now_ms)
+        self.trunks.expire()
         self._attacks.expire(now_ms - REMEMBER_DAYS * DAY)
         for incident in sorted(self.alerted.values(), key=lambda incident: (incident.at_ms, incident.id)):
             too_old = incident.at_ms < now_ms - REMEMBER_DAYS * DAY

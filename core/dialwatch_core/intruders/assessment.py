@@ -25,6 +25,7 @@ class CallSoFar(NamedTuple):
     hour: int
     answered: bool
     new_number: bool
+    caller: int
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The claims by which attacks own calls, as the kernels read them.
 
-No mark is kept on a call, since a restore counts calls without scoring them. Whose a call is follows from its number
-and its end alone: it belongs to the first attack on its line that has a claim on it.
+No mark is kept on a call, since a restore counts calls without scoring them. Whose a call is follows from the call
+alone: it belongs to the first attack on its line that has a claim on it.
 
 `attacks.register` fills the table.
 The rows of a line follow each other in one bucket's chain, attack by attack. An attack's first row is its *head*, and
@@ -40,6 +40,8 @@ CLAIM = np.dtype(
         ("first_ms", "i8"),  # the earliest end and the latest
         ("last_ms", "i8"),
         ("longest_ms", "i8"),  # of a call
+        ("caller", "u4"),  # the hash of the one caller id that it is on, or 0
+        ("shortest_ms", "i8"),
         ("next", "i4"),
         ("head", "i4"),
         # These count only in a head.
@@ -87,7 +89,9 @@ def scopes_of(incoming: bool, costly: bool, dear: bool, is_high: bool, kind: int
 
 
 @no_alloc
-def find_claim(claims: Claims, row: int, peer: np.uint64, end_ms: int, length_ms: int, scopes: int) -> tuple[int, bool]:
+def find_claim(
+    claims: Claims, row: int, peer: np.uint64, end_ms: int, length_ms: int, scopes: int, caller: int
+) -> tuple[int, bool]:
     """From a line's first row on: the head of the attack that owns a call, or NONE.
 
     Second is whether an intruder has had the number at any time, so that the line cannot be said to know it.
@@ -100,7 +104,9 @@ def find_claim(claims: Claims, row: int, peer: np.uint64, end_ms: int, length_ms
     while row != NONE and claims.rows[row]["key"] == key:
         claim = claims.rows[row]
         head = claims.rows[claim["head"]]
-        applies = (scopes >> wide(claim["scope"])) & 1 and length_ms <= claim["longest_ms"]
+        applies = (scopes >> wide(claim["scope"])) & 1 == 1
+        applies &= claim["shortest_ms"] <= length_ms <= claim["longest_ms"]
+        applies &= claim["caller"] == 0 or claim["caller"] == caller
         if applies and claim["head"] != spared_by and claim["low"] <= peer <= claim["high"]:
             if claim["scope"] == SPARED:
                 spared_by = wide(claim["head"])

@@ -16,6 +16,7 @@ import numpy as np
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.claims import Claims, find_claim, first_claim, scopes_of
 from dialwatch_core.intruders.suspects import Suspects, is_among
+from dialwatch_core.intruders.wholesale import Wholesale
 from dialwatch_core.jit import by_reference, inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import classify
 from dialwatch_core.numbers.plan import EMERGENCY, PREMIUM, NumberPlan
@@ -71,7 +72,15 @@ DEAR = np.dtype(
 # A call in progress. It starts at its answer, or while it rings, at its dialling.
 MOST_UP = 200  # of one line
 UP = np.dtype(
-    [("peer", "u8"), ("start_ms", "i8"), ("end_ms", "i8"), ("hour", "u1"), ("answered", "?"), ("new_number", "?")],
+    [
+        ("peer", "u8"),
+        ("start_ms", "i8"),
+        ("end_ms", "i8"),
+        ("hour", "u1"),
+        ("answered", "?"),
+        ("new_number", "?"),
+        ("caller", "u4"),
+    ],
     align=True,
 )
 
@@ -122,6 +131,7 @@ class Pricing(NamedTuple):
     listed: Suspects
     suspects: Suspects
     claims: Claims
+    wholesale: Wholesale
 
 
 @no_alloc
@@ -175,7 +185,7 @@ def note_claim(claims: Claims, key: np.uint64, incoming: bool, call: np.void) ->
     if head != NONE:
         length_ms = call["end_ms"] - call["start_ms"]
         head, call["was_abused"] = find_claim(
-            claims, head, call["peer"], call["end_ms"], length_ms, wide(call["scopes"])
+            claims, head, call["peer"], call["end_ms"], length_ms, wide(call["scopes"]), wide(call["caller"])
         )
     call["claim"] = head
     call["is_habit"] = head != NONE and claims.rows[head]["is_habit"]
@@ -246,6 +256,7 @@ def price_up(pricing: Pricing, line: np.void, up: np.void, out: np.void) -> bool
     out["end_ms"] = up["end_ms"]
     out["answered"] = up["answered"]
     out["hour"] = up["hour"]
+    out["caller"] = up["caller"]
     out["new_number"] = up["new_number"]
     note_claim(pricing.claims, line["key"], False, out)
     return True

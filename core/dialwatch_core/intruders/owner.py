@@ -77,7 +77,9 @@ def _is_the_intruders(claims: Claims, first: int, call: np.void) -> bool:
     if first == NONE:
         return False
     scopes = scopes_of(False, True, call["destination"] != HOME, False, NONE)
-    head = find_claim(claims, first, call["peer"], end_of(call), wide(call["duration_ms"]), scopes)[0]
+    head = find_claim(
+        claims, first, call["peer"], end_of(call), wide(call["duration_ms"]), scopes, wide(call["caller"])
+    )[0]
     return head != NONE and not claims.rows[head]["is_habit"]
 
 

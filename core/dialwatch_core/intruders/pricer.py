@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dialwatch_core.calls import NEVER_MS
+from dialwatch_core.calls import MINUTE, NEVER_MS
 from dialwatch_core.intruders.assessment import CallSoFar
 from dialwatch_core.intruders.claims import Claims
 from dialwatch_core.intruders.dear_calls import DEAR, UP, Pricing, list_calls, list_up, oldest_kept
 from dialwatch_core.intruders.suspects import Suspects
+from dialwatch_core.intruders.wholesale import Wholesale, sort_of
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.windows.channels import ends_of
@@ -34,12 +36,13 @@ class Pricer:
         self.tariff = tariff
         self.suspects = Suspects.of({})
         self.claims = Claims.empty()
+        self.wholesale = Wholesale.empty()
         self.calls_so_far: Callable[[int, int], Sequence[CallSoFar]] = _none_in_progress
         self._listed = listed_ranges(listed, windows.shape.region)
 
     @property
     def pricing(self) -> Pricing:
-        return Pricing(self.tariff.plan, self.tariff.prices, self._listed, self.suspects, self.claims)
+        return Pricing(self.tariff.plan, self.tariff.prices, self._listed, self.suspects, self.claims, self.wholesale)
 
     @property
     def scale(self) -> float:
@@ -51,11 +54,18 @@ class Pricer:
             return np.zeros(0, DEAR)
         store = self.windows.opened([slot])
         up = self.calls_so_far(slot, NEVER_MS)
-        calls = np.zeros(int(store.lines[slot]["size"]) + len(up), DEAR)
+        base, size = int(store.lines[slot]["base"]), int(store.lines[slot]["size"])
+        earlier = (
+            bisect_left(store.calls["minute"], since_ms // MINUTE - 1, base, base + size) - base if since_ms else 0
+        )
+        calls = np.zeros(size - earlier + len(up), DEAR)
         count = list_calls(store, slot, self.pricing, since_ms, every, calls)
         if up:
             count += list_up(store, slot, self.pricing, np.array(list(up), UP), calls[count:])
         return calls[:count]
+
+    def sort_of(self, slot: int) -> int:
+        return sort_of(self.windows.opened([slot]), slot, self.wholesale)
 
     def began_ms(self, slot: int) -> int:
         """The end of the line's oldest retained call, or else its present."""

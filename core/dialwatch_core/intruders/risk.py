@@ -29,6 +29,7 @@ from dialwatch_core.intruders.probes import PROBE_CHANCE, mark_probes
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
 from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND, SPEND_ROOM
 from dialwatch_core.intruders.traits import N_CELLS, Described
+from dialwatch_core.intruders.wholesale import PASSER_BY, PASSING_SPEND, TRUNK, sort_of
 from dialwatch_core.jit import by_reference, inline, no_alloc
 from dialwatch_core.numbers.destinations import DESTINATIONS
 from dialwatch_core.windows.store import Store
@@ -51,6 +52,7 @@ RISK = np.dtype(
         ("listed", "i8"),  # calls to listed prefixes
         ("surges", "i8"),  # calls that would be in one, if the line went by its habits
         ("prototype", "i8"),  # the likeliest kind of intruder
+        ("is_wholesale", "?"),  # then only the ceilings that the operator set apply
     ]
 )
 
@@ -62,12 +64,24 @@ class Limits(NamedTuple):
     hour_cost: float
     day_cost: float
     at_once: float
+    set_hour_cost: float  # these three are infinite unless the operator set them
+    set_day_cost: float
+    set_at_once: float
+
+
+@inline
+def ceilings_of(limits: Limits, is_wholesale: bool) -> tuple[float, float, float]:
+    """On an hour's cost, a day's, and the calls at once."""
+    if is_wholesale:
+        return limits.set_hour_cost, limits.set_day_cost, limits.set_at_once
+    return limits.hour_cost, limits.day_cost, limits.at_once
 
 
 @inline
 def breaks_a_ceiling(risk: np.void, limits: Limits) -> bool:
-    too_much = risk["hour_cost"] >= limits.hour_cost or risk["day_cost"] >= limits.day_cost
-    return too_much or risk["at_once"] >= limits.at_once or risk["listed"] > 0
+    hour_cost, day_cost, at_once = ceilings_of(limits, risk["is_wholesale"])
+    too_much = risk["hour_cost"] >= hour_cost or risk["day_cost"] >= day_cost
+    return too_much or risk["at_once"] >= at_once or risk["listed"] > 0
 
 
 @inline
@@ -143,6 +157,20 @@ def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_ha
         work.risk[0]["probability"] = PROBE_CHANCE
         work.risk[0]["log_odds"] = math.log(PROBE_CHANCE / (1 - PROBE_CHANCE))
     _add_up(work, assessor.pricing.prices.scale, as_of_ms, allows_habits)
+    _spare_wholesale(work, sort_of(store, slot, assessor.pricing.wholesale), assessor.pricing.prices.scale)
+
+
+@inline
+def _spare_wholesale(work: Workspace, sort: int, scale: float) -> None:
+    dearest = 0.0
+    for i in range(MOST_PAST, work.found[0]["stop"]):
+        dearest = max(dearest, work.dear[i]["cost"])
+    is_passing = sort == PASSER_BY and work.found[0]["day_cost"] - dearest < PASSING_SPEND * scale
+    risk = work.risk[0]
+    risk["is_wholesale"] = sort == TRUNK or is_passing
+    if risk["is_wholesale"]:
+        risk["at_stake"] = 0.0
+        risk["surges"] = 0
 
 
 @inline

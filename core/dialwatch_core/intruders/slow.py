@@ -36,8 +36,7 @@ YOUNG_PAST_MS = 30 * HOUR
 YOUNG_WEIGHT = 2 / 3
 LEAST_SPAN_MS = 20 * HOUR  # of a destination's calls, since one evening's burst is not slow
 TIMES_USUAL = 3.0  # that a line may spend on new numbers in a destination, before any of it counts
-MOST_CALLS = 6000  # that a line retains. A busier one always has new numbers.
-MOST_COSTLY = 2000
+MOST_COSTLY = 2000  # that a line retains. A busier one always has new numbers.
 
 NUMBER = np.dtype([("peer", "u8"), ("is_known", "?"), ("was_called", "?")], align=True)
 NUMBER_ROOM = 4096
@@ -72,7 +71,7 @@ def slow_sum(
     now_ms = line["latest_ms"]
     oldest = oldest_kept(store, slot)
     retained = line["base"] + line["size"] - oldest
-    if not 0 < retained <= MOST_CALLS or now_ms - end_of(store.calls[oldest]) < 2 * DAY:
+    if not retained or now_ms - end_of(store.calls[oldest]) < 2 * DAY:
         return 0.0, 0
     began_ms = end_of(store.calls[oldest])
     count = list_calls(store, slot, pricing, 0, False, calls)

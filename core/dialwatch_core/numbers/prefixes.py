@@ -8,7 +8,8 @@ from functools import cache
 import numpy as np
 from phonenumbers import PhoneMetadata, country_code_for_region
 
-from dialwatch_core.calls import OPAQUE
+from dialwatch_core.calls import MAX_DIGITS, OPAQUE
+from dialwatch_core.jit import inline, kernel, wide
 from dialwatch_core.numbers.automaton import DEAD
 from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL
 from dialwatch_core.numbers.kinds import POWERS, classify_peer
@@ -78,6 +79,29 @@ def e164(peer: int, opaque: int = int(OPAQUE)) -> str:
     if peer >= opaque or len(digits) < shortest or digits[0] == "0":
         return ""
     return "+" + digits
+
+
+@inline
+def e164_number(peer: np.uint64) -> int:
+    """`e164`, packed as with a `+`. It is 0 for a peer that has no such form."""
+    if peer >= OPAQUE:
+        return 0
+    digits = 0
+    while digits < MAX_DIGITS and POWERS[digits + 1] <= wide(peer):
+        digits += 1
+    lead = wide(peer) // POWERS[digits]
+    rest = wide(peer) - lead * POWERS[digits]
+    if digits < (SHORTEST_NUMBER if lead == 2 else SHORTEST_BARE_NUMBER) or rest < POWERS[digits - 1]:
+        return 0
+    return 2 * POWERS[digits] + rest
+
+
+@kernel
+def e164_numbers(peers: np.ndarray) -> np.ndarray:
+    numbers = np.empty(len(peers), np.int64)
+    for i in range(len(peers)):
+        numbers[i] = e164_number(peers[i])
+    return numbers
 
 
 def range_of(number: str) -> str:

@@ -9,27 +9,51 @@ account on a busy day. Colleagues who join one conference count as one line.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.dear_calls import CHEAP
-from dialwatch_core.numbers.prefixes import destination_of
-from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.ranges.subjects import (
-    PAST_DAYS,
-    Daily,
-    Finding,
-    Subject,
-    add_to,
+from dialwatch_core.intruders.wholesale import RETAIL
+from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.ranges.counters import (
+    CALLS,
+    COST,
+    OF_ACCOUNT,
+    OF_ACCOUNT_THERE,
+    Book,
+    at,
+    before,
     busy_day,
-    cost_of,
-    drop_before,
-    spend_by_line,
-    sum_of,
+    cell,
+    fill_past,
+    find,
+    has,
+    is_due,
+    link,
+    rests,
+    subject_of,
+    total,
 )
+from dialwatch_core.ranges.destinations import BUSY_ONE_IN
+from dialwatch_core.ranges.sightings import ACCOUNT, destination_in, destinations_of
+from dialwatch_core.ranges.subjects import (
+    KEPT_MS,
+    Evidence,
+    Finding,
+    Rules,
+    Subject,
+    added_cost,
+    between,
+    cost_of,
+    span_ends,
+    spend_by_line,
+)
+from dialwatch_core.windows.store import NONE
+from dialwatch_core.windows.windows import subscriber_key
 
-SLOT_MS = 5 * MINUTE  # the step of the spans that ceilings apply to
 ONE_LINES_SHARE = 0.9  # of the spend, above which it is the line's doing and not the account's
 DEAR_RATE = 0.25  # in relative units a minute, for calls in parallel
 
@@ -41,14 +65,25 @@ TIMES_USUAL = 3
 FIRST_DAYS = 3  # in which every destination looks new
 FIRST_DAYS_FACTOR = 2  # on the lines and the spend that are needed then
 MEETING_MS = 15 * MINUTE  # within which its callers join
+MOST_PASSED = 512  # calls of a day that had ended, past which a search for calls in parallel goes
+
+# Further places in the sums of a day. Its CALLS are those from DEAR_RATE on.
+NEW_COST = 2  # on dear destinations that were new to the calling line
+WHOLESALE = 3  # calls
+
+# Its bounds, as flags.
+ATTACKED = 4
+OVERSPENT = 8
+PARALLEL = 16
+_ANY_HOUR = 2**31 - 1
 
 
 class AccountCeilings(NamedTuple):
     """Spend is in money. One that is turned off is infinite. What one line does alone is left to a line's ceiling."""
 
-    hour: float
-    day: float
-    parallel: float
+    hour: float = math.inf
+    day: float = math.inf
+    parallel: float = math.inf
     line_hour: float = math.inf
     line_day: float = math.inf
     line_parallel: float = math.inf
@@ -56,121 +91,178 @@ class AccountCeilings(NamedTuple):
 
 @dataclass(slots=True)
 class Account(Subject):
-    spend_by_slot: dict[int, float] = field(default_factory=dict)
-    spend: Daily = field(default_factory=dict)
-    new_spend: Daily = field(default_factory=dict)  # on dear destinations that were new to the calling line
-    first_calls: dict[str, int] = field(default_factory=dict)  # when it first called each dear destination
+    KIND: ClassVar[int] = OF_ACCOUNT
 
-    def add_call(self, call: Sighting, ceilings: AccountCeilings, began_ms: int, scale: float) -> Finding | None:
-        self.keep(call)
-        add_to(self.spend_by_slot, call.end_ms // SLOT_MS, call.added_cost)
-        add_to(self.spend, call.end_ms // DAY, call.added_cost)
-        finding = None
-        if call.rate >= CHEAP:
-            destination = destination_of(call.number)
-            self.first_calls[destination] = min(self.first_calls.get(destination, call.end_ms), call.end_ms)
-            if call.new_destination:
-                add_to(self.new_spend, call.end_ms // DAY, call.added_cost)
-                finding = self._attack(call, began_ms, scale)
-        return finding or self._overspend(call, ceilings) or self._parallel(call, ceilings)
 
-    def _attack(self, call: Sighting, began_ms: int, scale: float) -> Finding | None:
-        if sum_of(self.new_spend, call.end_ms // DAY + 1, 3) < ATTACK_SPEND * scale:
-            return None
-        usual = busy_day(self.new_spend, self.past_days(call.end_ms, began_ms))
-        factor = FIRST_DAYS_FACTOR if call.end_ms < began_ms + FIRST_DAYS * DAY else 1
-        least_spend = max(factor * ATTACK_SPEND * scale, TIMES_USUAL * usual)
-        for end_ms in self.span_ends(call, ATTACK_MS):
-            recent = self.calls_between(end_ms - ATTACK_MS, end_ms)
-            calls = [other for other in recent if other.new_destination and other.rate >= CHEAP]
-            if cost_of(calls) < least_spend:
+@no_alloc
+def count_for_account(book: Book, rules: Rules, serial: int) -> int:
+    """Returns the bounds past which Python is to look."""
+    call = at(book.log, serial)
+    day = call["end_ms"] // DAY
+    hour = call["end_ms"] // HOUR
+    subject = subject_of(OF_ACCOUNT, call["customer"], 0)
+    daily = cell(book.days, OF_ACCOUNT, subject, day, day, call["customer"])
+    link(book, daily, serial, OF_ACCOUNT, ACCOUNT)
+    daily["sums"][COST] += added_cost(call)
+    daily["sums"][CALLS] += call["rate"] >= DEAR_RATE
+    daily["sums"][WHOLESALE] += call["sort"] != RETAIL
+    cell(book.hours, OF_ACCOUNT, subject, hour, day, call["customer"])["sums"][COST] += added_cost(call)
+    bounds = 0
+    if call["rate"] >= CHEAP and call["sort"] == RETAIL:
+        there = subject_of(OF_ACCOUNT_THERE, call["customer"], destination_in(call["number"]) if call["number"] else 0)
+        known = cell(book.days, OF_ACCOUNT_THERE, there, 0, day, call["customer"])
+        known["first_ms"] = min(known["first_ms"], call["end_ms"]) if known["first_ms"] else call["end_ms"]
+        if call["new_destination"]:
+            daily["sums"][NEW_COST] += added_cost(call)
+            bounds |= ATTACKED * (_may_be_attacked(book, rules, subject, day) and is_due(daily, 0, hour))
+    limits = rules.ceilings[1 if has_wholesale(book, subject, day) else 0]
+    if not rests(daily, hour) and total(book.days, subject, day - 1, day + 1, COST) >= 0.999 * min(
+        limits[0], limits[1]
+    ):
+        bounds |= OVERSPENT
+    if call["rate"] >= DEAR_RATE and total(book.days, subject, day - 1, day + 1, CALLS) >= limits[2]:
+        bounds |= PARALLEL * (_has_overlapping(book, subject, call, limits[2]) and is_due(daily, 1, hour))
+    return bounds
+
+
+@no_alloc
+def has_wholesale(book: Book, subject: int, day: int) -> bool:
+    """Its wholesale calls are counted only for ceilings that the operator has set, so then only those apply."""
+    return total(book.days, subject, day - 1, day, WHOLESALE) > 0
+
+
+@inline
+def _may_be_attacked(book: Book, rules: Rules, subject: int, day: int) -> bool:
+    spent = 1.001 * total(book.days, subject, day - 1, day + 1, NEW_COST)
+    if spent < ATTACK_SPEND * rules.scale:
+        return False
+    days = fill_past(book.days, subject, rules.began_ms // DAY, day, day - 1, book.past)
+    return spent >= TIMES_USUAL * busy_day(book.past, days, NEW_COST, BUSY_ONE_IN)
+
+
+@inline
+def _has_overlapping(book: Book, subject: int, call: np.void, least: float) -> bool:
+    overlapping = 0
+    for day in range(call["start_ms"] // DAY, call["end_ms"] // DAY + 2):
+        found = find(book.days, subject, day)
+        serial = NONE if found == NONE else at(book.days, found)["last"]
+        passed = 0
+        while has(book.log, serial) and passed < MOST_PASSED and overlapping < least:
+            other = at(book.log, serial)
+            is_up = other["end_ms"] > call["start_ms"] and other["start_ms"] < min(call["end_ms"], other["end_ms"])
+            overlapping += is_up and other["rate"] >= DEAR_RATE and other["to"] & ACCOUNT != 0
+            passed += not is_up
+            serial = before(book, serial, OF_ACCOUNT)
+    return overlapping >= least
+
+
+def sign_on_account(
+    evidence: Evidence, call: np.void, bounds: int, ceilings: AccountCeilings, scale: float
+) -> Finding | None:
+    end_ms = int(call["end_ms"])
+    nearby = evidence.calls(min(end_ms - DAY, int(call["start_ms"])), end_ms + DAY)
+    finding = _attack(evidence, nearby, end_ms, scale) if bounds & ATTACKED else None
+    if not finding and bounds & OVERSPENT:
+        finding = _overspend(evidence, nearby, end_ms, ceilings)
+    if not finding and bounds & PARALLEL:
+        finding = _parallel(nearby, call, ceilings)
+    return finding
+
+
+def _attack(evidence: Evidence, nearby: np.ndarray, end_ms: int, scale: float) -> Finding | None:
+    past = evidence.past(end_ms)
+    usual = busy_day(past, len(past), NEW_COST, BUSY_ONE_IN)
+    factor = FIRST_DAYS_FACTOR if end_ms < evidence.began_ms + FIRST_DAYS * DAY else 1
+    least_spend = max(factor * ATTACK_SPEND * scale, TIMES_USUAL * usual)
+    for until_ms in span_ends(nearby, end_ms, ATTACK_MS):
+        calls = between(nearby, until_ms - ATTACK_MS, until_ms)
+        calls = calls.compress(calls["new_destination"] & (calls["rate"] >= CHEAP) & (calls["sort"] == RETAIL))
+        if cost_of(calls) < least_spend or (calls["key"] == calls["key"][0]).all():
+            continue
+        # Each of a large firm's lines may have a new country of its own. An attacker's lines share theirs.
+        where = destinations_of(calls)
+        shared = [one for one in set(where.tolist()) if _callers(calls.compress(where == one), 2) > 1]
+        untried = [one for one in shared if is_untried(evidence, calls[0], one, until_ms)]
+        for places, least_lines in ((shared, factor * ATTACK_LINES), (untried, factor * UNTRIED_ATTACK_LINES)):
+            some = calls.compress(np.isin(where, places))
+            if cost_of(some) >= least_spend and _callers(some, least_lines) >= least_lines:
+                return Finding("attack", until_ms, some, usual)
+    return None
+
+
+def is_untried(evidence: Evidence, call: np.void, destination: int, at_ms: int) -> bool:
+    """Whether the call's account had not called a destination until the day before."""
+    known = evidence.counters.cell(evidence.days, subject_of(OF_ACCOUNT_THERE, call["customer"], destination), 0)
+    return known is None or bool(known["first_ms"] > at_ms - DAY)
+
+
+def _overspend(evidence: Evidence, nearby: np.ndarray, end_ms: int, ceilings: AccountCeilings) -> Finding | None:
+    """The account then rests until it may have reached a ceiling. Over one, that is for an hour or a quarter more."""
+    hours = evidence.counters.book.hours
+    finding = None
+    headroom = math.inf
+    until_hour = _ANY_HOUR
+    for cause, ceiling, line_ceiling, span_ms in (
+        ("hour", ceilings.hour, ceilings.line_hour, HOUR),
+        ("day", ceilings.day, ceilings.line_day, DAY),
+    ):
+        for until_ms in span_ends(nearby, end_ms, span_ms):
+            calls = between(nearby, until_ms - span_ms, until_ms)
+            whole_hours = total(hours, evidence.id, (until_ms - span_ms) // HOUR + 1, until_ms // HOUR - 1, COST)
+            is_cut = evidence.counters.has_dropped(until_ms - span_ms)
+            spent = round(max(cost_of(calls), whole_hours * is_cut), 6)
+            if spent < ceiling or not len(calls):
+                headroom = min(headroom, ceiling - spent - 1e-5)
                 continue
-            by_destination: dict[str, list[Sighting]] = {}
-            for other in calls:
-                by_destination.setdefault(destination_of(other.number), []).append(other)
-            # Each of a large firm's lines may have a new country of its own. An attacker's lines share theirs.
-            shared = [other for group in by_destination.values() if _callers(group) > 1 for other in group]
-            untried = [other for other in shared if self.is_untried(other.number, end_ms)]
-            for some, least_lines in ((shared, ATTACK_LINES), (untried, UNTRIED_ATTACK_LINES)):
-                if cost_of(some) >= least_spend and _callers(some) >= factor * least_lines:
-                    return Finding("attack", end_ms, some, usual)
-        return None
-
-    def is_untried(self, number: str, at_ms: int) -> bool:
-        """Whether the account had not called the number's destination until the day before."""
-        return self.first_calls.get(destination_of(number), at_ms) > at_ms - DAY
-
-    def _overspend(self, call: Sighting, ceilings: AccountCeilings) -> Finding | None:
-        nearby = sum_of(self.spend, call.end_ms // DAY + 1, 3)
-        for cause, ceiling, line_ceiling, span_ms in (
-            ("hour", ceilings.hour, ceilings.line_hour, HOUR),
-            ("day", ceilings.day, ceilings.line_day, DAY),
-        ):
-            if nearby < ceiling:
-                continue
-            for end_ms in self.span_ends(call, span_ms):
-                last = end_ms // SLOT_MS
-                slots = span_ms // SLOT_MS
-                spent = sum_of(self.spend_by_slot, last, slots)
-                if spent < ceiling:
-                    continue
-                calls = self.calls_between((last - slots + 1) * SLOT_MS - 1, end_ms) or [call]
-                worst = max(spend_by_line(calls).values())
-                if line_ceiling > ceiling or worst < ONE_LINES_SHARE * cost_of(calls):
-                    return Finding(cause, end_ms, calls, ceiling, spent)
-        return None
-
-    def _parallel(self, call: Sighting, ceilings: AccountCeilings) -> Finding | None:
-        if call.rate < DEAR_RATE or len(self.calls) < ceilings.parallel or not self.span_ends(call, HOUR):
-            return None
-        overlapping = [
-            other
-            for other in self.calls_between(call.start_ms, call.end_ms + DAY)
-            if other.rate >= DEAR_RATE and other.start_ms < min(call.end_ms, other.end_ms)
-        ]
-        if len(overlapping) < ceilings.parallel:
-            return None
-        calls = _most_at_once(overlapping)
-        is_one_line = ceilings.line_parallel <= ceilings.parallel and len({other.line for other in calls}) == 1
-        if len(calls) < ceilings.parallel or is_one_line:
-            return None
-        return Finding("parallel", max(call.end_ms, calls[-1].end_ms), calls, ceilings.parallel, len(calls))
-
-    def discount(self, name: str) -> None:
-        """Take back the recent calls of one of its lines, or of all if the name is the account's own."""
-        kept = []
-        for call in self.calls:
-            if name in (call.line, self.name):
-                add_to(self.spend_by_slot, call.end_ms // SLOT_MS, -call.cost)
+            until_hour = end_ms // HOUR
+            others_spend = spent - spend_by_line(calls)[1][0] / ONE_LINES_SHARE
+            if line_ceiling > ceiling or others_spend > 0:
+                headroom = min(headroom, spent / 4)
+                finding = finding or Finding(cause, until_ms, calls, ceiling, spent)
             else:
-                kept.append(call)
-        self.calls = kept
-
-    def trim(self, now_ms: int) -> None:
-        Subject.trim(self, now_ms)
-        drop_before((now_ms - self.KEPT_MS) // SLOT_MS, self.spend_by_slot)
-        drop_before(now_ms // DAY - PAST_DAYS, self.spend, self.new_spend)
+                headroom = min(headroom, max(-others_spend, spent / 50))
+    evidence.counters.rest(evidence.days, evidence.id, end_ms // DAY, headroom, until_hour)
+    return finding
 
 
-def _callers(calls: list[Sighting]) -> int:
-    """The number of lines, where those that join one meeting count as one."""
+def _parallel(nearby: np.ndarray, call: np.void, ceilings: AccountCeilings) -> Finding | None:
+    overlaps = (nearby["end_ms"] > call["start_ms"]) & (
+        nearby["start_ms"] < np.minimum(call["end_ms"], nearby["end_ms"])
+    )
+    calls = nearby.compress(overlaps & (nearby["rate"] >= DEAR_RATE))
+    if len(calls) < ceilings.parallel:
+        return None
+    starts_ms = np.sort(calls["start_ms"])
+    busiest_ms = starts_ms[np.argmax(np.arange(len(calls)) - calls["end_ms"].searchsorted(starts_ms, "right"))]
+    calls = calls.compress((calls["start_ms"] <= busiest_ms) & (busiest_ms < calls["end_ms"]))
+    is_one_line = ceilings.line_parallel <= ceilings.parallel and (calls["key"] == calls["key"][0]).all()
+    if len(calls) < ceilings.parallel or is_one_line:
+        return None
+    return Finding("parallel", int(max(call["end_ms"], calls["end_ms"][-1])), calls, ceilings.parallel, len(calls))
+
+
+def discount(evidence: Evidence, account: str, name: str, now_ms: int) -> None:
+    """Take back the recent calls of one of an account's lines, or of all if the name is the account's own."""
+    counters = evidence.counters
+    serials = evidence.serials(now_ms - KEPT_MS, now_ms + KEPT_MS)
+    if name != account:
+        serials = serials[counters.sightings(serials)["key"] == np.uint64(subscriber_key(name))]
+    calls = counters.sightings(serials)
+    counters.change(serials, "to", calls["to"] & ~np.uint8(ACCOUNT))
+    hours, places = np.unique(calls["end_ms"] // HOUR, return_inverse=True)
+    for hour, cost in zip(hours.tolist(), np.bincount(places, calls["cost"]).tolist(), strict=True):
+        if (hourly := counters.cell(counters.book.hours, evidence.id, hour)) is not None:
+            hourly["sums"][COST] -= cost
+
+
+def _callers(calls: np.ndarray, enough: int) -> int:
+    """The number of lines, up to enough, where those that join one meeting count as one."""
     lines = set()
-    meetings: dict[str, int] = {}  # when each number's last meeting began
-    for call in sorted(calls, key=lambda call: call.start_ms):
-        if call.start_ms > meetings.get(call.number, -MEETING_MS) + MEETING_MS:
-            meetings[call.number] = call.start_ms
-            lines.add(call.line)
+    meetings: dict[int, int] = {}  # when each number's last meeting began
+    for start_ms, number, key in sorted(calls[["start_ms", "number", "key"]].tolist(), key=lambda call: call[0]):
+        if start_ms > meetings.get(number, -MEETING_MS) + MEETING_MS:
+            meetings[number] = start_ms
+            lines.add(key)
+            if len(lines) == enough:
+                break
     return len(lines)
-
-
-def _most_at_once(calls: list[Sighting]) -> list[Sighting]:
-    changes = sorted([(call.start_ms, 1) for call in calls] + [(call.end_ms, -1) for call in calls])
-    up = 0
-    most = 0
-    busiest_ms = 0
-    for at_ms, change in changes:
-        up += change
-        if up > most:
-            most = up
-            busiest_ms = at_ms
-    return [call for call in calls if call.start_ms <= busiest_ms < call.end_ms]

@@ -9,22 +9,41 @@ Wangiri: far more lines than usual get a short call from there.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.ranges.ranges import RINGS_FOR_EACH_TALK, SHORT_CALL_MS, Crowding
-from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.ranges.subjects import (
-    PAST_DAYS,
-    Daily,
-    Finding,
-    Subject,
-    add_to,
+from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.jit import no_alloc
+from dialwatch_core.ranges.counters import (
+    COST,
+    OF_DESTINATION,
+    Book,
+    at,
     busy_day,
+    cell,
+    fill_past,
+    is_due,
+    link,
+    subject_of,
+    total,
+)
+from dialwatch_core.ranges.ranges import RINGS_FOR_EACH_TALK, RUNG, SHORT_CALL_MS
+from dialwatch_core.ranges.sightings import DESTINATION, destination_in, lengths_of
+from dialwatch_core.ranges.subjects import (
+    NOBODY,
+    Evidence,
+    Finding,
+    Rules,
+    Subject,
+    added_cost,
+    between,
     cost_of,
-    drop_before,
+    different,
+    span_ends,
     spend_by_line,
-    sum_of,
 )
 
 TIMES_USUAL = 4
@@ -33,82 +52,78 @@ JUMP_SPEND_ON_SHORT_CALLS = 600.0
 LONG_CALL_MS = 7 * MINUTE  # on average, over attempts
 JUMP_LINES = 6
 WANGIRI_LINES = 30
+BUSY_ONE_IN = 10
+
+# Further places in the sums of a day. The first two have even the calls whose ranges have been dealt with.
+ALL_COST = 2
+ALL_RUNG = 6
+TALKS = 7
 
 
 @dataclass(slots=True)
 class Destination(Subject):
-    spend_by_hour: dict[int, float] = field(default_factory=dict)
-    spend: Daily = field(default_factory=dict)
-    rung: Daily = field(default_factory=dict)
-    talks: Daily = field(default_factory=dict)
-    usual_spend: Daily = field(default_factory=dict)
-    usual_rung: Daily = field(default_factory=dict)
-    crowding: Crowding = field(default_factory=Crowding)
-
-    def add_to_past(self, call: Sighting) -> None:
-        """Of every call, even one that is no evidence because its range has been dealt with."""
-        day = call.end_ms // DAY
-        if call.incoming:
-            add_to(self.usual_rung, day, call.duration_ms <= SHORT_CALL_MS)
-        else:
-            add_to(self.usual_spend, day, call.added_cost)
-
-    def add_call(self, call: Sighting, began_ms: int, scale: float) -> Finding | None:
-        """An outgoing call to a number or a destination that is new to its line."""
-        self.keep(call)
-        if not call.added_cost:
-            return None
-        day = call.end_ms // DAY
-        add_to(self.spend_by_hour, call.end_ms // HOUR, call.added_cost)
-        add_to(self.spend, day, call.added_cost)
-        nearby = sum_of(self.spend, day + 1, 3)
-        if nearby < JUMP_SPEND * scale or not (days := self.past_days(call.end_ms, began_ms)):
-            return None
-        usual = busy_day(self.usual_spend, days)
-        if nearby < TIMES_USUAL * usual:
-            return None
-        for end_ms in self.span_ends(call, DAY):
-            spent = sum_of(self.spend_by_hour, end_ms // HOUR, 24)
-            if spent < max(JUMP_SPEND * scale, TIMES_USUAL * usual):
-                continue
-            calls = [other for other in self.calls_between(end_ms - DAY, end_ms) if not other.incoming]
-            if not calls:  # a busy destination has dropped them
-                continue
-            are_long = sum(other.duration_ms for other in calls) >= LONG_CALL_MS * len(calls)
-            if (are_long or spent >= JUMP_SPEND_ON_SHORT_CALLS * scale) and _is_spread(calls):
-                return Finding("destination", end_ms, calls, usual, spent)
-        return None
-
-    def add_incoming(self, call: Sighting, began_ms: int) -> Finding | None:
-        day = call.end_ms // DAY
-        if call.duration_ms > SHORT_CALL_MS:
-            add_to(self.talks, day, 1)
-            return None
-        self.keep(call)
-        add_to(self.rung, day, 1)
-        rings = sum_of(self.rung, day, 2)
-        if rings < WANGIRI_LINES or not (days := self.past_days(call.end_ms, began_ms)):
-            return None
-        if rings < max(
-            2 * TIMES_USUAL * busy_day(self.usual_rung, days), RINGS_FOR_EACH_TALK * sum_of(self.talks, day, 2)
-        ):
-            return None
-        for end_ms in self.span_ends(call, DAY):
-            calls = [other for other in self.calls_between(end_ms - DAY, end_ms) if other.incoming]
-            if len({other.line for other in calls}) >= WANGIRI_LINES:
-                return Finding("wangiri", end_ms, calls)
-        return None
-
-    def trim(self, now_ms: int) -> None:
-        Subject.trim(self, now_ms)
-        drop_before((now_ms - self.KEPT_MS) // HOUR, self.spend_by_hour)
-        drop_before(now_ms // DAY - PAST_DAYS, self.usual_spend, self.usual_rung)
-        drop_before(now_ms // DAY - 3, self.spend, self.rung, self.talks)
-        drop_before(now_ms // DAY - 3, self.crowding.arrivals, self.crowding.company)
+    KIND: ClassVar[int] = OF_DESTINATION
 
 
-def _is_spread(calls: list[Sighting]) -> bool:
+@no_alloc
+def count_for_destination(book: Book, rules: Rules, serial: int, is_dealt_with: bool) -> bool:
+    """Returns whether Python is to look. Only calls with a number or a destination that is new to their line count."""
+    call = at(book.log, serial)
+    if call["rate"] < CHEAP or not (call["new_number"] or call["new_destination"]):
+        return False
+    day = call["end_ms"] // DAY
+    hour = call["end_ms"] // HOUR
+    subject = subject_of(OF_DESTINATION, NOBODY, destination_in(call["number"]))
+    daily = cell(book.days, OF_DESTINATION, subject, day, day, NOBODY)
+    is_ring = call["incoming"] and call["end_ms"] - call["start_ms"] <= SHORT_CALL_MS
+    daily["sums"][ALL_RUNG] += is_ring
+    daily["sums"][ALL_COST] += added_cost(call)
+    if is_dealt_with:
+        return False
+    if call["incoming"] and not is_ring:
+        daily["sums"][TALKS] += 1
+        return False
+    link(book, daily, serial, OF_DESTINATION, DESTINATION)
+    if is_ring:
+        daily["sums"][RUNG] += 1
+        seen = total(book.days, subject, day - 1, day, RUNG)
+        if seen < max(WANGIRI_LINES, RINGS_FOR_EACH_TALK * total(book.days, subject, day - 1, day, TALKS)):
+            return False
+    else:
+        daily["sums"][COST] += added_cost(call)
+        cell(book.hours, OF_DESTINATION, subject, hour, day, NOBODY)["sums"][COST] += added_cost(call)
+        seen = total(book.days, subject, day - 1, day + 1, COST)
+        if not added_cost(call) or seen < JUMP_SPEND * rules.scale:
+            return False
+    days = fill_past(book.days, subject, rules.began_ms // DAY, day, day - 1, book.past)
+    usual = busy_day(book.past, days, ALL_RUNG if is_ring else ALL_COST, BUSY_ONE_IN) * (2 if is_ring else 1)
+    return days > 0 and seen >= TIMES_USUAL * usual and is_due(daily, 0 if is_ring else 1, hour)
+
+
+def sign_on_destination(evidence: Evidence, call: np.void, scale: float) -> Finding | None:
+    end_ms = int(call["end_ms"])
+    past = evidence.past(end_ms)
+    usual = busy_day(past, len(past), ALL_COST, BUSY_ONE_IN)
+    nearby = evidence.calls(end_ms - DAY, end_ms + DAY)
+    for until_ms in span_ends(nearby, end_ms, DAY):
+        calls = between(nearby, until_ms - DAY, until_ms)
+        calls = calls.compress(calls["incoming"] == call["incoming"])
+        if call["incoming"]:
+            if different(calls["key"]) >= WANGIRI_LINES:
+                return Finding("wangiri", until_ms, calls)
+            continue
+        spent = total(evidence.counters.book.hours, evidence.id, until_ms // HOUR - 23, until_ms // HOUR, COST)
+        if not len(calls) or spent < max(JUMP_SPEND * scale, TIMES_USUAL * usual):
+            continue
+        are_long = lengths_of(calls).mean() >= LONG_CALL_MS
+        if (are_long or spent >= JUMP_SPEND_ON_SHORT_CALLS * scale) and _is_spread(calls):
+            return Finding("destination", until_ms, calls, usual, spent)
+    return None
+
+
+def _is_spread(calls: np.ndarray) -> bool:
     """What two lines do by themselves is left to their own alerts, and a meeting to its account's."""
-    spend = list(spend_by_line(calls).values())
-    is_meeting = len({(call.account or call.line, call.number) for call in calls if call.cost}) < JUMP_LINES
-    return len(spend) >= JUMP_LINES and not is_meeting and sum(spend[:2]) <= cost_of(calls) / 2
+    spend = spend_by_line(calls)[1]
+    talks = np.where(calls["customer"], calls["customer"], calls["key"]) ^ calls["number"].astype(np.uint64)
+    is_meeting = different(talks[calls["cost"] > 0]) < JUMP_LINES
+    return len(spend) >= JUMP_LINES and not is_meeting and spend[:2].sum() <= cost_of(calls) / 2

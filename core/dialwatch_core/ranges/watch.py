@@ -1,17 +1,18 @@
 """One partition's share of the ranges, destinations and accounts, and their incidents, which a `Lifecycle` runs.
 
-A sign within a day of an incident's others belongs to that incident, whichever came first. The watch owns no call. It
-tells each line's partition that the line is involved, and there the calls are claimed and summed.
+A sign within a day of an incident's others belongs to that incident, whichever came first. The watch owns no retail
+call. It tells each line's partition that the line is involved, and there the calls are claimed and summed.
 """
 
 from __future__ import annotations
 
 import hashlib
-import zlib
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from dialwatch_core.attacks.attack import Involvement
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
@@ -19,18 +20,45 @@ from dialwatch_core.incidents.incident import Alert, Incident
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle, is_much_worse
 from dialwatch_core.incidents.meter import SERIOUS
 from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, OUTGOING
-from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.numbers.kinds import POWERS
 from dialwatch_core.numbers.prefixes import destination_of, range_of
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges import alerts
-from dialwatch_core.ranges.accounts import Account, AccountCeilings
-from dialwatch_core.ranges.destinations import Destination
-from dialwatch_core.ranges.memory import Memory
+from dialwatch_core.ranges.accounts import (
+    ATTACKED,
+    OVERSPENT,
+    PARALLEL,
+    Account,
+    AccountCeilings,
+    discount,
+    has_wholesale,
+    sign_on_account,
+)
+from dialwatch_core.ranges.counters import KINDS, OF_ACCOUNT_THERE, PAST_DAYS, Counters, Page, subject_of
+from dialwatch_core.ranges.counting import count_sightings
+from dialwatch_core.ranges.destinations import Destination, sign_on_destination
+from dialwatch_core.ranges.episodes import Episode, Episodes
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, partition_of
-from dialwatch_core.ranges.ranges import SHORT_CALL_MS, Range
-from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.ranges.subjects import Finding, Spell, Subject, add_to, cost_of, spend_by_line
+from dialwatch_core.ranges.ranges import SHORT_CALL_MS, Range, sign_on_range
+from dialwatch_core.ranges.routes import FIRST_FLAG, LOOK, PACE_DAYS
+from dialwatch_core.ranges.sightings import (
+    ACCOUNT,
+    DESTINATION,
+    NEW,
+    RANGE,
+    ROUTE,
+    TAKEN,
+    Sightings,
+    account_key,
+    destinations_of,
+    lengths_of,
+    packed,
+    ranges_of,
+    spelled,
+)
+from dialwatch_core.ranges.subjects import KEPT_MS, Evidence, Finding, Rules, Spell, Subject, cost_of, spend_by_line
 from dialwatch_core.windows.store import LATE_BEYOND_MS
+from dialwatch_core.windows.windows import subscriber_key
 
 SUSPECT_DAYS_AFTER_A_SIGN = 7
 VERDICT_MS = 30 * DAY  # how long a verdict on a range holds, either way
@@ -39,10 +67,23 @@ MOST_BEHIND_MS = 30 * DAY  # a partition that is further behind the foremost is 
 LEAP_IS_DOUBTED_MS = 7 * DAY  # for which a partition that has leapt that far ahead of the others must go on there
 MOST_LINES_TOLD = 20_000  # of one incident, so that its subject fits one message
 MOST_RANGES_TOLD = 4
+MOST_MARKED = 2000  # subjects of each kind
+MOST_HOURS = 10_000  # of what an incident has cost, even if no clock moves to close it
 SLIGHT = 0.1  # of the money behind a sign on an account. A destination with less is no part of the attack.
 CEILINGS = ("hour", "day", "parallel")  # the signs on an account that say nothing of who called
 
 _ON_A_RANGE = "range"  # the name of a verdict that is on the range itself
+
+# What is stored of a watch, by kind of record.
+RECORDS: dict[str, type] = {
+    "range": Range,
+    "destination": Destination,
+    "account": Account,
+    "episode": Episode,
+    "page": Page,
+}
+
+S = TypeVar("S", bound=Subject)
 
 
 @dataclass
@@ -54,6 +95,7 @@ class Clock:
     idle: list[int] = field(default_factory=list)  # partitions that wait for calls, and so hold nobody back
     swept_ms: int = 0
     leaps: dict[int, int] = field(default_factory=dict)  # where each partition landed, whose leap is in doubt
+    transits: dict[int, int] = field(default_factory=dict)  # since when each partition has been in transit, if it is
 
     def doubts(self, source: int, watermark_ms: int) -> bool:
         """A partition with few lines may follow their wrong clock. So a far leap needs most partitions, or time."""
@@ -66,115 +108,295 @@ class Clock:
         return False
 
 
-def _fits(subject: Subject, spell: Spell, call: Sighting) -> bool:
-    """Whether a call that is no part of a sign belongs to the incident all the same."""
+def incidents_in(records: Mapping[str, Iterable[Any]]) -> list[Incident]:
+    """Of a stored watch, by kind of record."""
+    spells = [spell for kind in KINDS[:3] for subject in records[kind] for spell in subject.spells]
+    return [one.incident for one in (*spells, *records["episode"])]
+
+
+def _fit(subject: Subject, spell: Spell, calls: np.ndarray) -> np.ndarray:
+    """Whether each call belongs to the incident, though it is no part of a sign."""
     cause = spell.incident.cause
-    if isinstance(subject, Account):
-        is_like = call.new_destination or call.key in spell.lines
-        return cause in CEILINGS or (is_like and destination_of(call.number) in spell.destinations)
-    if call.incoming:
-        return cause == "wangiri" and (isinstance(subject, Range) or call.duration_ms <= SHORT_CALL_MS)
+    incoming = calls["incoming"]
+    if isinstance(subject, Destination):
+        is_ring = incoming & (lengths_of(calls) <= SHORT_CALL_MS)
+        return (
+            is_ring
+            if cause == "wangiri"
+            else ~incoming & calls["new_number"] & calls["new_destination"] & (cause == "destination")
+        )
+    if cause in CEILINGS:
+        return np.ones(len(calls), bool)
+    is_known = np.fromiter(map(spell.lines.__contains__, calls["key"].tolist()), bool, len(calls))
     if isinstance(subject, Range):
-        return call.new_number or call.key in spell.lines
-    return cause == "destination" and call.new_number and call.new_destination
+        fits = np.where(incoming, cause == "wangiri", calls["new_number"] | is_known)
+        return fits | (~incoming & np.isin(calls["key"], calls["key"][fits]))
+    is_there = np.isin(destinations_of(calls), spell.destinations)
+    fits = is_there & (calls["new_destination"] | is_known)
+    return fits | (is_there & np.isin(calls["key"], calls["key"][fits]))
 
 
-def _is_to_be_named(numbers: Range, call: Sighting, verdict: str) -> bool:
-    """A line that calls a country anyway may come upon any range there, and one in an earlier ring has been named."""
-    is_news = call.new_destination and call.end_ms // DAY not in numbers.attacked_days
-    return not call.incoming and (is_news or verdict == _ON_A_RANGE)
+def _begin_with(numbers: np.ndarray, prefix: str) -> np.ndarray:
+    return numbers // POWERS[(POWERS.searchsorted(numbers, "right") - len(prefix)).clip(0)] == packed(prefix)
+
+
+def _add_cost(spell: Spell, ends_ms: np.ndarray, costs: np.ndarray) -> None:
+    hours, places = np.unique(ends_ms // HOUR * HOUR, return_inverse=True)
+    for start_ms, cost in zip(hours.tolist(), np.bincount(places, costs).tolist(), strict=True):
+        spell.hours[start_ms] = spell.hours.get(start_ms, 0.0) + cost
+    while len(spell.hours) > MOST_HOURS:
+        cost = spell.hours.pop(min(spell.hours))
+        spell.hours[min(spell.hours)] += cost
 
 
 class Watch:
-    def __init__(self, tariff: Tariff, ceilings: AccountCeilings, partition: int = 0, partitions: int = 1) -> None:
-        self.tariff = tariff
-        self.ceilings = ceilings
+    def __init__(self, tariff: Tariff, partition: int = 0, partitions: int = 1, timezone: str = "UTC") -> None:
         self.partition = partition
         self.partitions = partitions
         self.clock = Clock()
-        self.ranges = Memory(Range, self._give_up)
-        self.destinations = Memory(Destination, self._give_up)
-        self.accounts = Memory(Account, self._give_up)
+        self.retail = Counters("retail", log=KEPT_MS // DAY, days=PAST_DAYS, hours=4, narrow=PAST_DAYS)
+        self.wholesale = Counters("wholesale", log=3, days=PAST_DAYS, hours=PACE_DAYS + 2, narrow=4)
+        self.episodes = Episodes(tariff, timezone, self.wholesale)
+        self.marked: dict[type, dict[str, Any]] = {Range: {}, Destination: {}, Account: {}}  # the last used last
+        self._changed: dict[tuple[type, str], Subject | None] = {}
+        self._marks = np.zeros((0, 3), np.int64)
+        self._looks = np.zeros(4, LOOK)
+        self.use(tariff, AccountCeilings(), AccountCeilings())
 
         # Its link drains these four.
         self.involvements: list[tuple[int, Involvement]] = []  # each with the partition of its line
         self.range_alerts: list[Alert] = []
-        self.account_alerts: list[tuple[int, Alert]] = []  # each with the partition of its worst line
+        self.account_alerts: list[tuple[int, Alert]] = []  # each with the partition of its trunk or its worst line
         self.suspects: dict[str, int] = {}  # the ranges whose suspicion has changed: until when, or 0
 
-    @property
-    def memories(self) -> dict[str, Memory[Any]]:
-        return {"range": self.ranges, "destination": self.destinations, "account": self.accounts}
+    def use(
+        self, tariff: Tariff, ceilings: AccountCeilings, set_ceilings: AccountCeilings, least_at_stake: float = 0.0
+    ) -> None:
+        """`set_ceilings` are without the defaults."""
+        self.tariff = self.episodes.tariff = tariff
+        self._ceilings = (ceilings, set_ceilings)
+        self._limits = np.array(self._ceilings, float)
+        self._least_at_stake = float(least_at_stake)
 
     def take(self, message: Message) -> None:
-        for call in message.of_ranges:
-            self._see_range(call)
-        for call in message.of_accounts:
-            self._see_account(call)
+        if message.sightings:
+            self._count(Sightings.read(message.sightings, message.names))
         if message.notice:
             self._obey(message.notice)
         if message.watermark_ms is not None:
+            self.clock.transits[message.source] = message.transit_ms
             self._move_clock(message.source, message.watermark_ms)
+        for partition, alert in self.episodes.alerts:
+            if "range" in alert:
+                self.range_alerts.append(alert)
+            else:
+                self.account_alerts.append((partition, alert))
+        self.involvements += self.episodes.involvements
+        self.episodes.alerts.clear()
+        self.episodes.involvements.clear()
+
+    def knows(self, account: str) -> bool:
+        """Whether it has counted a call of that account."""
+        return any(counters.has_cells_of(subscriber_key(account)) for counters in (self.retail, self.wholesale))
+
+    # What is stored
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._changed) + len(self.episodes.changed) + self.retail.unsaved + self.wholesale.unsaved
+
+    @property
+    def held(self) -> Counter[str]:
+        """Counters, by the kind of their subject."""
+        return Counter({kind: cells + self.wholesale.held[kind] for kind, cells in self.retail.held.items()})
+
+    def changes(self) -> Iterator[tuple[str, str, object]]:
+        """Since the last time: the kind of each record, its name, and its value or None."""
+        yield from ((KINDS[kind.KIND], name, subject) for (kind, name), subject in self._changed.items())  # type: ignore[attr-defined]
+        yield from (("episode", name, episode) for name, episode in self.episodes.changed.items())
+        self.forget_changes()
+        for counters in (self.retail, self.wholesale):
+            yield from (("page", name, page) for name, page in counters.changed_pages())
+
+    def forget_changes(self) -> None:
+        self._changed.clear()
+        self.episodes.changed.clear()
+
+    def restore(self, clock: Clock, records: Mapping[str, Iterable[Any]]) -> None:
+        """From the latest record of each name, by kind."""
+        self.clock = clock
+        pages = list(records["page"])
+        self.retail.restore(pages)
+        self.wholesale.restore(pages)
+        self.episodes.restore(records["episode"])
+        subjects = [subject for kind in KINDS[:3] for subject in records[kind]]
+        uncounted = [subject for subject in subjects if subject.uncounted]
+        for subject in uncounted:
+            self._count_what_it_brings(subject)
+        for subject in sorted(subjects, key=lambda one: max((s.incident.alarmed_ms for s in one.spells), default=0)):
+            if subject.is_marked:
+                self._put(subject)
+        self._changed = {(type(one), one.name): one if one.is_marked else None for one in uncounted} | {
+            name: None for name, subject in self._changed.items() if subject is None
+        }
+
+    def _count_what_it_brings(self, subject: Subject) -> None:
+        """Its calls go into the log. Its counts then replace what those have added up to."""
+        brought, subject.uncounted = subject.uncounted, None
+        assert brought
+        if brought.sightings:
+            self._count(Sightings.read(brought.sightings, brought.names))
+        ring = "narrow" if isinstance(subject, Range) else "days"
+        whose = subscriber_key(subject.name) * isinstance(subject, Account)
+        for place, counts in brought.days.items():
+            for day, amount in counts.items():
+                self.retail.new_cell(ring, subject.KIND, subject.id, day, day, whose)["sums"][place] = amount
+        self.retail.mark_attacked(getattr(self.retail.book, ring), subject.id, brought.attacked_days)
+        for destination, first_ms in brought.first_calls.items():
+            there = subject_of(OF_ACCOUNT_THERE, np.uint64(whose), packed(destination))
+            day = max(self.clock.swept_ms, first_ms) // DAY
+            self.retail.new_cell("days", OF_ACCOUNT_THERE, there, 0, day, whose)["first_ms"] = first_ms
+
+    # Subjects
+
+    def _get(self, kind: type[S], name: str) -> S:
+        """A new one is held only once it is `_put`."""
+        return self.marked[kind].get(name) or kind(name)
+
+    def _put(self, subject: Subject) -> None:
+        """After any change to a subject. Past the most that are held, the one that was used longest ago goes."""
+        held = self.marked[type(subject)]
+        held.pop(subject.name, None)
+        held[subject.name] = self._changed[type(subject), subject.name] = subject
+        self._mark(
+            subject,
+            [spell.span_ms for spell in subject.spells]
+            + [(0, subject.normal_until_ms - 1)] * bool(subject.normal_until_ms),
+        )
+        if len(held) > MOST_MARKED:
+            oldest = next(iter(held.values()))
+            self._give_up(oldest)
+            self._drop(oldest)
+            self.retail.evicted[KINDS[subject.KIND]] += 1
+
+    def _drop(self, subject: Subject) -> None:
+        del self.marked[type(subject)][subject.name]
+        self._changed[type(subject), subject.name] = None
+        self._mark(subject, [])
+
+    def _mark(self, subject: Subject, spans_ms: list[tuple[int, int]]) -> None:
+        """Tell the kernel when the subject's calls are to be followed."""
+        marks, own = self._marks, subject.id
+        first, stop = marks[:, 0].searchsorted(own), marks[:, 0].searchsorted(own, "right")
+        rows = np.array([(own, *span) for span in spans_ms], np.int64).reshape(-1, 3)
+        self._marks = np.concatenate([marks[:first], rows, marks[stop:]])
+
+    def _evidence(self, subject: Subject) -> Evidence:
+        return Evidence(self.retail, subject, self.clock.began_ms)
 
     # Sightings
 
-    def _see_range(self, call: Sighting) -> None:
-        """Calls to a range that has been dealt with are not held against its destination as well."""
-        began_ms = self.clock.began_ms = min(self.clock.began_ms, call.end_ms)
+    def _count(self, sightings: Sightings) -> None:
+        rows, names = sightings
+        clock = self.clock
+        clock.began_ms = int(rows["end_ms"].min(initial=clock.began_ms, where=rows["told_as"] == NEW))
+        transit_ms = min(filter(None, clock.transits.values()), default=0)
+        transit_ms = transit_ms and max(transit_ms, clock.began_ms)
+        is_retail = (rows["to"] & (RANGE | DESTINATION | ACCOUNT)) != 0
+        for counters, count in ((self.retail, is_retail.sum()), (self.wholesale, (rows["to"] & ROUTE != 0).sum())):
+            if count:
+                counters.make_room(int(count), int(rows["name_size"].sum() + rows["account_size"].sum()))
+        first_wholesale = self.wholesale.next_serial
+        done = 0
+        while done < len(rows):
+            first = self.retail.next_serial
+            scale = float(self.tariff.prices.scale)
+            rules = Rules(
+                scale, clock.began_ms, transit_ms, self._least_at_stake, self._limits, self._marks, self._looks
+            )
+            done, bounds, marked = count_sightings(self.retail.book, self.wholesale.book, rules, rows, names, done)
+            if marked or bounds % FIRST_FLAG:
+                calls = self.retail.sightings(np.arange(first, self.retail.next_serial))
+                is_looked_at = bounds % FIRST_FLAG > 0
+                if marked:
+                    self._follow_marked(calls[: len(calls) - is_looked_at])
+                if is_looked_at:
+                    self._look(calls[-1:], bounds)
+            if bounds >= FIRST_FLAG:
+                call = self.wholesale.sightings(np.array([self.wholesale.next_serial - 1]))[0]
+                self.episodes.look(call, bounds, self._looks)
+        self.episodes.take_new(first_wholesale)
+        if len(taken := rows.compress((rows["told_as"] == TAKEN) & (rows["number"] > 0))):
+            self.episodes.give_up(taken, [int(account_key(call, names)) for call in taken])
+
+    def _subjects_of(self, flag: int, calls: np.ndarray) -> Iterator[tuple[Subject, np.ndarray]]:
+        """Each with its calls, in the order of their first."""
+        ids = {RANGE: ranges_of, DESTINATION: destinations_of, ACCOUNT: lambda calls: calls["customer"]}[flag](calls)
+        for one in dict.fromkeys(ids.tolist()):
+            its = calls.compress(ids == one)
+            if flag == ACCOUNT:
+                yield self._get(Account, self.retail.account_of(its[0])), its
+            else:
+                yield self._get(Range if flag == RANGE else Destination, spelled(one)), its
+
+    def _follow_marked(self, calls: np.ndarray) -> None:
+        for flag in (RANGE, DESTINATION, ACCOUNT):
+            if len(some := calls.compress(calls["marked"] & flag != 0)):
+                for subject, its in self._subjects_of(flag, some):
+                    self._follow(subject, its)
+
+    def _look(self, one: np.ndarray, bounds: int) -> None:
+        """At one call that has passed bounds. If its range is dealt with, it is not held against its destination."""
+        call = one[0]
         scale = self.tariff.prices.scale
-        numbers = self.ranges.get_or_new(range_of(call.number))
-        destination = self.destinations.get_or_new(destination_of(call.number))
-        if call.incoming:
-            finding = numbers.add_incoming(call, began_ms)
-        else:
-            finding = numbers.add_call(call, destination.crowding, began_ms, scale)
-        dealt_with = self._follow(numbers, call, finding)
-        if finding and numbers.normal_until_ms <= call.end_ms:
-            before_ms = numbers.suspect_until_ms
-            until_ms = (finding.at_ms // DAY + 1 + SUSPECT_DAYS_AFTER_A_SIGN) * DAY
-            numbers.signs_until_ms = max(numbers.signs_until_ms, until_ms)
-            self._note_suspicion(numbers, before_ms)
-        if numbers.calls:
-            self.ranges.put(numbers)
+        is_dealt_with = False
+        for flag, its_bounds in (
+            (RANGE, RANGE),
+            (DESTINATION, DESTINATION),
+            (ACCOUNT, ATTACKED | OVERSPENT | PARALLEL),
+        ):
+            if not (bounds & its_bounds or call["marked"] & flag) or (flag == DESTINATION and is_dealt_with):
+                continue
+            ((subject, _),) = self._subjects_of(flag, one)
+            finding = None
+            if bounds & its_bounds and subject.normal_until_ms <= call["end_ms"]:
+                evidence = self._evidence(subject)
+                if flag == ACCOUNT:
+                    ceilings = self._ceilings[has_wholesale(self.retail.book, evidence.id, int(call["end_ms"]) // DAY)]
+                    finding = sign_on_account(evidence, call, bounds, ceilings, scale)
+                else:
+                    finding = (sign_on_range if flag == RANGE else sign_on_destination)(evidence, call, scale)
+            self._follow(subject, one, finding)
+            if finding and isinstance(subject, Range):
+                is_dealt_with = True
+                before_ms = subject.suspect_until_ms
+                until_ms = (finding.at_ms // DAY + 1 + SUSPECT_DAYS_AFTER_A_SIGN) * DAY
+                subject.signs_until_ms = max(subject.signs_until_ms, until_ms)
+                self._note_suspicion(subject, before_ms)
 
-        finding = None
-        if call.rate >= CHEAP and (call.new_number or call.new_destination):
-            destination.add_to_past(call)
-            if call.incoming and not dealt_with:
-                finding = destination.add_incoming(call, began_ms)
-            elif not dealt_with:
-                finding = destination.add_call(call, began_ms, scale)
-        if finding or not dealt_with:
-            self._follow(destination, call, finding)
-        self.destinations.put(destination)
-
-    def _see_account(self, call: Sighting) -> None:
-        began_ms = self.clock.began_ms = min(self.clock.began_ms, call.end_ms)
-        account = self.accounts.get_or_new(call.account)
-        self._follow(account, call, account.add_call(call, self.ceilings, began_ms, self.tariff.prices.scale))
-        self.accounts.put(account)
-
-    def _follow(self, subject: Subject, call: Sighting, finding: Finding | None) -> bool:
-        """Open or prolong an incident. Returns whether the call falls under an incident or a `normal` verdict."""
-        if call.end_ms > subject.last_ms:
-            if subject.last_ms and call.end_ms // DAY > subject.last_ms // DAY and not subject.is_marked:
-                subject.trim(self.clock.swept_ms)  # sweeps see to the marked ones
-            subject.last_ms = call.end_ms
-        if subject.normal_until_ms > call.end_ms:
-            return True
-        spell = subject.spell_at(finding.at_ms if finding else call.end_ms) if subject.spells else None
-        if spell and ((fits := _fits(subject, spell, call)) or (finding and call in finding.calls)):
-            add_to(spell.hours, call.end_ms // HOUR * HOUR, call.added_cost)
-            self._involve(subject, spell, [call] * fits)
-        if finding is None:
-            return spell is not None
-        if spell is None or self._is_much_worse(spell, finding):
-            self._open(subject, finding, max(finding.at_ms, call.known_ms), spell)
-        else:
-            spell.first_ms = min(spell.first_ms, finding.at_ms)
-            spell.incident.alarmed_ms = max(spell.incident.alarmed_ms, finding.at_ms)
-            self._note_sign(subject, spell, finding)
-        return True
+    def _follow(self, subject: Subject, calls: np.ndarray, finding: Finding | None = None) -> None:
+        """Add calls to the incidents that they fall under. A single call may come with a sign."""
+        calls = calls.compress(calls["end_ms"] >= subject.normal_until_ms)
+        moments_ms = np.full(len(calls), finding.at_ms) if finding else calls["end_ms"]
+        is_left = np.ones(len(calls), bool)
+        for its in reversed(subject.spells):
+            is_under = is_left & (moments_ms >= its.span_ms[0]) & (moments_ms <= its.span_ms[1])
+            is_left &= ~is_under
+            if len(some := calls.compress(is_under)):
+                fits = _fit(subject, its, some)
+                is_shown = finding is not None and some["name_at"][0] in finding.calls["name_at"]
+                _add_cost(its, some["end_ms"], (some["cost"] - some["cost_before"]) * (fits | is_shown))
+                self._involve(its, some.compress(fits))
+        if finding:
+            spell = subject.spell_at(finding.at_ms)
+            if spell is None or self._is_much_worse(spell, finding):
+                self._open(subject, finding, max(finding.at_ms, int(calls["known_ms"][0])), spell)
+            else:
+                spell.first_ms = min(spell.first_ms, finding.at_ms)
+                spell.incident.alarmed_ms = max(spell.incident.alarmed_ms, finding.at_ms)
+                self._note_sign(subject, spell, finding)
+        if finding or not is_left.all():
+            self._put(subject)
 
     def _is_much_worse(self, spell: Spell, finding: Finding) -> bool:
         """A young incident's growth shows in its case. One that has lasted must hide no attack, and no surge."""
@@ -193,27 +415,24 @@ class Watch:
         incident = Incident(name, "", "open", at_ms, channels=(), cause=finding.cause, kind="range", name=subject.name)
         incident.at_risk = finding.at_risk
         incident.alarmed_ms = finding.at_ms
-        spell = Spell(incident, min(call.end_ms for call in finding.calls), finding.at_ms)
-        for call in finding.calls:
-            add_to(spell.hours, call.end_ms // HOUR * HOUR, call.cost)
-        add_to(spell.hours, spell.since_ms // HOUR * HOUR, finding.at_risk - spell.spent)  # calls that were not kept
+        calls = finding.calls
+        evidence = self._evidence(subject)
+        spell = Spell(incident, int(calls["end_ms"].min()), finding.at_ms)
+        _add_cost(spell, calls["end_ms"], calls["cost"])
+        spell.hours[spell.since_ms // HOUR * HOUR] += finding.at_risk - spell.spent  # calls that the log has dropped
         subject.remember(spell)
         if isinstance(subject, Account):
+            worst = spend_by_line(calls)[0][0]
             incident.kind = "account"
             incident.account = subject.name
-            incident.subscriber = next(iter(spend_by_line(finding.calls)))
-            spell.key, spell.partition = next(
-                (c.key, c.partition) for c in finding.calls if c.line == incident.subscriber
-            )
-            fields = alerts.account_opened(subject, incident.subscriber, finding, self.tariff)
+            incident.subscriber = self.retail.line_of(worst)
+            spell.key, spell.partition = int(worst["key"]), int(worst["partition"])
+            fields = alerts.account_opened(subject, spell.key, finding, self.tariff, evidence)
         else:
-            fields = alerts.range_opened(subject, finding, self.tariff)
+            fields = alerts.range_opened(subject, finding, self.tariff, self.retail)
         self._note_sign(subject, spell, finding)
-        self._involve(
-            subject,
-            spell,
-            [call for call in subject.calls_between(spell.since_ms - DAY, NEVER_MS) if _fits(subject, spell, call)],
-        )
+        around = evidence.calls(spell.since_ms - DAY, finding.at_ms + 2 * DAY)
+        self._involve(spell, around.compress(_fit(subject, spell, around)))
         late_ms = at_ms - finding.at_ms if at_ms - finding.at_ms > LATE_BEYOND_MS else 0
         self._lifecycle_of(subject).open(incident, fields, late_ms, follows.incident if follows else None)
 
@@ -223,46 +442,39 @@ class Watch:
             return
         calls = finding.calls
         if finding.cause == "attack":
-            spend: defaultdict[str, float] = defaultdict(float)
-            for call in calls:
-                spend[destination_of(call.number)] += call.cost
-            costly = [name for name, cost in spend.items() if cost >= SLIGHT * cost_of(calls)]
-            spell.destinations = sorted({*spell.destinations, *costly})
-            calls = [call for call in calls if destination_of(call.number) in spell.destinations]
+            where = destinations_of(calls)
+            places, which = np.unique(where, return_inverse=True)
+            costly = places[np.bincount(which, calls["cost"]) >= SLIGHT * cost_of(calls)]
+            spell.destinations = sorted({*spell.destinations, *costly.tolist()})
+            calls = calls.compress(np.isin(where, spell.destinations))
         if finding.cause not in CEILINGS and finding.at_ms < spell.first_ms + 2 * DAY:
-            subject.attacked_days = sorted({*subject.attacked_days, *(call.end_ms // DAY for call in finding.calls)})
-        self._involve(subject, spell, calls, is_attack=finding.cause == "attack")
+            evidence = self._evidence(subject)
+            self.retail.mark_attacked(evidence.days, evidence.id, set((finding.calls["end_ms"] // DAY).tolist()))
+        self._involve(spell, calls, is_attack=finding.cause == "attack")
 
-    def _involve(self, subject: Subject, spell: Spell, calls: list[Sighting], is_attack: bool = False) -> None:
-        """Each line is told once of each range. Past the most that are remembered, lines are told at every call."""
+    def _involve(self, spell: Spell, calls: np.ndarray, is_attack: bool = False) -> None:
+        """Each line is told once of each range. Past the most that are remembered, lines are told again."""
         incident = spell.incident
+        if not incident.is_open or not len(calls):
+            return
         scope = BOTH_WAYS if incident.cause == "wangiri" else OUTGOING
         if incident.cause in CEILINGS and not is_attack:
             scope = DEAR_ONLY
-        for call in calls:
-            peer = call.peer or int("2" + call.number[1:])
-            told = 0 if scope == DEAR_ONLY else zlib.crc32(range_of(call.number).encode())
-            if told in spell.lines.get(call.key, ()) or not incident.is_open:
+        pairs = list(zip(calls["key"].tolist(), (ranges_of(calls) * (scope != DEAR_ONLY)).tolist(), strict=True))
+        firsts = dict(zip(reversed(pairs), range(len(pairs) - 1, -1, -1), strict=True))
+        for place in sorted(firsts.values()):
+            key, told = pairs[place]
+            if told in spell.lines.get(key, ()):
                 continue
-            if (
-                len(spell.lines) < MOST_LINES_TOLD
-                and len(ranges := spell.lines.setdefault(call.key, [])) < MOST_RANGES_TOLD
-            ):
+            if len(spell.lines) < MOST_LINES_TOLD and len(ranges := spell.lines.setdefault(key, [])) < MOST_RANGES_TOLD:
                 ranges.append(told)
-            since_ms = min(call.end_ms, spell.since_ms) if scope == DEAR_ONLY else call.end_ms - DAY
-            word = Involvement(
-                incident.id,
-                incident.kind,
-                incident.name,
-                incident.at_ms,
-                call.line,
-                call.account,
-                scope,
-                peer,
-                since_ms,
-                call.end_ms,
-            )
-            self.involvements.append((call.partition, word))
+            call = calls[place]
+            end_ms = int(call["end_ms"])
+            since_ms = min(end_ms, spell.since_ms) if scope == DEAR_ONLY else end_ms - DAY
+            line, account = self.retail.line_of(call), self.retail.account_of(call)
+            about = (incident.id, incident.kind, incident.name, incident.at_ms, line, account)
+            word = Involvement(*about, scope, int(call["peer"]), since_ms, end_ms)
+            self.involvements.append((int(call["partition"]), word))
 
     def _close(self, subject: Subject, spell: Spell, at_ms: int, why: str) -> None:
         self._lifecycle_of(subject).close(spell.incident, at_ms, why)
@@ -280,7 +492,7 @@ class Watch:
             if not incident.is_open:
                 spell.lines = {}
 
-        return Lifecycle(emit, lambda incident: alerts.closed(subject, spell_of(incident)))
+        return Lifecycle(emit, lambda incident: alerts.closed(subject, spell_of(incident), self._evidence(subject)))
 
     def _give_up(self, subject: Subject) -> None:
         for spell in subject.spells:
@@ -297,11 +509,11 @@ class Watch:
     def _obey(self, notice: Notice) -> None:
         if notice.kind == "fraud":
             for name in sorted({range_of(number) for number in notice.numbers if self._holds(number)}):
-                self._condemn(self.ranges.get_or_new(name), f"{notice.key}/{notice.at_ms}", notice)
+                self._condemn(self._get(Range, name), f"{notice.key}/{notice.at_ms}", notice)
         elif notice.kind == "normal":
             self._withdraw(f"{notice.key}/{notice.at_ms}/", notice, "the verdict behind it was corrected")
         elif notice.kind == "range_fraud" and self._holds(notice.name):
-            numbers = self.ranges.get_or_new(notice.name)
+            numbers = self._get(Range, notice.name)
             numbers.normal_until_ms = 0
             self._condemn(numbers, _ON_A_RANGE, notice)
         elif notice.kind == "range_normal":
@@ -312,6 +524,8 @@ class Watch:
             self._allow(notice)
         elif notice.kind == "forget":
             self._forget(notice)
+        elif notice.kind == "trunk":
+            self.wholesale.erase(notice.key)
 
     def _holds(self, prefix: str) -> bool:
         return partition_of(destination_of(prefix), self.partitions) == self.partition
@@ -328,26 +542,31 @@ class Watch:
         self._note_suspicion(numbers, before_ms)
 
         related = self._ranges_meeting(numbers.name) if verdict == _ON_A_RANGE else [numbers]
-        calls = [
-            call
-            for other in related
-            for call in other.calls_between(now_ms - Range.KEPT_MS, NEVER_MS)
-            if _is_to_be_named(other, call, verdict) and call.key != notice.key and call.number.startswith(numbers.name)
-        ]
+        calls = np.concatenate([self._to_be_named(other, verdict, now_ms) for other in related or [numbers]])
+        calls = calls.compress((calls["key"] != np.uint64(notice.key)) & _begin_with(calls["number"], numbers.name))
         already_named = any(
             spell.incident.is_open or (verdict != _ON_A_RANGE and spell.incident.cause != "verdict")
             for spell in numbers.spells
         )
-        if calls and not already_named:
-            calls.sort()
-            at_ms = max(now_ms, calls[-1].end_ms)
+        if len(calls) and not already_named:
+            calls = calls.take(np.argsort(calls["end_ms"], kind="stable"))
+            at_ms = max(now_ms, int(calls["end_ms"][-1]))
             self._open(numbers, Finding("verdict", at_ms, calls), at_ms)
-        numbers.last_ms = max(numbers.last_ms, now_ms)
-        self.ranges.put(numbers)
+        self._put(numbers)
+
+    def _to_be_named(self, numbers: Range, verdict: str, now_ms: int) -> np.ndarray:
+        """A line that calls a country anyway may come upon any range there, and one in an earlier ring is known."""
+        evidence = self._evidence(numbers)
+        calls = evidence.calls(now_ms - KEPT_MS, now_ms + MOST_BEHIND_MS)
+        days = calls["end_ms"] // DAY
+        cells = {day: self.retail.cell(evidence.days, evidence.id, day) for day in set(days.tolist())}
+        attacked = [day for day, daily in cells.items() if daily is not None and daily["is_attacked"]]
+        is_news = calls["new_destination"] & ~np.isin(days, attacked)
+        return calls.compress(~calls["incoming"] & (is_news | (verdict == _ON_A_RANGE)))
 
     def _withdraw(self, start: str, notice: Notice, why: str) -> None:
         """Take back the verdicts whose names, with a slash added, begin so: on the notice's range, or else on any."""
-        for numbers in [other for other in self.ranges.marked.values() if notice.name in ("", other.name)]:
+        for numbers in [other for other in self.marked[Range].values() if notice.name in ("", other.name)]:
             kept = {name: until_ms for name, until_ms in numbers.verdicts.items() if not f"{name}/".startswith(start)}
             if len(kept) == len(numbers.verdicts):
                 continue
@@ -357,16 +576,20 @@ class Watch:
             for spell in [one for one in numbers.spells if one.incident.cause == "verdict" and not kept]:
                 self._close(numbers, spell, notice.known_ms, why)
                 numbers.spells.remove(spell)  # so that it does not hide a later sign
-            self.ranges.put(numbers)
+            self._put(numbers)
 
     def _clear(self, notice: Notice) -> None:
         """To call a whole destination honest says nothing of the ranges in it, where a fraud may hide in a crowd."""
         if not self._holds(notice.name):
             return
+        self.episodes.close(("range",), notice.name, notice.known_ms, "it was judged normal")
         for subject in self._cleared_by(notice.name):
-            subject.normal_until_ms = max(notice.known_ms, subject.last_ms) + VERDICT_MS
-            subject.last_ms = max(subject.last_ms, notice.known_ms)
-            subject.attacked_days = []
+            evidence = self._evidence(subject)
+            calls = evidence.calls(notice.known_ms, notice.known_ms + MOST_BEHIND_MS)
+            last_ms = int(calls["end_ms"].max(initial=notice.known_ms))
+            subject.normal_until_ms = last_ms + VERDICT_MS
+            days = range(notice.known_ms // DAY - PAST_DAYS, last_ms // DAY + 1)
+            self.retail.mark_attacked(evidence.days, evidence.id, days, False)
             for spell in subject.spells:
                 self._close(subject, spell, notice.known_ms, "it was judged normal")
             if isinstance(subject, Range):
@@ -374,9 +597,7 @@ class Watch:
                 subject.verdicts = {}
                 subject.signs_until_ms = 0
                 self._note_suspicion(subject, before_ms)
-                self.ranges.put(subject)
-            else:
-                self.destinations.put(subject)
+            self._put(subject)
 
     def _take_back(self, notice: Notice) -> None:
         """Undo a verdict on a range. What a `normal` one closed stays closed, until the next sign."""
@@ -384,44 +605,47 @@ class Watch:
         for subject in self._cleared_by(notice.name):
             if subject.normal_until_ms:
                 subject.normal_until_ms = 0
-                self.memories["range" if isinstance(subject, Range) else "destination"].put(subject)
+                self._put(subject)
 
     def _cleared_by(self, prefix: str) -> list[Range | Destination]:
         if prefix == destination_of(prefix):
-            return [self.destinations.get_or_new(prefix), *filter(None, [self.ranges.get(prefix)])]
+            return [self._get(Destination, prefix), *filter(None, [self.marked[Range].get(prefix)])]
         return [*self._ranges_meeting(prefix)] or [Range(prefix)]
 
     def _ranges_meeting(self, prefix: str) -> list[Range]:
-        found = [other for other in self.ranges if other.name.startswith(prefix) or prefix.startswith(other.name)]
-        return sorted(found, key=lambda other: other.name)
+        numbers = self.retail.logged("number")[self.retail.logged("to") & RANGE != 0]
+        numbers = np.unique(numbers[_begin_with(numbers, prefix[:5])])
+        names = {*map(range_of, map(spelled, numbers.tolist())), *self.marked[Range]}
+        return [self._get(Range, name) for name in sorted(names) if name.startswith(prefix) or prefix.startswith(name)]
 
     def _allow(self, notice: Notice) -> None:
-        for account in list(self.accounts.marked.values()):
+        self.episodes.close(("line", "account"), notice.name, notice.known_ms, ALLOWED)
+        for account in list(self.marked[Account].values()):
             named = [one for one in account.spells if notice.name in (account.name, one.incident.subscriber)]
             for spell in [one for one in named if one.incident.is_open]:
                 self._close(account, spell, notice.known_ms, ALLOWED)
                 account.spells.remove(spell)  # the account's other lines are still watched
-                account.discount(notice.name)
-                self.accounts.put(account)
+                discount(self._evidence(account), account.name, notice.name, spell.incident.alarmed_ms)
+                self._put(account)
 
     def _forget(self, notice: Notice) -> None:
-        for memory, subject in self._all_subjects():
-            calls = [call for call in subject.calls if call.key != notice.key]
+        self.retail.erase(notice.key)
+        self.wholesale.erase(notice.key)
+        self.episodes.forget(notice.key, notice.known_ms, ERASED)
+        for subject in self._all_marked():
             own = [spell for spell in subject.spells if spell.key == notice.key]
             told = [spell.lines.pop(notice.key) for spell in subject.spells if notice.key in spell.lines]
-            if len(calls) < len(subject.calls) or own or told:
-                subject.calls = calls
-                for spell in own:
-                    self._close(subject, spell, notice.known_ms, ERASED)
-                    subject.spells.remove(spell)
-                if isinstance(subject, Account) and not calls and not subject.spells:
-                    memory.drop(subject)  # it may be the subscriber's alone, and even bear its name
-                else:
-                    memory.put(subject)
+            for spell in own:
+                self._close(subject, spell, notice.known_ms, ERASED)
+                subject.spells.remove(spell)
+            if isinstance(subject, Account) and not subject.spells:
+                self._drop(subject)  # it may be the subscriber's alone, and even bear its name
+            elif own or told:
+                self._put(subject)
         self._withdraw(f"{notice.key}/", notice, "the subscriber whose verdict opened it was erased")
 
-    def _all_subjects(self) -> Iterator[tuple[Memory[Any], Subject]]:
-        return ((memory, subject) for memory in self.memories.values() for subject in memory)
+    def _all_marked(self) -> list[Subject]:
+        return [held[name] for held in self.marked.values() for name in sorted(held)]
 
     # Time
 
@@ -445,19 +669,23 @@ class Watch:
         """Every partition has come to `now_ms`: close the quiet incidents and, once a day, drop what is too old."""
         new_day = now_ms // DAY > self.clock.swept_ms // DAY
         self.clock.swept_ms = now_ms
-        for memory in self.memories.values():
-            for name in sorted(memory.marked):
-                subject = memory.marked[name]
-                quiet = [one for one in subject.spells if one.incident.is_open and one.incident.closes_ms <= now_ms]
-                for spell in quiet:
-                    self._close(subject, spell, spell.incident.closes_ms, "there has been no sign of it for 24 hours")
-                if new_day and isinstance(subject, Range):
-                    before_ms = subject.suspect_until_ms
-                    subject.trim(now_ms)
-                    self._note_suspicion(subject, before_ms)
-                elif new_day:
-                    subject.trim(now_ms)
-                if quiet or new_day:
-                    memory.update(subject)
+        self.episodes.sweep(now_ms)
+        for subject in self._all_marked():
+            quiet = [one for one in subject.spells if one.incident.is_open and one.incident.closes_ms <= now_ms]
+            for spell in quiet:
+                self._close(subject, spell, spell.incident.closes_ms, "there has been no sign of it for 24 hours")
+            spells = len(subject.spells)
+            before_ms = subject.suspect_until_ms if isinstance(subject, Range) else 0
             if new_day:
-                memory.expire(now_ms)
+                subject.trim(now_ms)
+            if isinstance(subject, Range):
+                self._note_suspicion(subject, before_ms)
+            if new_day and not subject.is_marked:
+                self._drop(subject)
+            elif len(subject.spells) < spells:
+                self._put(subject)
+            elif quiet or new_day:
+                self._changed[type(subject), subject.name] = subject
+        if new_day:
+            self.retail.expire(now_ms)
+            self.wholesale.expire(now_ms)

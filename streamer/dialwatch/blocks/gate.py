@@ -19,6 +19,7 @@ from dialwatch_core.intruders.claims import Claims
 from dialwatch_core.intruders.dear_calls import DEAR, Pricing, price
 from dialwatch_core.intruders.pricer import listed_ranges
 from dialwatch_core.intruders.suspects import Suspects
+from dialwatch_core.intruders.wholesale import Wholesale
 from dialwatch_core.numbers.emergency import may_be_for_help, without_dial_prefixes
 from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
@@ -55,7 +56,7 @@ class Gate:
         shared = group or self._own
         prices = tariff.scaled(shared.price_scale).prices
         listed = listed_ranges(shared.listed, self._region)
-        self._pricing = Pricing(tariff.plan, prices, listed, Suspects.of({}), Claims.empty())
+        self._pricing = Pricing(tariff.plan, prices, listed, Suspects.of({}), Claims.empty(), Wholesale.empty())
         self._listed_prefixes = frozenset(shared.listed)
 
     def warm(self) -> None:

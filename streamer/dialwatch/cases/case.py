@@ -341,7 +341,7 @@ def _subject(
 
     A country names it only for want of those.
     """
-    if parts and len(lines) == 1:
+    if parts and len(lines) == 1 and all(part.line for part in parts):
         return "line", lines[0]
     sizes = Counter(one for part in parts for one in set(part.totals.incidents.values()) if one[0] != "line")
     if sizes:

@@ -16,6 +16,7 @@ CAUSES = {
     "intruder": "Intruder",
     "ceiling": "Over a ceiling",
     "account": "Attack on an account",
+    "trunk": "Inside a trunk",
     "codebook": "Like a known fraud",
     "novelty": "Unusual",
     "audit": "Audit",

@@ -342,7 +342,7 @@ class Worker:
         }
         held: Counter[str] = Counter()
         for partition in partitions:
-            held.update({kind: len(memory) for kind, memory in partition.ranges.watch.memories.items()})
+            held.update(partition.ranges.watch.held)
         gauges |= {"lag_sightings": self.sightings.lags(), "watched": held}
         single["suspect_ranges"] = len(self.sightings.table.rows)
         if self.learner_thread:

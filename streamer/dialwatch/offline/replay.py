@@ -171,7 +171,7 @@ class Replay:
         self.alerts += output.transitions
         for alert in output.alerts:
             self.on_alert(alert)
-        for totals in output.totals:
+        for totals in (*output.totals, *self.network.link.drain_totals()):
             self.on_totals(totals)
 
     def _pass_range_alert(self, alert: Alert) -> None:

@@ -112,6 +112,7 @@ def pack(dialect: Dialect, subscriber: Column, peer: Column, ident: Column, *opt
     if not (col.is_blank(caller_id) and col.is_blank(source_ip)):
         is_own = rows["direction"] != IN  # those of an incoming call say nothing about the line
         rows["caller"] *= is_own
+        rows["caller_id"] *= is_own
         rows["source"] *= is_own
     mark_made_up(rows, ident)
     peers = _mark_odd_prefixes(rows, peer, peers, dialect)

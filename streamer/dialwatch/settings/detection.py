@@ -31,10 +31,10 @@ class CeilingSettings(BaseModel):
 
     line_hour: float | None = None
     line_day: float | None = None
-    line_parallel: int = Ceilings.line_parallel
+    line_parallel: int | None = None
     account_hour: float | None = None
     account_day: float | None = None
-    account_parallel: int = Ceilings.account_parallel
+    account_parallel: int | None = None
     prefixes: Items = []
 
 

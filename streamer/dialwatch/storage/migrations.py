@@ -157,18 +157,72 @@ _MEND_1 = {
 
 _HOUR_MS_2 = 3_600_000
 
+# Sightings become rows of an array, and a subject's calls and daily counts are left for the watch to count.
+_SIGHTING_2 = (
+    "end_ms known_ms duration_ms line key partition account number incoming abroad rate cost new_number "
+    "new_destination ident cost_before"
+)
+_FIELDS_3 = (
+    ("start_ms end_ms known_ms", "<i8"),
+    ("key peer caller_id", "<u8"),
+    ("cost cost_before", "<f8"),
+    ("name_at number customer", "<i8"),
+    ("back", "(3,)<i4"),
+    ("rate", "<f4"),
+    ("ident caller owner partition", "<u4"),
+    ("name_size account_size", "<u2"),
+    ("to marked sort told_as incoming abroad new_number new_destination rated is_up is_arrival", "u1"),
+)
+_SIGHTING_3 = np.dtype([(name, kind) for names, kind in _FIELDS_3 for name in names.split()], align=True)
+_TO_2 = {"range": 1, "destination": 2, "account": 4}
+_SUMS_2 = {
+    "range": {"newcomers": 3, "rung": 5},
+    "destination": {"spend": 0, "usual_spend": 2, "arrivals": 3, "company": 4, "rung": 5, "usual_rung": 6, "talks": 7},
+    "account": {"spend": 0, "new_spend": 2},
+}
+
 
 def _from_format_2(kind: str, data: memoryview) -> bytes:
     if kind == "model":
         return _model_2(data)
-    if kind not in ("range", "destination", "account", "pulse"):
+    if kind not in ("range", "destination", "account", "pulse", "sightings"):
         return bytes(data)
     content = msgpack.decode(data)
     if kind == "pulse":
         content["standings"] = [standing for standing in content["standings"] if standing["held_by"]]
+    elif kind == "sightings":
+        calls = [(call, _TO_2["range"] | _TO_2["destination"]) for call in content.pop("of_ranges")]
+        content |= _sightings_2(calls + [(call, _TO_2["account"]) for call in content.pop("of_accounts")], 0)
     else:
+        content["uncounted"] = _uncounted_2(kind, content)
         content["spells"] = [_spell_2(old, kind, content["name"]) for old in content.pop("incidents")]
     return msgpack.encode(content)
+
+
+def _sightings_2(calls: list[tuple[list[Any], int]], told_as: int) -> Content:
+    """Each call is a list of fields, and comes with what it counts for."""
+    rows = np.zeros(len(calls), _SIGHTING_3)
+    names = bytearray()
+    for row, (call, to) in zip(rows, calls, strict=True):
+        old: Content = {"ident": 0, "cost_before": 0.0} | dict(zip(_SIGHTING_2.split(), call, strict=False))
+        line, account, number = old.pop("line").encode(), old.pop("account").encode(), old.pop("number")
+        old["start_ms"] = old["end_ms"] - old.pop("duration_ms")
+        old |= {"peer": int(f"2{number[1:]}") if number else 0, "to": to, "told_as": told_as}
+        for name, value in (
+            old | {"name_at": len(names), "name_size": len(line), "account_size": len(account)}
+        ).items():
+            row[name] = value
+        names += line + account
+    return {"sightings": rows.tobytes(), "names": bytes(names)}
+
+
+def _uncounted_2(kind: str, old: Content) -> Content:
+    counts = old | old.get("crowding", {})
+    return _sightings_2([(call, _TO_2[kind]) for call in old.pop("calls")], 1) | {
+        "days": {place: counts[name] for name, place in _SUMS_2[kind].items()},
+        "attacked_days": old.get("attacked_days", []),
+        "first_calls": old.get("first_calls", {}),
+    }
 
 
 def _model_2(data: memoryview) -> bytes:

@@ -23,6 +23,7 @@ from tests.core.incidents.test_money import (
     quiet,
     raid,
     run,
+    watched,
 )
 from tests.reference import Call
 
@@ -91,12 +92,12 @@ def test_a_trunk_over_its_ceiling_is_told_once_and_hides_no_raid(prefix):
     honest = strangers(NIGERIA, 300, 6) + strangers(FRANCE, 200, 6, seed=1)
     at = MONDAY + 4 * DAY + 2 * HOUR
     attack = raid(prefix, 1000, at)
-    engine = run(honest + attack, ceilings=Ceilings(line_day=100))
+    engine = watched(honest + attack, ceilings=Ceilings(line_day=100))
     assert [alert for alert in after(engine, MONDAY + 2 * DAY) if alert["at"] < at] == []
     assert after(engine, at)[0]["at"] < at + 45 * MINUTE
-    state, raided = engine.totals
+    *states, raided = engine.totals
     assert raided.total.calls == pytest.approx(1000, rel=0.01)  # a few honest calls go to the same range
-    assert state.total.calls + raided.total.calls <= len(honest + attack)
+    assert sum(state.total.calls for state in states) + raided.total.calls <= len(honest + attack)
 
 
 def allowed_centre(extra):

@@ -16,6 +16,9 @@ from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
+from dialwatch_core.ranges.accounts import Account
+from dialwatch_core.ranges.counters import COST, total
+from dialwatch_core.ranges.subjects import Evidence
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import subscriber_key
 from tests.driving import Driven
@@ -47,6 +50,10 @@ def engine(**policy):
 
 def minutes_so_far(engine, line="201"):
     return sum(call["duration"] for call in engine.explain(line)["intruder"]["calls"]) / 60
+
+
+def spend_of(network, subject):
+    return total(network.link.watch.retail.book.days, subject.id, NIGHT // DAY - 1, NIGHT // DAY + 1, COST)
 
 
 def test_a_raid_alerts_and_crosses_the_limit_while_its_calls_are_up():
@@ -119,11 +126,11 @@ def test_a_call_with_no_end_is_dropped_and_leaves_no_money_anywhere():
     live.feed(rows(life(0, account="firm")[:2]))
     live.move_to(NIGHT + 30 * MINUTE)
     network.exchange()
-    assert sum(network.link.watch.accounts.get("firm").spend.values()) > 0
+    assert spend_of(network, Account("firm")) > 0
     live.move_to(NIGHT + 2 * HOUR)
     network.exchange()
     assert live.followed == {"dropped": 1}
-    assert sum(network.link.watch.accounts.get("firm").spend.values()) == pytest.approx(0)
+    assert spend_of(network, Account("firm")) == pytest.approx(0)
 
 
 def test_another_lines_clock_lengthens_no_call_of_a_live_driver():
@@ -163,9 +170,9 @@ def test_lost_repeated_and_shuffled_events_leave_the_counts_and_the_money_of_the
         for record in records:
             driven.feed(rows([record]), heard_ms=NIGHT + 2 * HOUR)
         network.exchange()
-        account = network.link.watch.accounts.get("firm")
+        calls = Evidence(network.link.watch.retail, Account("firm"), 0).calls(NIGHT - DAY, NIGHT + DAY)
         cells = driven.windows.current("201")[0].tolist()
-        return driven.figures().calls_in_progress, cells, len(account.calls), round(sum(account.spend.values()), 2)
+        return driven.figures().calls_in_progress, cells, len(calls), round(spend_of(network, Account("firm")), 2)
 
     assert after(records) == after(ends)
 

@@ -16,6 +16,7 @@ from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.learner import Learner
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
+from dialwatch_core.network import LocalNetwork
 from dialwatch_core.numbers.prices import ALWAYS_MS, RATE
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Snapshot
@@ -69,6 +70,15 @@ def engine_of(tariff=None, model=None, **policy):
 def run(calls, engine=None, **policy):
     engine = engine or engine_of(deck(), **policy)
     engine.feed(in_order(calls))
+    return engine
+
+
+def watched(calls, **policy):
+    """With a watch, which a trunk needs."""
+    engine = engine_of(deck(), **policy)
+    network = LocalNetwork(engine, lambda alert: None)
+    engine.feed(in_order(calls), network.exchange)
+    network.exchange()
     return engine
 
 
@@ -218,7 +228,7 @@ def test_alerts_do_not_depend_on_batches():
 def test_a_trunk_with_more_dear_calls_than_are_looked_at_still_meets_its_ceiling():
     calls = raid("+3319900", 3000, minutes=10, every=20_000)  # at 0.30 each
     (alert,) = opened(run(calls, risk_threshold=0, ceilings=Ceilings(line_day=600)))
-    assert 2000 <= (alert["at"] - NIGHT - 10 * MINUTE) // 20_000 + 1 < 2100
+    assert (alert["at"] - NIGHT - 10 * MINUTE) // 20_000 + 1 in (2000, 2001)  # as the sum is rounded
 
 
 def test_verdicts_silence_an_honest_habit_and_a_correction_takes_it_back():
@@ -265,5 +275,5 @@ def test_never_called_there_counts_from_the_first_call_and_names_an_earlier_day(
 
 
 def test_it_says_never_only_of_a_long_past_with_no_call_there():
-    centre = [call for day in range(10) for call in raid("+3319900", 250, MONDAY + day * DAY + 9 * HOUR, 1, 2 * MINUTE)]
+    centre = [call for day in range(10) for call in raid("+3319900", 90, MONDAY + day * DAY + 9 * HOUR, 1, 2 * MINUTE)]
     assert summary_after(centre + raid()).endswith("this line has never called there in 10 days of records")

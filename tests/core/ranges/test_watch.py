@@ -2,24 +2,35 @@
 
 import random
 
+import numpy as np
 import pytest
+from msgspec import msgpack
 from scipy.stats import poisson
 
 from dialwatch.storage.envelope import pack, unpack
 from dialwatch.storage.ranges import pack_without_arrays
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
+from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.numbers.prefixes import destination_of, range_of
 from dialwatch_core.numbers.tariff import Tariff
-from dialwatch_core.ranges import memory
+from dialwatch_core.ranges import counters
+from dialwatch_core.ranges import watch as watching
 from dialwatch_core.ranges.accounts import AccountCeilings
-from dialwatch_core.ranges.messages import IDLE, Message, Notice
+from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing, partition_of
 from dialwatch_core.ranges.ranges import poisson_tail
-from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.ranges.watch import Watch
+from dialwatch_core.ranges.sightings import Sighting, Sightings, address
+from dialwatch_core.ranges.subjects import Evidence
+from dialwatch_core.ranges.watch import RECORDS, Clock, Watch
+from dialwatch_core.windows.windows import subscriber_key
+from tools.stored import HEAD, sample_of
 
 BEGAN = 20_000 * DAY
 NOW = BEGAN + 10 * DAY
 RANGE = "+25261234"
+
+
+def key(line):
+    return subscriber_key(f"line {line}")
 
 
 def call(line, number, end_ms, minutes=10.0, rate=0.6, account="", incoming=False, abroad=True, new=True):
@@ -30,7 +41,7 @@ def call(line, number, end_ms, minutes=10.0, rate=0.6, account="", incoming=Fals
         end_ms,
         duration_ms,
         f"line {line}",
-        line + 1,
+        key(line),
         0,
         account,
         number,
@@ -45,16 +56,42 @@ def call(line, number, end_ms, minutes=10.0, rate=0.6, account="", incoming=Fals
 
 def new_watch(partitions=1, hour=150, day=600, parallel=20):
     """Of several partitions, it has all the subjects: only their clocks are apart."""
-    watch = Watch(Tariff.built_in("GB"), AccountCeilings(hour, day, parallel, 60, 200, 8), 0, partitions)
+    watch = Watch(Tariff.built_in("GB"), 0, partitions)
+    watch.use(watch.tariff, AccountCeilings(hour, day, parallel, 60, 200, 8), AccountCeilings())
     for source in range(partitions):
         watch.take(Message(source, watermark_ms=BEGAN))
     return watch
 
 
+def messages(calls, partitions=1):
+    sightings = Sightings.of(list(calls))
+    address(*sightings, AllowList().entries, False)
+    outgoing = Outgoing(0, partitions)
+    outgoing.add(sightings)
+    return outgoing.take()
+
+
 def watched(calls, watch=None):
     watch = watch or new_watch()
-    for one in calls:
-        watch.take(Message(0, of_ranges=[one], of_accounts=[one] if one.account else []))
+    for _, message in messages(calls):
+        watch.take(message)
+    return watch
+
+
+def saved(watch, store):
+    """As a compacted topic would have it."""
+    for kind, name, record in watch.changes():
+        store[kind, name] = record and pack_without_arrays(kind, record)
+        assert not record or unpack(kind, pack(kind, record), RECORDS[kind]) == record
+    return store
+
+
+def restored(store, clock):
+    watch = new_watch()
+    records = {kind: [] for kind in RECORDS}
+    for (kind, _), value in store.items():
+        records[kind] += [unpack(kind, value, RECORDS[kind])] if value else []
+    watch.restore(clock, records)
     return watch
 
 
@@ -175,7 +212,7 @@ def test_a_jump_in_spend_is_judged_against_the_destinations_past():
     assert alert["summary"].endswith(", 120 minutes so far")
     past = [scattered(15, lambda: 20, rng, at_ms=BEGAN + day * DAY, first_line=100 * day + 100) for day in range(10)]
     assert watched([one for day in past for one in day] + jump).range_alerts == []
-    assert watched(one._replace(line="one line") for one in jump).range_alerts == []
+    assert watched(one._replace(line="line 0", key=key(0)) for one in jump).range_alerts == []
 
 
 def test_twelve_extensions_are_one_attack_unless_the_account_always_calls_so():
@@ -225,10 +262,10 @@ def test_an_account_that_is_always_over_its_ceiling_still_shows_a_raid():
 
 def test_a_verdict_names_the_other_lines_and_a_correction_takes_it_back():
     watch = watched(ring(2))
-    verdict = {"key": 1, "at_ms": NOW}
+    verdict = {"key": key(0), "at_ms": NOW}
     assert told(watch, "fraud", numbers=[f"{RANGE}0000"], **verdict) == [("open", "verdict", ["line 1"])]
     assert told(watch, "fraud", numbers=[f"{RANGE}0000"], **verdict) == []
-    assert told(watch, "normal", key=1, at_ms=NOW + 1) == []
+    assert told(watch, "normal", key=key(0), at_ms=NOW + 1) == []
     assert watch.suspects == {RANGE: NOW + 31 * DAY}
     assert [state for state, _, _ in told(watch, "normal", **verdict)] == ["closed"]
     assert watch.suspects == {RANGE: 0}
@@ -239,16 +276,18 @@ def test_a_normal_verdict_on_a_range_closes_it_and_keeps_it_quiet(prefix):
     watch = watched(ring())
     assert told(watch, "range_normal", name="+252") == []  # which is about the destination alone
     assert [state for state, _, _ in told(watch, "range_normal", name=prefix)] == ["closed"]
-    assert told(watch, "fraud", key=1, at_ms=NOW, numbers=[f"{RANGE}0000"]) == []
-    watched([one._replace(line=f"new {one.line}") for one in ring(9, NOW + 5 * DAY)], watch)
+    assert told(watch, "fraud", key=key(0), at_ms=NOW, numbers=[f"{RANGE}0000"]) == []
+    watched([one._replace(line=f"new {one.line}", key=one.key ^ 1) for one in ring(9, NOW + 5 * DAY)], watch)
     assert (watch.range_alerts, watch.suspects) == ([], {RANGE: 0})
 
 
 def test_an_erased_line_is_nowhere_in_what_is_stored():
     watch = watched(attack() + ring(account="firm"))
-    told(watch, "fraud", key=1, at_ms=NOW, numbers=["+5351234567"])
-    told(watch, "forget", key=1)
-    stored = b"".join(pack("subject", subject) for held in watch.memories.values() for subject in held)
+    told(watch, "fraud", key=key(0), at_ms=NOW, numbers=["+5351234567"])
+    store = saved(watch, {})
+    told(watch, "forget", key=key(0))
+    stored = b"".join(filter(None, saved(watch, store).values()))
+    assert key(0).to_bytes(8, "little") not in stored and key(0).to_bytes(8, "big") not in stored
     assert (b"line 0" in stored, b"line 1" in stored) == (False, True)
     assert account_alerts(watch)[-1]["summary"] == "Closed, because the subscriber was erased"
     assert watch.suspects["+5351234"] == 0
@@ -259,8 +298,8 @@ def test_partitions_at_any_paces_find_each_fraud_once(seed):
     """Partition 0 is read to its end, three weeks on, before the others begin."""
     rng = random.Random(seed)
     calls = in_order([*ring(4), *ring(4, NOW + 20 * DAY), *attack(at_ms=NOW + 5 * DAY)])
-    partition_of = {line: rng.randrange(3) for line in sorted({one.line for one in calls})}
-    queues = [[one for one in calls if partition_of[one.line] == source] for source in range(3)]
+    source_of = {line: rng.randrange(3) for line in sorted({one.line for one in calls})}
+    queues = [[one for one in calls if source_of[one.line] == source] for source in range(3)]
     watch = new_watch(partitions=3)
     while any(queues):
         source = 0 if queues[0] else rng.choice([source for source in (1, 2) if queues[source]])
@@ -304,36 +343,106 @@ def test_a_ring_that_is_reported_late_says_so():
 
 
 def test_memory_levels_off_under_a_flood_and_keeps_what_is_open(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_SUBJECTS", 500)
-    monkeypatch.setattr(memory, "MOST_MARKED", 3)
+    monkeypatch.setattr(counters, "MOST_ROWS", dict.fromkeys(counters.MOST_ROWS, 1024) | {"names": 1 << 15})
+    monkeypatch.setattr(watching, "MOST_MARKED", 3)
     watch = watched(ring())
-    watched((call(i, f"+92{3 * 10**9 + i * 10**4}", NOW + i, 0, account=f"{i}") for i in range(3000)), watch)
-    assert (len(watch.ranges), len(watch.accounts), watch.ranges.evicted) == (501, 500, 2500)
+    store, sizes = {}, []
+    for first in range(0, 9000, 100):
+        flood = range(first, first + 100)
+        watched((call(i, f"+92{3 * 10**9 + i * 10**4}", NOW + i, 0, account=f"{i}") for i in flood), watch)
+        sizes.append(sum(map(len, filter(None, saved(watch, store).values()))))
+    assert max(sizes[45:]) <= 1.05 * max(sizes[:45]) < 700_000
+    assert watch.held["range"] + watch.retail.evicted["range"] == 9001
     assert [alert["state"] for alert in watch.range_alerts] == ["open"]
+    again = restored(store, watch.clock)
+    assert [one["lines"] for one in watched(ring(at_ms=NOW + 9 * DAY), again).range_alerts] == [
+        ["line 0", "line 1", "line 2"]
+    ]
     for i in range(3):
         closed = told(watch, "range_fraud", name=f"+535123{i}")
     assert ([state for state, _, _ in closed], watch.suspects[RANGE]) == (["closed"], 0)
     watch.take(Message(0, watermark_ms=NOW + 40 * DAY))
-    assert [len(held) for held in watch.memories.values()] == [0, 0, 0]
+    assert watch.held.total() == 0
+    assert b"line" not in b"".join(filter(None, saved(watch, store).values()))
 
 
-def test_a_watch_goes_on_alike_from_what_it_stored():
+@pytest.mark.parametrize("every", [1, 7])
+def test_a_watch_goes_on_alike_from_what_it_stored_however_the_calls_are_batched(every):
     calls = in_order(attack() + ring(9) + rings(20))
+    end = Message(0, watermark_ms=NOW + 3 * DAY)
     whole = watched(calls)
-    before = watched(calls[:3])
-    after = new_watch()
-    for kind, held in before.memories.items():
-        stored = [pack_without_arrays(kind, subject) for subject in held]
-        assert stored == [pack(kind, subject) for subject in held]
-        after.memories[kind].restore(unpack(kind, value, held.kind) for value in stored)
-    watched(calls[3:], after)
-    assert (after.range_alerts, after.account_alerts) == (whole.range_alerts, whole.account_alerts)
-    assert after.range_alerts and after.account_alerts
+    whole.take(end)
+    watch, store, alerts = new_watch(), {}, []
+    for first in range(0, len(calls), every):
+        watched(calls[first : first + every], watch)
+        alerts += watch.range_alerts + account_alerts(watch)
+        watch = restored(saved(watch, store), watch.clock)
+    watch.take(end)
+    alerts += watch.range_alerts + account_alerts(watch)
+    expected = whole.range_alerts + account_alerts(whole)
+    assert sorted(alerts, key=repr) == sorted(expected, key=repr)
+    assert whole.range_alerts and whole.account_alerts
+
+
+def test_what_format_2_stored_is_counted_and_its_incidents_go_on():
+    store = {}
+    for _, partition, _, name, value, *_ in (one for one in sample_of(2)["records"] if one[0].endswith(".state")):
+        kind, _, subject = name.decode().partition("/")
+        if kind in RECORDS:
+            store[kind, subject, partition] = value
+    old = {
+        (kind, name): msgpack.decode(value[HEAD + len(kind) + 3 :]) for (kind, name, _), value in store.items() if value
+    }
+    store = {(kind, name): value for (kind, name, _), value in store.items() if value}
+    watch = restored(store, Clock())
+    watch = restored(saved(watch, store), Clock())
+    assert {kind for kind, _ in old} == {"range", "destination", "account"}
+    for (kind, name), content in old.items():
+        evidence = Evidence(watch.retail, RECORDS[kind](name), 0)
+        ends_ms = [call[0] for call in content["calls"]]
+        calls = evidence.calls(min(ends_ms, default=1) - 1, max(ends_ms, default=1))
+        assert sorted(map(watch.retail.line_of, calls)) == sorted(call[3] for call in content["calls"])
+        for day, spend in content.get("spend", {}).items():
+            assert counters.total(evidence.days, evidence.id, day, day, counters.COST) == spend
+    still_open = {one["id"] for content in old.values() for one in content["incidents"] if one["is_open"]}
+    watch.take(Message(0, watermark_ms=40_000 * DAY))
+    assert {alert["id"] for alert in watch.range_alerts + account_alerts(watch)} == still_open != set()
 
 
 def test_a_range_goes_after_its_28_days_though_a_newer_one_was_used_before_it():
     watch = watched([call(1, "+252612345678", NOW + 20 * DAY), call(2, "+252712345678", NOW)])
     watch.take(Message(0, watermark_ms=NOW + 27 * DAY))
-    assert len(watch.ranges) == 2
+    assert watch.held["range"] == 2
     watch.take(Message(0, watermark_ms=NOW + 28 * DAY))
-    assert [one.name for one in watch.ranges] == [RANGE]
+    assert watch.held["range"] == 1
+
+
+def test_a_crowd_is_counted_exactly_and_looked_at_seldom(monkeypatch):
+    looks = []
+    sign = watching.sign_on_range
+    monkeypatch.setattr(watching, "sign_on_range", lambda *given: looks.append(1) or sign(*given))
+    watch = watched(call(i, f"{RANGE}{i:04}", NOW + i * SECOND) for i in range(3000))
+    watch.take(Message(0, watermark_ms=NOW + 3 * DAY))
+    assert (watch.range_alerts[1]["line_count"], watch.range_alerts[1]["at_risk"]) == (3000, 18_000)
+    assert len(looks) < 100
+
+
+def test_each_sighting_goes_to_the_partitions_that_hold_its_destination_and_its_account():
+    numbers = ["+252612345678", "+6857212345", "+18763123456", "+77011234567", "+5351234567"]
+    for i, number in enumerate(numbers):
+        account = f"firm é{i}"
+        targets = {target for target, _ in messages([call(i, number, NOW, account=account)], 97)}
+        assert targets == {partition_of(destination_of(number), 97), partition_of(account, 97)}
+
+
+def test_a_message_whose_names_are_cut_is_refused():
+    ((_, message),) = messages(ring())
+    with pytest.raises(ValueError, match="out of range"):
+        Message(0, message.sightings, message.names[:-1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_busy_day_is_the_quantile_that_sorting_gives(seed):
+    past = np.random.default_rng(seed).integers(0, 6, (28, 8)).astype(float)
+    for days in range(1, 29):
+        assert counters.busy_day(past, days, 1, 4) == sorted(past[:days, 1], reverse=True)[days // 4]

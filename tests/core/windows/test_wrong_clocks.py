@@ -205,7 +205,7 @@ def test_a_raid_under_a_wrong_clock_is_alerted_closes_once_it_is_mended_and_hold
     network = LocalNetwork(engine, lambda alert: None)
     engine.feed(columns(raid + good[1000:]), network.exchange)
     assert [alert["state"] for alert in engine.alerts] == ["open", "closed"]
-    assert len(network.link.watch.ranges) == 0
+    assert network.link.watch.held["range"] == 0
 
 
 @pytest.mark.parametrize("seed", range(10))

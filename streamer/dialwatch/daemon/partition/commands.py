@@ -104,7 +104,7 @@ class Commands:
             self._output.release(name, "allowed")
             if self._tells_the_watches(holds_the_line):
                 self._link.send_allowed(name)
-        return "line" if holds_the_line else None if self._link.watch.accounts.get(name) is None else "account"
+        return "line" if holds_the_line else "account" if self._link.watch.knows(name) else None
 
     def _judge_range(self, prefix: str, action: str) -> None:
         if action == "range_normal":

@@ -29,7 +29,7 @@ from dialwatch_core.network import Link
 from dialwatch_core.ranges.messages import Message
 
 SAVE_SECONDS = 10.0
-MOST_UNSAVED = 5000  # subjects, which bounds a transaction
+MOST_UNSAVED = 500  # records, most of them pages of 18 KB, which bounds a transaction
 IDLE_SECONDS = 10.0  # with no calls for this long, a partition no longer holds the watches' clocks back
 
 AT_ONCE = 50
@@ -43,13 +43,12 @@ class RangeWatcher:
         self.outbox = outbox
         self.link = Link(engine)
         self.watch = self.link.watch
-        self.watch.clock = restored.watch.clock
-        for kind, memory in self.watch.memories.items():
-            memory.restore(restored.subjects[kind])
+        self.watch.restore(restored.watch.clock, restored.watched)
         self.source = (self.cluster.sightings, outbox.partition)
         self.offset = restored.watch.offset  # of the next message
         self._topic_id = restored.watch.topic_id
-        self._save_at = None if restored.watch_is_stored else 0.0  # on the monotonic clock; None while all is saved
+        is_saved = restored.watch_is_stored and not self.watch.unsaved
+        self._save_at = None if is_saved else 0.0  # on the monotonic clock; None while all is saved
 
     def take(self, record: KafkaMessage) -> None:
         self.offset = offset_of(record) + 1
@@ -63,7 +62,7 @@ class RangeWatcher:
             self._save_at = 0.0
             return
         has_effect = self.link.receive(message)
-        self.metrics.sightings.inc(len(message.of_ranges) + len(message.of_accounts))
+        self.metrics.sightings.inc(message.count)
         if has_effect or message.notice:
             self._save_at = 0.0
 
@@ -75,10 +74,9 @@ class RangeWatcher:
         for target, message in self.link.outgoing.take():
             records.append(Record(self.cluster.sightings, None, pack_without_arrays("sightings", message), target))
 
-        unsaved = sum(len(memory.changed) for memory in watch.memories.values())
         is_due = self._save_at is not None and time.monotonic() >= self._save_at
         alerts, suspects = self.link.drain()
-        if is_due or alerts or suspects or unsaved > MOST_UNSAVED:
+        if is_due or alerts or suspects or watch.unsaved > MOST_UNSAVED:
             self._save()
         for alert in alerts:
             records.append(alert_record(self.cluster, self.cluster.range_alerts, alert["range"], outputs.encode(alert)))
@@ -89,13 +87,15 @@ class RangeWatcher:
 
     def _save(self) -> None:
         outbox = self.outbox
-        for kind, memory in self.watch.memories.items():
-            for name, subject in memory.changed.items():
-                value = None if subject is None else pack_without_arrays(kind, subject)
-                outbox.records.append(Record(self.cluster.state, f"{kind}/{name}", value, outbox.partition))
-            memory.changed.clear()
-            self.metrics.evicted.labels(kind).inc(memory.evicted)
-            memory.evicted = 0
+        for kind, name, record in self.watch.changes():
+            value = None if record is None else pack_without_arrays(kind, record)
+            outbox.records.append(Record(self.cluster.state, f"{kind}/{name}", value, outbox.partition))
+        for totals in self.link.drain_totals():
+            outbox.records.append(Record(self.cluster.totals, totals.id, pack_without_arrays("totals", totals), 0))
+        for counters in (self.watch.retail, self.watch.wholesale):
+            for kind, cells in counters.evicted.items():
+                self.metrics.evicted.labels(kind).inc(cells)
+            counters.evicted.clear()
         outbox.keep("watch", WatchCheckpoint(self.offset, self.watch.clock, self._topic_id))
         self._save_at = None
 

@@ -14,13 +14,14 @@ import structlog
 from confluent_kafka import KafkaException
 
 from dialwatch.daemon.context import WorkerContext
-from dialwatch.daemon.state.store import SUBJECT_KINDS, State
+from dialwatch.daemon.state.store import State
 from dialwatch.daemon.transaction.outbox import alert_record
 from dialwatch.kafka.alerts import open_incidents
 from dialwatch.kafka.cluster import is_refusal
 from dialwatch.kafka.writer import Record
 from dialwatch.records.times import format_time
 from dialwatch_core.incidents.incident import Incident
+from dialwatch_core.ranges.watch import RECORDS, incidents_in
 
 WHY = "its state was lost, and the group was rebuilt"
 
@@ -61,8 +62,10 @@ def _held_incidents(context: WorkerContext, cancel: threading.Event) -> set[str]
     for partition in range(context.partitions):
         state = State(context, partition, cancel)
         held.update(incident.id for incident in state.all("incident", Incident))
-        for kind, into in SUBJECT_KINDS.items():
-            held.update(spell.incident.id for subject in state.all(kind, into) for spell in subject.spells)
+        records: dict[str, list[Any]] = {
+            kind: state.all(kind, into) for kind, into in RECORDS.items() if kind != "page"
+        }
+        held.update(incident.id for incident in incidents_in(records))
     return held
 
 

@@ -14,7 +14,7 @@ import structlog
 from dialwatch.daemon.context import WorkerContext
 from dialwatch.daemon.state.orphans import close_orphans
 from dialwatch.daemon.state.snapshots import read_snapshot
-from dialwatch.daemon.state.store import SUBJECT_KINDS, State, last_commit
+from dialwatch.daemon.state.store import State, last_commit
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake
 from dialwatch.kafka.cluster import NO_ID, offset_of
@@ -33,6 +33,7 @@ from dialwatch_core.in_progress.table import BusyLine
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.output import Snapshot
+from dialwatch_core.ranges.watch import RECORDS
 from dialwatch_core.windows.watermark import is_clock
 from dialwatch_core.windows.windows import Windows
 
@@ -108,7 +109,7 @@ class Restore:
         offset = self._context.resume_at(source, old.offset, old.topic_id)
         self.watch = WatchCheckpoint(offset, old.clock, self._context.topic_watch.id_of(source[0], old.topic_id))
         self.watch_is_stored = self.watch == stored
-        self.subjects = {kind: self.state.all(kind, into) for kind, into in SUBJECT_KINDS.items()}
+        self.watched: dict[str, list[object]] = {kind: self.state.all(kind, into) for kind, into in RECORDS.items()}
 
     def _check_settings(self, incidents: list[Incident]) -> None:
         """Counts that were made under other settings mean something else, so a rebuild gives them up."""

@@ -16,15 +16,9 @@ from dialwatch.kafka.cluster import READ_PATIENCE_SECONDS, Cluster, Commit, Part
 from dialwatch.kafka.table import Table
 from dialwatch.kafka.tail import Cancelled
 from dialwatch.storage.envelope import Damaged, unpack
-from dialwatch_core.ranges.accounts import Account
-from dialwatch_core.ranges.destinations import Destination
-from dialwatch_core.ranges.ranges import Range
-from dialwatch_core.ranges.subjects import Subject
 from dialwatch_core.windows.channels import ALL_CELLS
 
 ASK_SECONDS = 5
-
-SUBJECT_KINDS: dict[str, type[Subject]] = {"range": Range, "destination": Destination, "account": Account}
 
 T = TypeVar("T")
 
