@@ -294,3 +294,27 @@ def test_a_whole_deck_needs_no_last_line_break(read):
     assert rates(read(FIXED + "252,1.2500"))["252"] == 1.25
     assert rates(read(FIXED + "252,1.2500\nPrices exclude VAT."))["252"] == 1.25
     assert rates(read(FIXED + "252,1\n"))["252"] == 1
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells", "cost_of_61_s"),
+    [
+        ("Rate,Initial,Subsequent", "1.2,30,30", 1.8),
+        ("Per minute rate,Connection charge,Charge period", "1.2,0.1,60", 2.5),
+        ("rate_cost,rate_increment,rate_minimum,rate_nocharge_time,rate_surcharge,weight", "1.2,30,60,2,0.1,30", 1.9),
+        ("Rate,UOM", "0.02,sec", 1.22),
+        ("Rate,Setup Fee,Currency", "120,10,GBp", 1.32),
+        ("Rate,Currency,MNC,Last Updated", "1.2,GBP,30,2024-01-31", 1.22),
+        ("Rate,Cap", "1.2,1", None),
+        ("Rate,Thereafter", "1.2,6", None),
+        ("Rate,Basis", "0.02,second", None),
+        ("Rate,Bis", "1.2,31.01.2024", None),
+    ],
+)
+def test_a_column_is_used_or_named_whatever_its_title(read, titles, cells, cost_of_61_s):
+    text = f"Prefix,{titles}\n252,{cells}\n"
+    if cost_of_61_s is None:
+        with pytest.raises(UserError, match=f"the column '{titles.removeprefix('Rate,')}'"):
+            read(text)
+    else:
+        assert cost(read(text), "+252612345678", 61) == pytest.approx(cost_of_61_s)

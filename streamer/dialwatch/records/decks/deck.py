@@ -21,7 +21,7 @@ from dialwatch.records.decks import cells as parsers
 from dialwatch.records.decks import header
 from dialwatch.records.decks.cells import DateReader, PriceReader, country_code_of, read_prefixes
 from dialwatch.records.decks.header import Columns, Row
-from dialwatch.records.dialect import Dialect
+from dialwatch.records.dialect import Dialect, names_cents
 from dialwatch.records.faults import Fault, quoted
 from dialwatch_core.calls import SECOND
 from dialwatch_core.numbers.prices import ALWAYS_MS, RATE
@@ -37,6 +37,7 @@ _WRITTEN_AT_ONCE = 4096  # bytes, so a file that is still being written is often
 _TOO_MANY = f"a deck may have {MOST_PREFIXES:,} rows and prefixes, and 256 MB, at most"
 _WITHDRAWN = re.compile("block|barred|delete|remove|closed|discontinued", re.I)
 _AREA_AND_EXCHANGE = re.compile(r"[2-9]\d\d[2-9]\d\d\d?")
+_HUNDREDTHS = ("GBp", "GBX", "USc", "USX", "EUc", "ZAc", "p", "c")  # as a currency
 _NO_PRICE = ("", "-", "n/a", "na")
 
 
@@ -169,7 +170,9 @@ class _SheetReader:
 
         # Cells repeat, so each is read once.
         money = columns.of("rate", "surcharge", "connect_fee", "least_cost")
-        self._prices = {place: PriceReader(self._cells_at(place), columns.title(place)) for place in money}
+        currency = next(filter(None, self._column("currency")), "")
+        unit = " (cents)" if currency in _HUNDREDTHS or names_cents(currency) else ""
+        self._prices = {place: PriceReader(self._cells_at(place), columns.title(place) + unit) for place in money}
         self._price = cache(self._read_price)
         self._seconds = cache(parsers.read_seconds)
         dates = [*self._column("effective"), *self._column("until")]
@@ -207,7 +210,8 @@ class _SheetReader:
         first = None
         for (number, _), currency in zip(self._rows, self._column("currency"), strict=True):
             first = first or currency
-            if currency and currency.upper() != first.upper():
+            is_same = currency.upper() == first.upper() and (currency in _HUNDREDTHS) == (first in _HUNDREDTHS)
+            if currency and not is_same:
                 cause = f"this price is in {quoted(currency)} and an earlier one in {quoted(first)}: use one currency"
                 raise UserError(f"{_place(self._name, number)}: {cause}")
 

@@ -26,14 +26,17 @@ _NOT_A_PRICE = re.compile(
     "^(old|prev|last|current|original|buy|vendor|supplier|announce)|(?<!ex)change|diff|delta|variation|trend|margin"
     "|status|type|name|code|prefix|(rate|tariff|ratecard)(plan|deck|cent(er|re)|group|table|sheet)|^id|(?<!val)id$"
     "|^(asr|acd|pdd|lat(itude)?$|lon(gitude)?$)|version|length|digits|tollfree"
+    "|^(mcc|mnc|weight|priority)|creat|updat|modif|issued|publish|generat|import|added|timestamp"
 )
 _BEARS_ON_THE_PRICE = re.compile(
     f"{_PRICE}|fee|tax|^vat|discount|markup|factor|multipl|unit|free|grace|includ|round|block|increment|interval|pulse"
     "|^min(imum)?(?!ute)|peak|weekend|weekday|timeband|timeofday|(start|end|from|to)(time|hour|day)|^days|origin"
-    "|expir|until|valid|package|bundle"
+    "|expir|until|valid|package|bundle|^max|cap$|ceiling|floor|levy|duty"
 )
-_TERMS_IN_A_CELL = re.compile(r"(off.?)?peak|weekend|flat( rate)?|per.(call|second|sec)", re.I)
+_TERMS_IN_A_CELL = re.compile(r"(off.?)?peak|weekend|flat( rate)?|(per.)?sec(ond)?s?|per.call", re.I)
 _AMOUNT = re.compile(r"\W?\d*[.,]\d+ ?\W?|\d\d?/\d\d?")
+_DAY = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\w{1,3}[-/.]\d\d).*")
+_USUAL_INCREMENTS = {"6", "30", "60"}
 _NEUTRAL = re.compile(r"\W*(0*[.,]?0*s?|n/?a|no|none|false|any|all)\W*|10079|23:59(:59)?|00:00(:00)?", re.I)
 
 # Each field's names, as plain_name spells them, best first. A column goes to the first field that names it.
@@ -41,7 +44,7 @@ _NAMES = {
     "npanxx": ["1?npanxx(x|y|block)?(prefix|code)?"],
     "prefix": [
         "(dial(l?ing)?|destination|number|e164|phone|full)?prefix(es)?|e164|(dial(l?ing)?|destination|full)codes?",
-        "codes?|dial(led)?digits",
+        "codes?|dial(led)?digits|lrn",
     ],
     "npa": ["npa"],
     "nxx": ["nxx"],
@@ -54,18 +57,18 @@ _NAMES = {
     "effective_time": [r"(effective|eff|start)?time(utc|gmt|[hms\d])*"],
     "until": [
         f"(rate|date)?((effective|valid)?(end|stop|until|till?|through|thru)|(effective|valid)to|expir(y|es|ation))(on|at)?{_DATE}",
-        "to|todate|dateto",
+        "to|todate|dateto|(termination|deactivation|cease)date",
     ],
     "included_s": [f"(included|free)(time|duration)?{_SECONDS}"],
     "grace_s": [f"grace(time|period)?{_SECONDS}"],
-    "shortest_s": ["minim(al|um)time(to)?charge"],
+    "shortest_s": ["minim(al|um)time(to)?charge|(rate)?nochargetime"],
     "least_cost": [f"min(imum|imal)?(call)?(charge|cost|fee|price)(percall)?{_MONEY}"],
     "first_s": [f"((initial|init|first|min|minimum|rateminimum)(billing|call)?({_LENGTH})?|interval1){_SECONDS}"],
     "step_s": [
         f"(next|sub|subsequent|additional|billing|bill|rate)?(incr?(dur(ation)?)?|increments?|intervals?|block|pulse|step){_SECONDS}",
-        f"(billing|intervaln|mininc|rounding(rules?)?){_SECONDS}",
+        f"(billing(terms)?|intervaln|mininc|rounding(rules?)?|next|subsequent|chargeperiod){_SECONDS}",
     ],
-    "unit": [f"(rate|price|billing|charge)?unit{_SECONDS}|per"],
+    "unit": [f"(rate|price|billing|charge)?unit{_SECONDS}|per|uom|unitofmeasure"],
     "connect_fee": ["(?!old|prev|buy|.*after).*(connect|setup|flagfall|percall|callsurcharge).*"],
     "surcharge": [f".*surcharge{_MONEY}(per)?min(ute)?{_MONEY}|perminutesurcharge{_MONEY}"],
     "jurisdiction": ["jurisdiction(type)?|juris"],
@@ -122,13 +125,15 @@ def columns_by_header(rows: Sequence[Row]) -> Columns | None:
         plain = list(map(plain_name, cells))
         if [plain[place] for place in found.get("rate", ())] == ["buyrate"]:
             found |= {field: [plain.index(name)] for name, field in _BUYING_TERMS.items() if name in plain}
+        if "ratecost" in plain and "ratesurcharge" in plain:  # Kazoo's, which is charged once
+            found.setdefault("connect_fee", []).append(plain.index("ratesurcharge"))
         found["rate"] = found.get("rate", []) + found.get("jurisdiction_rates", [])
         return Columns(found, cells, index + 1)
     return None
 
 
 def refuse_unused_columns(columns: Columns, rows: Sequence[Row]) -> None:
-    """One bears on the price if its title says so, or if its cells are amounts or terms. It may be empty, or all 0."""
+    """One bears on the price if its title says so, or if its cells look so. It may be empty, or all 0."""
     used = {place for places in columns.places.values() for place in places}
     for place, title in enumerate(columns.header):
         name = plain_name(title)
@@ -137,7 +142,7 @@ def refuse_unused_columns(columns: Columns, rows: Sequence[Row]) -> None:
         filled = {cells[place]: number for number, cells in reversed(rows)}
         telling = [cell for cell in filled if not (_NEUTRAL.fullmatch(cell) or is_placeholder(cell))]
         is_harmless = _NOT_A_PRICE.search(name) and not re.match("origin(?!al)", name)
-        if is_harmless or not (_BEARS_ON_THE_PRICE.search(name) or all(map(_AMOUNT.fullmatch, telling))):
+        if is_harmless or not (_BEARS_ON_THE_PRICE.search(name) or _look_like_terms(telling)):
             telling = list(filter(_TERMS_IN_A_CELL.fullmatch, telling))
         if telling:
             cell = min(telling, key=filled.__getitem__)
@@ -145,6 +150,12 @@ def refuse_unused_columns(columns: Columns, rows: Sequence[Row]) -> None:
                 f"row {filled[cell]}: the column {quoted(title)} has {quoted(cell)}, which may bear on the price and "
                 "cannot be applied: work it into the rate or a connect fee, or delete the column"
             )
+
+
+def _look_like_terms(cells: Sequence[str]) -> bool:
+    """Amounts, dates, or the seconds that calls are billed in."""
+    are_increments = not _USUAL_INCREMENTS.isdisjoint(cells) and {*cells} <= {"1", *_USUAL_INCREMENTS}
+    return are_increments or all(map(_AMOUNT.fullmatch, cells)) or all(map(_DAY.fullmatch, cells))
 
 
 def columns_by_content(rows: Sequence[Row]) -> Columns | None:
