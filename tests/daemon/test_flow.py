@@ -8,8 +8,11 @@ from dataclasses import replace
 
 import pytest
 from confluent_kafka.admin import NewPartitions, NewTopic
+from typer.testing import CliRunner
 
-from dialwatch.records.times import parse_time
+from dialwatch.cli import app
+from dialwatch.kafka import intake
+from dialwatch.records.times import now_ms, parse_time
 from dialwatch.storage.envelope import unpack
 from dialwatch_core.calls import HOUR
 from dialwatch_core.learning.examples import Example
@@ -73,6 +76,36 @@ def test_labels_wait_for_calls_that_come_after_later_ones(site, small, calls, re
     site.send_labels(small.labels)
     site.start()
     assert_counts_of_their_moment(site, calls, small.labels)
+
+
+def test_a_call_ahead_of_the_workers_clock_is_rejected_and_stays_so_in_a_restore(site, monkeypatch):
+    """The worker's clock is set back, since this broker refuses a timestamp that is far ahead of its own."""
+    site.settings |= {"partitions": 1, "snapshot_interval": "0s"}
+    call = {"subscriber": "201", "start": int(time.time()), "duration": 0}
+    with monkeypatch.context() as patch:
+        patch.setattr(intake, "now_ms", lambda: now_ms() - 2 * HOUR)
+        site.send_calls([call | {"start": call["start"] - 7200}, call])
+        worker = site.start()
+        site.drain()
+        worker.stop()
+    assert [(letter["reason"], letter["offset"]) for letter in site.values("dead_letters")] == [("in_the_future", 1)]
+    site.send_calls([call])
+    worker = site.start()
+    site.drain()
+    assert site.checkpoints()[0].records.fates == {"counted": 2, "rejected": 1}  # and it is no repeat
+
+
+@pytest.mark.parametrize("rekey", [False, True])
+def test_a_deletion_in_debeziums_topic_is_accounted_for(site, calls, rekey):
+    site.settings |= {"partitions": 1, "rekey": rekey}
+    events = [{"op": "d", "before": calls[0], "after": None}, {"op": "c", "after": calls[0]}]
+    site.send("calls", [(None, json.dumps(event)) for event in events])
+    worker = site.start()
+    site.drain("rekeyed" if rekey else "calls")
+    worker.reach("calls_total", 1, outcome="counted")
+    worker.stop()
+    assert "2 records read from" in (said := CliRunner().invoke(app, ["check", *map(str, site.config)]).output)
+    assert "1 skipped" in said
 
 
 def test_no_record_stops_it_and_each_bad_one_is_dead_lettered(site, calls):

@@ -17,8 +17,9 @@ from confluent_kafka import Message
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder, Decoded, Reject
 from dialwatch.records.rules import Message as Value
+from dialwatch.records.times import now_ms
 from dialwatch.settings import Settings
-from dialwatch_core.calls import Calls, Texts
+from dialwatch_core.calls import MINUTE, Calls, Texts
 from dialwatch_core.jit import no_alloc
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_subscribers
@@ -33,9 +34,30 @@ def timestamps_of(messages: list[Message]) -> np.ndarray:
     return np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages))
 
 
-def decode(decoder: CallDecoder, messages: list[Message], keyed: bool) -> Decoded:
+def clock_ms() -> int:
+    """The end of this minute. It is coarse so that a checkpoint can keep each reading by which calls were rejected."""
+    return -(-now_ms() // MINUTE) * MINUTE
+
+
+def received_ms(timestamps: np.ndarray, clock: int | np.ndarray | None = None) -> np.ndarray:
+    """No record was written after it was read. A producer sets the timestamp, and may be as wrong as its calls."""
+    clock = clock_ms() if clock is None else clock
+    return np.where(timestamps > 0, np.minimum(timestamps, clock), clock)
+
+
+def clock_then(messages: list[Message], readings: list[tuple[int, int]]) -> np.ndarray | None:
+    """For a replay, which must reject the same calls however late it is. `readings` are a checkpoint's `clocks`."""
+    if not readings:
+        return None
+    stops, clocks = np.array(readings).T
+    return np.append(clocks, clock_ms())[stops.searchsorted(list(map(Message.offset, messages)), "right")]
+
+
+def decode(
+    decoder: CallDecoder, messages: list[Message], keyed: bool, clock: int | np.ndarray | None = None
+) -> Decoded:
     """With `keyed`, a call whose key is not its subscriber is rejected too."""
-    decoded = decoder.decode(list(map(Message.value, messages)), timestamps_of(messages))
+    decoded = decoder.decode(list(map(Message.value, messages)), received_ms(timestamps_of(messages), clock))
     calls = decoded.calls
     index = decoded.index
     rejects = decoded.rejects

@@ -25,6 +25,11 @@ def blank(rows: int) -> Column:
     return Column(_NO_BYTES, np.zeros(rows + 1, np.int64))
 
 
+def of_one(text: str) -> Column:
+    data = bytearray(text, "utf-8")
+    return Column(np.frombuffer(data, np.uint8), np.array((0, len(data)), np.int64))
+
+
 def split(joined: bytes, separator: bytes) -> Column:
     return Column(*_split(np.frombuffer(joined, np.uint8), ord(separator)))
 

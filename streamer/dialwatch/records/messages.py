@@ -36,6 +36,11 @@ class Decoded(NamedTuple):
     index: np.ndarray  # type: ignore[assignment]  # of each call's record in its batch
     rejects: list[Reject]
 
+    def skipped(self, records: int) -> int:
+        """How many of the batch's first records are neither calls nor faults, as Debezium's deletions are."""
+        calls = int(np.count_nonzero(self.index < records))
+        return max(records - calls - sum(reject.index < records for reject in self.rejects), 0)
+
 
 def call_objects(dialect: Dialect) -> Objects:
     """The cutter for calls or legs in JSON."""
@@ -56,6 +61,8 @@ class CallDecoder:
             raise UserError(f"{dialect.format} is a format of CSV files; the JSON formats are {usable}")
         self.dialect = dialect
         self._objects = call_objects(dialect)
+        self._paths_by_key = [(path.partition(".")[0], path) for path in self._objects.paths]
+        self._last: tuple[dict[str, str], Calls | None] = {}, None
 
     def decode(self, values: Sequence[Message], timestamps: np.ndarray) -> Decoded:
         """`timestamps` are epoch milliseconds, 0 or less where absent."""
@@ -70,14 +77,18 @@ class CallDecoder:
         return Decoded(settled.packed.calls, positions[settled.legs], sorted(batch.rejects + rejects))
 
     def one(self, call: Mapping[str, Any]) -> Calls:
-        """One plain call from a dict."""
+        """One plain call from a dict. The caller must not change it."""
         if not isinstance(call, Mapping):
             raise UserError(f"a call is a dict of its fields, not {type(call).__name__}")
-        texts = {path: _python_text(look_up(call, path)) for path in self._objects.paths}
-        batch = Batch(Cut({path: col.of([text]) for path, text in texts.items() if text}, [call], {}), self.dialect)
-        calls = read_plain(batch, np.zeros(1, np.int64)).calls
-        for _, reason, detail in batch.rejects:
-            raise Fault(reason, detail)
+        texts = {path: _python_text(look_up(call, path)) for key, path in self._paths_by_key if key in call}
+        last_texts, calls = self._last
+        if calls is None or texts != last_texts:  # an estimator is asked about a call, and then learns it
+            columns = {path: col.of_one(text) for path, text in texts.items() if text}
+            batch = Batch(Cut(columns, [call], {}), self.dialect)
+            calls = read_plain(batch, np.zeros(1, np.int64)).calls
+            for _, reason, detail in batch.rejects:
+                raise Fault(reason, detail)
+            self._last = texts, calls
         return calls
 
 
@@ -85,6 +96,8 @@ def _python_text(value: Any) -> str:
     """NaN and NaT are how an empty cell of a data frame arrives."""
     if value is None or isinstance(value, str):
         return as_text(value).encode(errors="replace").decode()
+    if type(value) is int:
+        return as_text(value)
     if isinstance(value, bool) or not isinstance(value, Real | Decimal | datetime):
         return as_text(value if isinstance(value, bool) else {})
     if value != value:

@@ -101,6 +101,7 @@ class PartitionCheckpoint:
     feed: Feed = field(default_factory=Feed)
     topic_ids: dict[str, str] = field(default_factory=dict)  # by name, of the topics that it reads and is stored in
     records: RecordCounts = field(default_factory=RecordCounts)
+    clocks: list[tuple[int, int]] = field(default_factory=list)  # up to an offset, the clock that calls were ahead of
 
 
 @dataclass

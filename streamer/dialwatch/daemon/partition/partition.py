@@ -33,6 +33,7 @@ from dialwatch_core.model.model import Model
 from dialwatch_core.windows.counting import OUTCOMES, TOO_OLD
 
 RECORD_OUTCOMES = (*OUTCOMES, "event")  # by the engine's number for the outcome
+MOST_CLOCKS = 120  # one a minute at most, which is far more than the usual time between snapshots
 
 
 class Partition:
@@ -106,7 +107,8 @@ class Partition:
         """
         context = self.context
         messages = batch.messages
-        decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+        clock_ms = intake.clock_ms()
+        decoded = intake.decode(context.decoder, messages, context.partitions > 1, clock_ms)
         self._keys.see(decoded)
         decoded, erased = self._erased.remove_from(decoded, messages)
         self._costs.see(decoded.calls, self.engine.tariff)
@@ -115,12 +117,13 @@ class Partition:
         scored = self.engine.feed(decoded.calls[:count], self._after_sweep, now_ms)
         if len(scored) < len(decoded.calls):
             messages = messages[: decoded.index[len(scored)]]
-            decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+            decoded = intake.decode(context.decoder, messages, context.partitions > 1, clock_ms)
             decoded, erased = self._erased.remove_from(decoded, messages)
         for reject in (*decoded.rejects, *_too_old_among(decoded, scored)):
             self.outbox.reject("call", reject, messages[reject.index])
         self.counts.add("rejected", len(decoded.rejects))
         self.counts.add("erased", erased)
+        self.counts.add("skipped", decoded.skipped(len(messages)) - erased)
         context.metrics.calls.labels("erased").inc(erased)
         for outcome, count in zip(RECORD_OUTCOMES, np.bincount(scored["outcome"]).tolist(), strict=False):
             self.counts.add(outcome, count)
@@ -129,6 +132,7 @@ class Partition:
             offsets = batch.offsets[decoded.index]
             self.outbox.records += score_records(topic, self.number, decoded.calls, scored, offsets)
         self.checkpoint.offset = offset_of(messages[-1]) + 1
+        self._keep_clock(clock_ms, decoded.rejects)
         self.ticker.heard(now_ms, messages[-1].timestamp()[1])
         self.heartbeat_sender.heard(decoded.calls.ends)
         self.last_call = time.time()
@@ -153,6 +157,15 @@ class Partition:
         if (checkpoint := pack("ledger", self.checkpoint)) != self._written:
             outbox.keep("ledger", self.checkpoint)
             self._written = checkpoint
+
+    def _keep_clock(self, clock_ms: int, rejects: list[Reject]) -> None:
+        """By the time of a restore, a call that was in the future may be so no longer."""
+        checkpoint = self.checkpoint
+        replayed_from = min((manifest.offset for manifest in checkpoint.snapshots), default=0)
+        clocks = [reading for reading in checkpoint.clocks if reading[0] > replayed_from]
+        if any(reject.reason == "in_the_future" for reject in rejects):
+            clocks = [*(reading for reading in clocks if reading[1] < clock_ms), (checkpoint.offset, clock_ms)]
+        checkpoint.clocks = clocks[-MOST_CLOCKS:]
 
     def _after_sweep(self) -> bool:
         """Returns whether the engine must stop and wait for a model."""

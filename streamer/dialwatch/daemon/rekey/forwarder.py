@@ -164,7 +164,7 @@ class Forwarder:
         """Returns `stop`, or the offset of the first call that must wait for the other partitions."""
         messages = unwrapped.messages
         timestamps = intake.timestamps_of(messages)
-        decoded = self.context.decoder.decode(unwrapped.values, timestamps)
+        decoded = self.context.decoder.decode(unwrapped.values, intake.received_ms(timestamps))
         unwrapped.rejected.extend((messages[reject.index], reject) for reject in decoded.rejects)
         count = self._pace(decoded.calls.ends)
         records = self.outbox.records
@@ -174,6 +174,8 @@ class Forwarder:
         for subscriber, i in zip(decoded.calls[:count].subscribers(), decoded.index[:count].tolist(), strict=True):
             records.append(Record(topic, subscriber, unwrapped.values[i], timestamp=kept_timestamps[i]))
         self.counts.add("forwarded", len(records) - before)
+        taken = len(messages) if count == len(decoded.calls) else int(decoded.index[count])
+        self.counts.add("skipped", decoded.skipped(taken))
         return stop if count == len(decoded.calls) else offset_of(messages[decoded.index[count]])
 
     def _pace(self, ends_ms: np.ndarray) -> int:

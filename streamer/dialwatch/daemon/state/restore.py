@@ -136,6 +136,7 @@ class Restore:
         if is_new or offset > held.stop:
             self._give_up_snapshots()
             self.state.discard("erasure")
+            self.checkpoint.clocks = []
         self.checkpoint.offset = held.start
         self.checkpoint.records = RecordCounts()
 
@@ -227,7 +228,8 @@ class Restore:
 
         def count(first: int, stop: int) -> None:
             for messages in read(context.cluster, self._source, first, stop, self._cancel):
-                decoded = intake.decode(context.decoder, messages, context.partitions > 1)
+                clock = intake.clock_then(messages, self.checkpoint.clocks)
+                decoded = intake.decode(context.decoder, messages, context.partitions > 1, clock)
                 self.windows.add(self.erased.remove_from(decoded, messages)[0].calls)
                 done = (offset_of(messages[-1]) - offsets.start) / len(offsets)
                 context.metrics.restore_progress[self._source[1]] = 0.7 + 0.3 * done
