@@ -324,4 +324,6 @@ def peer_text(peer: int) -> str | None:
     if peer >= int(OPAQUE):
         return f"#{peer:x}"
     digits = str(peer)
+    if peer in (20, 200):  # Australia's 000, alone or behind an outside line, is packed as if 00 were an exit code
+        return "00" + digits[1:]
     return {"0": None, "1": digits[1:], "2": "+" + digits[1:]}[digits[0]]

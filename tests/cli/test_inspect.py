@@ -81,3 +81,11 @@ def test_inspect_leaves_out_what_it_cannot_know_of_a_trunk(cli):
     assert re.search(r"France +1 +100% +5 s +100% +100% *\n", shown)
     assert all(text in shown for text in ("For invalid ids, give --region", "For costs, give --rates"))
     assert "no line or account c" in cli("inspect", "a.csv", "--show", "c", status=2).err
+
+
+def test_inspect_counts_a_file_that_is_sent_twice_once(cli):
+    for name in "a.csv", "b.csv":
+        Path(name).write_text("CLI,CLD,Connect Time,Billed Duration\n" + "201,+33612345678,2024-01-31 12:00,5\n" * 3)
+    shown = cli("inspect", "a.csv", "b.csv", "--show", "201").out
+    assert all(text in shown for text in ("Calls: 3,", "left out: 3"))
+    assert re.search(r"France +3 +100%", shown)

@@ -40,6 +40,7 @@ def table(peers):
         ({"region": "US"} | WHOLESALE, "9011252612345678", SOMALIA),
         ({"region": "US"} | WHOLESALE, "201", "201"),
         (WHOLESALE, "252612345678", SOMALIA),
+        ({"region": "DE", "dial_prefixes": ["9"]} | WHOLESALE, "9607712345", "+9607712345"),
         *(
             ({"region": "US"} | PREFIXES | more, dialled, read)
             for more in ({}, WHOLESALE)
@@ -86,6 +87,13 @@ def test_the_worlds_numbers_on_a_wholesale_route(calls_in, region, prefix):
     lines = table(prefix + number[1:] for number in numbers)
     calls = calls_in(lines, region=region, dial_prefixes=(prefix,) * bool(prefix), **WHOLESALE)
     assert [call.peer for call in calls] == numbers
+
+
+@pytest.mark.parametrize(("region", "number"), [("GB", "999"), ("US", "911"), ("AU", "000"), (None, "112")])
+def test_an_emergency_number_is_one_behind_any_prefix(calls_in, region, number):
+    lines = table(prefix + number for prefix in ("", "8", "40404", "40404#"))
+    calls = calls_in(lines, region=region, dial_prefixes=("8", "40404"), bare_numbers="international")
+    assert [call.peer for call in calls] == [number] * 4
 
 
 def test_an_incoming_call_has_no_dial_prefix(calls_in):
@@ -143,6 +151,8 @@ def test_a_group_must_agree_on_both():
     [
         (["00", "900", "600", "800", "700", "400", "81100", "9900"], "201005550123", True),
         (["7011", "8011", "*011", "99011", "1011", "#00"], "442079460123", True),
+        (["", "00", "011", "9011", "900", "810", "9810", "0011"], "970599123456", True),  # others' exit codes
+        (["+", "00", "900", "800", "011", "8011"], "33199001234", False),  # a visitor, where the outside line is 8
         (["011", "9011", "+", "00", "900"] * 2, "201005550123", False),  # an owner who fumbles
         (["8011"] * 8, "201005550123", False),  # or who redials
     ],
@@ -157,6 +167,21 @@ def test_one_number_behind_many_prefixes_raises_an_alert(tmp_path, leads, number
     run.on_alert = alerts.append
     run.run(iter([CallDecoder(settings.dialect).decode(sent, np.zeros(len(sent))).calls]), (NOON + 100) * 1000, [])
     assert ["probe" in str(alert["reasons"]) for alert in alerts] == [True] * is_a_probe
+
+
+@pytest.mark.parametrize(
+    ("settings", "peers", "found"),
+    [
+        (WHOLESALE, [f"4040252612345{i}" for i in range(100, 130)], {notes.DIAL_PREFIX: 1}),
+        (WHOLESALE | {"dial_prefixes": ["4040"]}, [f"4040252612345{i}" for i in range(100, 130)], {}),
+        ({}, [f"900252612345{i}" for i in range(100, 130)], {}),
+        ({"region": "US", "dial_prefixes": ["8"]}, ["82025550143", "8011252612345678"], {}),  # and not in Korea
+    ],
+)
+def test_only_a_prefix_that_is_not_listed_is_warned_of(settings, peers, found):
+    feed = CallStream(settings_from({"region": "GB"} | settings).dialect)
+    feed.add(table(peers), (NOON + 100) * 1000, range(1, len(peers) + 2))
+    assert feed.counts == found
 
 
 def test_a_followed_file_is_warned_of_its_numbers_and_loses_no_call():

@@ -84,7 +84,7 @@ UNUSABLE = [
     ("", "empty"),
     (HEADER, "no calls"),
     (CLEAN.replace("subscriber", "user"), "no column 'subscriber'.*'user'.*--map subscriber="),
-    (CLEAN.replace("duration", "Duration (h)"), "no column 'duration'"),
+    (CLEAN.replace("duration", "Duration (us)"), "no column 'duration'"),
     (CLEAN.replace(HEADER, "subscriber,start,duration,start\n"), "2 columns"),
     (JSON_LINES.replace("start", "time"), "line 1: start is missing.*--map"),
     (CLEAN.replace("Z", ""), "line 2.*--timezone"),

@@ -9,9 +9,10 @@ import pytest
 from dialwatch.records import containers
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.files import read_calls, read_messages
+from dialwatch.records.identity import without_repeats
 from dialwatch.records.messages import CallDecoder
 from dialwatch.records.stream import CallStream
-from dialwatch_core.calls import MADE_UP_IDENTS
+from dialwatch_core.calls import MADE_UP_IDENTS, Calls, Texts
 
 DIALECT = Dialect(timezone="UTC")
 HEADER = "subscriber,start,duration,peer"
@@ -91,3 +92,10 @@ def test_calls_with_the_same_other_cells_do_not_share_an_id(tmp_path):
     rows = (f"a,{1706702400 + i % 3},{60 + i // 3 % 3},20{i // 9},firm" for i in range(27))
     (path := tmp_path / "calls").write_text("\n".join([f"{HEADER},account", *rows]))
     assert len(set(decoded(list(read_messages(path, DIALECT, pytest.fail))).rows["ident"])) == 27
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+def test_repeats_are_left_out_across_batches(size):
+    calls = Calls.of(Texts.of(list("ababcab")), [1, 1, 1, 1, 1, 2, 2], 5)
+    kept = without_repeats(calls[first : first + size] for first in range(0, len(calls), size))
+    assert [name for batch in kept for name in batch.subscribers()] == list("abcab")

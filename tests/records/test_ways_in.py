@@ -338,3 +338,44 @@ def test_a_data_frames_point_zero_makes_no_other_line(calls_in):
 )
 def test_usual_names_are_guessed(header, guess):
     assert guess_map([header], Dialect()) == parse_map(guess)
+
+
+def test_parquet_from_a_data_frame_keeps_its_long_numbers(calls_in, tmp_path):
+    columns = {"subscriber": [12025550143.0], "start": [NOON * 1000.0], "duration": [1.5], "raw": [b"\xff"]}
+    for peer in 252612345678.0, b"252612345678":
+        pyarrow.parquet.write_table(pa.table(columns | {"peer": [peer]}), path := tmp_path / "calls.parquet")
+        [call] = calls_in(paths=path, bare_numbers="international")
+        assert call[:4] == ("+12025550143", 0, 1.5, "+252612345678")
+
+
+def test_a_call_may_end_on_the_day_after_its_one_date(calls_in):
+    rows = ["subscriber,day,on,off", "a,2024-03-30,23:58:00,02:03:00", "b,2024-03-30,10:00:01,10:00:00"]
+    calls = calls_in(rows, timezone="Europe/London", fields={"start": "day+on", "end": "day+off"})
+    assert [call.duration for call in calls] == [65 * 60]  # the clocks went forward meanwhile
+    assert [reject.reason for reject in calls.rejects] == ["negative_duration"]
+
+
+@pytest.mark.parametrize(("title", "cell"), [("Duration (tenths)", 1500), ("Duration (hours)", 0.0416667)])
+def test_tenths_and_hours(calls_in, title, cell):
+    assert calls_in([f"subscriber,start,{title}", f"a,{NOON},{cell}"])[0].duration == 150
+
+
+def test_costs_in_a_spreadsheets_own_encoding(calls_in, tmp_path):
+    rows = [f"a;{NOON};{i};{cost}" for i, cost in enumerate(["1,50\xa0€", "£2.50", "3.5¢"])]
+    (path := tmp_path / "calls.csv").write_bytes("\n".join(["subscriber;start;duration;cost", *rows]).encode("cp1252"))
+    assert calls_in(paths=path).costs == [1.5, 2.5, -1]
+
+
+def test_debeziums_rows_of_any_table_are_in_local_time(calls_in):
+    call = {"subscriber": "a", "start": (NOON + 3600) * 1000, "duration": 1}
+    flat = [json.dumps(call | {"subscriber": gone, "__deleted": gone}) for gone in ("false", "true")]
+    assert [call[:2] for call in calls_in(flat, timezone="Europe/Paris")] == [("false", 0)]
+    fields = {name: f"after.{name}" for name in call}
+    assert calls_in([json.dumps({"after": call})], timezone="Europe/Paris", fields=fields)[0].start == 0
+
+
+def test_a_refusal_names_its_cause(calls_in):
+    with pytest.raises(UserError, match="two-digit year"):
+        calls_in([HEADER, "a,1/31/24 12:00,1"])
+    with pytest.raises(UserError, match="no column dst_user or"):
+        calls_in(["method,callid,sip_code,time,src_user", f"INVITE,a,486,{NOON},201"], format="kamailio")

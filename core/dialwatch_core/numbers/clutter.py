@@ -49,6 +49,8 @@ _MASKED = re.compile(r"(\+?\d{5,})([*xX]{2,})", re.ASCII)
 
 def uncluttered(texts: Texts, dialled: bool) -> dict[int, str]:
     """By row, the number in each text that has clutter."""
+    if not texts.data.tobytes().translate(None, b"+0123456789"):
+        return {}
     firsts = texts.offsets[:-1]
     stops = texts.offsets[1:]
     has_sign = np.zeros(len(firsts), np.bool_)

@@ -9,6 +9,7 @@ length. Numbers reserved for fiction, and the unallocated ranges that fraud uses
 from __future__ import annotations
 
 import re
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ def reading_tables(
     readings = _readings(metadata) if metadata else _readings_anywhere()
     if bare_is_international:
         readings = _with_bare_international(readings)
-    readings = _with_dial_prefixes(readings, dial_prefixes)
+    readings = _with_dial_prefixes(readings, dial_prefixes, bare_is_international)
     automaton = Automaton()
     moves, marks = automaton.table([automaton.match(reading.prefix, automaton.end(1)) for reading in readings])
     # A head is stored backwards behind a 1, so that division gives its digits in order.
@@ -99,6 +100,20 @@ def emergency_numbers(metadata: PhoneMetadata | None) -> list[str]:
         numbers = [*(own_emergency_numbers(metadata.id) or numbers), *_texts_of(_EVERYWHERE_EMERGENCY)]
         prefixes += [metadata.national_prefix or "", f"+{metadata.country_code}"]
     return [prefix + number for prefix in prefixes for number in numbers]
+
+
+@cache
+def usual_leads(region: str | None) -> tuple[str, ...]:
+    """What an owner dials before a country code: perhaps an outside line, and the region's own exit code.
+
+    A visitor from most of the world tries 00.
+    """
+    codes = _COMMON_EXIT_CODES.split("|")
+    lines = ["", "9", "0"]
+    if metadata := PhoneMetadata.metadata_for_region(region or ""):
+        codes = [code for code in codes if re.fullmatch(metadata.international_prefix or "00", code)]
+        lines = lines[:2] if metadata.country_code == 1 else lines
+    return ("00", *(line + code for line in lines for code in ("", "+", *codes)))
 
 
 def usual_lengths(metadata: PhoneMetadata) -> tuple[int, int]:
@@ -191,7 +206,7 @@ def _with_bare_international(readings: list[_Reading]) -> list[_Reading]:
     return [readings[0], bare, *(one for one in exits if not one.is_guess), possible, *exits, unallocated, *readings]
 
 
-def _with_dial_prefixes(readings: list[_Reading], prefixes: tuple[str, ...]) -> list[_Reading]:
+def _with_dial_prefixes(readings: list[_Reading], prefixes: tuple[str, ...], is_international: bool) -> list[_Reading]:
     """Not every number has a prefix, and one may begin like it. So the better number wins, and a tie loses its prefix.
 
     Only a valid number behind the region's own exit code or national prefix is never taken for a prefix and a number.
@@ -202,6 +217,8 @@ def _with_dial_prefixes(readings: list[_Reading], prefixes: tuple[str, ...]) -> 
     own = [reading for reading in own if reading.prefix != reading.head and not reading.dialled_only]
     # An operator's prefix may also stand before a number in E.164, whatever the region.
     rest = [*readings, _Reading("", "", 10, is_guess=True), _Reading("", "", 11, needs=POSSIBLE, is_guess=True)]
+    if is_international:  # 9607712345 is in the Maldives, and is no German number behind a 9
+        rest = [one for one in rest if not (one.head and one.is_guess)]
     behind = [
         reading._replace(is_guess=False)
         for prefix in sorted(prefixes, key=len, reverse=True)

@@ -45,6 +45,7 @@ def inspect(
     from dialwatch.offline.census import Census
     from dialwatch.offline.trunks import OutgoingCalls
     from dialwatch.records import files
+    from dialwatch.records.identity import without_repeats
     from dialwatch.records.times import format_time
 
     dialect = _with_guesses(calls, given)
@@ -62,7 +63,7 @@ def inspect(
     ):
         ends, starts, answers = _count_events(file.batches())
         finished = filter(len, (batch.finished() for batch in file.batches()))
-        census = Census.of(finished if ends else file.batches(), dialect.region)
+        census = Census.of(without_repeats(finished if ends else file.batches()), dialect.region)
         whose, trunk = _trunk(outgoing, census, settings, show)
     parts = f" in {len(report.parts):,} files or sheets" if len(report.parts) > 1 else ""
     screen.say(f"Format: {report.format or 'plain records'}{parts}")
@@ -70,6 +71,8 @@ def inspect(
     if ends:
         talk = f"{census.talk_ms / 60_000:,.0f} minutes of talk"
         screen.say(f"Calls: {census.calls:,}, of which {census.answered:,} answered with {talk}, {period}")
+        if ends > census.calls:
+            screen.say(f"Repeats, which are left out: {ends - census.calls:,}")
     else:
         screen.say(f"Calls: none that has ended, so send the call records too. The rest counts events, {period}")
     if starts or answers:

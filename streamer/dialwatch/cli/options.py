@@ -48,7 +48,7 @@ _READING_FLAGS = {
     "trunks": Annotated[str | None, Option(help="The switch's channels that face outside, as in carrierA,gw-*.")],
     "timezone": Timezone,
     "log_timezone": Annotated[str | None, Option(metavar="ZONE", help="Of the calls' times, if not --timezone.")],
-    "duration_unit": Annotated[str | None, Option(metavar="UNIT", help="s, ms, cs (hundredths), min or mm:ss.")],
+    "duration_unit": Annotated[str | None, Option(metavar="UNIT", help="s, ms, cs (hundredths), ds, min, h or mm:ss.")],
     "cost_unit": Annotated[str | None, Option(metavar="UNIT", help="whole or cents (default: as the name says).")],
     "codes": Annotated[str | None, Option(help="The file's own codes, as in out=2,in=1,in=3,unanswered=-1.")],
     "region": Region,

@@ -14,6 +14,7 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.records.files.order import RUN_BYTES
+from dialwatch.records.identity import identities
 from dialwatch.records.plain import Packed
 from dialwatch_core.breakdown import ATTEMPT, Breakdown, breakdown_of
 from dialwatch_core.calls import END, IN, OPAQUE, Calls, Texts, pack_peers
@@ -26,7 +27,7 @@ ROUTES = 8
 
 _NOTE = np.dtype(
     [
-        *((name, "u8") for name in ("line", "account", "peer", "caller")),
+        *((name, "u8") for name in ("identity", "line", "account", "peer", "caller")),
         *((name, "i8") for name in ("start_ms", "duration_ms")),
         ("cost", "f8"),  # NaN if it is not known in money
     ]
@@ -56,6 +57,7 @@ class OutgoingCalls:
         is_priced = self._tariff.is_money | (rows["cost"] >= 0) | (rows["duration_ms"] == 0)
         notes["cost"] = np.where(is_priced, self._tariff.costs(calls), np.nan)
         notes["line"] = calls.keys()
+        notes["identity"] = identities(calls)
         by_account = rows.copy()
         by_account["name_at"], by_account["name_size"] = rows["account_at"], rows["account_size"]
         notes["account"] = Calls(by_account, calls.names).keys()
@@ -72,6 +74,7 @@ class OutgoingCalls:
             notes = np.frombuffer(data, _NOTE)
             parts.append(notes.compress(notes[kind] == np.uint64(subscriber_key(name))) if kind else notes)
         notes = np.concatenate(parts)
+        notes = notes[np.sort(np.unique(notes["identity"], return_index=True)[1])]
 
         attempts = np.zeros(len(notes), ATTEMPT)
         for column in ("start_ms", "duration_ms", "caller"):

@@ -92,7 +92,8 @@ class Batch:
             zone = self.dialect.call_timezone
             rule = partial(rules.check_time, field, timezone=zone, day_first=self._day_first)
             times = self._parsed(scanners.read_times(column, zone), column, needed, rule)
-            is_datetime = first.endswith("calldate") or bool(self.dialect.switch and self.dialect.switch.in_database)
+            is_datetime = first.endswith("calldate") or first.startswith(("after.", "payload.after."))
+            is_datetime |= bool(self.dialect.switch and self.dialect.switch.in_database)
             if zone and (is_datetime or self.cut.from_debezium):
                 self._move_wall_clocks(times, column, is_datetime, zone)
         if others and (lacking := times == ABSENT).any():
@@ -103,7 +104,7 @@ class Batch:
         """Milliseconds, or ABSENT."""
         column = self[choice]
         dialect = self.dialect
-        lengths = scanners.read_decimals(column, 3)
+        lengths = np.full(self.rows, UNREAD) if dialect.unit == "h" else scanners.read_decimals(column, 3)
         if dialect.unit != "s":
             lengths = np.where(lengths == UNREAD, UNREAD, rules.in_milliseconds(lengths, dialect.unit))
         if (lengths == UNREAD).any():
@@ -127,7 +128,9 @@ class Batch:
 
     def only_rang(self, status: str, lengths_ms: np.ndarray) -> np.ndarray:
         """Whether a status such as `missed` shows a duration to be time spent ringing."""
-        is_unanswered = scanners.find_words(self[status], rules.UNANSWERED) != UNREAD
+        if col.is_blank(column := self[status]):
+            return np.zeros(self.rows, bool)
+        is_unanswered = scanners.find_words(column, rules.UNANSWERED) != UNREAD
         return is_unanswered & (lengths_ms <= rules.LONGEST_RINGING_MS)
 
     def directions(self, choice: str) -> np.ndarray:
@@ -151,7 +154,8 @@ class Batch:
                 self._reject(i, fault)
 
     def check_text(self, field: str, column: Column) -> None:
-        if len(marks := np.flatnonzero(column.data == ord(rules.NOT_TEXT))):
+        if ord(rules.NOT_TEXT) in column.data.tobytes():
+            marks = np.flatnonzero(column.data == ord(rules.NOT_TEXT))
             is_marked = col.is_set(column) & np.isin(column.offsets[:-1], marks)
             self.reject(is_marked, Fault("unreadable_field", f"{field} is neither text nor a number"))
 
@@ -194,7 +198,7 @@ class Batch:
 
 def unfit_subscribers(column: Column, dialect: Dialect) -> dict[int, Fault]:
     faults = {}
-    for i in np.flatnonzero(~scanners.are_names(column, int(dialect.max_subscriber_chars))).tolist():
+    for i in (~scanners.are_names(column, int(dialect.max_subscriber_chars))).nonzero()[0].tolist():
         try:
             rules.check_subscriber(col.text_at(column, i), dialect)
         except Fault as fault:

@@ -214,7 +214,14 @@ def _parquet_blocks(file: BinaryIO, path: Path) -> Iterator[LineBatch]:
         if pa.types.is_duration(column.type):
             ms = pc.cast(column, pa.duration("ms"), safe=False).cast("int64").cast("string")
             return pc.replace_substring_regex(ms, "$", "ms", max_replacements=1)
-        return pc.replace_substring_regex(column.cast(pa.string()), "[\\r\\n]", " ")
+        try:
+            text = column.cast(pa.string())
+        except pa.ArrowInvalid:  # bytes that are no text
+            return pa.nulls(len(column), pa.string())
+        if pa.types.is_float64(column.type):  # as a data frame keeps numbers with gaps; Arrow would write 4.4e+11
+            is_long = pc.and_(pc.greater_equal(column, 1e10), pc.less(column, 9e18))
+            return pc.if_else(is_long, pc.cast(column, "int64", safe=False).cast("string"), text)
+        return pc.replace_substring_regex(text, "[\\r\\n]", " ")
 
     room = max(FREE_BYTES, 10 * MOST_EXPANSION * file.seek(0, io.SEEK_END))
     first = 0
@@ -223,7 +230,7 @@ def _parquet_blocks(file: BinaryIO, path: Path) -> Iterator[LineBatch]:
             table = pa.Table.from_batches([rows])
             while any(map(pa.types.is_struct, table.schema.types)):
                 table = table.flatten()  # with dotted names, as in JSON
-            kept = [i for i, kind in enumerate(table.schema.types) if not re.search("list|map|binary", str(kind))]
+            kept = [i for i, kind in enumerate(table.schema.types) if not re.search("list|map|extension", str(kind))]
             table = pa.table([as_text(table[i]) for i in kept], [table.column_names[i] for i in kept])
             pyarrow.csv.write_csv(table, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header=not first))
             if (room := room - text.tell()) < 0:

@@ -34,6 +34,8 @@ _UNIT_NAMES = {
     "cs": r"(?:\b|_)(?i:cs|csecs?|centiseconds|hundredths|10 ?ms|1/100 ?s)",
     "ms": r"(?:\b|_)(?i:ms|msecs?|millis|milliseconds)|(?<=[a-z])(?:Ms|Millis|Milliseconds|msec)",
     "min": r"(?:\b|_)(?i:mins?|minutes)|(?<=[a-z])(?:Mins?|Minutes)",
+    "ds": r"(?:\b|_)(?i:deciseconds|tenths|1/10 ?s)|(?<=[a-z])Tenths",
+    "h": r"(?:\b|_)(?i:hrs|hours)|\(h(?=\))|(?<=[a-z])Hours",
 }
 _LONGEST_NAME = 500  # a longer cell names no column, and would be slow to fold
 _HUNDREDTHS_IN_TITLE = re.compile(r"(?<![a-z])((euro)?cents?|cts?|pence|ppm)(?![a-z])|¢|\([pc]\)|\b[pc] ?/ ?min")

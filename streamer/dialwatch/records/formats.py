@@ -20,7 +20,7 @@ MAPPED |= {"end": "end_time", "from": "caller", "to": "dialled", "status": "stat
 MAPPED |= {name: name for name in ("direction", "id", "account", "cost", "caller_id", "source_ip", "sip_code")}
 
 Test = dict[str, str]  # a row passes if all the text of each column fits its pattern
-Unit = Literal["s", "ms", "cs", "min", "mm:ss"]
+Unit = Literal["s", "ms", "cs", "ds", "min", "h", "mm:ss"]
 Skip = Literal["b_leg", "unfinished", "other_event", "column_types"]  # of `notes`
 _INBOUND = "(?i:in|incoming|inbound|terminating|i|missed)"
 

@@ -5,7 +5,7 @@ Where times are only to the minute, identical rows are different calls too, and 
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import islice, repeat
 
@@ -15,7 +15,7 @@ from dialwatch.records import columns as col
 from dialwatch.records import scanners
 from dialwatch.records.batch import Batch
 from dialwatch.records.columns import Column
-from dialwatch_core.calls import MADE_UP_IDENTS, MINUTE, mix
+from dialwatch_core.calls import MADE_UP_IDENTS, MINUTE, Calls, mix
 from dialwatch_core.jit import wide
 
 MOST_REMEMBERED = 1 << 20  # different rows. A row's twin is in the same minute, and so is seldom far away
@@ -93,6 +93,28 @@ def mark_made_up(rows: np.ndarray, ids: Column) -> None:
         times = rows["start_ms"][made_up] * 1_000_003 + rows["duration_ms"][made_up]
         call = times.view(np.uint64) ^ rows["peer"][made_up]
         rows["ident"][made_up] = 1 + (call % (MADE_UP_IDENTS - 3) + parts[made_up]) % (MADE_UP_IDENTS - 1)
+
+
+def identities(calls: Calls) -> np.ndarray:
+    """A hash of what each call is known by, which is the same for its repeats."""
+    hashes = calls.keys().copy()
+    for field in ("start_ms", "duration_ms", "peer", "direction", "ident", "event"):
+        hashes = (hashes ^ calls.rows[field].astype(np.uint64)) * np.uint64(_PRIME)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
+
+
+def without_repeats(batches: Iterable[Calls]) -> Iterator[Calls]:
+    """Of calls in order of their end."""
+    seen = np.zeros(0, np.uint64)  # of the calls with the latest end
+    last_end_ms = -1
+    for calls in filter(len, batches):
+        hashes, ends = identities(calls), calls.ends
+        firsts = np.sort(np.unique(hashes, return_index=True)[1])
+        if len(firsts := firsts[~np.isin(hashes[firsts], seen)]):
+            yield calls[firsts]
+        seen = np.union1d(seen if ends[-1] == last_end_ms else seen[:0], hashes[ends == ends[-1]])
+        last_end_ms = ends[-1]
 
 
 def _key_hashes(names: Sequence[str]) -> np.ndarray:

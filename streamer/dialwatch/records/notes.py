@@ -19,6 +19,7 @@ ODD_CALLER_IDS = "odd_caller_ids"
 ODD_COSTS = "odd_costs"
 BARE_NUMBERS = "bare_numbers"
 MISPLACED = "misplaced"
+DIAL_PREFIX = "dial_prefix"
 LINE_BY_DIRECTION = "line_by_direction"
 READ_BY_DIRECTION = "read_by_direction"
 
@@ -40,6 +41,7 @@ SENTENCES = {
     ODD_COSTS: "some costs are negative or cannot be read, and count as absent: write them as 1234.5",
     BARE_NUMBERS: "numbers seem to begin with a country code and no +: give --region, or --bare-numbers international",
     MISPLACED: "numbers with no + make more sense read the other way: see --bare-numbers international or national",
+    DIAL_PREFIX: "most numbers are valid only without the digits that all begin with: give those as --dial-prefixes",
     LINE_BY_DIRECTION: "the subscriber is the caller, also in incoming calls: map it as from, and the peer as to",
     READ_BY_DIRECTION: "the subscriber's column has the caller, so an incoming call's line was taken from the peer's",
     REPEATED_HOUR: (
@@ -50,4 +52,4 @@ SENTENCES = {
 }
 
 # Those whose remedy gives the calls other times or lengths. Sent again after it, each call would count twice.
-MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, OTHER_ZONE, LINE_BY_DIRECTION, MISPLACED)
+MISREADINGS = (MILLISECONDS, DAYS, MINUTES_AS_HOURS, OTHER_ZONE, LINE_BY_DIRECTION, MISPLACED, DIAL_PREFIX)

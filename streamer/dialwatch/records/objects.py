@@ -17,6 +17,7 @@ from dialwatch.records.faults import Fault
 from dialwatch.records.rules import NOT_TEXT, UNDECODABLE, Message, too_large
 
 Row = dict[str, str]
+_DELETED = "__deleted"  # Debezium may add this to each row that it takes out of its envelope
 _Scalar = str | int | float | None
 decode_any = msgspec.json.Decoder(float_hook=float).decode  # which takes 1e999 too
 
@@ -47,7 +48,7 @@ class Objects:
     separator = None
 
     def __init__(self, paths: Collection[str], vital: Collection[str], dialect: Dialect) -> None:
-        self.paths = paths
+        self.paths = paths = [*paths, _DELETED]
         self._vital = vital
         self._dialect = dialect
         self._tree = _tree(paths)
@@ -73,7 +74,11 @@ class Objects:
         left_out = put_rows(columns, records, failed, self._row)
         is_encoded = self._dialect.switch and self._dialect.switch.url_encoded
         columns = {path: _trimmed(_unquoted(one) if is_encoded else one) for path, one in columns.items()}
-        cut = Cut(columns, records, left_out)
+        flat: list[int] = []
+        if marks := columns.pop(_DELETED, None):
+            flat = np.flatnonzero(col.is_set(marks)).tolist()
+            left_out |= dict.fromkeys(np.flatnonzero(col.ends_with(marks, "true")).tolist())
+        cut = Cut(columns, records, left_out, flat)
         return self._unwrapped(cut, depth) if depth else cut
 
     def _row(self, record: Message) -> Row | None:
@@ -142,7 +147,8 @@ class Objects:
         records = list(cut.records)
         for i, record in zip(rows, inner.records, strict=True):
             records[i] = record
-        return Cut(columns, records, cut.left_out | {rows[i]: fault for i, fault in inner.left_out.items()}, rows)
+        left_out = cut.left_out | {rows[i]: fault for i, fault in inner.left_out.items()}
+        return Cut(columns, records, left_out, [*cut.from_debezium, *rows])
 
 
 def put_rows(

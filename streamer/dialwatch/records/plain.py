@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from phonenumbers import PhoneMetadata
 
 from dialwatch.records import columns as col
 from dialwatch.records import scanners
@@ -15,13 +18,13 @@ from dialwatch.records.columns import Column
 from dialwatch.records.dialect import SIGNALLING_FIELDS, Dialect
 from dialwatch.records.faults import Fault
 from dialwatch.records.identity import mark_made_up
-from dialwatch_core.calls import END, EVENTS, IN, ODD_PREFIXES, UNKNOWN, Calls
+from dialwatch.records.times import zone
+from dialwatch_core.calls import DAY, END, EVENTS, IN, ODD_PREFIXES, SECOND, UNKNOWN, Calls
+from dialwatch_core.numbers.dialling import emergency_numbers, usual_leads
 from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscribers
 
 # Gives each row that has no id one of its own, if it needs that. It takes the batch, the ids and the starts.
 Namer = Callable[[Batch, Column, np.ndarray], Column]
-
-_USUAL_LEADS = [line + code for line in ("", "0", "9") for code in ("", "+", "00", "011", "0011", "010", "810")]
 
 
 class Packed(NamedTuple):
@@ -85,6 +88,8 @@ def _times(batch: Batch, event: np.ndarray, ident: Column) -> tuple[np.ndarray, 
         has_only_an_end = (duration_ms == ABSENT) & (end_ms != ABSENT) & (starts in batch.dialect.fields.values())
         duration_ms[(answer_ms == ABSENT) & (duration_ms == ABSENT) & ((start_ms != ABSENT) | has_only_an_end)] = 0
         lacking = duration_ms == ABSENT
+        if "+" in starts and starts.partition("+")[0] == paths.get("end", "").partition("+")[0]:
+            _pass_midnight(answer_ms, end_ms, batch.dialect.call_timezone or "UTC")
         duration_ms = np.where(lacking, batch.talk_until(answer_ms, end_ms, lacking), duration_ms)
         start_ms = np.where((start_ms == ABSENT) & (end_ms != ABSENT), end_ms - duration_ms, start_ms)
         placeholder = Fault("missing_field", "start is a placeholder, which stands for no time")
@@ -95,13 +100,25 @@ def _times(batch: Batch, event: np.ndarray, ident: Column) -> tuple[np.ndarray, 
     return start_ms, duration_ms
 
 
+def _pass_midnight(starts_ms: np.ndarray, ends_ms: np.ndarray, timezone: str) -> None:
+    """Where both times share one date, as in `start=Date+From,end=Date+To`, a late call ends on the next."""
+    for i in np.flatnonzero((ends_ms != ABSENT) & (starts_ms - ends_ms > DAY // 2)).tolist():
+        end = datetime.fromtimestamp(ends_ms[i] / SECOND, zone(timezone)) + timedelta(days=1)
+        ends_ms[i] = round(end.timestamp() * SECOND)
+
+
 def pack(dialect: Dialect, subscriber: Column, peer: Column, ident: Column, *optional: Column, **facts: Any) -> Packed:
     """`Calls.of`, with each number in its one spelling."""
     account, caller_id, source_ip, sip_code = optional
     names = normalise_subscribers(dialect.plan, subscriber)
     peers = normalise_peers(dialect.plan, peer)
-    if dialect.dial_prefixes and (is_incoming := np.asarray(facts["direction"] == IN)).any():
-        peers = col.where(is_incoming, normalise_peers(dialect.plan_of_callers, peer), peers)
+    if dialect.dial_prefixes:
+        dialled, numbers = _calls_for_help(dialect.region, dialect.dial_prefixes)
+        found = scanners.find_words(peer, dialled)
+        for_help = np.flatnonzero(found != scanners.UNREAD)
+        peers = col.put(peers, for_help, col.take(numbers, found[for_help]))
+        if (is_incoming := np.asarray(facts["direction"] == IN)).any():
+            peers = col.where(is_incoming, normalise_peers(dialect.plan_of_callers, peer), peers)
     if not col.is_blank(caller_id):
         caller_id = normalise_peers(dialect.plan_of_callers, caller_id)
     if not col.is_blank(sip_code):
@@ -121,8 +138,19 @@ def pack(dialect: Dialect, subscriber: Column, peer: Column, ident: Column, *opt
     return Packed(calls, peers, ident, caller_id, source_ip)
 
 
+@cache
+def _calls_for_help(region: str | None, prefixes: tuple[str, ...]) -> tuple[tuple[str, ...], Column]:
+    """Each emergency number behind each prefix, and alone. No reading takes a prefix off so short a number."""
+    own = emergency_numbers(PhoneMetadata.metadata_for_region(region or ""))
+    pairs = {prefix + mark + number: number for prefix in prefixes for mark in ("", "#", "*") for number in own}
+    pairs = {dialled: number for dialled, number in pairs.items() if dialled not in own}
+    return tuple(pairs), col.of(list(pairs.values()))
+
+
 def _mark_odd_prefixes(rows: np.ndarray, dialled: Column, peers: Column, dialect: Dialect) -> Column:
     """An intruder tries a number behind prefix after prefix. Such attempts are passed on as they were dialled."""
+    if rows["duration_ms"].all():
+        return peers
     sizes = peers.offsets[1:] - peers.offsets[:-1]
     longer = dialled.offsets[1:] - dialled.offsets[:-1] - sizes
     if not len(tried := np.flatnonzero((longer > 0) & (rows["duration_ms"] == 0))):
@@ -133,7 +161,7 @@ def _mark_odd_prefixes(rows: np.ndarray, dialled: Column, peers: Column, dialect
     leads = col.between(dialled, dialled.offsets[tried], cuts)
     numbers = col.between(peers, peers.offsets[tried] + 1, peers.offsets[tried + 1])
     is_odd = scanners.hashes(col.between(dialled, cuts, dialled.offsets[tried + 1])) == scanners.hashes(numbers)
-    usual = [own + lead for own in ("", *dialect.dial_prefixes) for lead in _USUAL_LEADS]
+    usual = [own + lead for own in ("", *dialect.dial_prefixes) for lead in usual_leads(dialect.region)]
     is_odd &= scanners.find_words(leads, usual) == scanners.UNREAD
     rows["source"][tried[is_odd]] = 1 + scanners.hashes(leads)[is_odd] % (ODD_PREFIXES - 1)
     return col.put(peers, tried[is_odd], col.take(dialled, tried[is_odd]))

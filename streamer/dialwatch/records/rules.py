@@ -40,8 +40,8 @@ _VERDICTS = {"fraud": True, "true": True, "1": True, "normal": False, "false": F
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ufffd]")
 ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.I)
 
-_UNIT_MS = {"ms": 1, "cs": 10, "s": 1000, "mm:ss": 1000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
-_UNIT_WORDS = {"ms": "milliseconds", "cs": "hundredths of a second", "min": "minutes"}
+_UNIT_MS = {"ms": 1, "cs": 10, "ds": 100, "s": 1000, "mm:ss": 1000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+_UNIT_WORDS = {"ms": "milliseconds", "cs": "hundredths of a second", "ds": "tenths", "min": "minutes", "h": "hours"}
 _UNITS = {"ms": "ms|msecs?|milliseconds?", "s": "s|secs?|seconds?|\"|''", "min": "m|mins?|minutes?|'"}
 _UNITS |= {"h": "h|hrs?|hours?", "d": "d|days?"}
 # A comma before exactly three digits may mark decimals or thousands.
@@ -112,6 +112,8 @@ def milliseconds(text: str, unit: str) -> int | None:
     elif re.fullmatch(r"\d(\.\d+)?e[+-]?\d\d?", text, re.A):
         text = f"{min(float(text), 1e20):.9f}"
     if re.fullmatch(_NUMBER, text, re.A):
+        if unit == "h":  # a thousandth of which is over three seconds
+            return round(float(text.replace(",", ".")) * _UNIT_MS[unit])
         return in_milliseconds(thousandths(text.replace(",", ".")), unit)
     if (clock := _CLOCK.fullmatch(text)) and (clock[2] or unit == "mm:ss"):
         days, hours, minutes = (int(part or 0) for part in clock.groups()[:3])
@@ -177,7 +179,9 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def check_money(text: str, known_marks: Collection[str] = ()) -> Money:
-    found = _MONEY.fullmatch("".join(normalize("NFKC", text).split())) if len(text) < 80 else None
+    # In a spreadsheet's own encoding, the sign of £1.50 or 1,50 € cannot be read. That of 1.5¢ must not be dropped.
+    bare = "".join(normalize("NFKC", text).split()).lstrip("\ufffd") if len(text) < 80 else ""
+    found = _MONEY.fullmatch(bare.rstrip("\ufffd") if "," in bare else bare)
     if not found:
         raise Fault("unreadable_field", f"{quoted(text)} is not a price of 0 or more, such as 0.25")
     number = found["number"].replace("'", "")

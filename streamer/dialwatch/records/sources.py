@@ -34,19 +34,21 @@ _ENVELOPE = re.compile(r"^(payload\.)?(after\.)?")
 USUAL_NAMES = {
     "subscriber": "subscriber extension user userid username agentusername msisdn line trunk trunkname device",
     "from": "caller callernumber callingnumber callingparty calling anumber aparty src source sourcenumber from "
-    "fromnumber fromphonenumber cli ani origination originatingnumber callerid calleridnumber number",
+    "fromnumber fromphonenumber cli ani origination originatingnumber callerid calleridnumber srcuser fromuser number",
     "to": "callee calleenumber called callednumber calledparty dialled dialed diallednumber dialednumber bnumber "
-    "bparty cld dnis dst destinationnumber terminatingnumber to tonumber tophonenumber destination",
+    "bparty cld dnis dst destinationnumber terminatingnumber to tonumber tophonenumber dstuser touser "
+    "dialleddigits dialeddigits numberdialled numberdialed numbercalled destination",
     "peer": "peer other",
     "answer": "answertime answer answeredat answerstamp connecttime connectedat connect connected",
     "start": "start starttime startdatetime startedat startstamp callstart setuptime timestamp datetime calldate "
-    "calltime date time",
-    "duration": "billsec duration talktime callduration billedseconds seconds secs length",
+    "calltime eventtime date time",
+    "duration": "billsec duration talktime callduration billedseconds seconds secs length dur sessiontime "
+    "billedduration billableduration chargeableduration chargedduration billed",
     "end": "end endtime enddatetime endedat endstamp callend disconnecttime releasetime stoptime hanguptime",
     "direction": "direction calldirection",
     "id": "id callid uniqueid uuid",
     "account": "account accountcode customer tenant",
-    "cost": "cost charge price",
+    "cost": "cost charge price callcost callcharge totalcost chargedamount amount",
     "caller_id": "callerid cli ani",
     "source_ip": "sourceip srcip",
     "sip_code": "sipcode sipstatus sipresponsecode",
@@ -201,8 +203,19 @@ def _source_in_given_format(lines: Sequence[str], dialect: Dialect) -> Source:
         except Fault as fault:
             raise UserError(f"the JSON is damaged or cut short: {fault}") from None
     fitting = fitting_format(lines, dialect)
-    advice = f"try --format {fitting}" if fitting else "check --format, or leave it out"
+    advice = f"try --format {fitting}" if fitting else f"{_lacks(lines, dialect)}check --format, or leave it out"
     raise Unfit(f"this is not what {dialect.format} writes: {advice}")
+
+
+def _lacks(lines: Sequence[str], dialect: Dialect) -> str:
+    """Names the one column that keeps a table from fitting its format."""
+    switch = dialect.switch
+    assert switch
+    header = tables.find_header(lines, switch.columns)
+    present = [name for name in switch.columns if header.places_of(name)]
+    needed = dict.fromkeys([*switch.shape, switch.dial_time, switch.dialled])
+    lacking = [choice for choice in needed if not _has_all([choice], present)]
+    return f"it has no column {lacking[0].replace('|', ' or ')}; " if len(lacking) == 1 else ""
 
 
 def _refuse_a_switchs_file(lines: Sequence[str], dialect: Dialect) -> None:

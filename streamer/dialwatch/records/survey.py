@@ -28,6 +28,7 @@ from dialwatch_core.numbers.spelling import normalise_peers
 
 _SAMPLE_ROWS = 200
 _SAMPLE_NUMBERS = 5000
+_FEWEST_NUMBERS = 20  # different ones, to suspect a prefix by
 _DAY_NUMBER = re.compile(r"4\d{4}([.,]\d+)?")  # 2009 to 2036, as spreadsheets count days
 _DATE_AS_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4})?")
 _THOUSANDS = re.compile(r"[1-9]\d?\.\d{3}")
@@ -110,15 +111,15 @@ class Survey:
         if self._kind == "labels":
             return []
         sign = "-" if self._switch and self._switch.negative_cost else ""
+        peers = self._cells("to" if "to" in self._paths else "peer", _SAMPLE_NUMBERS)
         signs = {
             notes.ROUNDED_PEERS: any(map(rules.ROUNDED_NUMBER.fullmatch, self._texts("peer"))),
             notes.ODD_ACCOUNTS: not all(rules.optional_text(text, dialect) for text in self._texts("account")),
             notes.ODD_CALLER_IDS: not all(rules.optional_text(text, dialect) for text in self._texts("caller_id")),
             notes.ODD_COSTS: any(rules.cost_of(text.lstrip(sign), dialect) < 0 for text in self._texts("cost")),
             notes.LINE_BY_DIRECTION: self._names_the_caller_as_the_line(),
-            notes.BARE_NUMBERS: _check_bare_numbers(
-                self._cells("to" if "to" in self._paths else "peer", _SAMPLE_NUMBERS), dialect
-            ),
+            notes.BARE_NUMBERS: _check_bare_numbers(peers, dialect),
+            notes.DIAL_PREFIX: _have_an_unknown_prefix(peers, dialect),
         }
         return [note for note, is_seen in signs.items() if is_seen] + _doubts_of_unit(self._cells("duration"), dialect)
 
@@ -260,6 +261,9 @@ def _check_bare_numbers(peers: Cells, dialect: Dialect) -> bool:
             cause = f"numbers such as {texts[i]} seem to be national, as {national[i]} is"
             raise Misread(bare[texts[i]], f"{cause}: leave out --bare-numbers (bare_numbers)", notes.MISPLACED)
         return False
+    # Digits behind an exit code, or with a stray 0 that a reading drops, do not show how numbers are written.
+    leads = [text.removesuffix(number[1:]) for text, number in zip(texts, international.tolist(), strict=True)]
+    is_international &= np.isin(leads, ["", *dialect.dial_prefixes])
     wrong = differ & is_international
     metadata = PhoneMetadata.metadata_for_region(dialect.region or "")
     # Where people write a 0 before a national number, its absence settles a tie.
@@ -272,6 +276,18 @@ def _check_bare_numbers(peers: Cells, dialect: Dialect) -> bool:
     cause = f"numbers such as {texts[i]} seem to begin with a country code, and would be read as {national[i]}"
     advice = "give --bare-numbers international (bare_numbers in the settings), or national if that is right"
     raise Misread(bare[texts[i]], f"{cause}: {advice}", notes.MISPLACED)
+
+
+def _have_an_unknown_prefix(peers: Cells, dialect: Dialect) -> bool:
+    """Whether numbers that are too long for their countries would be whole ones, but for digits that all share."""
+    texts = list({text: None for _, text in peers if re.fullmatch(r"\d{11,25}", text)})[:_SAMPLE_ROWS]
+    if len(texts) < _FEWEST_NUMBERS:
+        return False
+    sizes = [size for size in range(1, min(map(len, texts)) - 9) if min(texts)[:size] == max(texts)[:size]]
+    dialect = replace(dialect, bare_numbers="international")
+    if not sizes or _read(texts, dialect)[1].mean() > 0.5:
+        return False
+    return any(_read([f"+{text[size:]}" for text in texts], dialect)[1].mean() > 0.8 for size in sizes)
 
 
 def _read(texts: Sequence[str], dialect: Dialect) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -73,6 +73,8 @@ def parse_time(value: str, timezone: str | None, day_first: bool | None = None) 
     except UserError:
         raise
     except (ValueError, ArithmeticError):
+        if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d\b", value):
+            raise Fault("unreadable_field", f"{quoted(value)} has a two-digit year: write it as YYYY-MM-DD") from None
         example = "2024-01-31T09:30:00Z or epoch seconds"
         raise Fault("unreadable_field", f"{quoted(value)} is not a time such as {example}") from None
     if not 0 <= ms < LATEST:

@@ -104,7 +104,8 @@ def _complaint(error: Any) -> str:
     name = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         return f"unknown setting {name}{_suggestion(str(error['loc'][-1]))}"
-    return f"setting {name}: {error['msg'].removeprefix('Value error, ')}"
+    cause: str = error["msg"].removeprefix("Value error, ")
+    return f"setting {name}: {cause}" if name else cause
 
 
 def _suggestion(name: str) -> str:
