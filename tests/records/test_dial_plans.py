@@ -157,8 +157,9 @@ def test_a_group_must_agree_on_both():
         (["8011"] * 8, "201005550123", False),  # or who redials
     ],
 )
-def test_one_number_behind_many_prefixes_raises_an_alert(tmp_path, leads, number, is_a_probe):
-    rows = [f"201,{NOON + 7 * i},0,{lead}{number}" for i, lead in enumerate(leads)]
+@pytest.mark.parametrize("gap", [7, 8, 9])  # calls to a cheap country are otherwise assessed by lot
+def test_one_number_behind_many_prefixes_raises_an_alert(tmp_path, leads, number, is_a_probe, gap):
+    rows = [f"201,{NOON + gap * i},0,{lead}{number}" for i, lead in enumerate(leads)]
     (path := tmp_path / "calls").write_text("\n".join(["subscriber,start,duration,peer", *rows]))
     settings = settings_from({"region": "US"})
     sent = [value for _, value in read_messages(path, settings.dialect, pytest.fail)]

@@ -25,6 +25,7 @@ from dialwatch_core.intruders.dear_calls import (
 )
 from dialwatch_core.intruders.describing import RECENT_MS
 from dialwatch_core.intruders.habits import TRUNK_CALLS
+from dialwatch_core.intruders.probes import odd_prefix
 from dialwatch_core.intruders.risk import Assessor, Limits, assess, ceilings_of, is_alarming
 from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.intruders.suspects import is_among
@@ -156,6 +157,7 @@ def _is_assessed(
     close_gap(store, slot)
     if not priced["listed"]:
         its_turn = has_paid or (lot >> np.uint64(32)) % ROUTINE_ONE_IN == 0 or as_of_ms < store.lines[slot]["latest_ms"]
+        its_turn |= odd_prefix(store, store.totals[JUST_COUNTED]) != 0
         may_wait = not its_turn and _is_routine(store, slot, assessor, limits, priced)
         hour_cost, day_cost, at_once = ceilings_of(limits, False)
         if may_wait and not _may_reach(store, slot, assessor, hour_cost, day_cost, at_once, not priced["abroad"]):
