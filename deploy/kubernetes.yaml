@@ -43,7 +43,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: dialwatch
-          image: dialwatch:0.1.0
+          image: dialwatch:0.3.0
           args: [run]
           env:
             - name: DIALWATCH_CONFIG

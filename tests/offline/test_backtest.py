@@ -101,6 +101,18 @@ def test_the_money_lost_is_what_the_calls_before_the_first_alert_cost(cli):
     assert f"{money['share_lost']:.1%}" in Path("r.html").read_text()
 
 
+def test_a_second_raid_takes_no_verdict_from_the_first_ones_label(cli):
+    write_a_raid()
+    earlier = [f"+442079460000,{1767571200 + 4 * 86400 + call},600,+5352000000,out" for call in range(8)]
+    Path("calls.csv").write_text("\n".join([Path("calls.csv").read_text(), *earlier]))
+    Path("labels.csv").write_text("subscriber,label,at\n+442079460000,fraud,2026-01-09T00:30:00Z")
+    cli("backtest", "calls.csv", "--labels", "labels.csv", "--region", "GB", "--report", "r.html")
+    figures = json.loads(Path("r.json").read_text())
+    days = [alert["at"][:10] for alert in figures["raised"] if alert["about"] == "line"]
+    assert figures["alerts"]["fraud"] == days.count("2026-01-09") > 0
+    assert figures["alerts"]["unlabelled"] == days.count("2026-01-13") > 0
+
+
 def test_with_no_labels_the_alerts_are_listed(cli):
     write_a_raid()
     shown = cli("backtest", "calls.csv", "--region", "GB", "--report", "r.html")

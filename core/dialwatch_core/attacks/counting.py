@@ -137,7 +137,7 @@ def remark_on(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray, own:
     earlier = ~own & ~calls["incoming"] & (calls["end_ms"] < first_ms)
     earlier &= np.isin(calls["destination"], calls["destination"][made])
     days = (first_ms - began_ms) / DAY
-    span = f"in {counted(round(days), 'day')} of records"
+    span = f"in about {counted(round(days), 'day')} of records"
     new = calls[made & ~np.isin(calls["destination"], calls["destination"][earlier])]
     if len(new) == made.sum():
         return f"this line has never called there {span}"

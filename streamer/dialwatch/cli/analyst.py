@@ -140,7 +140,6 @@ def explain(
         screen.say(f"Nearest prototype: number {nearest['number']}, {nearest['label']}.")
     if incident := found["incident"]:
         screen.say(f"Alert {incident['id']} is open." if incident["state"] == "open" else "An incident is held back.")
-    screen.say(f"Minute transitions, idle and busy: {found['counts']}.")
     screen.table("What stands out", ("weight", "reason"), [(f"{r['weight']:.0%}", r["text"]) for r in found["reasons"]])
     if found["roles"]:
         screen.role_table(found["roles"])

@@ -92,7 +92,7 @@ def test_a_raid_is_alerted_at_its_first_call_escalates_once_and_closes():
     assert first["at"] == NIGHT + 20 * MINUTE
     assert (
         first["summary"]
-        == "1 call to Somalia at 02:10, 20.00 so far; this line has never called there in 10 days of records"
+        == "1 call to Somalia at 02:10, 20.00 so far; this line has never called there in about 10 days of records"
     )
     assert first["at_risk"] == pytest.approx(20 * first["intruder"]["calls"][0]["probability"], abs=0.01)
     assert worse["summary"].startswith("10 calls to Somalia since 02:10, 10 at once, 200.00 so far")
@@ -270,10 +270,10 @@ def test_never_called_there_counts_from_the_first_call_and_names_an_earlier_day(
     first = raid("+25290700", calls=1, at=NIGHT - 15 * HOUR, minutes=2)
     assert summary_after(first + raid()) == (
         "15 calls to Somalia since 11:10 on 14 January, 14 at once, 282.00 so far; "
-        "this line has never called there in 9 days of records"
+        "this line has never called there in about 9 days of records"
     )
 
 
 def test_it_says_never_only_of_a_long_past_with_no_call_there():
     centre = [call for day in range(10) for call in raid("+3319900", 90, MONDAY + day * DAY + 9 * HOUR, 1, 2 * MINUTE)]
-    assert summary_after(centre + raid()).endswith("this line has never called there in 10 days of records")
+    assert summary_after(centre + raid()).endswith("this line has never called there in about 10 days of records")

@@ -135,21 +135,14 @@ def test_time_goes_back_when_the_only_switch_is_mended():
     assert engine.snapshot().alerting.day == calls[-1].start // DAY
 
 
-def test_a_wrong_date_that_was_believed_for_a_while_costs_the_other_lines_no_window():
+@pytest.mark.parametrize(
+    ("wrong", "count", "every_ms"),
+    [(range(200, 230), 2500, 2 * MINUTE), (range(100), 600, 1000)],
+    ids=["others", "own"],
+)
+def test_a_wrong_date_that_was_believed_for_a_while_costs_no_line_its_window(wrong, count, every_ms):
     good = traffic(range(100), 4000)
-    bad = shifted(traffic(range(200, 230), 2500, good[2000].start), YEAR)
-    engine, scored = fed([*good[:2000], *bad])
-    assert engine.windows.watermark_ms > bad[0].start
-    scored = np.concatenate([scored[:2000], engine.feed(columns(good[2000:]))])
-    counted = scored["outcome"] == COUNTED
-    assert 0 < np.count_nonzero(~counted) < 200
-    assert_on_time(list(compress(good, counted)), scored[counted])
-
-
-def test_nor_those_lines_that_had_the_wrong_date_themselves():
-    """Some of them first call with it once it has been believed."""
-    good = traffic(range(100), 4000)
-    bad = shifted(traffic(range(100), 600, good[2000].start, every_ms=1000, seed=1), YEAR)
+    bad = shifted(traffic(wrong, count, good[2000].start, every_ms, seed=1), YEAR)
     engine, scored = fed([*good[:2000], *bad])
     assert engine.windows.watermark_ms > bad[0].start
     scored = np.concatenate([scored[:2000], engine.feed(columns(good[2000:]))])

@@ -66,20 +66,26 @@ def _learning_curve(moments: list[Moment]) -> list[dict[str, float]]:
 
 
 def _with_verdicts(trial: Trial, moments: list[Moment]) -> list[dict[str, Any]]:
-    """An alert takes its subscriber's nearest verdict, within a window. Unlabelled does not mean normal."""
+    """A label judges its line's nearest alert within a window, with those that it follows or that follow it.
+
+    So a second raid has no verdict from the first one's label. Unlabelled does not mean normal.
+    """
     reach_ms = trial.replay.model.shape.window_minutes * MINUTE
-    moments_of = defaultdict(list)
+    alerts = [alert for alert in trial.alerts.values() if not alert["audit"]]
+    first_of: dict[str | None, str] = {}
+    alerts_of = defaultdict(list)
+    for alert in alerts:
+        first_of[alert["id"]] = first_of.get(alert.get("follows"), alert["id"])
+        alerts_of[alert["subscriber"]].append(alert)
+    moments_of = defaultdict(list)  # by the first of some alerts that follow each other
     for moment in moments:
-        moments_of[moment.subscriber].append(moment)
+        nearest = min(alerts_of[moment.subscriber], key=lambda alert: abs(moment.at - alert["at"]), default=None)
+        if nearest and abs(moment.at - nearest["at"]) <= reach_ms:
+            moments_of[first_of[nearest["id"]]].append(moment)
     judged = []
-    for alert in trial.alerts.values():
-        if alert["audit"]:
-            continue
-        nearest = min(moments_of[alert["subscriber"]], key=lambda moment: abs(moment.at - alert["at"]), default=None)
-        verdict = None
-        if nearest and abs(nearest.at - alert["at"]) <= reach_ms:
-            verdict = "fraud" if nearest.fraud else "normal"
-        judged.append({**alert, "verdict": verdict})
+    for alert in alerts:
+        own = min(moments_of[first_of[alert["id"]]], key=lambda moment: abs(moment.at - alert["at"]), default=None)
+        judged.append({**alert, "verdict": own and ("fraud" if own.fraud else "normal")})
     return judged
 
 

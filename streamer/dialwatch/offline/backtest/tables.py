@@ -53,7 +53,7 @@ def _ranking_headlines(figures: dict[str, Any]) -> list[Headline]:
     taught = figures["ranking_by_codebook"] or {}
     moments = figures["moments"]
     chance = sum(moment["fraud"] for moment in moments) / max(len(moments), 1)
-    once = "once both classes had labels"
+    once = "over those that came after both a fraud and a normal verdict"
     return [
         (
             "Average precision",
