@@ -106,6 +106,13 @@ def test_honest_traffic_far_over_the_default_ceilings_raises_nothing_once_it_is_
     assert [one["summary"] for one in run_of(layout).opened if one["at"] > MONDAY + HOUR] == []
 
 
+def test_callers_that_have_all_been_seen_before_are_still_judged_together():
+    calls = spread(12_000, MONDAY, DAYS * DAY, 60, CUBA)
+    run = Run().play(packed([(*call[:3], f"+442079461{i % 500:03}") for i, call in enumerate(calls)], "callers"))
+    assert 0 < run.replay.engine.transit_since_ms < MONDAY + HOUR
+    assert later(run) == []
+
+
 def later(run):
     return [one for one in run.opened if one["at"] > MONDAY + HOUR]
 

@@ -70,7 +70,8 @@ def note_call(
     is_dear = priced["costly"] and priced["dear"] and row["direction"] != IN
     wholesale = assessor.pricing.wholesale
     if is_first or (is_dear and trunk_of(wholesale, store.lines[slot]["key"]) == NONE):
-        note_transit(wholesale.transit, is_first, is_dear, row["start_ms"] + row["duration_ms"])
+        is_passing = sort_of(store, slot, wholesale) == PASSER_BY
+        note_transit(wholesale.transit, is_first, is_dear, is_passing, row["start_ms"] + row["duration_ms"])
     if has_claims or priced["costly"]:
         priced["caller"] = row["caller"]
         note_claim(assessor.pricing.claims, store.lines[slot]["key"], row["direction"] == IN, priced)

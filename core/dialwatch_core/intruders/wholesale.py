@@ -2,8 +2,8 @@
 
 Any day of it looks like an intruder's: the calls go to strangers abroad, in parallel and at all hours. It comes in two
 layouts. A *trunk* is one line with a network behind it, and `incidents.trunks` says which lines are. Or each caller is
-a line, and most are seen only once: a partition is *in transit* while lines keep turning up whose first call is a dear
-one. There, a line that has begun with only such calls is a *passer-by*, until it has spent real money.
+a line, and most are seen only once: a partition goes *into transit* when lines keep turning up whose first call is a
+dear one. There, a line that has begun with only such calls is a *passer-by*. Transit lasts while those keep calling.
 """
 
 from __future__ import annotations
@@ -75,10 +75,13 @@ def sort_of(store: Store, slot: int, wholesale: Wholesale) -> int:
 
 
 @no_alloc
-def note_transit(transit: np.ndarray, is_first: bool, is_dear: bool, end_ms: int) -> None:
-    """For a line's first call, and for each outgoing dear call that is not a trunk's."""
+def note_transit(transit: np.ndarray, is_first: bool, is_dear: bool, is_passing: bool, end_ms: int) -> None:
+    """For a line's first call, and for each outgoing dear call that is not a trunk's.
+
+    In time a route's callers have all been seen. So once in transit, their further calls count as first ones do.
+    """
     transit[_FIRST] = KEPT_SHARE * transit[_FIRST] + is_first
-    transit[_DEAR_FIRST] = KEPT_SHARE * transit[_DEAR_FIRST] + (is_first and is_dear)
+    transit[_DEAR_FIRST] = KEPT_SHARE * transit[_DEAR_FIRST] + (is_dear and (is_first or is_passing))
     transit[_DEAR] = KEPT_SHARE * transit[_DEAR] + is_dear
     needed = max(LEAST_NEWCOMERS, transit[_FIRST] / 2, transit[_DEAR] / 10)
     if transit[_DEAR_FIRST] < needed / 3:

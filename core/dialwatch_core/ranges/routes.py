@@ -104,7 +104,9 @@ def count_for_route(book: Book, rules: Rules, serial: int, replaced_ms: int) -> 
     whole = cell(book.days, OF_CUSTOMER, subject_of(OF_CUSTOMER, customer, 0), day, day, customer)
     if not whole["first_ms"]:
         whole["first_ms"] = _began_ms(book, customer, call["end_ms"])
-    began_ms = min(whole["first_ms"], rules.transit_ms) if not customer and rules.transit_ms else whole["first_ms"]
+    began_ms = whole["first_ms"]
+    if call["sort"] != TRUNK and rules.transit_ms:  # earlier calls of theirs were not counted here
+        began_ms = max(began_ms, rules.transit_ms) if customer else rules.transit_ms
     route = subject_of(OF_ROUTE, customer, destination_in(call["number"]))
     daily = cell(book.days, OF_ROUTE, route, day, day, customer)
     hourly = cell(book.hours, OF_ROUTE, route, hour, day, customer)
