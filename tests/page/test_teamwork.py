@@ -127,6 +127,53 @@ def test_an_accounts_block_is_found_by_its_line_and_outlasts_the_lines_own(team,
     assert "is lifted" not in page.text
 
 
+def two_cases(team, line):
+    """The addresses of a line's raid and of a later one."""
+    add(team.review.table, opening(f"{line}-a", name=line), part(line, f"{line}-a", [9]))
+    later = opening(f"{line}-b", name=line, at_ms=now_ms())
+    add(team.review.table, later, part(line, f"{line}-b", [8]))
+    first, second = team.review.table.of("line", line)
+    return f"/cases/{first.id}", f"/cases/{second.id}"
+
+
+@pytest.mark.parametrize("verb", ["allow", "fraud"])
+def test_an_allowance_from_another_case_is_not_replaced_unseen(team, verb):
+    first, second = two_cases(team, f"twice-{verb}")
+    page = team.ana.open(first)
+    team.ben.open(second).decide("allow")
+    refused = page.decide(verb)
+    assert (refused.status, team.review.table.allowance("line", f"twice-{verb}").author) == (409, "ben")
+    assert f"because ben put line twice-{verb} on the allow-list" in refused.text
+    assert refused.decide("allow").status == 200
+    assert "Since then, the allow-list has been changed" in team.ben.open(second).text
+    assert "ana's allowance stands" in team.ben.open(second).decide("undo").text
+
+
+def test_a_block_is_followed_across_the_cases_of_its_line(team):
+    first, second = two_cases(team, "again")
+    team.ana.open(first).decide("block")
+    team.ben.open("/lists?find=again").submit("/lists", verb="unblock")
+    assert "The block holds again" in team.ben.open(first).decide("undo").text
+    team.ana.open(first).decide("undo").decide("block")
+    lifted = team.ben.open(second).decide("unblock")
+    assert "Since then, ben has lifted it" in team.ana.open(first).text
+    team.ana.open(first).decide("undo")
+    assert ("No block holds again" in lifted.decide("undo").text, blocked(team, "again")) == (True, [])
+
+
+def test_a_line_with_no_case_finds_its_accounts_entries(team):
+    team.review.block([Block("m", "account", "Müller & Co", now_ms(), now_ms() + HOUR, "cy", "")])
+    team.review.allow("Müller & Co", now_ms() + HOUR, False)
+    found = team.ana.open("/lists?find=DESK-B2").text
+    assert ("1 active block" in found, "1 on the allow-list" in found) == (True, True)
+
+
+@pytest.mark.parametrize("number", ["%2B252612345007", "00252 612 345007"])
+def test_any_number_that_a_raid_called_finds_its_case(team, number):
+    assert RAIDED in team.ana.open(f"/?q={number}").rows
+    assert RAIDED_EARLIER not in team.ana.open(f"/?q={number}").rows
+
+
 def test_to_allow_an_account_says_that_its_other_lines_still_alert(team):
     alert = opening("f", name="firm", kind="account", cause="account", line="71")
     add(team.review.table, alert, part("71", "f", [9]), part("72", "f", [8]))
@@ -260,6 +307,7 @@ def test_a_rollback_holds_until_a_verdict_is_given_again_even_after_a_restart(st
     before = [one[1:] for one in served.review.models()]
     stale = adam.open(f"/model?version={blank}")
     page = roll_back(adam, blank)
+    assert f"Since then, adam rolled the model back to version {blank}" in adam.open(path_of(RAIDED)).text
     assert re.search(f"rollback to {blank} .* normal on 2019 , by adam .* fraud on {RAIDED} , by adam", page.text)
     assert stale.submit("/model", version=blank).status == 409
     adam.open(path_of(RAIDED_EARLIER)).decide("undo")
@@ -291,5 +339,5 @@ def test_a_rollback_that_fails_or_is_slow_says_so(team, monkeypatch):
     live = team.review.models()[-1].model.version
     team.work.finish(workers_are_idle=True, is_alone=True)
     team.work.confirm(team.review.table.find("model", "").actions)
-    assert f"It is live as version {live}." in adam.open("/model").text
+    assert f"It went live as version {live}." in adam.open("/model").text
     assert team.review.models()[-1].model.version == live

@@ -26,13 +26,13 @@ from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import VERDICTS
 from dialwatch.cases.detector import Detector
 from dialwatch.cases.effects import Effects
-from dialwatch.cases.scope import Choice, scoped
+from dialwatch.cases.scope import Choice, scoped, targets_of
 from dialwatch.cases.table import CaseTable, key_of
-from dialwatch.cases.wording import news, which_calls
+from dialwatch.cases.wording import named, news, which_calls
 from dialwatch.errors import UserError
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
-from dialwatch.storage.cases import Action, Status, Verb
+from dialwatch.storage.cases import Action, Status, Subject, Verb
 from dialwatch_core.calls import SECOND
 
 MOST_NOTE_CHARS = 4000
@@ -110,6 +110,11 @@ class Casework:
                 if action.status == "pending" or (action.status == "waiting" and can_be_answered):
                     self._begin(action)
 
+    def allowances(self, case: Case) -> dict[Subject, Action]:
+        """What has it, or its lines, on the allow-list now. That may have been done on another case."""
+        entries = {subject: self.table.allowance(*subject) for subject in targets_of(case, "allow")}
+        return {subject: entry for subject, entry in entries.items() if entry and entry.until_ms > now_ms()}
+
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
@@ -140,10 +145,11 @@ class Casework:
             raise UserError("A range is not put on the allow-list: mark it as normal.")
 
     def _on_the_lists(self, action: Action, case: Case, listed_ms: int | None) -> Action:
-        """Another case or a command may have added to them. What its author has not seen is not taken off."""
-        entry = self.table.allowance(case.kind, case.name) if action.verb == "disallow" else None
-        if entry and listed_ms is not None and entry.at_ms > listed_ms:
-            raise Conflict(f"{entry.author} allowed it anew")
+        """Another case or a command may have added to them. What its author has not seen is left as it is."""
+        if listed_ms is not None and action.verb in ("allow", "disallow", "fraud"):
+            for subject, entry in self.allowances(case).items():
+                if subject in action.subjects and entry.at_ms > listed_ms:
+                    raise Conflict(f"{entry.author} put {named([subject])} on the allow-list")
         if action.verb != "unblock":
             return action
         if (table := self.detector.blocks()) is None:

@@ -45,7 +45,7 @@ class Effects:
             restored = self._restore_blocks(subject) if is_reversed else ""
             return status, " ".join(filter(None, (result, lifted, restored)))
         if subject.verb in ("allow", "disallow"):
-            result = self._send_allowances(list(subject.subjects))
+            result = self._send_allowances(list(subject.subjects), subject)
             if not stands:  # to allow a line had given its attack's calls back to it
                 self._send_attacks(subject)
                 result = f"{result} {self._restore_blocks(subject)}".strip()
@@ -55,7 +55,8 @@ class Effects:
         if subject.verb == "unblock":
             return "done", self._lift_blocks(case, subject)
         if subject.verb == "rollback":
-            return "done", f"It is live as version {self._detector.roll_back(int(action.text), action.id)}. {SET_ASIDE}"
+            version = self._detector.roll_back(int(action.text), action.id)
+            return "done", f"It went live as version {version}. {SET_ASIDE}"
         return "done", ""
 
     def _send_verdict(self, case: Case, verdict: Action) -> tuple[Status, str]:
@@ -127,7 +128,7 @@ class Effects:
                 allowed.add(subject)
         return [subject for subject in verdict.subjects if subject in allowed]
 
-    def _send_allowances(self, subjects: list[Subject]) -> str:
+    def _send_allowances(self, subjects: list[Subject], cause: Action | None = None) -> str:
         entries = [self._table.allowance(*subject) for subject in subjects]
         entries = [entry if entry and entry.until_ms > now_ms() else None for entry in entries]
         for (_, name), entry in zip(subjects, entries, strict=True):
@@ -136,6 +137,8 @@ class Effects:
             return "It is off the allow-list." if len(subjects) == 1 else f"Off the allow-list: {named(subjects)}."
         listed = [subject for subject, entry in zip(subjects, entries, strict=True) if entry]
         still = allowance_sentence(listed, any(entry and entry.everything for entry in entries))
+        if other := next((entry for entry in entries if entry and not (cause and cause.id == entry.id)), None):
+            still = f"{other.author}'s allowance stands. {still}"
         return f"On the allow-list: {named(listed)}. " * (len(subjects) > 1) + still
 
     def _send_blocks(self, case: Case, action: Action, author: str) -> str:
@@ -185,11 +188,17 @@ class Effects:
             self._detector.lift(lifted, action.author)
             return self._lifted(action, lifted)
         blocks = [block for name in action.lifts if (block := table.blocks.get(name)) and block.until_ms > now_ms()]
-        due = [block.id for block in blocks if not (block.automatic and self._stays_lifted(block, None))]
+        due = [block.id for block in blocks if self._is_still_wanted(block)]
         self._detector.restore(due)
         if not due:
-            return "No block holds again, since it has run out, or the line has been cleared."
+            return "No block holds again, since it has run out or been undone, or the line has been cleared."
         return "The block holds again." if len(due) == 1 else f"{len(due):,} blocks hold again."
+
+    def _is_still_wanted(self, block: Block) -> bool:
+        if block.automatic:
+            return not self._stays_lifted(block, None)
+        made = origin_of(block, self._table)
+        return made is None or made[1] in made[0].in_force
 
     def _lifted(self, action: Action, ids: Collection[str]) -> str:
         """Says so, and names any other block that still refuses the same calls."""
@@ -218,6 +227,15 @@ def block_of(action: Action, target: Target) -> Block:
         caller_id=target.caller_id,
         destination=target.destination,
     )
+
+
+def origin_of(block: Block, table: CaseTable) -> tuple[Case, Action] | None:
+    """The case on which it was made, and the action that made it."""
+    for case in table.around(*block.scope.subject):
+        for action in case.actions:
+            if action.verb == "block" and block_of(action, block.scope).id == block.id:
+                return case, action
+    return None
 
 
 def _with_lines(block: Block, case: Case) -> Block:

@@ -17,6 +17,8 @@ from dialwatch_core.numbers.prefixes import spellings_of_prefix
 VIEWS = ("open", "snoozed", "held", "closed", "audit", "expired", "all")
 DECIDED_VIEWS = ("closed", "all")
 
+_WHOLE_NUMBER = re.compile(r"\+[0-9]{9,15}")  # a case keeps the ranges that it called, and not each number
+
 
 @dataclass(frozen=True)
 class Filter:
@@ -61,7 +63,12 @@ def queue_of(cases: list[Case], chosen: Filter, now_ms: int) -> Queue:
     if chosen.cause:
         cases = [case for case in cases if chosen.cause in case.causes]
     if chosen.words:
-        cases = [case for case in cases if mentions(case.text, chosen.words)]
+        numbers = [word for word in chosen.words if _WHOLE_NUMBER.fullmatch(word)]
+        cases = [
+            case
+            for case in cases
+            if mentions(case.text, chosen.words) or (numbers and any(one.startswith(case.ranges) for one in numbers))
+        ]
     # One pass, since with many cases each costs far more in cache misses than in work.
     views: dict[str, list[Case]] = {view: [] for view in VIEWS}
     for case in cases:

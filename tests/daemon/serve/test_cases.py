@@ -99,7 +99,8 @@ def test_two_servers_and_the_commands_share_the_cases(site, worker, serve, cli, 
 
     version = site.model().version
     assert (
-        "It is live as version" in ana.open(f"/model?version={version - 1}").submit("/model", version=version - 1).text
+        "It went live as version"
+        in ana.open(f"/model?version={version - 1}").submit("/model", version=version - 1).text
     )
     (report,) = records(run("report", "--json"))
     alert = next(alert for alert in site.values("alerts") if alert["subscriber"] == RAIDED_EARLIER)

@@ -17,11 +17,13 @@ from starlette.datastructures import QueryParams
 from dialwatch.cases import export
 from dialwatch.cases.case import Case
 from dialwatch.cases.copies import Details, details_of
-from dialwatch.cases.decisions import LinePart
+from dialwatch.cases.decisions import VERDICTS, LinePart
+from dialwatch.cases.effects import block_of
 from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import to_be_seen
+from dialwatch.cases.wording import SET_ASIDE, deed, named
 from dialwatch.errors import UserError
-from dialwatch.records.times import LATEST, parse_time
+from dialwatch.records.times import LATEST, now_ms, parse_time
 from dialwatch.serve.page import charts
 from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.questions import Question
@@ -167,6 +169,7 @@ def show_case(
         typed=typed,
         ticked=typed.getlist("left-out"),
         resent=typed.get("once") if status == 503 else "",
+        since=since(site, case),
         step=step,
         listed_ms=listed_ms,
         case=case,
@@ -197,6 +200,32 @@ def show_case(
     )
 
 
+def since(site: Site, case: Case) -> str:
+    """What has overtaken its latest action, on another case or by the clock. That one's result is then out of date."""
+    action = case.steps[-1] if case.steps else None
+    if action is None or action.status != "done":
+        return ""
+    if action.verb == "block" and (table := site.detector.blocks()):
+        if action.until_ms <= now_ms():
+            return "The block has run out."
+        lifts = [lift for one in action.blocked if (lift := table.lifts.get(block_of(action, one).id))]
+        if lifts:
+            last = max(lifts, key=lambda lift: lift.at_ms)
+            if len(action.blocked) == 1:
+                return f"Since then, {last.author} has lifted it."
+            return f"Lifted since then: {len(lifts):,} of its {len(action.blocked):,} blocks, last by {last.author}."
+    if action.verb == "allow":
+        if action.until_ms <= now_ms():
+            return "The allowance has run out."
+        if changed := [one for one in action.subjects if site.table.allowance(*one) != action]:
+            return f"Since then, the allow-list has been changed for {named(changed)}."
+    if action.verb in VERDICTS:
+        rollbacks = [one for one in site.table.find("model", "").actions if one.status == "done"]
+        if rollbacks and (rollback := rollbacks[-1]).at_ms > action.at_ms:
+            return f"Since then, {rollback.author} {deed(rollback, case)}. {SET_ASIDE}"
+    return ""
+
+
 def saw_in(form: QueryParams) -> str:
     return f"{form.get('step')}-{form.get('listed')}"
 
@@ -205,8 +234,8 @@ def _seen(site: Site, case: Case, saw: str) -> tuple[int, int]:
     """What `saw` says. Without that, the case is being opened."""
     if given := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,13})", saw):
         return int(given[1]), int(given[2])
-    entry = site.allowance_of(case)
-    return case.step, max([entry.at_ms if entry else 0, *(block.made_ms for block in site.blocks_on(case))])
+    listed = [entry.at_ms for entry in site.casework.allowances(case).values()]
+    return case.step, max([0, *listed, *(block.made_ms for block in site.blocks_on(case))])
 
 
 def _query(site: Site, case: Case, line: str, asked: Mapping[str, str]) -> Query:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
 
 from dialwatch.cases.casework import Conflict
+from dialwatch.cases.effects import origin_of
 from dialwatch.cases.queue import searched_for
 from dialwatch.cases.scope import Choice
 from dialwatch.errors import UserError
@@ -16,7 +17,7 @@ from dialwatch.serve.page.actions import refusing
 from dialwatch.serve.page.site import Analyst, Form, Site, TheSite, Viewer, action_id, number_in, redirect, url
 from dialwatch.storage.blocks import Block, Target
 from dialwatch.storage.cases import Action
-from dialwatch_core.directory import mentions
+from dialwatch_core.directory import Search, mentions
 
 MOST_LISTED = 200
 
@@ -57,6 +58,10 @@ def _take_off(site: Site, user: User, form: QueryParams) -> Action:
     case = site.table.find(kind, name)
     once = action_id(user, form, verb, str(listed))
     if verb == "unblock":
+        blocks = site.detector.blocks()
+        block = blocks.blocks.get(listed.get("block", "")) if blocks else None
+        if block and (made := origin_of(block, site.table)):  # a line may have had a later case
+            case = made[0]
         on = {"targets": (target.subject,), "scopes": (target,) * target.is_narrow, "lifts": (listed.get("block", ""),)}
         return site.casework.act(case, "unblock", user.name, case.step, Choice(listed_ms=at_ms), once, **on)  # type: ignore[arg-type]
 
@@ -77,6 +82,12 @@ def _show(
     words = searched_for(find, site.settings.region)
     cases = [case for word in words for case in site.table.of("line", word) if case.kind == "line"]
     accounts = {account for case in cases for account in case.accounts}
+    no_accounts = ""
+    try:
+        if words:  # by way of the workers, which hold no line that has been erased
+            accounts.update(map(site.detector.accounts().of, site.detector.lines(Search(list(words))).lines))
+    except UserError as error:
+        no_accounts = f"The entries of a line's account may be missing, since {error}."
     table = site.detector.blocks()
     live = table.live(now_ms()) if table else []
     blocks = [block for block in live if _bears_on(block, words, accounts)] if words else live
@@ -102,6 +113,7 @@ def _show(
         allowed=allowed[:MOST_LISTED],
         allowed_count=len(allowed),
         no_allowed=no_allowed,
+        no_accounts=no_accounts,
     )
 
 
