@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from dialwatch.cases.health import GroupHealth
 from dialwatch.cases.links import case_id
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import now_ms
@@ -341,3 +342,9 @@ def test_a_rollback_that_fails_or_is_slow_says_so(team, monkeypatch):
     team.work.confirm(team.review.table.find("model", "").actions)
     assert f"It went live as version {live}." in adam.open("/model").text
     assert team.review.models()[-1].model.version == live
+
+
+def test_with_no_worker_the_page_does_not_deny_the_rate_deck(team, monkeypatch):
+    monkeypatch.setattr(team.review, "health", lambda: GroupHealth("No workers", [], False, now_ms(), answers=False))
+    page = team.ana.open("/lists")
+    assert (page.status, "no rate deck" in page.text) == (200, False)
