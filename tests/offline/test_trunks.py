@@ -204,6 +204,24 @@ def test_a_ceiling_that_the_operator_set_is_reached_by_exactly_the_call_that_rea
     assert alert["trunk"] == {"caller_id": None, "destination": None}
 
 
+def test_a_ceiling_on_an_account_of_callers_is_a_case_of_its_own_and_gives_no_caller_an_attack():
+    calls = [call for call in honest() if call[3] != "+442079460555"] + FRAUDS["raid"]
+    run = Run(ceilings=Ceilings(account_hour=400)).play(packed(calls, "account"))
+    sign, ceiling = sorted(later(run), key=lambda one: one["at"])
+    assert "its ceiling is 400.00" in ceiling["summary"]
+    assert case_with(run, sign).total.calls == len(FRAUDS["raid"])
+    assert not case_with(run, ceiling).has_totals
+
+
+def test_a_case_still_names_the_part_to_block_once_its_trunk_has_reached_a_ceiling():
+    calls = [call for call in honest() + FRAUDS["raid"] if call[0] < ONSET + 2 * HOUR]
+    run = Run(ceilings=Ceilings(line_hour=400))
+    run.replay.run([packed(calls)], ONSET + 3 * HOUR, ())
+    sign, *_, ceiling = sorted(later(run), key=lambda one: one["at"])
+    assert ceiling["cause"] == "ceiling" and ceiling["at_risk"] > sign["at_risk"]
+    assert [one.destination for one in case_with(run, ceiling).on_trunks] == [sign["trunk"]["destination"], ""]
+
+
 @pytest.mark.parametrize("first_ms", [MONDAY, ONSET])
 def test_no_automatic_block_takes_a_trunk_even_in_its_first_minutes(first_ms):
     run = Run(block_over=100)

@@ -35,7 +35,8 @@ def _local_starts_ms(quarter: int, timezone: str) -> tuple[int, int]:
 
 def _add(sums: dict[K, Sum], key: K, part: Sum) -> None:
     held = sums.get(key, _NOTHING)
-    sums[key] = Sum(held[0] + part[0], held[1] + part[1], round(held[2] + part[2], 9), round(held[3] + part[3], 9))
+    cost, before = (round(held[k] + part[k], 9) + 0.0 for k in (2, 3))  # never -0.0
+    sums[key] = Sum(held[0] + part[0], held[1] + part[1], cost, before)
     if sums[key].calls <= 0:
         del sums[key]
 

@@ -20,6 +20,7 @@ from dialwatch_core.incidents.incident import Alert, Incident
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle, is_much_worse
 from dialwatch_core.incidents.meter import SERIOUS
 from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, OUTGOING
+from dialwatch_core.intruders.wholesale import PASSER_BY
 from dialwatch_core.numbers.kinds import POWERS
 from dialwatch_core.numbers.prefixes import destination_of, range_of
 from dialwatch_core.numbers.tariff import Tariff
@@ -453,8 +454,12 @@ class Watch:
         self._involve(spell, calls, is_attack=finding.cause == "attack")
 
     def _involve(self, spell: Spell, calls: np.ndarray, is_attack: bool = False) -> None:
-        """Each line is told once of each range. Past the most that are remembered, lines are told again."""
+        """Each line is told once of each range. Past the most that are remembered, lines are told again.
+
+        Passers-by are not told. Each would get an attack, and one case would take in all else on their trunk.
+        """
         incident = spell.incident
+        calls = calls.compress(calls["sort"] != PASSER_BY)
         if not incident.is_open or not len(calls):
             return
         scope = BOTH_WAYS if incident.cause == "wangiri" else OUTGOING

@@ -87,11 +87,14 @@ class Case(Struct, frozen=True, gc=False):
 
     @property
     def on_trunks(self) -> list[Target]:
-        """What its alerts about trunks name. Those that wait come first, and then the worst."""
+        """What its alerts about trunks name. Those that wait come first, then parts before wholes, then the worst."""
         waiting = {one.id for one in self.waiting}
-        alerts = [one for one in self.incidents if one.opening.trunk]
-        alerts.sort(key=lambda one: (one.id not in waiting, -one.at_risk, -one.opening.at_ms))
-        return list(dict.fromkeys(one.opening.trunk for one in alerts if one.opening.trunk))
+        named = {
+            (one.id not in waiting, not trunk.is_narrow, -one.at_risk, -one.opening.at_ms, one.id): trunk
+            for one in self.incidents
+            if (trunk := one.opening.trunk)
+        }
+        return list(dict.fromkeys(named[rank] for rank in sorted(named)))
 
     @property
     def total(self) -> Sum:
