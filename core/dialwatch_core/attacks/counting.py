@@ -21,6 +21,7 @@ MOST_HOURS = 1000  # past that, the oldest are summed by the day
 _QUARTER_MS = 15 * MINUTE  # every zone's offset is a multiple of it
 
 _NOTHING = Sum()
+_RESIDUE = 1e-7  # of money, that rounding may leave when calls are taken out again
 
 K = TypeVar("K")
 
@@ -35,7 +36,7 @@ def _local_starts_ms(quarter: int, timezone: str) -> tuple[int, int]:
 
 def _add(sums: dict[K, Sum], key: K, part: Sum) -> None:
     held = sums.get(key, _NOTHING)
-    cost, before = (round(held[k] + part[k], 9) + 0.0 for k in (2, 3))  # never -0.0
+    cost, before = (round(one, 9) if abs(one) > _RESIDUE else 0.0 for one in (held[2] + part[2], held[3] + part[3]))
     sums[key] = Sum(held[0] + part[0], held[1] + part[1], cost, before)
     if sums[key].calls <= 0:
         del sums[key]
