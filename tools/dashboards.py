@@ -106,7 +106,7 @@ def service() -> list[Any]:
         ),
         graph(
             "Sightings that wait",
-            "Messages about foreign and dear calls. While they wait, range and account alerts are late.",
+            "Messages about foreign and high-cost calls. While they wait, range and account alerts are late.",
             "short",
             {partition: own("lag_sightings")},
         ),
@@ -249,7 +249,7 @@ def detection() -> list[Any]:
 def acting() -> list[Any]:
     outcome = "{{outcome}}"
     return [
-        figure("Dear calls up", "Those that the workers follow.", "short", f"sum({own('calls_in_progress')})"),
+        figure("High-cost calls up", "Those that the workers follow.", "short", f"sum({own('calls_in_progress')})"),
         figure("Gates ready", "A gate that is not ready lets every call through.", "none", f"sum({own('gate_ready')})"),
         figure("Blocks", "`dialwatch block` lists them.", "short", f"max(sum by (instance) ({own('blocks')}))"),
         figure("Gate p99", "The time to decide a call, without the network.", "s", quantile("gate_seconds", 0.99)),
@@ -268,7 +268,7 @@ def acting() -> list[Any]:
             {outcome: hourly("automatic_blocks_total", "outcome")},
         ),
         graph(
-            "Dear calls followed, an hour",
+            "High-cost calls followed, an hour",
             "A dropped call had no end. Many of them mean that the feed loses records.",
             "short",
             {"{{fate}}": hourly("followed_calls_total", "fate")},

@@ -15,7 +15,7 @@ from dialwatch.cases import topic as cases
 from dialwatch.cases.erasure import erasure_of
 from dialwatch.cases.links import case_id
 from dialwatch.cases.table import CaseTable, key_of
-from dialwatch.cli.following import Follower
+from dialwatch.cli.following import FileFollower
 from dialwatch.kafka import models, topics
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.requests import ask
@@ -78,7 +78,7 @@ def _checkpoint(cluster: Cluster, folder: Path) -> bytes:
     log = folder / "Master.csv"
     log.write_text(WAITING_LEG)
     checkpoint = folder / "checkpoint"
-    Follower(log, Dialect(format="asterisk", timezone="UTC"), Sender(cluster), checkpoint, None).turn()
+    FileFollower(log, Dialect(format="asterisk", timezone="UTC"), Sender(cluster), checkpoint, None).turn()
     return checkpoint.read_bytes()
 
 

@@ -81,7 +81,7 @@ class Hour:
 
 
 @dataclass
-class Destination:
+class DestinationCalls:
     """The outgoing calls to one destination from a day before the alert on, and how many there were before."""
 
     name: str
@@ -100,7 +100,7 @@ class Dossier:
     is_money: bool  # or else costs are in relative units
     explanation: dict[str, Any]  # as `Engine.explain` gives it
     hours: list[Hour]
-    destinations: list[Destination]
+    destinations: list[DestinationCalls]
     in_progress: list[Call]
     calls: list[Call]  # the page that was asked for, newest first
     total: int  # calls on all such pages
@@ -187,7 +187,7 @@ def _finished_calls(engine: Engine, slot: int) -> np.ndarray:
 
 
 def _mark_attacks(rows: np.ndarray, costly: np.ndarray, is_marked: list[bool]) -> None:
-    """`costly` has the line's finished costly calls, as rows of DEAR."""
+    """`costly` has the line's finished costly calls, as rows of PRICED."""
     found, places = same_rows(
         (rows["peer"], rows["start_ms"], rows["start_ms"] + rows["duration_ms"], rows["direction"] == IN),
         (costly["peer"], costly["start_ms"], costly["end_ms"], costly["incoming"]),
@@ -240,8 +240,8 @@ def _hours(rows: np.ndarray, around_ms: int, timezone: str) -> list[Hour]:
     ]
 
 
-def _destinations(outgoing: np.ndarray, since_ms: int, names: list[str]) -> list[Destination]:
-    """The dearest first. Those beyond the most that are shown are summed as one."""
+def _destinations(outgoing: np.ndarray, since_ms: int, names: list[str]) -> list[DestinationCalls]:
+    """The costliest first. Those beyond the most that are shown are summed as one."""
     is_recent = outgoing["start_ms"] >= since_ms
     columns = {
         "calls": is_recent,
@@ -256,6 +256,6 @@ def _destinations(outgoing: np.ndarray, since_ms: int, names: list[str]) -> list
     if others := ranked[MOST_DESTINATIONS:]:
         named.append((f"{len(others):,} others", sums[others].sum(axis=0)))
     return [
-        Destination(name, int(calls), round(float(minutes), 2), round(float(cost), 4), int(marked), int(earlier))
+        DestinationCalls(name, int(calls), round(float(minutes), 2), round(float(cost), 4), int(marked), int(earlier))
         for name, (calls, minutes, cost, marked, earlier) in named
     ]

@@ -118,7 +118,7 @@ class Engine:
         self._meter.pricer.suspects = suspects
 
     def send_sightings(self, send: Callable[[Sightings], object]) -> None:
-        """It gets the foreign and dear calls before the sweep that follows them, and those that are up as they go."""
+        """It gets the foreign and high-cost calls before the next sweep, and those that are up as they go."""
         self._send = send
         self._in_progress.on_sightings = self._send_calls_up
         self._incidents.trunks.on_found = self._send_past_of_a_trunk
@@ -136,7 +136,7 @@ class Engine:
     def _send_taken(self, slot: int, calls: np.ndarray) -> None:
         """The watch sums the calls of passers-by, but for those that an attack here owns."""
         if self._meter.pricer.sort_of(slot) == PASSER_BY:
-            self._send_retained(slot, calls[calls["dear"] & ~calls["incoming"]], PASSER_BY, TAKEN)
+            self._send_retained(slot, calls[calls["high_cost"] & ~calls["incoming"]], PASSER_BY, TAKEN)
 
     def _send_retained(self, slot: int, calls: np.ndarray, sort: int, told_as: int) -> None:
         assert self._send
@@ -298,8 +298,8 @@ class Engine:
         return None
 
     def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
-        if len(dear := scored["dear"].nonzero()[0]):
-            self._incidents.state.has_own_costs |= bool((calls.rows["cost"][dear] > 0).any())
+        if len(high_cost := scored["high_cost"].nonzero()[0]):
+            self._incidents.state.has_own_costs |= bool((calls.rows["cost"][high_cost] > 0).any())
             if self._send:
                 scale = self.tariff.prices.scale
                 self._send(Sightings.counted(calls, scored, self.partition, scale, self.windows.far_ms))
@@ -640,7 +640,7 @@ class Engine:
         }
 
     def costly_calls(self, slot: int, as_of_ms: int) -> tuple[np.ndarray, list[Attack | None]]:
-        """Rows of DEAR, and each one's attack. A posterior is that of the 24 hours up to then, or else its attack's."""
+        """Rows of PRICED, and each one's attack. A posterior is of the 24 hours up to then, or else its attack's."""
         calls = self._attacks.calls_of(slot)
         by_rank = {attack.rank: attack for attack in self._attacks.of_line(slot)}
         ranks = self._attacks.ranks_of(calls)

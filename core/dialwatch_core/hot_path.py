@@ -11,8 +11,8 @@ import numpy as np
 
 from dialwatch_core.calls import DAY, MINUTE, mix
 from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_claim_of, has_lingering_attack
-from dialwatch_core.intruders.dear_calls import Pricing
-from dialwatch_core.intruders.risk import Assessor, Limits
+from dialwatch_core.intruders.pricing import Pricing
+from dialwatch_core.intruders.risk import Assessor, RiskLimits
 from dialwatch_core.intruders.screening import MONEY, note_call
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import inline, no_alloc
@@ -50,8 +50,8 @@ SCORED = np.dtype(
         ("outcome", "u1"),
         ("codebook", "?"),
         ("kind", "u1"),  # of the peer's number
-        # The rest is filled only for a foreign or dear call, incoming or outgoing.
-        ("dear", "?"),
+        # The rest is filled only for a foreign or high-cost call, incoming or outgoing.
+        ("high_cost", "?"),
         ("abroad", "?"),
         ("new_number", "?"),  # the first with this peer in the line's window
         ("new_destination", "?"),  # outgoing, to where the line had not called before the last 24 hours
@@ -83,7 +83,7 @@ class Triggers(NamedTuple):
     novel_beyond: float  # the distance from every prototype at which novelty counts
     novelty_times: float  # the expected calls, that a line's day must have too; 0 where a window has no past
     next_sweep_ms: int
-    money: Limits
+    money: RiskLimits
     least_pattern_odds: float
     began_ms: int  # the partition's records
 
@@ -193,7 +193,7 @@ def score_calls(
             if out[i]["late_ms"] > store.totals[LATE_MS]:
                 is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
             side = side_of(rows[i]["direction"], out[i]["kind"])
-            is_wholesale = out[i]["dear"] and out[i]["sort"] == TRUNK
+            is_wholesale = out[i]["high_cost"] and out[i]["sort"] == TRUNK
             if is_judged and not is_wholesale and is_worth_a_look(side, keys[i], rows[i], cells):
                 as_of_ms = end_ms if out[i]["late_ms"] > store.totals[LATE_MS] else store.lines[slot]["latest_ms"]
                 stop |= PATTERN * _shows_a_pattern(

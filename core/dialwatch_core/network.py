@@ -14,8 +14,8 @@ from typing import cast
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.incidents.incident import Alert
+from dialwatch_core.incidents.policy import Ceilings
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.numbers.prefixes import SHORTEST_NUMBER

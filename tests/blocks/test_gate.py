@@ -87,7 +87,7 @@ def test_a_short_code_that_is_known_to_be_premium_rate_does_not():
     assert refused("GB", ["118118", "3680", "111", "999"], all_calls=False, ceilings=listed) == ["118118", "3680"]
 
 
-DEAR = [
+PRICED = [
     *("101#00252612345678", "999#00252612345678", "112,00252612345678", "00252612345678#999", "9,00252612345678"),
     *("+252612345678;npdi", "612345678;phone-context=+252", "tel:101;phone-context=+252612345", "00252612345678##"),
     *("1010288011252612345678", "0101300252612345678", "00252612345678*1", "00252612345678p1", "011252612345678"),
@@ -100,8 +100,8 @@ DEAR = [
 @pytest.mark.parametrize("region", ["GB", "US", "DE", None])
 def test_no_spelling_passes_a_block(region):
     unplaced = ["7" * 30, "x9999991234567890", "+6834002", "9+68221234"]
-    assert refused(region, DEAR + unplaced, all_calls=False) == DEAR + unplaced
-    assert refused(region, DEAR, all_calls=True, kind="range", target="+25261") == DEAR
+    assert refused(region, PRICED + unplaced, all_calls=False) == PRICED + unplaced
+    assert refused(region, PRICED, all_calls=True, kind="range", target="+25261") == PRICED
 
 
 @pytest.mark.parametrize("region", ["GB", None])
@@ -114,7 +114,7 @@ def test_home_calls_are_refused_only_by_a_block_of_all_calls(region):
 @pytest.mark.parametrize("region", ["GB", "US", "DE", None])
 def test_the_workers_read_every_such_spelling_as_the_number(region):
     plan = NumberPlan.of(region)
-    assert [peer for peer in DEAR if not normalise_peer(plan, peer).startswith("+25261")] == []
+    assert [peer for peer in PRICED if not normalise_peer(plan, peer).startswith("+25261")] == []
     names = ["SEP001122334455", "20240101_1234567", "12345a6789012345", "SIP/2001", "sip:201@a"]
     assert [peer for peer in names if normalise_peer(plan, peer).startswith("+")] == []
 

@@ -130,4 +130,4 @@ def test_the_demo_alerts_and_learns():
     assert ran.returncode == 0, ran.stderr
     assert "alert  +444" in ran.stdout
     assert "fraud prototypes" in ran.stdout
-    assert "the gate refuses the line's dear calls" in ran.stdout
+    assert "the gate refuses the line's high-cost calls" in ran.stdout

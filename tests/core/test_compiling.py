@@ -11,7 +11,7 @@ def test_a_long_wait_is_told_every_few_seconds_and_a_short_one_never(monkeypatch
     caplog.set_level(logging.INFO, "dialwatch.compiling")
     moments = iter([100, 102, 104, 106, 108, 112, 500, 501])
     monkeypatch.setattr(linking, "time", SimpleNamespace(monotonic=lambda: next(moments)))
-    progress = linking.Progress()
+    progress = linking.CompilerLog()
     for _ in range(8):
         progress.count_function()
     assert [message.split(": ")[1] for message in caplog.messages] == ["4 functions in 6 s", "6 functions in 12 s"]

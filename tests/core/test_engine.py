@@ -6,9 +6,8 @@ import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, Calls, Texts
 from dialwatch_core.incidents import tracker as incidents
-from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.incidents.incident import Budget
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.policy import Ceilings, Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape

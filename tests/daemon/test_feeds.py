@@ -128,7 +128,7 @@ def test_legs_are_merged_once_across_a_restart(site, cli, tmp_path, monkeypatch)
 
     # A file of the same calls joins them after their conversion, and counts as repeats.
     monkeypatch.setattr(stream, "QUIET_MS", 0)
-    monkeypatch.setattr(following.Follower, "run", following.Follower.turn)
+    monkeypatch.setattr(following.FileFollower, "run", following.FileFollower.turn)
     cli("produce", path, "--follow", "--checkpoint", tmp_path / "place", "--format", "asterisk", *site.config)
     second.reach("calls_total", len(pbx.calls), outcome="repeated")
 

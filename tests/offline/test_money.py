@@ -9,7 +9,7 @@ from dialwatch.offline.backtest.attribution import attribute
 from dialwatch.offline.backtest.bookkeeping import Bookkeeper
 from dialwatch.offline.backtest.ledger import ENTRY, Ledger
 from dialwatch.offline.backtest.money import NO_FRAUD, Frauds
-from dialwatch.offline.backtest.spend_rule import Limits, SpendRule, SpendWatch, looks_at
+from dialwatch.offline.backtest.spend_rule import SpendLimits, SpendRule, SpendWatch, looks_at
 from dialwatch.offline.backtest.tuning import Curve, outcomes_of, tune
 from dialwatch.records.decks import read_deck
 from dialwatch.simulator import simulate_toll_fraud, write_rates
@@ -85,24 +85,24 @@ def plainly_over(own, limits, rule):
     def spent(span, calls=own):
         return sum(call["cost"] for call in calls if call["end_ms"] > now - span)
 
-    def is_dear(call):
-        return call["cost"] / ((call["end_ms"] - call["start_ms"]) / MINUTE) >= rule.dear_rate
+    def is_high_cost(call):
+        return call["cost"] / ((call["end_ms"] - call["start_ms"]) / MINUTE) >= rule.high_cost_rate
 
     first_call = {call["destination"]: call["end_ms"] for call in reversed(own)}
     new = [call for call in own if call["end_ms"] - first_call[call["destination"]] < rule.new_days * DAY]
     usual = (spent(15 * DAY) - spent(DAY)) / min(max(now / DAY - 1, 1), 14)
     moments = (own[-1]["start_ms"], (own[-1]["start_ms"] + now) // 2)
-    at_once = max(sum(is_dear(call) and call["start_ms"] <= at < call["end_ms"] for call in own) for at in moments)
+    at_once = max(sum(is_high_cost(call) and call["start_ms"] <= at < call["end_ms"] for call in own) for at in moments)
     unusual = (
         spent(DAY) > max(limits.day_floor, limits.day_multiple * usual)
         or spent(HOUR) > max(limits.hour_floor, limits.hour_multiple * usual)
         or spent(rule.new_days * DAY, new) > limits.new_floor
-        or (is_dear(own[-1]) and at_once >= limits.parallel and spent(DAY) > limits.parallel_multiple * usual)
+        or (is_high_cost(own[-1]) and at_once >= limits.parallel and spent(DAY) > limits.parallel_multiple * usual)
     )
     return spent(DAY) > limits.ceiling or (unusual and now >= rule.settling_days * DAY)
 
 
-NO_LIMITS = Limits(1e9, 1e9, 1, 1e9, 1, 1e9, 99, 1)
+NO_LIMITS = SpendLimits(1e9, 1e9, 1, 1e9, 1, 1e9, 99, 1)
 
 
 @pytest.mark.parametrize("payer", ["line", "account"])
@@ -121,7 +121,7 @@ def test_the_spend_rule_agrees_with_a_plain_one_that_sees_only_the_past(payer, l
     starts = rng.integers(25, size=90) * 1440 + rng.integers(200, size=90)
     calls = [(rng.integers(3), start, rng.integers(1, 90), rng.integers(99), rng.uniform(1, 40)) for start in starts]
     ledger = ledger_with(sorted(calls, key=lambda call: call[1] + call[2]))
-    rule = SpendRule(NO_LIMITS, NO_LIMITS, dear_rate=0.2, new_days=2, settling_days=1.5, quiet_days=1.2)
+    rule = SpendRule(NO_LIMITS, NO_LIMITS, high_cost_rate=0.2, new_days=2, settling_days=1.5, quiet_days=1.2)
     rule = replace(rule, **{payer: replace(NO_LIMITS, **limit)})
 
     expected = []

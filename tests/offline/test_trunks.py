@@ -12,8 +12,7 @@ from dialwatch.offline.cases import ReplayedCases
 from dialwatch.offline.live import with_answers
 from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND, Calls, Texts
-from dialwatch_core.incidents.ceilings import Ceilings
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.policy import Ceilings, Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model

@@ -88,7 +88,7 @@ def test_the_column_settles_what_a_comma_means(read):
     assert rates(read("prefix;rate\n1;1,234\n7;0.5\n")) == {"1": 1234, "7": 0.5}
 
 
-def test_of_two_destinations_with_one_code_the_dearer_counts(read):
+def test_of_two_destinations_with_one_code_the_costlier_counts(read):
     tariff = read("country,code,rate\nRussia,7,0.1\nKazakhstan,7,0.3\n")
     assert rates(tariff) == {"7": 0.3}
     assert tariff.name_of(277012345678) == "Kazakhstan"

@@ -196,7 +196,7 @@ def test_an_invite_with_no_bye_is_a_call_in_progress():
 
 def test_a_followed_detail_file_is_read_by_whole_paragraphs(tmp_path):
     (path := tmp_path / "detail").write_text(RADIUS[:-30])
-    follower = tail.Tail(path, Dialect(), None, pytest.fail)
+    follower = tail.FileTail(path, Dialect(), None, pytest.fail)
     assert [line for block in follower.new_blocks() for line in block.lines.numbers] == [1, 5]
     path.write_text(RADIUS)
     [block] = follower.new_blocks()

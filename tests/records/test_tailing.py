@@ -50,7 +50,7 @@ def start(kafka, tmp_path, monkeypatch):
 
     def start(path, dialect=None):
         kafka.unflushed = []
-        return following.Follower(path, dialect or Dialect(), kafka, tmp_path / "checkpoint", None)
+        return following.FileFollower(path, dialect or Dialect(), kafka, tmp_path / "checkpoint", None)
 
     return start
 

@@ -237,7 +237,7 @@ def test_debug_one_names_a_lines_roles(counts):
 
 def test_debug_one_gives_an_intruders_reasons_and_changes_nothing():
     model = IntruderLVQ(region="GB")
-    assert model.debug_one(call_of("1", 0, 60) | {"peer": "02079460000"}) == "No dear calls in the last 24 hours"
+    assert model.debug_one(call_of("1", 0, 60) | {"peer": "02079460000"}) == "No high-cost calls in the last 24 hours"
     for minute in range(5):
         model.learn_one(call_of("1", minute, 900), None)
     call = call_of("1", 5, 900)

@@ -42,7 +42,7 @@ def test_cents_are_read_as_hundredths_and_only_once(settings, name, expected):
     [
         ({}, 20, 6, True),
         ({}, 20, 0.3, False),
-        ({}, 3, 6, False),  # a raid on dear numbers
+        ({}, 3, 6, False),  # a raid on high-cost numbers
         ({"cost_unit": "cents"}, 20, 6, False),
         ({"cost_unit": "whole"}, 20, 6, False),
         ({"price_scale": 100}, 20, 6, False),

@@ -37,7 +37,7 @@ POSTERS = 200
 CALLS_A_POST = 1000
 SILENT_CONNECTIONS = 1050
 TOKEN = "benchmark"
-DEAR = "+25261{:07}"
+PRICED = "+25261{:07}"
 
 
 class Switch:
@@ -62,7 +62,7 @@ class Switch:
         return json.loads(answer.partition(b"\r\n\r\n")[2])
 
     def allows(self, line: str) -> bool:
-        return self._ask("GET", "/v1/gate?" + urlencode({"subscriber": line, "peer": DEAR.format(0)}))["allow"]
+        return self._ask("GET", "/v1/gate?" + urlencode({"subscriber": line, "peer": PRICED.format(0)}))["allow"]
 
     def post(self, calls: list[dict[str, Any]]) -> None:
         self._ask("POST", "/v1/calls", json.dumps(calls).encode())
@@ -144,7 +144,7 @@ def _refusal_times(switch: Switch, first_line: int, accruing: bool) -> dict[str,
         if raids < RAIDS and now >= began + raids * SECONDS_BETWEEN_RAIDS:
             line = _line(first_line + raids)
             when = {"event": "answer", "start": now} if accruing else {"start": now - 600, "duration": 600}
-            peers = [DEAR.format(10_000 * raids + call) for call in range(RAID_CALLS)]
+            peers = [PRICED.format(10_000 * raids + call) for call in range(RAID_CALLS)]
             switch.post([{"subscriber": line, "peer": peer, "id": uuid.uuid4().hex, **when} for peer in peers])
             crossing_at[line] = now + accruing * seconds_to_cross
         for line in [line for line, at in crossing_at.items() if at <= now and not switch.allows(line)]:

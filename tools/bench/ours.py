@@ -88,10 +88,10 @@ def send_dated_verdicts(run: Run, traffic: load.Load) -> None:
     producer = load.producer(run.bootstrap, linger_ms=20)
     calls = traffic.columns
     ends = calls.start + calls.duration
-    dearest = np.flatnonzero(calls.peer // 10 ** load.ABROAD[-1].digits == load.ABROAD[-1].prefix)
-    line_days = calls.line[dearest] * 10**6 + ends[dearest] // load.DAY_SECONDS
+    costliest = np.flatnonzero(calls.peer // 10 ** load.ABROAD[-1].digits == load.ABROAD[-1].prefix)
+    line_days = calls.line[costliest] * 10**6 + ends[costliest] // load.DAY_SECONDS
     _, from_last, counts = np.unique(line_days[::-1], return_index=True, return_counts=True)
-    raids = dearest[::-1][from_last[counts >= load.RAID_CALLS]]
+    raids = costliest[::-1][from_last[counts >= load.RAID_CALLS]]
     raided = set(calls.line[raids].tolist())
     verdicts = {i: "normal" for i in range(0, traffic.calls, CALLS_A_VERDICT) if calls.line[i] not in raided}
     verdicts |= dict.fromkeys(raids[::5].tolist(), "fraud")

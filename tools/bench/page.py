@@ -45,7 +45,7 @@ def _line(number: int) -> str:
 
 
 def _alerts(cluster: Cluster, at_ms: int) -> Iterator[Record]:
-    """Each is of the size of a real one, with twelve dear calls."""
+    """Each is of the size of a real one, with twelve high-cost calls."""
     for number, at_risk in enumerate(np.random.default_rng(0).lognormal(3, 1.5, CASES).tolist()):
         at = format_time(at_ms - number * MINUTE)
         call = {"start": at, "duration": 600, "destination": "Somalia", "cost": 6.0, "probability": 0.99}

@@ -18,13 +18,13 @@ from tools.bench import load, ours
 LINES = 50_000
 CALLS = 400_000  # the second half is timed
 BATCH = 200
-DEAR_ONE_IN = 10
+HIGH_COST_ONE_IN = 10
 RANGES = 1500  # or ten times as many, which a watch can still hold
 CALLS_UP = 1500  # likewise
 FIRST_MS = load.FIRST_SECOND * SECOND
 
 
-def _dear_number(block: int, serial: int) -> str:
+def _high_cost_number(block: int, serial: int) -> str:
     """In Bangladesh, whose mobile numbers have room for 100,000 ranges."""
     return f"+8801{70_000 + block}{serial % 10_000:04}"
 
@@ -33,10 +33,10 @@ def _traffic(ranges: int) -> Calls:
     """Four weeks of calls. Each line that calls abroad keeps to one number, which is in one of that many ranges."""
     rng = np.random.default_rng(0)
     lines = rng.integers(LINES, size=CALLS).tolist()
-    is_dear = (rng.integers(DEAR_ONE_IN, size=CALLS) == 0).tolist()
+    is_high_cost = (rng.integers(HIGH_COST_ONE_IN, size=CALLS) == 0).tolist()
     peers = [
-        _dear_number(line % ranges, line) if dear else load.number(line + 1)
-        for line, dear in zip(lines, is_dear, strict=True)
+        _high_cost_number(line % ranges, line) if high_cost else load.number(line + 1)
+        for line, high_cost in zip(lines, is_high_cost, strict=True)
     ]
     ends_ms = FIRST_MS + np.arange(CALLS) * (28 * load.DAY_SECONDS * SECOND // CALLS)
     talk_ms = rng.geometric(1 / 90, CALLS) * SECOND
@@ -56,7 +56,7 @@ class Side:
         self.network = LocalNetwork(self.engine, lambda alert: None)
         self.seconds = 0.0
         names = Texts.of([load.number(LINES + i) for i in range(calls_up)])
-        peers = Texts.of([_dear_number(i, i) for i in range(calls_up)])
+        peers = Texts.of([_high_cost_number(i, i) for i in range(calls_up)])
         answers = Calls.of(names, FIRST_MS, 0, peers, OUT, _idents(calls_up, "up"), event=ANSWER)
         self.engine.feed(answers, heard_ms=FIRST_MS)
         if self.engine.figures().calls_in_progress != calls_up:

@@ -39,7 +39,7 @@ def watch(worker: Worker, broker_pid: int, total: int, cutoff_seconds: float = f
         committed = worker.committed()
         now = time.monotonic()
         if committed > calls:
-            if now - family_seen > 1:  # a scan of every process is too dear for each commit
+            if now - family_seen > 1:  # a scan of every process is too slow for each commit
                 family = [process, *process.children(recursive=True)]
                 family_seen = now
             calls = committed

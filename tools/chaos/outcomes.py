@@ -61,7 +61,7 @@ def check_blocks(found: Findings, planted: Planted, written: list[Message], aler
 
 
 def check_gate(found: Findings, planted: Planted, refused: Iterable[str]) -> None:
-    """`refused` has the lines whose dear calls one `serve` refuses, among the raided and the rung ones."""
+    """`refused` has the lines whose high-cost calls one `serve` refuses, among the raided and the rung ones."""
     found.compare("gate_refusals", planted.raided, refused)
 
 

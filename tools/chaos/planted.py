@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
-DEAR_COUNTRIES = ("+252", "+232", "+224", "+355", "+216", "+53")
+HIGH_COST_COUNTRIES = ("+252", "+232", "+224", "+355", "+216", "+53")
 WANGIRI_LINES = 8  # the fewest that raise an alert, so one lost sighting loses the alert
 RAID_CALLS = 12  # at once, which is over the ceiling
 LIVE_CALLS = 14
@@ -66,14 +66,14 @@ class _Planter:
     def raid(self, at: int) -> None:
         line = self._new_line()
         start = at + self._rng.randrange(self.spread)
-        for i, call in enumerate(self._dear_calls(line, RAID_CALLS)):
+        for i, call in enumerate(self._high_cost_calls(line, RAID_CALLS)):
             duration = 1200 + 30 * i
             self.planted.calls.append((start + duration, _finished(call, start, duration)))
         self.planted.raided.append(line)
 
     def live_raid(self, at: int) -> None:
         line = self._new_line()
-        calls = self._dear_calls(line, LIVE_CALLS)
+        calls = self._high_cost_calls(line, LIVE_CALLS)
         ending = self._rng.sample(calls, LIVE_CALLS_THAT_END)
         for call, start in zip(calls, self._times(at, len(calls)), strict=True):
             self.planted.calls.append((start, call | {"start": start, "event": "answer"}))
@@ -84,7 +84,7 @@ class _Planter:
                 self.planted.still_up.append((line, start))
         self.planted.raided_live.append(line)
 
-    def _dear_calls(self, line: str, count: int) -> list[Call]:
+    def _high_cost_calls(self, line: str, count: int) -> list[Call]:
         numbers = self._new_range("+252")
         call = {"subscriber": line, "direction": "out"}
         return [call | {"peer": f"{numbers}{i:04}", "id": f"{line}-{i}"} for i in range(count)]
@@ -99,5 +99,5 @@ class _Planter:
     def _new_range(self, country: str | None = None) -> str:
         """A number of twelve digits, less its last four."""
         self._serial += 1
-        code = country or self._rng.choice(DEAR_COUNTRIES)
+        code = country or self._rng.choice(HIGH_COST_COUNTRIES)
         return f"{code}6{self._serial:0{8 - len(code)}}"

@@ -18,7 +18,7 @@ from dialwatch_core.learning.examples import Example
 from tools.chaos import sums
 from tools.schedules.broker import Broker
 
-RAID_COST = 1000  # a line with a call as dear as this is owed an alert
+RAID_COST = 1000  # a line with a call as costly as this is owed an alert
 
 
 def problems(broker: Broker, window_minutes: int) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from dialwatch_core.attacks.totals import Kind, Totals
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
-from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, LINGERS_MS
+from dialwatch_core.intruders.claims import BOTH_WAYS, HIGH_COST_ONLY, LINGERS_MS
 from dialwatch_core.numbers.prefixes import packed_destination
 
 LIKELY = 0.5  # from this chance of fraud on, an attack's calls are no habit
@@ -62,8 +62,8 @@ class Attack:
 
     @property
     def is_a_catch_all(self) -> bool:
-        """Whether it has all the line's dear calls, because a ceiling was reached and no intruder is in sight."""
-        return any(claim[:2] == (0, DEAR_ONLY) for claim in self.claims)
+        """Whether it has all the line's high-cost calls, because a ceiling was reached and no intruder is in sight."""
+        return any(claim[:2] == (0, HIGH_COST_ONLY) for claim in self.claims)
 
     @property
     def is_its_lines(self) -> bool:
@@ -131,7 +131,7 @@ class Involvement(NamedTuple):
     alerted_ms: int
     line: str
     account: str
-    scope: int  # DEAR_ONLY for an account's ceiling, which takes in all dear calls
+    scope: int  # HIGH_COST_ONLY for an account's ceiling, which takes in all high-cost calls
     peer: int  # otherwise, the calls are those with this number's range
     since_ms: int
     at_ms: int  # the end of the call that was sighted

@@ -6,7 +6,7 @@ Calls go on with the attack that owns most of them, or else with the line's late
 - The attack is a state that has lasted, such as a trunk that is always over a ceiling, and these calls are unlike it
   in their destinations, or a surge. This is a *breakout*, and needs real money.
 
-All arrays of calls are rows of DEAR.
+All arrays of calls are rows of PRICED.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from dialwatch_core.attacks.costless import Stretches
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind, Sum
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, EVERY_CALL_OF, LINGERS_MS, OUTGOING
+from dialwatch_core.intruders.claims import BOTH_WAYS, EVERY_CALL_OF, HIGH_COST_ONLY, LINGERS_MS, OUTGOING
 from dialwatch_core.intruders.habits import REAL_MONEY, SURGE_CALLS, TRUNK_CALLS
 from dialwatch_core.numbers.prefixes import destination_of, packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
@@ -133,7 +133,7 @@ class Attribution:
         self.register.apply(slot)
 
     def catch_all(self, slot: int, attack: Attack, since_ms: int, now_ms: int) -> None:
-        attack.claims = [Claim(0, DEAR_ONLY, since_ms)]
+        attack.claims = [Claim(0, HIGH_COST_ONLY, since_ms)]
         self._prolong(attack, now_ms, now_ms)
         self.register.apply(slot)
 
@@ -142,7 +142,7 @@ class Attribution:
         has_changed = attack.is_habit != attack.should_be_a_habit(now_ms, self.pricer.scale)
         if has_changed:
             if attack.had_no_past and attack.totals.total.calls >= TRUNK_CALLS:
-                attack.claims = [Claim(0, DEAR_ONLY, attack.totals.first_ms)]
+                attack.claims = [Claim(0, HIGH_COST_ONLY, attack.totals.first_ms)]
             self._prolong(attack, 0, now_ms)
             self.register.apply(slot)
         return has_changed
@@ -198,10 +198,10 @@ class Attribution:
         calls = self.pricer.costly_calls(slot)
         fits = (calls["end_ms"] >= word.since_ms) & (~calls["incoming"] | (word.scope == BOTH_WAYS))
         prefix = int(packed_ranges(np.array([word.peer], np.uint64))[0])
-        fits &= calls["dear"] if word.scope == DEAR_ONLY else _in_range(calls["peer"], prefix)
+        fits &= calls["high_cost"] if word.scope == HIGH_COST_ONLY else _in_range(calls["peer"], prefix)
         fits &= ~calls["is_excused"]
         is_new = self.pricer.began_ms(slot) > word.since_ms - DAY
-        if not fits.any() or (word.scope != DEAR_ONLY and _calls_there_anyway(calls, fits, prefix, is_new)):
+        if not fits.any() or (word.scope != HIGH_COST_ONLY and _calls_there_anyway(calls, fits, prefix, is_new)):
             return
         if word.scope == OUTGOING and word.name == destination_of(word.name) and _calls_everywhere(calls, fits):
             return
@@ -213,7 +213,7 @@ class Attribution:
             return
         attack.totals.account = attack.totals.account or word.account
         first_ms = int(calls["end_ms"][fits].min())
-        if word.scope == DEAR_ONLY:
+        if word.scope == HIGH_COST_ONLY:
             if not attack.claims:
                 attack.totals.probability = LIKELY
                 self.catch_all(slot, attack, first_ms, word.at_ms)
@@ -255,18 +255,20 @@ class Attribution:
             if (
                 attack
                 and word.incident in attack.totals.incidents
-                and word.scope != DEAR_ONLY
+                and word.scope != HIGH_COST_ONLY
                 and not attack.is_a_state
             ):
                 return attack
         has_some = attack is not None and bool((self.register.ranks_of(calls) == attack.rank).any())
-        if attack and word.scope == DEAR_ONLY and has_some:  # a ceiling that has long been reached takes in no raid
+        if (
+            attack and word.scope == HIGH_COST_ONLY and has_some
+        ):  # a ceiling that has long been reached takes in no raid
             return attack if attack.is_habit or word.at_ms < word.alerted_ms + HOUR else None
         if has_some and word.name == destination_of(word.name) and not calls["abroad"].any():
             return None  # frauds that share only the home country are not one attack
         if attack and has_some and word.kind == "range" and _is_its_own_matter(attack, word):
             return None
-        if attack and word.scope != DEAR_ONLY:
+        if attack and word.scope != HIGH_COST_ONLY:
             names = set(self.pricer.names_of(slot, calls["peer"]))
             is_a_state = attack.is_a_state and attack.is_lasting(word.at_ms, self.pricer.scale)
             totals = attack.totals

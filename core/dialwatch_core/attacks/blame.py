@@ -10,7 +10,7 @@ Each destination is decided apart, by what the owner does there:
 | calls the same numbers     | those numbers, or the destination, but only for the stretch that is far above the usual |
 
 A claim reaches back over the calls to its numbers, as long as no pause is longer than an attack lingers.
-All arrays of calls are rows of DEAR.
+All arrays of calls are rows of PRICED.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import Claim
 from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS
-from dialwatch_core.intruders.claims import DEAR_ONLY, LINGERS_MS, OUTGOING, SPARED
-from dialwatch_core.intruders.dear_calls import CHEAP, HIGH_RATE
+from dialwatch_core.intruders.claims import HIGH_COST_ONLY, LINGERS_MS, OUTGOING, SPARED
 from dialwatch_core.intruders.habits import REAL_MONEY, TALK_MS
+from dialwatch_core.intruders.pricing import CHEAP, HIGH_RATE
 from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
 
@@ -65,7 +65,7 @@ def among(calls: np.ndarray, some: np.ndarray) -> np.ndarray:
 
 
 def rented_numbers(calls: np.ndarray, scale: float) -> np.ndarray:
-    """Of an attack's calls: the numbers in the dear ranges that it keeps to. Resold calls go to anybody's relatives."""
+    """The numbers in the high-cost ranges that an attack's calls keep to. Resold calls go to anybody's relatives."""
     _, places, counts = np.unique(packed_ranges(calls["peer"]), return_inverse=True, return_counts=True)
     is_kept_to = counts[places] >= min(RENTED_SHARE * len(calls), RENTED_CALLS)
     return np.unique(calls["peer"][is_kept_to & (calls["rate"] >= HIGH_RATE * scale)])
@@ -152,7 +152,7 @@ class Blame:
 
         prefix = packed_destination(int(calls["peer"][blamed][0])) if calls["abroad"].all() else 0
         if prefix and len(known) <= FEW_NUMBERS and in_blamed_range.any():
-            self.claim(prefix, DEAR_ONLY, int(calls["end_ms"][theirs].min()) - OUT_OF_ORDER_MS)
+            self.claim(prefix, HIGH_COST_ONLY, int(calls["end_ms"][theirs].min()) - OUT_OF_ORDER_MS)
             taken = theirs
         elif len(known) > A_CROWD:
             taken = self._add_from_a_crowd(calls, blamed, is_new)
@@ -220,22 +220,22 @@ class Blame:
         span = int(some["end_ms"][first]), int(some["end_ms"][last]) + AHEAD_MS * goes_on
         peers = np.unique(some["peer"][first : last + 1]).tolist()
         if prefix and len(peers) > FEW_NUMBERS:
-            self.claim(prefix, DEAR_ONLY, *span)
+            self.claim(prefix, HIGH_COST_ONLY, *span)
         for peer in peers:
             self._claims.pop((peer, SPARED), None)
             if not prefix or len(peers) <= FEW_NUMBERS:
                 self.claim(peer, OUTGOING, *span)
 
     def _add_strays(self, onset_ms: int, last_ms: int) -> None:
-        """Test calls, and calls close to the blamed ones, to dear places where the owner has never talked."""
+        """Test calls, and calls close to the blamed ones, to high-cost places where the owner has never talked."""
         calls = self._calls
         ends_ms = calls["end_ms"]
         is_short = ends_ms - calls["start_ms"] < TEST_CALL_MS
         is_near = (ends_ms >= onset_ms - np.where(is_short, LINGERS_MS, DAY / 2)) & (ends_ms <= last_ms + DAY)
         familiar = calls["destination"][owners(calls) & ~is_near & ~(is_short & calls["incoming"])]
-        is_dear = calls["rate"] >= np.where(is_short, CHEAP, HIGH_RATE) * self._scale
+        is_high_cost = calls["rate"] >= np.where(is_short, CHEAP, HIGH_RATE) * self._scale
         is_free = (calls["claim"] == NONE) & ~calls["incoming"] & calls["abroad"]
-        strays = calls[is_free & is_near & is_dear & ~np.isin(calls["destination"], familiar)]
+        strays = calls[is_free & is_near & is_high_cost & ~np.isin(calls["destination"], familiar)]
         for call, prefix in zip(strays, packed_ranges(strays["peer"]).tolist(), strict=True):
-            if (packed_destination(int(call["peer"])), DEAR_ONLY) not in self._claims:
+            if (packed_destination(int(call["peer"])), HIGH_COST_ONLY) not in self._claims:
                 self.claim(prefix, OUTGOING, int(call["end_ms"]))

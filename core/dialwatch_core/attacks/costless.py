@@ -2,7 +2,7 @@
 
 Its claims are on all calls of one side, in the stretches in which they come far faster than the owner's. A stretch is
 the likeliest one if both callers' calls come at random, each at their own pace. While it goes on, its claim reaches
-ahead, and is cut back once it is over. All arrays of calls are rows of DEAR.
+ahead, and is cut back once it is over. All arrays of calls are rows of PRICED.
 """
 
 from __future__ import annotations

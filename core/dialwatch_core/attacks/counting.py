@@ -1,4 +1,4 @@
-"""Adding calls to totals, and saying how they compare with their line's past. Arrays of calls are rows of DEAR."""
+"""Adding calls to totals, and saying how they compare with their line's past. Arrays of calls are rows of PRICED."""
 
 from __future__ import annotations
 

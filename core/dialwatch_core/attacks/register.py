@@ -66,11 +66,11 @@ class Register:
         return [attack for _, attack in sorted(self._by_line.get(self._key(slot), {}).items())]
 
     def calls_of(self, slot: int, since_ms: int = 0) -> np.ndarray:
-        """Rows of DEAR for all the calls that the line's attacks could own."""
+        """Rows of PRICED for all the calls that the line's attacks could own."""
         return self.pricer.costly_calls(slot, since_ms, any(attack.is_costless for attack in self.of_line(slot)))
 
     def ranks_of(self, calls: np.ndarray) -> np.ndarray:
-        """For rows of DEAR from since the last change of claims: the rank of each one's attack, or NONE."""
+        """For rows of PRICED from since the last change of claims: the rank of each one's attack, or NONE."""
         return np.where(calls["claim"] == NONE, NONE, self.pricer.claims.rows["rank"][calls["claim"]])
 
     def restore(self, attacks: Iterable[Attack]) -> None:
@@ -102,7 +102,7 @@ class Register:
         return attack
 
     def add(self, calls: np.ndarray) -> None:
-        """Rows of DEAR that the kernel has just counted, and found owned."""
+        """Rows of PRICED that the kernel has just counted, and found owned."""
         rows = self.pricer.claims.rows
         for head in dict.fromkeys(calls["claim"].tolist()):
             attack = self._by_line[int(rows["key"][head])][int(rows["rank"][head])]

@@ -13,7 +13,7 @@ from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 
 MOST_NAMED = 2  # destinations in a sentence
 MOST_RANGES = 1000
-HARM_OF_A_CALL = 0.03  # in relative units, so that 1,000 robocalls rank with 50 minutes to a dear country
+HARM_OF_A_CALL = 0.03  # in relative units, so that 1,000 robocalls rank with 50 minutes to a high-cost country
 HARM_OF_A_MINUTE = 0.03
 MOST_EXACT_IDS = 10_000  # only their hashes are kept, and beyond this two are likely to share one
 

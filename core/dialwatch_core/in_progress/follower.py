@@ -1,4 +1,4 @@
-"""Assessing lines while their dear calls are up: at each event, and again as the calls go on."""
+"""Assessing lines while their high-cost calls are up: at each event, and again as the calls go on."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.calls import ANSWER, END, IN, MADE_UP_IDENTS, MINUTE, NEVER_MS, SECOND, Calls
-from dialwatch_core.in_progress.table import LONGEST_RINGING_MS, BusyLine, CallUp, Table
+from dialwatch_core.in_progress.table import LONGEST_RINGING_MS, BusyLine, BusyLines, CallUp
 from dialwatch_core.incidents.alerts import Moment
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.intruders.dear_calls import CHEAP, MOST_DEAR, Pricing, price
+from dialwatch_core.intruders.pricing import CHEAP, MOST_PRICED, Pricing, price
 from dialwatch_core.intruders.wholesale import RETAIL, TRUNK
 from dialwatch_core.jit import no_alloc, wide
 from dialwatch_core.numbers.kinds import own_country
@@ -32,21 +32,23 @@ def pause_ms(age_ms: int) -> int:
 
 
 @no_alloc
-def _mark_dear_events(pricing: Pricing, rows: np.ndarray, names: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+def _mark_high_cost_events(
+    pricing: Pricing, rows: np.ndarray, names: np.ndarray, work: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(len(rows)):
         row = rows[i]
         if row["event"] != END and row["direction"] != IN:
             country = wide(own_country(names, row["name_at"], row["name_size"]))
-            out[i] = price(pricing, row["peer"], country, row["start_ms"], 0, -1.0, False, work[MOST_DEAR])
+            out[i] = price(pricing, row["peer"], country, row["start_ms"], 0, -1.0, False, work[MOST_PRICED])
 
 
-def _are_followed(values: np.ndarray, is_dear: np.ndarray, up: Counter[int]) -> np.ndarray:
-    """Whether each id or peer is that of a call that is up, or of a dear event here.
+def _are_followed(values: np.ndarray, is_high_cost: np.ndarray, up: Counter[int]) -> np.ndarray:
+    """Whether each id or peer is that of a call that is up, or of a high-cost event here.
 
     `up` is only looked into, so the time does not grow with the number of calls that are up.
     """
     listed = values.tolist()
-    followed = {*values[is_dear].tolist(), *filter(up.__contains__, listed)}
+    followed = {*values[is_high_cost].tolist(), *filter(up.__contains__, listed)}
     return np.fromiter(map(followed.__contains__, listed), bool, len(listed))
 
 
@@ -56,20 +58,22 @@ class Follower:
         self.incidents = incidents
         self.meter = incidents.meter
         self.windows = incidents.windows
-        self.table = Table(self.windows)
+        self.table = BusyLines(self.windows)
         self.on_sightings: Callable[[list[Sighting]], object] = lambda sightings: None
         self._longest_ms = incidents.policy.in_progress_minutes * MINUTE
         self.meter.pricer.calls_so_far = self.table.calls_so_far
 
     def rows_that_matter(self, calls: Calls) -> np.ndarray:
-        """The indexes of the events of dear calls, and of the records that may answer or end such a call."""
+        """The indexes of the events of high-cost calls, and of the records that may answer or end such a call."""
         rows = calls.rows
-        is_dear = np.zeros(len(rows), bool)
-        _mark_dear_events(self.meter.pricer.pricing, rows, calls.names, self.meter.work.dear, is_dear)
+        is_high_cost = np.zeros(len(rows), bool)
+        _mark_high_cost_events(self.meter.pricer.pricing, rows, calls.names, self.meter.work.high_cost, is_high_cost)
         is_bare_answer = (rows["event"] == ANSWER) & (rows["peer"] == 0)
-        by_id = _are_followed(rows["ident"], is_dear, self.table.idents) & ((rows["event"] == END) | is_bare_answer)
-        by_number = (rows["ident"] < MADE_UP_IDENTS) & _are_followed(rows["peer"], is_dear, self.table.peers)
-        return np.flatnonzero(is_dear | by_id | by_number)
+        by_id = _are_followed(rows["ident"], is_high_cost, self.table.idents) & (
+            (rows["event"] == END) | is_bare_answer
+        )
+        by_number = (rows["ident"] < MADE_UP_IDENTS) & _are_followed(rows["peer"], is_high_cost, self.table.peers)
+        return np.flatnonzero(is_high_cost | by_id | by_number)
 
     def begin(self, event: Calls, heard_ms: int) -> None:
         """Take one START or ANSWER, which was heard at that time on the driver's clock."""

@@ -1,4 +1,4 @@
-"""The dear calls that are up, by line.
+"""The high-cost calls that are up, by line.
 
 Each line has its own time, so that no other line's records can lengthen its calls. That time is the line's latest
 event, plus what has passed on the driver's clock since the event was heard.
@@ -14,7 +14,7 @@ import numpy as np
 
 from dialwatch_core.calls import ANSWER, IN, MADE_UP_IDENTS, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.assessment import CallSoFar
-from dialwatch_core.intruders.dear_calls import MOST_UP
+from dialwatch_core.intruders.pricing import MOST_UP
 from dialwatch_core.ranges.sightings import Sighting
 from dialwatch_core.windows.channels import ends_of
 from dialwatch_core.windows.locality import local_hour
@@ -56,7 +56,7 @@ class BusyLine:
     calls: list[CallUp] = field(default_factory=list)  # in order of start
 
 
-class Table:
+class BusyLines:
     def __init__(self, windows: Windows) -> None:
         self.windows = windows
         self.lines: dict[str, BusyLine] = {}

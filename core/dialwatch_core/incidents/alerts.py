@@ -22,7 +22,7 @@ _SUMMARIES = {
     "novelty": "Unusual calling",
     "codebook": "Calling like earlier fraud",
 }
-_NO_DEAR_CALLS = "No dear calls in the last 24 hours"
+_NO_HIGH_COST_CALLS = "No high-cost calls in the last 24 hours"
 
 
 class Moment(NamedTuple):
@@ -56,7 +56,7 @@ def opening_fields(
         fields["reasons"] = [{"channel": "money", "text": summary}, *others]
     else:
         fields["reasons"][:0] = reasons
-        summary = _SUMMARIES.get(cause, _NO_DEAR_CALLS)
+        summary = _SUMMARIES.get(cause, _NO_HIGH_COST_CALLS)
         if fields["reasons"] and cause != "audit":
             summary += f": {fields['reasons'][0]['text']}"
         if cause in _FIRST_REASONS:
@@ -71,13 +71,13 @@ def closing_fields(model: Model, cells: np.ndarray, at_risk: float) -> Alert:
 
 
 def explanation_fields(story: Story, model: Model, windows: Windows, moment: Moment) -> Alert:
-    """Of any line, with or without an incident. The reasons from counts and those from dear calls stand apart."""
+    """Of any line, with or without an incident. The reasons from counts and those from high-cost calls stand apart."""
     fields = _money_fields(story, story.assessment.at_risk)
     if intruder := fields["intruder"]:
         intruder["reasons"] = story.ceiling_reasons() + story.intruder_reasons()
     of_counts = explain(model, moment.cells, windows.latest_calls(moment.slot, SHOWN_CALLS), model.basis == "novelty")
     return {
-        "summary": story.summary() if story or story.totals.pattern else _NO_DEAR_CALLS,
+        "summary": story.summary() if story or story.totals.pattern else _NO_HIGH_COST_CALLS,
         **fields,
         **cast(Alert, of_counts),
     }

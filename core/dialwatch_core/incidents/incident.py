@@ -70,7 +70,7 @@ class Incident:
     cells: np.ndarray | None = None  # as they were at the alert
     audit: bool = False
     channels: tuple[str, ...] = CHANNEL_NAMES  # that `cells` has counts for
-    evidence: Evidence | None = None  # the dear calls, as they were at the alert
+    evidence: Evidence | None = None  # the high-cost calls, as they were at the alert
     cause: str = ""  # as in its alert, or the sign on an account. It is empty while only a score is held.
     account: str | None = None
     at_risk: float = 0.0  # at the alert, or the latest while it is held
@@ -145,7 +145,7 @@ class TrackerState:
     settled: bool = False  # a sample of filled windows has been taken
     day: int = 0  # of the last audits
     floor: float = 0.0  # where too many incidents are held, the level that a new one needs
-    has_own_costs: bool = False  # a dear call has come with the switch's cost, so amounts are money
+    has_own_costs: bool = False  # a high-cost call has come with the switch's cost, so amounts are money
     trunks: list[str] = field(default_factory=list)  # the lines that are
     transit: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)  # see `intruders.wholesale`
 

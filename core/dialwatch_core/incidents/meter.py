@@ -8,7 +8,7 @@ from dialwatch_core.calls import MINUTE
 from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.intruders.pricer import Pricer
-from dialwatch_core.intruders.risk import Assessor, Limits, Workspace, breaks_a_ceiling, ceilings_of
+from dialwatch_core.intruders.risk import Assessor, RiskLimits, Workspace, breaks_a_ceiling, ceilings_of
 from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.model.model import Model
 from dialwatch_core.numbers.tariff import Tariff
@@ -40,7 +40,7 @@ class RiskMeter:
         threshold = RISK_THRESHOLD * scale if self.policy.risk_threshold is None else self.policy.risk_threshold
         block_over = self.policy.block_over or np.inf  # a line is never blocked without an alert
         self.serious = min(SERIOUS * scale, block_over)
-        self.limits = Limits(
+        self.limits = RiskLimits(
             at_stake=float(min(threshold or np.inf, block_over)),
             hour_cost=float(ceilings.line_hour or np.inf),
             day_cost=float(ceilings.line_day or np.inf),

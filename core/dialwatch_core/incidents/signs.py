@@ -15,7 +15,7 @@ from dialwatch_core.incidents.lifecycle import TIMES_ITS_PACE, is_much_worse
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import TELLING_NATS
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.intruders.dear_calls import DEAR
+from dialwatch_core.intruders.pricing import PRICED
 from dialwatch_core.intruders.screening import is_stray
 from dialwatch_core.model.explanation import MOST_REASONS
 from dialwatch_core.model.model import Model
@@ -28,7 +28,7 @@ FLARE = 3  # times serious money, at which an attack that had gone quiet is news
 
 class Sign(NamedTuple):
     cause: str  # of the alert that it would raise
-    blamed: np.ndarray  # rows of DEAR; none if a ceiling is reached with no intruder in sight
+    blamed: np.ndarray  # rows of PRICED; none if a ceiling is reached with no intruder in sight
     chance: float  # that they are a fraud
     at_risk: float
     is_serious: bool  # an alert is due however the day's budget stands
@@ -68,7 +68,9 @@ def pattern_sign(model: Model, run: Run, least_odds: float) -> Sign:
     reasons = tuple(Reason(channel=TRAITS[t].name, text=TRAITS[t].words[v]) for t, v in telling)
     chance = 0.5 + 0.5 * math.tanh(best.log_odds / 2)
     cause = "codebook" * bool(best.log_odds >= least_odds)
-    return Sign(cause, np.zeros(0, DEAR), chance, 0.0, False, pattern=model.patterns[best.fraud].name, reasons=reasons)
+    return Sign(
+        cause, np.zeros(0, PRICED), chance, 0.0, False, pattern=model.patterns[best.fraud].name, reasons=reasons
+    )
 
 
 class Signs:

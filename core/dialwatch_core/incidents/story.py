@@ -1,4 +1,4 @@
-"""A line's attack, or else its dear calls of the last 24 hours, in words that an analyst could read to its customer."""
+"""A line's attack, or else its high-cost calls of the last 24 hours, in words to read to its customer."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Story:
             self.totals = replace(attack.totals)
         else:
             in_the_day = (calls["end_ms"] > assessment.as_of_ms - DAY) & (calls["end_ms"] <= assessment.as_of_ms)
-            own = calls["dear"] & ~calls["incoming"] & (in_the_day | (calls["up"] > 0))
+            own = calls["high_cost"] & ~calls["incoming"] & (in_the_day | (calls["up"] > 0))
             self.totals = Totals("", "")
             counting.add_calls(self.totals, pricer, slot, calls[own & (calls["up"] == 0)], 0)
             counting.note_calls_up(self.totals, pricer, slot, calls[own])
@@ -76,9 +76,9 @@ class Story:
         for field, span, limit in (("hour_cost", "an hour", hour_cost), ("day_cost", "24 hours", day_cost)):
             if risk[field] >= limit:
                 unit = "" if self.totals.is_money or assessment.calls["rated"].any() else " relative units"
-                texts.append(f"{risk[field]:,.2f}{unit} on dear calls in {span}; the ceiling is {limit:,.2f}")
+                texts.append(f"{risk[field]:,.2f}{unit} on high-cost calls in {span}; the ceiling is {limit:,.2f}")
         if risk["at_once"] >= at_once:
-            texts.append(f"{at_least}{risk['at_once']} dear calls at once; the ceiling is {at_once:g}")
+            texts.append(f"{at_least}{risk['at_once']} high-cost calls at once; the ceiling is {at_once:g}")
         listed = assessment.calls[assessment.calls["listed"]]
         if len(listed):
             latest = peer_text(int(listed["peer"][-1]))

@@ -60,7 +60,7 @@ _CALM = {"novelty": "its calling is no longer unusual for it"}
 
 def _why_calm(incident: Incident) -> str:
     if incident.is_about_money:
-        return "its dear calls have reached no limit for 24 hours"
+        return "its high-cost calls have reached no limit for 24 hours"
     return (
         "there has been no sign of it for 24 hours"
         if incident.pattern
@@ -124,7 +124,7 @@ class IncidentTracker:
     # What moves an incident on
 
     def follow_money(self, moment: Moment, assessment: Assessment) -> None:
-        """After a dear call that took its line to a limit, or that may belong to an attack."""
+        """After a high-cost call that took its line to a limit, or that may belong to an attack."""
         self._end_if_quiet(moment)
         if self.allowed.allows_habits(self.windows.store.name(moment.slot), assessment.as_of_ms):
             assessment = self._assess(moment.slot, assessment.as_of_ms)

@@ -1,8 +1,8 @@
 """Which of a partition's lines are trunks. See `intruders.wholesale`.
 
-A line is one if it has made 100 dear calls a day of its own, or makes 400 in a day that no attack owns. A line with no
-past is one sooner, if its calls are those of a crowd: to ever other ranges, under ever other caller ids. It stays one
-until its foreign calls have all but ceased for a whole window.
+A line is one if it has made 100 high-cost calls a day of its own, or makes 400 in a day that no attack owns. A line
+with no past is one sooner, if its calls are those of a crowd: to ever other ranges, under ever other caller ids. It
+stays one until its foreign calls have all but ceased for a whole window.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ class Trunks:
             if (attack.had_no_past or attack.is_a_catch_all) and attack.verdict != "fraud":
                 attack.pace = 0.0
                 self._attribution.end(slot, attack, as_of_ms)
-        self.on_found(slot, self._dear_calls(slot, as_of_ms))
+        self.on_found(slot, self._high_cost_calls(slot, as_of_ms))
 
     def may_be_one(self, slot: int, as_of_ms: int) -> bool:
         """Also of a line that is too new to tell, but shows several caller ids or calls all over the world."""
@@ -77,9 +77,12 @@ class Trunks:
             if slot is None:
                 return True
             now_ms = self._windows.now_ms(slot)
-            if np.count_nonzero(self._pricer.costly_calls(slot, now_ms - DAY // 4)["dear"]) >= TRUNK_CALLS:
+            if np.count_nonzero(self._pricer.costly_calls(slot, now_ms - DAY // 4)["high_cost"]) >= TRUNK_CALLS:
                 return False
-            return self._pricer.began_ms(slot) < now_ms - PAST_MS and len(self._dear_calls(slot, now_ms)) < TRUNK_CALLS
+            return (
+                self._pricer.began_ms(slot) < now_ms - PAST_MS
+                and len(self._high_cost_calls(slot, now_ms)) < TRUNK_CALLS
+            )
 
         for line in list(filter(has_ceased, self.lines)):
             self.forget(subscriber_key(line))
@@ -88,12 +91,12 @@ class Trunks:
         self.lines[:] = [line for line in self.lines if subscriber_key(line) != key]
         self._install()
 
-    def _dear_calls(self, slot: int, as_of_ms: int) -> np.ndarray:
+    def _high_cost_calls(self, slot: int, as_of_ms: int) -> np.ndarray:
         calls = self._pricer.costly_calls(slot, as_of_ms - PAST_MS)
-        return calls.compress(calls["dear"] & ~calls["incoming"] & (calls["up"] == 0))
+        return calls.compress(calls["high_cost"] & ~calls["incoming"] & (calls["up"] == 0))
 
     def _is_a_trunk(self, slot: int, as_of_ms: int, was_defrauded: bool) -> bool:
-        calls = self._dear_calls(slot, as_of_ms)
+        calls = self._high_cost_calls(slot, as_of_ms)
         is_today = calls["end_ms"] > as_of_ms - DAY
         today = int(is_today.sum())
         past_days = min(as_of_ms - self._pricer.began_ms(slot), PAST_MS) / DAY - 1

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.intruders.dear_calls import MOST_PAST, MOST_TODAY
+from dialwatch_core.intruders.pricing import MOST_PAST, MOST_TODAY
 from dialwatch_core.intruders.risk import Assessor, Workspace, assess
 from dialwatch_core.intruders.traits import N_CELLS, N_TRAITS, TRAIT_NAMES, TRAIT_OF_CELL, Described
 from dialwatch_core.windows.store import Store
 
-MOST_EVIDENCE = 48  # dear calls that are kept for a verdict to learn from
+MOST_EVIDENCE = 48  # high-cost calls that are kept for a verdict to learn from
 
 
 class CallSoFar(NamedTuple):
@@ -30,7 +30,7 @@ class CallSoFar(NamedTuple):
 
 @dataclass
 class Evidence:
-    """A line's latest dear calls at some moment, as the prototypes saw them. It holds no number."""
+    """A line's latest high-cost calls at some moment, as the prototypes saw them. It holds no number."""
 
     values: np.ndarray  # Described.cells
     weights: np.ndarray
@@ -63,7 +63,7 @@ def copied(records: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Assessment:
     risk: np.void  # RISK
-    calls: np.ndarray  # DEAR: those of the last 24 hours
+    calls: np.ndarray  # PRICED: those of the last 24 hours
     described: Described  # the same calls
     known_days: float  # that the line's records cover, before the last 24 hours
     up: Sequence[CallSoFar] = ()
@@ -73,7 +73,7 @@ class Assessment:
         found = work.found[0]
         return cls(
             risk=copied(work.risk)[0],
-            calls=copied(work.dear[MOST_PAST : found["stop"]]),
+            calls=copied(work.high_cost[MOST_PAST : found["stop"]]),
             described=work.described.part(MOST_PAST, found["stop"]),
             known_days=float(found["known_days"]),
             up=up,
@@ -107,7 +107,7 @@ class Assessment:
 
     @property
     def is_cut(self) -> bool:
-        """Whether the day may have had more dear calls than `calls`."""
+        """Whether the day may have had more high-cost calls than `calls`."""
         return len(self.calls) >= MOST_TODAY
 
     @property

@@ -18,7 +18,7 @@ import numpy as np
 from dialwatch_core.intruders.traits import N_TRAITS, Described
 from dialwatch_core.jit import by_reference, inline, no_alloc
 
-# The columns of Chains.moves: the chance that the intruder makes the day's first dear call, one that follows the
+# The columns of Chains.moves: the chance that the intruder makes the day's first high-cost call, one that follows the
 # owner's, and one that follows their own.
 FIRST, ENTER, STAY = range(3)
 _MOST_LOG_RATIO = 60.0

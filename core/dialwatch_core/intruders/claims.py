@@ -25,7 +25,7 @@ _WIDE = 10**17  # above any packed number
 
 # Which calls with its prefix a claim is on.
 OUTGOING = 0
-DEAR_ONLY = 1  # outgoing too
+HIGH_COST_ONLY = 1  # outgoing too
 BOTH_WAYS = 2
 SPARED = 3  # none: the number is the owner's, whatever the attack's later rows say
 # These take in cheap calls too: the outgoing ones but for those at a high price, the incoming, or the toll-free.
@@ -80,11 +80,11 @@ def bounds_of(prefix: int) -> tuple[int, int]:
 
 
 @inline
-def scopes_of(incoming: bool, costly: bool, dear: bool, is_high: bool, kind: int) -> int:
+def scopes_of(incoming: bool, costly: bool, high_cost: bool, is_high: bool, kind: int) -> int:
     """A bit for each scope that takes in such a call."""
     if incoming:
         return costly << BOTH_WAYS | 1 << EVERY_CALL_OF[1]
-    of_price = costly * (1 << OUTGOING | 1 << BOTH_WAYS | 1 << SPARED) | dear << DEAR_ONLY
+    of_price = costly * (1 << OUTGOING | 1 << BOTH_WAYS | 1 << SPARED) | high_cost << HIGH_COST_ONLY
     return of_price | (kind != EMERGENCY and not is_high) << EVERY_CALL_OF[2 if kind == TOLL_FREE else 0]
 
 

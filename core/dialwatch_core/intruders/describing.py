@@ -1,12 +1,12 @@
-"""Noting the traits of a line's dear calls. Each is described by what came before it, the past's calls too."""
+"""Noting the traits of a line's high-cost calls. Each is described by what came before it, the past's calls too."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, SECOND
-from dialwatch_core.intruders.dear_calls import MOST_PAST, Pricing
 from dialwatch_core.intruders.habits import TALK_MS, acquaints
+from dialwatch_core.intruders.pricing import MOST_PAST, Pricing
 from dialwatch_core.intruders.suspects import is_among
 from dialwatch_core.intruders.traits import (
     ACQUAINTANCE,
@@ -32,7 +32,7 @@ from dialwatch_core.windows.store import Store
 
 RECENT_MS = 4 * DAY
 NEIGHBOURS = np.uint64(1000)  # numbers that differ only in their last three digits
-DESCRIBED_PAST = 80  # the past's earlier dear calls only tell which numbers the line knew, and how much it spent
+DESCRIBED_PAST = 80  # the past's earlier high-cost calls only tell which numbers the line knew, and how much it spent
 CONTACT_CALLS = 200  # how far back an incoming call from the same number is looked for
 _PRICE_EDGES = np.array([0.06, 0.2, 0.45, 0.8, 1.6])  # in relative units
 _SPEND_EDGES = np.array([4.0, 12.0, 35.0])  # in relative units, beyond USUAL_DAYS of the line's mean spend
@@ -68,57 +68,57 @@ def day_cell(start_ms: int, local_hour: int) -> int:
 
 
 @inline
-def _acquaintance(dear: np.ndarray, first: int, i: int, habits: np.ndarray, before_ms: int) -> int:
+def _acquaintance(high_cost: np.ndarray, first: int, i: int, habits: np.ndarray, before_ms: int) -> int:
     """How well the line knew call i's number, from its calls up to `before_ms`."""
-    call = dear[i]
+    call = high_cost[i]
     knows_destination = habits[call["destination"]]["first_ms"] <= before_ms
     is_first = True
     for j in range(first, i + 1):
-        if dear[j]["peer"] == call["peer"]:
+        if high_cost[j]["peer"] == call["peer"]:
             # Where the sample is full, the number may be older than it.
-            if is_first and first == 0 and knows_destination and not (dear[j]["new_number"] or call["was_abused"]):
+            if is_first and first == 0 and knows_destination and not (high_cost[j]["new_number"] or call["was_abused"]):
                 return KNOWN_NUMBER
             is_first = False
-            if dear[j]["end_ms"] > before_ms:
+            if high_cost[j]["end_ms"] > before_ms:
                 break
-            if knows_destination or acquaints(dear[j]):
-                return KNOWN_NUMBER if dear[j]["end_ms"] <= call["end_ms"] - RECENT_MS else RECENT_NUMBER
+            if knows_destination or acquaints(high_cost[j]):
+                return KNOWN_NUMBER if high_cost[j]["end_ms"] <= call["end_ms"] - RECENT_MS else RECENT_NUMBER
     return KNOWN_DESTINATION if knows_destination else NEW_DESTINATION
 
 
 @inline
-def _sequel(dear: np.ndarray, first_that_day: int, i: int) -> int:
-    call = dear[i]
+def _sequel(high_cost: np.ndarray, first_that_day: int, i: int) -> int:
+    call = high_cost[i]
     closest = OTHER_DESTINATION
     for j in range(i - 1, first_that_day - 1, -1):
-        if dear[j]["peer"] == call["peer"]:
+        if high_cost[j]["peer"] == call["peer"]:
             return SAME_NUMBER
-        if dear[j]["peer"] // NEIGHBOURS == call["peer"] // NEIGHBOURS:
+        if high_cost[j]["peer"] // NEIGHBOURS == call["peer"] // NEIGHBOURS:
             closest = NEIGHBOUR
-        elif dear[j]["destination"] == call["destination"]:
+        elif high_cost[j]["destination"] == call["destination"]:
             closest = min(closest, SAME_DESTINATION)
     return closest
 
 
 @inline
-def _at_once(dear: np.ndarray, first: int, i: int) -> int:
-    """How many dear calls were up when the later of call i and the one before it began."""
-    if i == first or dear[i - 1]["end_ms"] <= dear[i]["start_ms"]:
+def _at_once(high_cost: np.ndarray, first: int, i: int) -> int:
+    """How many high-cost calls were up when the later of call i and the one before it began."""
+    if i == first or high_cost[i - 1]["end_ms"] <= high_cost[i]["start_ms"]:
         return 1
-    moment_ms = max(dear[i]["start_ms"], dear[i - 1]["start_ms"])
+    moment_ms = max(high_cost[i]["start_ms"], high_cost[i - 1]["start_ms"])
     up = 0
     for j in range(i, first - 1, -1):
-        if dear[j]["end_ms"] <= moment_ms and j < i - 1:
+        if high_cost[j]["end_ms"] <= moment_ms and j < i - 1:
             break
-        up += dear[j]["start_ms"] <= moment_ms and dear[j]["end_ms"] > moment_ms
+        up += high_cost[j]["start_ms"] <= moment_ms and high_cost[j]["end_ms"] > moment_ms
     return max(up, 1)
 
 
 @inline
-def _pause(dear: np.ndarray, i: int) -> int:
-    if dear[i]["at_once"] > 1:
-        return 0 if dear[i]["at_once"] > 2 else 1
-    return 2 + _place_among(_PAUSE_EDGES_MS, dear[i]["start_ms"] - dear[i - 1]["end_ms"])
+def _pause(high_cost: np.ndarray, i: int) -> int:
+    if high_cost[i]["at_once"] > 1:
+        return 0 if high_cost[i]["at_once"] > 2 else 1
+    return 2 + _place_among(_PAUSE_EDGES_MS, high_cost[i]["start_ms"] - high_cost[i - 1]["end_ms"])
 
 
 @inline
@@ -146,40 +146,40 @@ def _kind(call: np.void) -> int:
 
 @no_alloc
 def describe(
-    store: Store, pricing: Pricing, dear: np.ndarray, found: np.void, habits: np.ndarray, out: Described
+    store: Store, pricing: Pricing, high_cost: np.ndarray, found: np.void, habits: np.ndarray, out: Described
 ) -> None:
     """Fill the cells and the weights of each collected call."""
     first = found["first_past"]
-    first_that_day = first  # of the dear calls in the 24 hours before call i
+    first_that_day = first  # of the high-cost calls in the 24 hours before call i
     spent_that_day = 0.0  # on those calls
     usual_spend = 0.0
     for i in range(first, MOST_PAST):
-        usual_spend += dear[i]["cost"] / max(found["past_days"], 1.0)
+        usual_spend += high_cost[i]["cost"] / max(found["past_days"], 1.0)
 
     for i in range(first, found["stop"]):
-        call = dear[i]
-        while first_that_day < i and (i == MOST_PAST or dear[first_that_day]["end_ms"] <= call["end_ms"] - DAY):
-            spent_that_day -= dear[first_that_day]["cost"]
+        call = high_cost[i]
+        while first_that_day < i and (i == MOST_PAST or high_cost[first_that_day]["end_ms"] <= call["end_ms"] - DAY):
+            spent_that_day -= high_cost[first_that_day]["cost"]
             first_that_day += 1
         if i < MOST_PAST - DESCRIBED_PAST:
             spent_that_day += call["cost"]
             for trait in range(N_TRAITS):
                 out.weights[i, trait] = 0
             continue
-        before_ms = call["end_ms"] - DAY if i < MOST_PAST else dear[MOST_PAST]["end_ms"] - 1
-        acquaintance = _acquaintance(dear, first, i, habits, before_ms)
+        before_ms = call["end_ms"] - DAY if i < MOST_PAST else high_cost[MOST_PAST]["end_ms"] - 1
+        acquaintance = _acquaintance(high_cost, first, i, habits, before_ms)
         call["new_destination"] = acquaintance == NEW_DESTINATION
-        call["at_once"] = _at_once(dear, first_that_day, i)
+        call["at_once"] = _at_once(high_cost, first_that_day, i)
 
         cells = out.cells[i]
         cells[PRICE] = FIRST_CELL[PRICE] + _place_among(_PRICE_EDGES, call["rate"] / pricing.prices.scale)
         cells[KIND] = FIRST_CELL[KIND] + _kind(call)
         cells[ACQUAINTANCE] = FIRST_CELL[ACQUAINTANCE] + acquaintance
-        cells[SEQUEL] = FIRST_CELL[SEQUEL] + _sequel(dear, first_that_day, i)
+        cells[SEQUEL] = FIRST_CELL[SEQUEL] + _sequel(high_cost, first_that_day, i)
         cells[HOUR_OF_DAY] = hour_cell(call["hour"])
         cells[DAY_OF_WEEK] = day_cell(call["start_ms"], call["hour"])
         cells[LENGTH] = FIRST_CELL[LENGTH] + _place_among(LENGTH_EDGES_MS, call["end_ms"] - call["start_ms"])
-        cells[PAUSE] = FIRST_CELL[PAUSE] + (_pause(dear, i) if i > first_that_day else 0)
+        cells[PAUSE] = FIRST_CELL[PAUSE] + (_pause(high_cost, i) if i > first_that_day else 0)
         cells[CONTACT] = FIRST_CELL[CONTACT] + _contact(store, found["oldest"], call)
         cells[SUSPECT] = FIRST_CELL[SUSPECT] + (
             i >= MOST_PAST and is_among(pricing.suspects, call["peer"], call["end_ms"])

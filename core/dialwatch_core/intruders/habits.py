@@ -12,14 +12,14 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.calls import DAY, NEVER_MS, SECOND
-from dialwatch_core.intruders.dear_calls import MOST_PAST, Pricing, is_the_owners, price_kept
+from dialwatch_core.intruders.pricing import MOST_PAST, Pricing, is_the_owners, price_kept
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.windows.store import Store
 
 TALK_MS = 20 * SECOND
 SEVERAL_DAYS = 3
 OVERVIEW_CALLS = 2000  # of a long past, taken at even steps
-TRUNK_CALLS = 100  # dear ones a day
+TRUNK_CALLS = 100  # high-cost ones a day
 SURGE = 60.0  # in relative units, beyond the usual
 REAL_MONEY = 20.0  # likewise
 SURGE_CALLS = 6
@@ -31,7 +31,7 @@ SHARE_OF_THE_DAY = 0.2  # a line with many destinations has many chances of a bi
 
 @inline
 def acquaints(call: np.void) -> bool:
-    """Whether a dear call shows that the line knows its number. At home, a vote is over in seconds."""
+    """Whether a high-cost call shows that the line knows its number. At home, a vote is over in seconds."""
     return call["end_ms"] - call["start_ms"] >= TALK_MS or not call["abroad"]
 
 
@@ -48,22 +48,22 @@ def _add_to_past(habit: np.void, call: np.void, weight: float) -> None:
 
 @no_alloc
 def find_habits(
-    store: Store, slot: int, pricing: Pricing, dear: np.ndarray, found: np.void, habits: np.ndarray
+    store: Store, slot: int, pricing: Pricing, high_cost: np.ndarray, found: np.void, habits: np.ndarray
 ) -> None:
-    """Complete the rows of HABIT that `collect` began. The last row of `dear` is work space."""
+    """Complete the rows of HABIT that `collect` began. The last row of `high_cost` is work space."""
     is_sampled = found["first_past"] == 0 or found["past_days"] < found["known_days"]
     if is_sampled:
-        call = dear[len(dear) - 1]
+        call = high_cost[len(high_cost) - 1]
         step = 1 + (found["today"] - found["oldest"]) // OVERVIEW_CALLS
         for i in range(found["oldest"], found["today"], step):
             if price_kept(pricing, store, slot, i, found["at_home"], call) and is_the_owners(call):
                 _add_to_past(habits[call["destination"]], call, step)
     for i in range(found["first_past"], found["stop"]):
-        habit = habits[dear[i]["destination"]]
+        habit = habits[high_cost[i]["destination"]]
         if i < MOST_PAST and (not is_sampled or habit["first_ms"] == NEVER_MS):
-            _add_to_past(habit, dear[i], 1.0)
-        elif acquaints(dear[i]):
-            habit["first_ms"] = min(habit["first_ms"], dear[i]["end_ms"])
+            _add_to_past(habit, high_cost[i], 1.0)
+        elif acquaints(high_cost[i]):
+            habit["first_ms"] = min(habit["first_ms"], high_cost[i]["end_ms"])
 
 
 @inline
@@ -92,7 +92,7 @@ def is_new(habit: np.void, found: np.void, as_of_ms: int, scale: float) -> bool:
 def surge_share(habit: np.void, found: np.void, goes_by_habits: bool, is_in_last_hour: bool, scale: float) -> float:
     """In a surge, the share of the spend there that is beyond the usual. Otherwise 0. One long call makes none."""
     usual = usual_cost(habit) * (2 if found["known_days"] < SEVERAL_DAYS else 1)
-    spent = habit["day_cost"] - habit["dearest"]
+    spent = habit["day_cost"] - habit["costliest"]
     if found["known_days"] < 1 or habit["day_calls"] < SURGE_CALLS or not (habit["is_known"] or habit["excused_cost"]):
         return 0.0
     share = spent / found["day_cost"] if spent > 0 else 0.0
@@ -103,7 +103,7 @@ def surge_share(habit: np.void, found: np.void, goes_by_habits: bool, is_in_last
         is_steep = spent >= max(STEEP * usual, usual + REAL_MONEY * scale) and share >= 0.5
         is_a_surge = is_steep or (is_large and spent >= TIMES_USUAL * usual and share >= SHARE_OF_THE_DAY)
         beyond = SURGE * scale if is_a_trunk(found) else min(max(usual, REAL_MONEY / 2 * scale), SURGE * scale)
-        is_sudden = habit["hour_cost"] - habit["dearest"] >= usual + beyond  # more than a day's money within an hour
+        is_sudden = habit["hour_cost"] - habit["costliest"] >= usual + beyond  # more than a day's money within an hour
         if is_sudden and is_in_last_hour and habit["hour_calls"] >= SURGE_CALLS:
             return 1 - usual / habit["hour_cost"] / TIMES_USUAL
     return 1 - usual / habit["day_cost"] if is_a_surge else 0.0

@@ -1,6 +1,6 @@
-"""How likely a line's owner was to make each of today's dear calls: by the line's past, backed off to the network's.
+"""How likely a line's owner was to make each of today's high-cost calls: by its past, backed off to the network's.
 
-With n the weighted count of a value among the line's past dear calls, N that of all the trait's values, and p the
+With n the weighted count of a value among the line's past high-cost calls, N that of all the trait's values, and p the
 network's share, the owner's probability is (n + 3p) / (N + 3).
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from dialwatch_core.calls import DAY, IN
 from dialwatch_core.intruders.claims import Claims, find_claim, first_claim, scopes_of
-from dialwatch_core.intruders.dear_calls import MOST_PAST
 from dialwatch_core.intruders.describing import day_cell, hour_cell
+from dialwatch_core.intruders.pricing import MOST_PAST
 from dialwatch_core.intruders.traits import (
     CELL_NAMES,
     DAY_OF_WEEK,
@@ -35,29 +35,31 @@ BACK_OFF_CALLS = 3.0  # the weight of the network's shares, against the line's o
 MOST_WEIGHT = 60.0  # of the line's own, so that no habit is ever taken for certain
 OTHER_CALLS_WEIGHT = 15.0  # at most: the line's other outgoing calls also tell when its owner is awake
 OTHER_CALLS = 200  # of those are looked at, at even steps
-HEAD_START_DAYS = 1.0  # a line with no past is taken to have had this long without a dear call
+HEAD_START_DAYS = 1.0  # a line with no past is taken to have had this long without a high-cost call
 SHIPPED_LINES = 30.0  # the weight of the shipped shares, against the lines of a sample
 
 
 @by_reference
 class Usual(NamedTuple):
-    """The network's honest dear calls, in the form that the kernel reads."""
+    """The network's honest high-cost calls, in the form that the kernel reads."""
 
     shares: np.ndarray  # by cell
-    first_calls: float  # over the days that a line has gone without a dear call, the chance that it makes one today
+    first_calls: (
+        float  # over the days that a line has gone without a high-cost call, the chance that it makes one today
+    )
 
 
 @dataclass
 class Network:
-    """What a sample of lines showed of their dear calls. Those of several partitions add up."""
+    """What a sample of lines showed of their high-cost calls. Those of several partitions add up."""
 
     counts: dict[str, float] = field(default_factory=dict)  # by cell name; a busy line counts as a few calls
-    first_calls: float = 0.0  # lines that made their first dear call that day
+    first_calls: float = 0.0  # lines that made their first high-cost call that day
     chances: float = 0.0  # how many would have, if Usual.first_calls were 1
 
     def __post_init__(self) -> None:
         if not all(0 <= amount < 1e12 for amount in (self.first_calls, self.chances, *self.counts.values())):
-            raise ValueError("the network's dear calls are not valid")
+            raise ValueError("the network's high-cost calls are not valid")
 
     def __add__(self, other: Network) -> Network:
         names = self.counts.keys() | other.counts.keys()
@@ -105,7 +107,7 @@ def expect_owner(
     slot: int,
     claims: Claims,
     usual: Usual,
-    dear: np.ndarray,
+    high_cost: np.ndarray,
     found: np.void,
     counts: np.ndarray,
     out: Described,
@@ -114,7 +116,9 @@ def expect_owner(
     _count_other_calls(store, slot, claims, found, counts)
     days_with_calls = 0
     for i in range(found["first_past"], MOST_PAST):
-        days_with_calls += i == found["first_past"] or dear[i]["end_ms"] // DAY != dear[i - 1]["end_ms"] // DAY
+        days_with_calls += (
+            i == found["first_past"] or high_cost[i]["end_ms"] // DAY != high_cost[i - 1]["end_ms"] // DAY
+        )
         for trait in range(N_TRAITS):
             counts[out.cells[i, trait]] += out.weights[i, trait] * (trait != SUSPECT)
 
@@ -127,7 +131,7 @@ def expect_owner(
             own = shrink * counts[cell] + BACK_OFF_CALLS * usual.shares[cell]
             counts[cell] = math.log(own / (shrink * total + BACK_OFF_CALLS))
 
-    # The day's first dear call is as likely as the share of days that had one. A further call is as likely as the
+    # The day's first high-cost call is as likely as the share of days that had one. A further call is as likely as the
     # share of past calls that were not their day's last, counting today's too.
     past_calls = MOST_PAST - found["first_past"]
     further_calls = past_calls - days_with_calls

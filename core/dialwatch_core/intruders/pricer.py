@@ -10,7 +10,7 @@ import numpy as np
 from dialwatch_core.calls import MINUTE, NEVER_MS
 from dialwatch_core.intruders.assessment import CallSoFar
 from dialwatch_core.intruders.claims import Claims
-from dialwatch_core.intruders.dear_calls import DEAR, UP, Pricing, list_calls, list_up, oldest_kept
+from dialwatch_core.intruders.pricing import PRICED, UP, Pricing, list_calls, list_up, oldest_kept
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.intruders.wholesale import Wholesale, sort_of
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
@@ -49,16 +49,16 @@ class Pricer:
         return self.tariff.prices.scale
 
     def costly_calls(self, slot: int, since_ms: int = 0, every: bool = False) -> np.ndarray:
-        """Rows of DEAR: the calls that ended from about then on, in order of end, and then those that are up."""
+        """Rows of PRICED: the calls that ended from about then on, in order of end, and then those that are up."""
         if since_ms == NEVER_MS:
-            return np.zeros(0, DEAR)
+            return np.zeros(0, PRICED)
         store = self.windows.opened([slot])
         up = self.calls_so_far(slot, NEVER_MS)
         base, size = int(store.lines[slot]["base"]), int(store.lines[slot]["size"])
         earlier = (
             bisect_left(store.calls["minute"], since_ms // MINUTE - 1, base, base + size) - base if since_ms else 0
         )
-        calls = np.zeros(size - earlier + len(up), DEAR)
+        calls = np.zeros(size - earlier + len(up), PRICED)
         count = list_calls(store, slot, self.pricing, since_ms, every, calls)
         if up:
             count += list_up(store, slot, self.pricing, np.array(list(up), UP), calls[count:])

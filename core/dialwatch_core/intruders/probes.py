@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.calls import HOUR, ODD_PREFIXES
-from dialwatch_core.intruders.dear_calls import MOST_PAST
+from dialwatch_core.intruders.pricing import MOST_PAST
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.windows.store import Store
 
@@ -31,7 +31,7 @@ def _is_the_same_try(call: np.void, other: np.void) -> bool:
 
 @no_alloc
 def mark_probes(store: Store, calls: np.ndarray, stop: int) -> bool:
-    """Blame the attempts among the day's rows of DEAR that are a probe's. Returns whether there are any."""
+    """Blame the attempts among the day's rows of PRICED that are a probe's. Returns whether there are any."""
     for i in range(MOST_PAST, stop):
         calls[i]["is_probe"] = False
     found = False

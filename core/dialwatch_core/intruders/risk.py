@@ -1,4 +1,4 @@
-"""Money at risk: the cost of each dear call of the last 24 hours, times the chance that an intruder made it."""
+"""Money at risk: the cost of each high-cost call of the last 24 hours, times the chance that an intruder made it."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ import numpy as np
 
 from dialwatch_core.calls import HOUR
 from dialwatch_core.intruders.chain import Chains, compete, forward_backward
-from dialwatch_core.intruders.dear_calls import (
+from dialwatch_core.intruders.describing import describe
+from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new, surge_share
+from dialwatch_core.intruders.owner import Usual, expect_owner
+from dialwatch_core.intruders.pricing import (
     CHEAP,
-    DEAR,
     FOUND,
     HABIT,
     HIGH_RATE,
-    MOST_DEAR,
     MOST_PAST,
+    MOST_PRICED,
     MOST_UP,
+    PRICED,
     UP,
     Pricing,
     collect,
 )
-from dialwatch_core.intruders.describing import describe
-from dialwatch_core.intruders.habits import find_habits, is_a_trunk, is_new, surge_share
-from dialwatch_core.intruders.owner import Usual, expect_owner
 from dialwatch_core.intruders.probes import PROBE_CHANCE, mark_probes
 from dialwatch_core.intruders.prototypes import MOST_PROTOTYPES
 from dialwatch_core.intruders.slow import MOST_COSTLY, NUMBER, NUMBER_ROOM, SPEND, SPEND_ROOM
@@ -35,7 +35,8 @@ from dialwatch_core.numbers.destinations import DESTINATIONS
 from dialwatch_core.windows.store import Store
 
 # An intruder's first calls are short tests, which cost little but show what is to come. So for the purpose of raising
-# an alert, every foreign call counts as at least this long. A short call to a dear number at home is usually a vote.
+# an alert, every foreign call counts as at least this long. A short call to a high-cost number at home is usually a
+# vote.
 LEAST_MINUTES_AT_STAKE = 10.0
 MOST_OWNED = 256  # calls that wait for Python to add them to their attacks
 
@@ -46,9 +47,9 @@ RISK = np.dtype(
         ("probability", "f8"),
         ("at_risk", "f8"),  # the sum of posterior times cost
         ("at_stake", "f8"),  # the same, with short foreign calls made up to LEAST_MINUTES_AT_STAKE
-        ("hour_cost", "f8"),  # of all dear calls that ended in the last hour, and in the last 24
+        ("hour_cost", "f8"),  # of all high-cost calls that ended in the last hour, and in the last 24
         ("day_cost", "f8"),
-        ("at_once", "i8"),  # the most dear calls that were up together, in the last hour
+        ("at_once", "i8"),  # the most high-cost calls that were up together, in the last hour
         ("listed", "i8"),  # calls to listed prefixes
         ("surges", "i8"),  # calls that would be in one, if the line went by its habits
         ("prototype", "i8"),  # the likeliest kind of intruder
@@ -57,7 +58,7 @@ RISK = np.dtype(
 )
 
 
-class Limits(NamedTuple):
+class RiskLimits(NamedTuple):
     """What a line's risk must reach to raise an alert. One that is turned off is infinite."""
 
     at_stake: float
@@ -70,7 +71,7 @@ class Limits(NamedTuple):
 
 
 @inline
-def ceilings_of(limits: Limits, is_wholesale: bool) -> tuple[float, float, float]:
+def ceilings_of(limits: RiskLimits, is_wholesale: bool) -> tuple[float, float, float]:
     """On an hour's cost, a day's, and the calls at once."""
     if is_wholesale:
         return limits.set_hour_cost, limits.set_day_cost, limits.set_at_once
@@ -78,14 +79,14 @@ def ceilings_of(limits: Limits, is_wholesale: bool) -> tuple[float, float, float
 
 
 @inline
-def breaks_a_ceiling(risk: np.void, limits: Limits) -> bool:
+def breaks_a_ceiling(risk: np.void, limits: RiskLimits) -> bool:
     hour_cost, day_cost, at_once = ceilings_of(limits, risk["is_wholesale"])
     too_much = risk["hour_cost"] >= hour_cost or risk["day_cost"] >= day_cost
     return too_much or risk["at_once"] >= at_once or risk["listed"] > 0
 
 
 @inline
-def is_alarming(risk: np.void, limits: Limits) -> bool:
+def is_alarming(risk: np.void, limits: RiskLimits) -> bool:
     return risk["at_stake"] >= limits.at_stake or breaks_a_ceiling(risk, limits) or risk["surges"] > 0
 
 
@@ -94,7 +95,7 @@ class Workspace(NamedTuple):
     """Arrays that `assess` fills, since kernels allocate nothing. They are left with its last line."""
 
     up: np.ndarray  # the caller fills this one, and found["up"], if the line has calls in progress
-    dear: np.ndarray
+    high_cost: np.ndarray
     found: np.ndarray
     described: Described
     risk: np.ndarray
@@ -107,27 +108,27 @@ class Workspace(NamedTuple):
     costly: np.ndarray  # these three are for `slow_sum`
     numbers: np.ndarray
     spend: np.ndarray
-    owned: np.ndarray  # DEAR: calls that have just been counted, and are an attack's
+    owned: np.ndarray  # PRICED: calls that have just been counted, and are an attack's
     owned_count: np.ndarray
 
     @classmethod
     def empty(cls) -> Workspace:
         return cls(
             up=np.zeros(MOST_UP, UP),
-            dear=np.zeros(MOST_DEAR + 1, DEAR),
+            high_cost=np.zeros(MOST_PRICED + 1, PRICED),
             found=np.zeros(1, FOUND),
-            described=Described.room_for(MOST_DEAR),
+            described=Described.room_for(MOST_PRICED),
             risk=np.zeros(1, RISK),
             habits=np.zeros(len(DESTINATIONS), HABIT),
             counts=np.zeros(N_CELLS),
-            posteriors=np.zeros((MOST_PROTOTYPES, MOST_DEAR)),
+            posteriors=np.zeros((MOST_PROTOTYPES, MOST_PRICED)),
             expected_moves=np.zeros((3, 2)),
             log_z=np.zeros(MOST_PROTOTYPES),
             shares=np.zeros(MOST_PROTOTYPES),
-            costly=np.zeros(MOST_COSTLY, DEAR),
+            costly=np.zeros(MOST_COSTLY, PRICED),
             numbers=np.zeros(NUMBER_ROOM, NUMBER),
             spend=np.zeros(SPEND_ROOM, SPEND),
-            owned=np.zeros(MOST_OWNED, DEAR),
+            owned=np.zeros(MOST_OWNED, PRICED),
             owned_count=np.zeros(1, np.int64),
         )
 
@@ -148,12 +149,14 @@ def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_ha
     """
     work = assessor.work
     found = work.found[0]
-    collect(store, slot, assessor.pricing, as_of_ms, work.up, work.dear, found, work.habits)
-    find_habits(store, slot, assessor.pricing, work.dear, found, work.habits)
-    describe(store, assessor.pricing, work.dear, found, work.habits, work.described)
-    expect_owner(store, slot, assessor.pricing.claims, assessor.usual, work.dear, found, work.counts, work.described)
+    collect(store, slot, assessor.pricing, as_of_ms, work.up, work.high_cost, found, work.habits)
+    find_habits(store, slot, assessor.pricing, work.high_cost, found, work.habits)
+    describe(store, assessor.pricing, work.high_cost, found, work.habits, work.described)
+    expect_owner(
+        store, slot, assessor.pricing.claims, assessor.usual, work.high_cost, found, work.counts, work.described
+    )
     _find_intruder(assessor.chains, work)
-    if mark_probes(store, work.dear, found["stop"]) and work.risk[0]["probability"] < PROBE_CHANCE:
+    if mark_probes(store, work.high_cost, found["stop"]) and work.risk[0]["probability"] < PROBE_CHANCE:
         work.risk[0]["probability"] = PROBE_CHANCE
         work.risk[0]["log_odds"] = math.log(PROBE_CHANCE / (1 - PROBE_CHANCE))
     _add_up(work, assessor.pricing.prices.scale, as_of_ms, allows_habits)
@@ -162,10 +165,10 @@ def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_ha
 
 @inline
 def _spare_wholesale(work: Workspace, sort: int, scale: float) -> None:
-    dearest = 0.0
+    costliest = 0.0
     for i in range(MOST_PAST, work.found[0]["stop"]):
-        dearest = max(dearest, work.dear[i]["cost"])
-    is_passing = sort == PASSER_BY and work.found[0]["day_cost"] - dearest < PASSING_SPEND * scale
+        costliest = max(costliest, work.high_cost[i]["cost"])
+    is_passing = sort == PASSER_BY and work.found[0]["day_cost"] - costliest < PASSING_SPEND * scale
     risk = work.risk[0]
     risk["is_wholesale"] = sort == TRUNK or is_passing
     if risk["is_wholesale"]:
@@ -185,7 +188,7 @@ def _find_intruder(chains: Chains, work: Workspace) -> None:
     risk["log_odds"] = compete(chains, work.log_z, work.shares)
     risk["probability"] = 1 / (1 + math.exp(-max(risk["log_odds"], -700.0)))
     for i in range(MOST_PAST, stop):
-        work.dear[i]["posterior"] = 0.0
+        work.high_cost[i]["posterior"] = 0.0
     largest_share = -1.0
     for k in range(len(chains.fraud)):
         if chains.fraud[k]:
@@ -193,7 +196,7 @@ def _find_intruder(chains: Chains, work: Workspace) -> None:
                 largest_share = work.shares[k]
                 risk["prototype"] = k
             for i in range(MOST_PAST, stop):
-                work.dear[i]["posterior"] += risk["probability"] * work.shares[k] * work.posteriors[k, i]
+                work.high_cost[i]["posterior"] += risk["probability"] * work.shares[k] * work.posteriors[k, i]
 
 
 @inline
@@ -212,7 +215,7 @@ def _add_up(work: Workspace, scale: float, as_of_ms: int, allows_habits: bool) -
     if goes_by_habits:
         risk["probability"] = 0.0
     for i in range(MOST_PAST, found["stop"]):
-        call = work.dear[i]
+        call = work.high_cost[i]
         risk["listed"] += call["listed"]
         habit = work.habits[call["destination"]]
         is_in_last_hour = call["end_ms"] > as_of_ms - HOUR

@@ -1,8 +1,8 @@
 """Deciding, call by call, whether a line must be assessed.
 
-Most calls are not dear, and go no further than a look at their price. Most dear ones are routine: cheap, or to a number
-that the line has long called. Those bring on an assessment only now and then, or if a ceiling may have been reached.
-Nothing is lost by that, since each assessment takes in all of the day's dear calls.
+Most calls are not high-cost, and go no further than a look at their price. Most high-cost ones are routine: cheap, or
+to a number that the line has long called. Those bring on an assessment only now and then, or if a ceiling may have been
+reached. Nothing is lost by that, since each assessment takes in all of the day's high-cost calls.
 
 Wholesale calls are judged by the watch's counters. They bring on an assessment only where a ceiling that the operator
 set may have been reached, or a passer-by may have spent real money.
@@ -14,19 +14,19 @@ import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, mix
 from dialwatch_core.intruders.claims import LINGERS_MS, first_claim, has_lingering_attack
-from dialwatch_core.intruders.dear_calls import (
+from dialwatch_core.intruders.describing import RECENT_MS
+from dialwatch_core.intruders.habits import TRUNK_CALLS
+from dialwatch_core.intruders.pricing import (
     CHEAP,
     HIGH_RATE,
-    MOST_DEAR,
     MOST_PAST,
+    MOST_PRICED,
     note_claim,
     price,
     price_kept,
 )
-from dialwatch_core.intruders.describing import RECENT_MS
-from dialwatch_core.intruders.habits import TRUNK_CALLS
 from dialwatch_core.intruders.probes import odd_prefix
-from dialwatch_core.intruders.risk import Assessor, Limits, assess, ceilings_of, is_alarming
+from dialwatch_core.intruders.risk import Assessor, RiskLimits, assess, ceilings_of, is_alarming
 from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.intruders.suspects import is_among
 from dialwatch_core.intruders.wholesale import PASSER_BY, PASSING_SPEND, TRUNK, note_transit, sort_of, trunk_of
@@ -55,10 +55,10 @@ CALLS_UNTHINNED = 4000
 
 @inline
 def note_call(
-    store: Store, slot: int, assessor: Assessor, limits: Limits, row: np.void, cells: np.ndarray, out: np.void
+    store: Store, slot: int, assessor: Assessor, limits: RiskLimits, row: np.void, cells: np.ndarray, out: np.void
 ) -> int:
-    """Fill the call's row of SCORED if it is foreign or dear. Returns the signs, if any, that Python must follow."""
-    priced = assessor.work.dear[MOST_DEAR]
+    """Fill the call's row of SCORED if it is foreign or high-cost. Returns any signs that Python must follow."""
+    priced = assessor.work.high_cost[MOST_PRICED]
     country = wide(store.lines[slot]["country"])
     own_cost = -1.0 if row["direction"] == IN else np.float64(row["cost"])
     has_claims = first_claim(assessor.pricing.claims, store.lines[slot]["key"]) != NONE
@@ -67,11 +67,11 @@ def note_call(
     )
     out["kind"] = priced["kind"]
     is_first = store.lines[slot]["size"] == 1
-    is_dear = priced["costly"] and priced["dear"] and row["direction"] != IN
+    is_high_cost = priced["costly"] and priced["high_cost"] and row["direction"] != IN
     wholesale = assessor.pricing.wholesale
-    if is_first or (is_dear and trunk_of(wholesale, store.lines[slot]["key"]) == NONE):
+    if is_first or (is_high_cost and trunk_of(wholesale, store.lines[slot]["key"]) == NONE):
         is_passing = sort_of(store, slot, wholesale) == PASSER_BY
-        note_transit(wholesale.transit, is_first, is_dear, is_passing, row["start_ms"] + row["duration_ms"])
+        note_transit(wholesale.transit, is_first, is_high_cost, is_passing, row["start_ms"] + row["duration_ms"])
     if has_claims or priced["costly"]:
         priced["caller"] = row["caller"]
         note_claim(assessor.pricing.claims, store.lines[slot]["key"], row["direction"] == IN, priced)
@@ -82,15 +82,15 @@ def note_call(
 
 @no_alloc
 def _note_costly_call(
-    store: Store, slot: int, assessor: Assessor, limits: Limits, row: np.void, cells: np.ndarray, out: np.void
+    store: Store, slot: int, assessor: Assessor, limits: RiskLimits, row: np.void, cells: np.ndarray, out: np.void
 ) -> int:
     work = assessor.work
     pricing = assessor.pricing
-    priced = work.dear[MOST_DEAR]
+    priced = work.high_cost[MOST_PRICED]
     line = store.lines[slot]
     is_owned = priced["claim"] != NONE
-    if priced["dear"]:
-        out["dear"] = True
+    if priced["high_cost"]:
+        out["high_cost"] = True
         out["abroad"] = priced["abroad"]
         out["rate"] = priced["rate"]
         out["cost"] = priced["cost"]
@@ -103,27 +103,27 @@ def _note_costly_call(
     latest_ms = line["latest_ms"]
     as_of_ms = priced["end_ms"] if latest_ms - priced["end_ms"] > store.totals[LATE_MS] else latest_ms
     if sort == TRUNK:
-        return MONEY * (priced["dear"] and _is_at_a_set_ceiling(store, slot, assessor, limits, as_of_ms))
+        return MONEY * (priced["high_cost"] and _is_at_a_set_ceiling(store, slot, assessor, limits, as_of_ms))
 
     # A call's chance of a closer look is its cost, so that one comes for about every unit that the line spends.
     lot = mix(row["peer"] ^ np.uint64(row["start_ms"]))
     has_paid_its_turn = wide(lot >> np.uint64(48)) < 65536 * priced["cost"] / (UNITS_A_TURN * pricing.prices.scale)
     is_attacked = has_lingering_attack(pricing.claims, line["key"], priced["end_ms"])
     calls, foreign_calls = _size_of_the_day(store, slot, cells, priced["end_ms"])
-    signs = BUSY * (priced["dear"] and _may_be_a_trunk(calls, foreign_calls, cells, lot))
+    signs = BUSY * (priced["high_cost"] and _may_be_a_trunk(calls, foreign_calls, cells, lot))
     if sort == PASSER_BY and not (priced["listed"] or is_attacked or as_of_ms < latest_ms):
         hour_cost, day_cost, at_once = ceilings_of(limits, True)
         day_cost = min(day_cost, PASSING_SPEND * pricing.prices.scale)
         if not _may_reach(store, slot, assessor, hour_cost, day_cost, at_once, True):
             return signs
     one_in = 1 + foreign_calls // FOREIGN_CALLS_UNTHINNED + calls // CALLS_UNTHINNED if is_owned else 1
-    is_due = priced["dear"] and (priced["listed"] or lot % np.uint64(one_in) == 0)
+    is_due = priced["high_cost"] and (priced["listed"] or lot % np.uint64(one_in) == 0)
     if is_due and _is_assessed(store, slot, assessor, limits, as_of_ms, lot, has_paid_its_turn):
         signs |= MONEY * is_alarming(work.risk[0], limits)
         for i in range(MOST_PAST, work.found[0]["stop"]):
-            if work.dear[i]["peer"] == row["peer"]:
-                out["new_destination"] = work.dear[i]["new_destination"]
-                signs |= MONEY * (is_attacked and is_stray(work.dear[i], pricing.prices.scale))
+            if work.high_cost[i]["peer"] == row["peer"]:
+                out["new_destination"] = work.high_cost[i]["new_destination"]
+                signs |= MONEY * (is_attacked and is_stray(work.high_cost[i], pricing.prices.scale))
     if has_paid_its_turn and not is_owned and sort != PASSER_BY and limits.at_stake < np.inf:
         close_gap(store, slot)
         total = slow_sum(store, slot, pricing, work.costly, work.numbers, work.spend)[0]
@@ -151,10 +151,10 @@ def is_stray(call: np.void, scale: float) -> bool:
 
 @inline
 def _is_assessed(
-    store: Store, slot: int, assessor: Assessor, limits: Limits, as_of_ms: int, lot: np.uint64, has_paid: bool
+    store: Store, slot: int, assessor: Assessor, limits: RiskLimits, as_of_ms: int, lot: np.uint64, has_paid: bool
 ) -> bool:
-    """Assess the line if the dear call that has just been priced calls for it."""
-    priced = assessor.work.dear[MOST_DEAR]
+    """Assess the line if the high-cost call that has just been priced calls for it."""
+    priced = assessor.work.high_cost[MOST_PRICED]
     close_gap(store, slot)
     if not priced["listed"]:
         its_turn = has_paid or (lot >> np.uint64(32)) % ROUTINE_ONE_IN == 0 or as_of_ms < store.lines[slot]["latest_ms"]
@@ -168,9 +168,9 @@ def _is_assessed(
 
 
 @no_alloc
-def _is_at_a_set_ceiling(store: Store, slot: int, assessor: Assessor, limits: Limits, as_of_ms: int) -> bool:
+def _is_at_a_set_ceiling(store: Store, slot: int, assessor: Assessor, limits: RiskLimits, as_of_ms: int) -> bool:
     """A trunk is assessed once it has used up the headroom that it last had. Over a ceiling, that is hourly."""
-    priced = assessor.work.dear[MOST_DEAR]
+    priced = assessor.work.high_cost[MOST_PRICED]
     hour_cost, day_cost, at_once = ceilings_of(limits, True)
     if min(hour_cost, day_cost, at_once) == np.inf and not priced["listed"]:
         return False
@@ -224,7 +224,7 @@ def _size_of_the_day(store: Store, slot: int, cells: np.ndarray, end_ms: int) ->
 
 
 @inline
-def _is_routine(store: Store, slot: int, assessor: Assessor, limits: Limits, call: np.void) -> bool:
+def _is_routine(store: Store, slot: int, assessor: Assessor, limits: RiskLimits, call: np.void) -> bool:
     if call["was_abused"] or is_among(assessor.pricing.suspects, call["peer"], call["end_ms"]):
         return False
     if call["rate"] < CHEAP * assessor.pricing.prices.scale and call["cost"] < limits.at_stake / 2:
@@ -245,7 +245,7 @@ def _may_reach(
 ) -> bool:
     """A quick upper bound on the day's spend and the hour's, and on the calls that were up with the line's last."""
     line = store.lines[slot]
-    call = assessor.work.dear[0]
+    call = assessor.work.high_cost[0]
     last = line["base"] + line["size"] - 1
     last_start_ms = end_of(store.calls[last]) - store.calls[last]["duration_ms"]
     day_cost = 0.0

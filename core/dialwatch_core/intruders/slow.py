@@ -13,8 +13,8 @@ import math
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, mix
-from dialwatch_core.intruders.dear_calls import CHEAP, HIGH_RATE, Pricing, is_the_owners, list_calls, oldest_kept
 from dialwatch_core.intruders.habits import TALK_MS
+from dialwatch_core.intruders.pricing import CHEAP, HIGH_RATE, Pricing, is_the_owners, list_calls, oldest_kept
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.numbers.destinations import DESTINATIONS
 from dialwatch_core.numbers.plan import PREMIUM

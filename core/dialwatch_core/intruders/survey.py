@@ -1,11 +1,11 @@
-"""Measuring the network's dear calls on a sample of lines, for the owner's model to back off to."""
+"""Measuring the network's high-cost calls on a sample of lines, for the owner's model to back off to."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from dialwatch_core.intruders.dear_calls import MOST_PAST
 from dialwatch_core.intruders.owner import HEAD_START_DAYS, Network
+from dialwatch_core.intruders.pricing import MOST_PAST
 from dialwatch_core.intruders.risk import Assessor, assess
 from dialwatch_core.intruders.traits import CELL_NAMES, N_CELLS, N_TRAITS
 from dialwatch_core.jit import no_alloc
@@ -15,7 +15,7 @@ CALLS_FOR_A_FULL_SAY = 3.0  # so that one busy line does not speak for the netwo
 
 
 def survey(store: Store, slots: np.ndarray, assessor: Assessor, as_of_ms: int) -> Network:
-    """The day's dear calls of some lines, leaving out lines that look to have an intruder."""
+    """The day's high-cost calls of some lines, leaving out lines that look to have an intruder."""
     counts = np.zeros(N_CELLS)
     first_calls, chances = _count(store, slots, assessor, as_of_ms, counts)
     return Network(dict(zip(CELL_NAMES, counts.tolist(), strict=True)), float(first_calls), float(chances))

@@ -1,4 +1,4 @@
-"""What is noted about each dear call. A call has one value of each trait, and each value is a cell.
+"""What is noted about each high-cost call. A call has one value of each trait, and each value is a cell.
 
 A value that repeats the last call's counts for less, because calls that come close together are alike whoever makes
 them.
@@ -16,7 +16,7 @@ from dialwatch_core.jit import by_reference
 class Trait(NamedTuple):
     name: str
     values: dict[str, str]  # short names, and the words that follow "3 calls" in a reason
-    repeat_weight: float  # how much a value counts when the line's last dear call had it too
+    repeat_weight: float  # how much a value counts when the line's last high-cost call had it too
 
 
 # Calls that come close together are alike whoever makes them, so a repeated value is little new evidence.
@@ -81,8 +81,8 @@ TRAITS = (
     Trait(
         "pause",
         {
-            "three_at_once": "beside two or more other dear calls",
-            "two_at_once": "beside another dear call",
+            "three_at_once": "beside two or more other high-cost calls",
+            "two_at_once": "beside another high-cost call",
             "under_30s": "dialled within 30 seconds of the last",
             "under_5m": "dialled within 5 minutes of the last",
             "under_1h": "dialled within an hour of the last",
@@ -125,12 +125,12 @@ REPEAT_WEIGHTS = np.array([trait.repeat_weight for trait in TRAITS])
 
 @by_reference
 class Described(NamedTuple):
-    """Some dear calls in order of end, as the prototypes see them. Each array has a row for each call."""
+    """Some high-cost calls in order of end, as the prototypes see them. Each array has a row for each call."""
 
     cells: np.ndarray  # (call, trait): the cell of the call's value
     weights: np.ndarray  # (call, trait): how much that counts, and 0 where the trait does not apply
     owner: np.ndarray  # (call, trait): the log probability of the value, if the owner made the call
-    volume: np.ndarray  # the log probability that the owner makes one more dear call that day at all
+    volume: np.ndarray  # the log probability that the owner makes one more high-cost call that day at all
 
     @classmethod
     def room_for(cls, calls: int) -> Described:

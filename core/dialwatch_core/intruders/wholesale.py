@@ -3,7 +3,8 @@
 Any day of it looks like an intruder's: the calls go to strangers abroad, in parallel and at all hours. It comes in two
 layouts. A *trunk* is one line with a network behind it, and `incidents.trunks` says which lines are. Or each caller is
 a line, and most are seen only once: a partition goes *into transit* when lines keep turning up whose first call is a
-dear one. There, a line that has begun with only such calls is a *passer-by*. Transit lasts while those keep calling.
+high-cost one. There, a line that has begun with only such calls is a *passer-by*. Transit lasts while those keep
+calling.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ RETAIL = 0
 TRUNK = 1
 PASSER_BY = 2
 
-PASSING_SPEND = 60.0  # in relative units a day, besides the dearest call
+PASSING_SPEND = 60.0  # in relative units a day, besides the costliest call
 FIRST_CALLS = 8  # of a line, by which it is a passer-by
 LEAST_NEWCOMERS = 30
 KEPT_SHARE = 1 - 1 / 2048  # of the counts of transit, at each call that adds to one
@@ -33,7 +34,7 @@ KEPT_SHARE = 1 - 1 / 2048  # of the counts of transit, at each call that adds to
 HEADROOM = np.dtype([("key", "u8"), ("cost", "f8", 2), ("at_once", "f8", 2), ("until_ms", "i8", 2)], align=True)
 
 # The places in `Wholesale.transit`. The first three are leaky counts of calls.
-_FIRST, _DEAR_FIRST, _DEAR, SINCE_MS = range(4)
+_FIRST, _HIGH_COST_FIRST, _HIGH_COST, SINCE_MS = range(4)
 
 
 @by_reference
@@ -75,16 +76,16 @@ def sort_of(store: Store, slot: int, wholesale: Wholesale) -> int:
 
 
 @no_alloc
-def note_transit(transit: np.ndarray, is_first: bool, is_dear: bool, is_passing: bool, end_ms: int) -> None:
-    """For a line's first call, and for each outgoing dear call that is not a trunk's.
+def note_transit(transit: np.ndarray, is_first: bool, is_high_cost: bool, is_passing: bool, end_ms: int) -> None:
+    """For a line's first call, and for each outgoing high-cost call that is not a trunk's.
 
     In time a route's callers have all been seen. So once in transit, their further calls count as first ones do.
     """
     transit[_FIRST] = KEPT_SHARE * transit[_FIRST] + is_first
-    transit[_DEAR_FIRST] = KEPT_SHARE * transit[_DEAR_FIRST] + (is_dear and (is_first or is_passing))
-    transit[_DEAR] = KEPT_SHARE * transit[_DEAR] + is_dear
-    needed = max(LEAST_NEWCOMERS, transit[_FIRST] / 2, transit[_DEAR] / 10)
-    if transit[_DEAR_FIRST] < needed / 3:
+    transit[_HIGH_COST_FIRST] = KEPT_SHARE * transit[_HIGH_COST_FIRST] + (is_high_cost and (is_first or is_passing))
+    transit[_HIGH_COST] = KEPT_SHARE * transit[_HIGH_COST] + is_high_cost
+    needed = max(LEAST_NEWCOMERS, transit[_FIRST] / 2, transit[_HIGH_COST] / 10)
+    if transit[_HIGH_COST_FIRST] < needed / 3:
         transit[SINCE_MS] = 0
-    elif transit[_DEAR_FIRST] >= needed and not transit[SINCE_MS]:
+    elif transit[_HIGH_COST_FIRST] >= needed and not transit[SINCE_MS]:
         transit[SINCE_MS] = end_ms

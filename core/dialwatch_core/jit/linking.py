@@ -25,7 +25,7 @@ QUIET_SECONDS = 30.0  # with nothing compiled for this long, what comes next is 
 log = logging.getLogger("dialwatch.compiling")
 
 
-class Progress:
+class CompilerLog:
     """Logs every few seconds, so that a first start does not look like a hang. A short wait passes in silence."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class Progress:
             log.info(f"compiling kernels, which are kept for later runs: {self._functions} functions in {seconds} s")
 
 
-progress = Progress()
+progress = CompilerLog()
 
 
 class Kernel(CPUDispatcher):

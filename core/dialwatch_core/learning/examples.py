@@ -58,7 +58,7 @@ class Example:
     score_before: float | None = None  # the codebook's score before it learned this example
     history: History | None = None
     channels: tuple[str, ...] = CHANNEL_NAMES  # that `cells` has counts for; the others' cells are 0
-    evidence: Evidence | None = None  # the day's dear calls, if there were any
+    evidence: Evidence | None = None  # the day's high-cost calls, if there were any
     shown_ms: int | None = None  # for a fraud verdict with `at`, the moment from then on at which the fraud showed
     alerted_for_money: bool = False  # or by a starting prototype: the learned codebook was not needed to find it
     has_a_profile: bool = True  # or else it is of an attack with too few calls to teach the learned codebook

@@ -33,7 +33,7 @@ from dialwatch_core.intruders.traits import (
 from dialwatch_core.jit import no_alloc
 from dialwatch_core.learning.examples import Example
 
-MOST_EXAMPLES = 300  # the latest that have dear calls
+MOST_EXAMPLES = 300  # the latest that have high-cost calls
 STEPS = 8  # after each batch of verdicts
 STEPS_FROM_THE_START = 60
 PACE = 0.25
@@ -55,7 +55,7 @@ LOG_PRIOR = MOVES + 3
 N_WEIGHTS = LOG_PRIOR + 1
 
 
-class Judged(NamedTuple):
+class JudgedCalls(NamedTuple):
     evidence: Evidence
     fraud: bool
     was_missed: bool = False  # a fraud that no alert found
@@ -70,7 +70,7 @@ class EvidenceSet(NamedTuple):
     signs: np.ndarray  # 1 for fraud, and -1 for normal
 
     @classmethod
-    def of(cls, judged: Sequence[Judged]) -> EvidenceSet:
+    def of(cls, judged: Sequence[JudgedCalls]) -> EvidenceSet:
         evidence, fraud, _ = zip(*judged, strict=True)
         calls = Described(*map(np.concatenate, zip(*(one.described for one in evidence), strict=True)))
         bounds = np.cumsum([0, *(len(one.volume) for one in evidence)])
@@ -176,7 +176,7 @@ def _seeded_at(evidence: Evidence, fraud: bool, name: str, like: np.ndarray) -> 
 
 
 def _with_one_more(
-    prototypes: tuple[Prototype, ...], taught: EvidenceSet, judged: Sequence[Judged], like: np.ndarray
+    prototypes: tuple[Prototype, ...], taught: EvidenceSet, judged: Sequence[JudgedCalls], like: np.ndarray
 ) -> tuple[Prototype, ...]:
     """Add a prototype at the newest misjudged example, if that puts several right. One wrong verdict cannot."""
     wrong = _margins(chains_of(prototypes), taught)[0] < 0
@@ -190,13 +190,15 @@ def _with_one_more(
     return more if wrong.sum() - still_wrong.sum() >= LEAST_TO_ADD else prototypes
 
 
-def judged_among(examples: Iterable[Example]) -> list[Judged]:
+def judged_among(examples: Iterable[Example]) -> list[JudgedCalls]:
     return [
-        Judged(one.evidence, one.fraud, one.fraud and not one.alerted_for_money) for one in examples if one.evidence
+        JudgedCalls(one.evidence, one.fraud, one.fraud and not one.alerted_for_money)
+        for one in examples
+        if one.evidence
     ]
 
 
-def _to_learn_from(origin: tuple[Prototype, ...], judged: Sequence[Judged]) -> list[Judged]:
+def _to_learn_from(origin: tuple[Prototype, ...], judged: Sequence[JudgedCalls]) -> list[JudgedCalls]:
     """Without the frauds that something else found, such as a ring or the slow sum, when their calls showed nothing."""
     if not judged:
         return []
@@ -205,7 +207,10 @@ def _to_learn_from(origin: tuple[Prototype, ...], judged: Sequence[Judged]) -> l
 
 
 def teach_intruders(
-    current: tuple[Prototype, ...] | None, origin: tuple[Prototype, ...], judged: Sequence[Judged], like: np.ndarray
+    current: tuple[Prototype, ...] | None,
+    origin: tuple[Prototype, ...],
+    judged: Sequence[JudgedCalls],
+    like: np.ndarray,
 ) -> tuple[Prototype, ...]:
     """The prototypes after some steps on the judged evidence, which is in order of age.
 

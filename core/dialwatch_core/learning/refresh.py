@@ -44,7 +44,7 @@ class Sample:
     settled: bool
     filled_minutes: int = 0
     channels: tuple[str, ...] = CHANNEL_NAMES  # that `cells` has counts for
-    network: Network = field(default_factory=Network)  # their dear calls
+    network: Network = field(default_factory=Network)  # their high-cost calls
     at_ms: int = 0  # the partition's event time
     active: int = 0  # how many lines they were picked from
     attacked: list[int] = field(default_factory=list)  # the keys of those with an attack

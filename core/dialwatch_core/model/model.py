@@ -65,7 +65,7 @@ class Model:
     coverage: float = 0.0  # labels cover behaviour within this distance of a prototype
     calibration: tuple[float, float] | None = None  # slope and intercept, from score - 0.5 to log odds
     intruders: tuple[Prototype, ...] = field(default_factory=starting_prototypes)  # those with hidden variables
-    network: Network = field(default_factory=Network)  # the dear calls of the sampled subscribers
+    network: Network = field(default_factory=Network)  # the high-cost calls of the sampled subscribers
     patterns: tuple[Pattern, ...] = field(default_factory=starting_patterns)  # the codebook's starting prototypes
     threshold: float = 0.0  # the score that the rate of false alerts asks of the learned codebook
     novelty_times: float = LEAST_TIMES  # and how many times the expected calls it asks of novelty

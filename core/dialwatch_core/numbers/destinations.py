@@ -17,7 +17,7 @@ OWN_COUNTRY = 2  # a national spelling, where no region says which country that 
 SATELLITE_CODES = (870, 881, 882, 883)
 
 
-class Destination(NamedTuple):
+class Territory(NamedTuple):
     calling_code: int
     region: str | None  # an ISO 3166 code
 
@@ -29,8 +29,8 @@ class Destination(NamedTuple):
 
 # Of the regions that share a calling code, the main one comes first.
 FIRST_REAL = 3
-DESTINATIONS = [Destination(0, None)] * FIRST_REAL + [
-    Destination(code, None if region == REGION_CODE_FOR_NON_GEO_ENTITY else region)
+DESTINATIONS = [Territory(0, None)] * FIRST_REAL + [
+    Territory(code, None if region == REGION_CODE_FOR_NON_GEO_ENTITY else region)
     for code, regions in sorted(COUNTRY_CODE_TO_REGION_CODE.items())
     for region in regions
 ]

@@ -1,7 +1,7 @@
 """The kernels that find the number in what a caller dialled.
 
 Marks cut a dial string into parts, as in 101#00252..., 9,00252... and 00252...*1. Nobody knows which of them the switch
-will send on, or whether it joins them. So every run of parts is read, and a number that is plainly dear wins.
+will send on, or whether it joins them. So every run of parts is read, and a number that is plainly high-cost wins.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from dialwatch_core.numbers.dialling import (
     VALID,
 )
 from dialwatch_core.numbers.plan import NumberPlan
-from dialwatch_core.numbers.reading import GUESSED, INTERNATIONAL, is_dear, quality_of, read
+from dialwatch_core.numbers.reading import GUESSED, INTERNATIONAL, is_high_cost, quality_of, read
 
 _PLUS, _ZERO, _NINE, _STAR, _OPEN, _CLOSE = b"+09*()"
 _SHORTEST_READ = 4  # digits
@@ -47,7 +47,7 @@ _READ = 1
 _ONE_PART_OR_VALID = 2
 _ONE_VALID_PART = 3
 _POSSIBLE_ABROAD = 4
-_VALID_AND_DEAR = 5
+_VALID_AND_HIGH_COST = 5
 
 
 class _Scanned(NamedTuple):
@@ -156,8 +156,8 @@ def _score(
 ) -> int:
     """Of a run of parts with `size` digits, whose number is out[at:end]. At 0 it is not believed."""
     quality = quality_of(plan, out, at, end)
-    if quality == VALID and way != GUESSED and is_dear(plan, out, at, end):
-        return _VALID_AND_DEAR
+    if quality == VALID and way != GUESSED and is_high_cost(plan, out, at, end):
+        return _VALID_AND_HIGH_COST
     if text.is_name and (quality != VALID or (way != INTERNATIONAL and size < _TOO_MANY_FOR_CODES)):
         return 0
     if quality == POSSIBLE and way == INTERNATIONAL:

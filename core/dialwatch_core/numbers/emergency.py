@@ -48,7 +48,7 @@ _SEPARATORS = re.compile(r"\(0\)|[-./()\s]")
 
 
 def may_be_for_help(peer: str, number: Number, region: str | None, listed: Collection[str] = ()) -> bool:
-    """`peer` is as the switch sent it, and `number` is what it was read as. `listed` are prefixes known to be dear.
+    """`peer` is as the switch sent it, and `number` is what it was read as. `listed` are high-cost prefixes.
 
     So may a peer with no digits, such as urn:service:sos, or the `s` that a dial plan sends by mistake.
     """
@@ -59,12 +59,12 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     digits = "".join(parts)
     read = peer_text(int(number.peer)) or ""
     is_whole = read.startswith("+") and number.kind != INVALID
-    is_dear = number.abroad or number.kind == PREMIUM
+    is_high_cost = number.abroad or number.kind == PREMIUM
 
     if not digits or digits in _EVERYWHERE:
         return True
     helplines = _helpline_spellings()
-    if read in helplines or (not is_dear and (digits in helplines or _BEHIND_AN_AREA_CODE.fullmatch(digits))):
+    if read in helplines or (not is_high_cost and (digits in helplines or _BEHIND_AN_AREA_CODE.fullmatch(digits))):
         return True
     if _CODE_AND_EMERGENCY.fullmatch(digits) and "+" not in user[1]:
         return True
@@ -73,18 +73,22 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     if digits in _emergency_spellings() or _EUROPEAN_HELPLINE.fullmatch(digits):
         return True
     if len(digits) <= LONGEST_EXTENSION:
-        return not (is_whole and is_dear) and not _is_premium_code(digits, region, listed)
+        return not (is_whole and is_high_cost) and not _is_premium_code(digits, region, listed)
     if _is_a_code_behind_its_country(read, number) or (not is_whole and _BEHIND_A_LEAD.fullmatch(digits)):
         return True
     # An account's code may come first, and a frightened caller may go on pressing keys.
-    is_dear_by_chance = read[1:] == digits and "+" not in user[1] and len(parts) == 2  # as 4321#116117 is Austrian
-    if len(parts) < 2 or (is_dear and not is_dear_by_chance):
+    is_high_cost_by_chance = read[1:] == digits and "+" not in user[1] and len(parts) == 2  # as 4321#116117 is Austrian
+    if len(parts) < 2 or (is_high_cost and not is_high_cost_by_chance):
         return False
     if parts[-1] in _EVERYWHERE or _EUROPEAN_HELPLINE.fullmatch(parts[-1]):
         return True
     is_short = max(map(len, parts)) <= LONGEST_EXTENSION + 2 and min(len(parts[0]), len(parts[-1])) <= LONGEST_EXTENSION
     is_whole_by_chance = len(parts) == 2 and not digits.startswith("0")  # as 54321#3114 is in France
-    return not is_dear and (is_short or parts[0] in _EVERYWHERE) and (not is_whole or (is_short and is_whole_by_chance))
+    return (
+        not is_high_cost
+        and (is_short or parts[0] in _EVERYWHERE)
+        and (not is_whole or (is_short and is_whole_by_chance))
+    )
 
 
 def without_dial_prefixes(peer: str, prefixes: Collection[str]) -> list[str]:
@@ -102,8 +106,8 @@ def _is_a_code_behind_its_country(read: str, number: Number) -> bool:
     code = read.removeprefix(f"+{destination.calling_code}")
     metadata = destination.metadata()
     lengths = [length for kind in (metadata.fixed_line, metadata.mobile) if kind for length in kind.possible_length]
-    may_be_dear = number.kind == PREMIUM or (number.abroad and len(code) in lengths)
-    return len(code) <= LONGEST_EXTENSION and (not may_be_dear or bool(_EUROPEAN_HELPLINE.fullmatch(code)))
+    may_be_high_cost = number.kind == PREMIUM or (number.abroad and len(code) in lengths)
+    return len(code) <= LONGEST_EXTENSION and (not may_be_high_cost or bool(_EUROPEAN_HELPLINE.fullmatch(code)))
 
 
 def _is_premium_code(code: str, region: str | None, listed: Collection[str]) -> bool:

@@ -75,7 +75,7 @@ def _accepted(plan: NumberPlan, out: np.ndarray, at: int, stop: int, needs: int,
     """Surplus digits must not hide a premium-rate number. Nor may a long number pass for the cheap one it begins as."""
     if needs == OVERDIALLED:
         stop = _valid_until(plan, out, at, stop)
-        return stop if stop > at and (count <= plan.longest_national or is_dear(plan, out, at, stop)) else at
+        return stop if stop > at and (count <= plan.longest_national or is_high_cost(plan, out, at, stop)) else at
     is_good, stop = _judge(plan, out, at, stop, needs)
     if not is_good:
         return at
@@ -83,13 +83,13 @@ def _accepted(plan: NumberPlan, out: np.ndarray, at: int, stop: int, needs: int,
         valid_stop = _valid_until(plan, out, at, stop)
         if valid_stop > at and _number(plan, out, at, valid_stop).kind == PREMIUM:
             return valid_stop
-        if needs == ANY and count > LONGEST_NATIONAL and not is_dear(plan, out, at, stop):
+        if needs == ANY and count > LONGEST_NATIONAL and not is_high_cost(plan, out, at, stop):
             return at
     return stop
 
 
 @no_alloc
-def is_dear(plan: NumberPlan, out: np.ndarray, at: int, stop: int) -> bool:
+def is_high_cost(plan: NumberPlan, out: np.ndarray, at: int, stop: int) -> bool:
     number = _number(plan, out, at, stop)
     return number.abroad or number.kind == PREMIUM
 

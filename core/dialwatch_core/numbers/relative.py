@@ -13,7 +13,7 @@ from dialwatch_core.numbers.destinations import DESTINATIONS, NOWHERE, SATELLITE
 HOME_RATE = 0.01
 CHEAP_RATE = 0.03
 USUAL_RATE = 0.15
-DEAR_RATE = 0.6
+HIGH_COST_RATE = 0.6
 PREMIUM_RATE = 1.0
 SATELLITE_RATE = 3.0
 
@@ -22,7 +22,7 @@ _CHEAP = """
     GB GG IM JE IE FR DE NL BE LU AT CH IT VA ES PT DK SE NO FI AX IS PL CZ SK HU RO GR CY MT
     AU NZ JP KR CN HK TW SG MY TH IN BD IL
 """
-_DEAR = """
+_HIGH_COST = """
     CU HT FK
     AC SH TA IO SO SS ER DJ KM SC MG ST GQ GA CG CD CF TD BI GN GW GM SL LR MR TN DZ MW ZW LS
     KP TL MV
@@ -33,10 +33,10 @@ _NETWORK_RATES = {800: CHEAP_RATE, 979: PREMIUM_RATE} | dict.fromkeys(SATELLITE_
 
 def rates_abroad() -> np.ndarray:
     """By destination, the price of a minute to an ordinary number there from another country."""
-    by_region = dict.fromkeys(_CHEAP.split(), CHEAP_RATE) | dict.fromkeys(_DEAR.split(), DEAR_RATE)
+    by_region = dict.fromkeys(_CHEAP.split(), CHEAP_RATE) | dict.fromkeys(_HIGH_COST.split(), HIGH_COST_RATE)
     rates = np.array(
         [
-            by_region.get(region, USUAL_RATE) if region else _NETWORK_RATES.get(code, DEAR_RATE)
+            by_region.get(region, USUAL_RATE) if region else _NETWORK_RATES.get(code, HIGH_COST_RATE)
             for code, region in DESTINATIONS
         ]
     )

@@ -22,23 +22,23 @@ ID_ROOM = 1024
 MISSING = -1
 
 
-class Trait(NamedTuple):
+class RunTrait(NamedTuple):
     name: str
     edges: tuple[float, ...]  # between its values
     words: tuple[str, ...]  # of each value, as a reason
 
 
-def _banded(name: str, edges: tuple[float, ...], shown: tuple[str, ...], words: str) -> Trait:
+def _banded(name: str, edges: tuple[float, ...], shown: tuple[str, ...], words: str) -> RunTrait:
     between = (f"{low} to {high}" for low, high in zip(shown, shown[1:], strict=False))  # noqa: RUF007
-    return Trait(name, edges, tuple(map(words.format, (f"under {shown[0]}", *between, f"over {shown[-1]}"))))
+    return RunTrait(name, edges, tuple(map(words.format, (f"under {shown[0]}", *between, f"over {shown[-1]}"))))
 
 
-def _share(name: str, edges: tuple[float, ...], words: str) -> Trait:
+def _share(name: str, edges: tuple[float, ...], words: str) -> RunTrait:
     return _banded(name, edges, tuple(f"{100 * edge:g}%" for edge in edges), words)
 
 
-def _named(name: str, *words: str) -> Trait:
-    return Trait(name, tuple(range(1, len(words))), words)
+def _named(name: str, *words: str) -> RunTrait:
+    return RunTrait(name, tuple(range(1, len(words))), words)
 
 
 TRAITS = (

@@ -21,7 +21,7 @@ from numpy.random import Generator
 from dialwatch_core.jit import aligned_copy, aligned_zeros
 from dialwatch_core.power.parameters import Memory, Parameters, Priors, draw_alpha, draw_theta, draw_weights, log_odds
 from dialwatch_core.power.rows import Flags, Tally, sweep_rows
-from dialwatch_core.power.table import MISSING, Floats, Table, Theta
+from dialwatch_core.power.table import MISSING, Floats, Observations, Theta
 
 Mapper = Callable[..., Iterator[Any]]
 
@@ -41,7 +41,7 @@ def row_blocks(n: int, d: int) -> list[tuple[int, int]]:
 
 
 @contextmanager
-def block_mapper(table: Table, threads: int) -> Iterator[Mapper]:
+def block_mapper(table: Observations, threads: int) -> Iterator[Mapper]:
     """A `map` to run over the table's blocks. The kernels release the GIL."""
     if threads == 1 or len(row_blocks(*table.codes.shape)) == 1:
         yield map
@@ -50,7 +50,7 @@ def block_mapper(table: Table, threads: int) -> Iterator[Mapper]:
             yield pool.map
 
 
-def cold_start(rng: Generator, table: Table, allowed: Flags, n_roles: int, epsilon: float) -> Parameters:
+def cold_start(rng: Generator, table: Observations, allowed: Flags, n_roles: int, epsilon: float) -> Parameters:
     """Role 0 is the whole table's distribution. Each other role is that, moved a little towards one random row."""
     n, d = table.codes.shape
     counts = np.stack([(table.codes == level).sum(axis=0) for level in range(len(allowed))])
@@ -105,7 +105,7 @@ class Chain:
     def __init__(
         self,
         rng: Generator,
-        table: Table,
+        table: Observations,
         allowed: Flags,
         priors: Priors,
         start: Parameters,

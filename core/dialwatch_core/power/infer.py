@@ -12,7 +12,7 @@ import numpy as np
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.power.likelihood import add_role, clear, fill_likelihoods, log_likelihood
 from dialwatch_core.power.parameters import LEAST_ALPHA
-from dialwatch_core.power.table import Floats, Table, Theta
+from dialwatch_core.power.table import Floats, Observations, Theta
 
 DEFAULT_ROLE = 0
 LEAST_GAIN = 1e-9  # above rounding error, so that the climb cannot circle
@@ -135,7 +135,7 @@ def _weigh_pair(active: Floats, role: int, rival: int, drop: float, exchange: fl
 
 @no_alloc
 def infer_rows(
-    table: Table,
+    table: Observations,
     rows: tuple[int, int],
     alpha: Floats,
     weights: Floats,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dialwatch_core.jit import inline, no_alloc, reordered
-from dialwatch_core.power.table import MISSING, Floats, Table, Theta
+from dialwatch_core.power.table import MISSING, Floats, Observations, Theta
 
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
@@ -20,7 +20,7 @@ MANTISSAS_A_PRODUCT = 1000  # each is below 2, and a float64 holds 2**1023
 
 
 @no_alloc
-def fill_likelihoods(table: Table, row: int, theta: Theta, f: Floats) -> float:
+def fill_likelihoods(table: Observations, row: int, theta: Theta, f: Floats) -> float:
     """Set f[i,j] to the likelihood of the row's value j under role i, or to 1 where it is missing.
 
     Gaussian densities are divided by their column's largest. Returns the log of all that was divided out.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dialwatch_core.jit import fused, inline, no_alloc
 from dialwatch_core.power.likelihood import LOG_2, add_role, clear, fill_likelihoods, log_likelihood, split
-from dialwatch_core.power.table import MISSING, Floats, Table, Theta
+from dialwatch_core.power.table import MISSING, Floats, Observations, Theta
 
 Flags = NDArray[np.bool_]
 
@@ -86,7 +86,7 @@ def _draw_active(f: Floats, weights: Floats, log_odds: Floats, active: Flags, pl
 
 @no_alloc
 def _tally_row(
-    table: Table, row: int, f: Floats, weights: Floats, active: Flags, place: int, work: Floats, tally: Tally
+    table: Observations, row: int, f: Floats, weights: Floats, active: Flags, place: int, work: Floats, tally: Tally
 ) -> None:
     """Draw g[j] with odds c[i] w[i,j] f[i,j], and u[j] from Exponential(rate den[j])."""
     k, d = f.shape
@@ -128,7 +128,7 @@ def _tally_row(
 
 @no_alloc
 def sweep_rows(
-    table: Table,
+    table: Observations,
     rows: tuple[int, int],
     log_odds: Floats,
     weights: Floats,

@@ -15,7 +15,7 @@ MAX_MAGNITUDE = 1e100  # squares of Gaussian values must stay finite
 MISSING = -1
 
 
-class Table(NamedTuple):
+class Observations(NamedTuple):
     """Rows as the kernels read them."""
 
     codes: NDArray[np.int16]  # (n, d): the level, 0 for a Gaussian value, or MISSING
@@ -92,7 +92,7 @@ class Columns:
         """(most levels, d): the levels that each column has."""
         return np.arange(max(self.n_levels.max(), 2))[:, None] < self.n_levels
 
-    def encode(self, matrix: Floats) -> Table:
+    def encode(self, matrix: Floats) -> Observations:
         """Check every cell against its column's family."""
         if matrix.shape[1] != len(self.family):
             raise ValueError(f"X has {matrix.shape[1]} columns, but the model has {len(self.family)}")
@@ -105,7 +105,7 @@ class Columns:
             _refuse_cells(matrix, bad, rule)
         codes = np.ascontiguousarray(np.where(missing, MISSING, levels), dtype=np.int16)
         reals = np.clip((matrix[:, self.gaussian] - self.centre) / self.scale, -MAX_MAGNITUDE, MAX_MAGNITUDE)
-        return Table(codes, np.ascontiguousarray(reals), self.gaussian)
+        return Observations(codes, np.ascontiguousarray(reals), self.gaussian)
 
     def export_theta(self, theta: Theta) -> Floats:
         """Theta in the layout of `Power.theta_` and in the data's units."""

@@ -1,8 +1,8 @@
 """An account, and its signs.
 
-A ceiling: its lines together spend more than the operator allows, or have too many dear calls up at once.
+A ceiling: its lines together spend more than the operator allows, or have too many high-cost calls up at once.
 
-An attack: several of its lines call dear destinations that are new to them, for far more than such calls cost the
+An attack: several of its lines call high-cost destinations that are new to them, for far more than such calls cost the
 account on a busy day. Colleagues who join one conference count as one line.
 """
 
@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.intruders.wholesale import RETAIL
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.ranges.counters import (
@@ -41,7 +41,7 @@ from dialwatch_core.ranges.destinations import BUSY_ONE_IN
 from dialwatch_core.ranges.sightings import ACCOUNT, destination_in, destinations_of
 from dialwatch_core.ranges.subjects import (
     KEPT_MS,
-    Evidence,
+    Counted,
     Finding,
     Rules,
     Subject,
@@ -55,7 +55,7 @@ from dialwatch_core.windows.store import NONE
 from dialwatch_core.windows.windows import subscriber_key
 
 ONE_LINES_SHARE = 0.9  # of the spend, above which it is the line's doing and not the account's
-DEAR_RATE = 0.25  # in relative units a minute, for calls in parallel
+HIGH_COST_RATE = 0.25  # in relative units a minute, for calls in parallel
 
 ATTACK_MS = 12 * HOUR
 ATTACK_LINES = 3
@@ -67,8 +67,8 @@ FIRST_DAYS_FACTOR = 2  # on the lines and the spend that are needed then
 MEETING_MS = 15 * MINUTE  # within which its callers join
 MOST_PASSED = 512  # calls of a day that had ended, past which a search for calls in parallel goes
 
-# Further places in the sums of a day. Its CALLS are those from DEAR_RATE on.
-NEW_COST = 2  # on dear destinations that were new to the calling line
+# Further places in the sums of a day. Its CALLS are those from HIGH_COST_RATE on.
+NEW_COST = 2  # on high-cost destinations that were new to the calling line
 WHOLESALE = 3  # calls
 
 # Its bounds, as flags.
@@ -104,7 +104,7 @@ def count_for_account(book: Book, rules: Rules, serial: int) -> int:
     daily = cell(book.days, OF_ACCOUNT, subject, day, day, call["customer"])
     link(book, daily, serial, OF_ACCOUNT, ACCOUNT)
     daily["sums"][COST] += added_cost(call)
-    daily["sums"][CALLS] += call["rate"] >= DEAR_RATE
+    daily["sums"][CALLS] += call["rate"] >= HIGH_COST_RATE
     daily["sums"][WHOLESALE] += call["sort"] != RETAIL
     cell(book.hours, OF_ACCOUNT, subject, hour, day, call["customer"])["sums"][COST] += added_cost(call)
     bounds = 0
@@ -120,7 +120,7 @@ def count_for_account(book: Book, rules: Rules, serial: int) -> int:
         limits[0], limits[1]
     ):
         bounds |= OVERSPENT
-    if call["rate"] >= DEAR_RATE and total(book.days, subject, day - 1, day + 1, CALLS) >= limits[2]:
+    if call["rate"] >= HIGH_COST_RATE and total(book.days, subject, day - 1, day + 1, CALLS) >= limits[2]:
         bounds |= PARALLEL * (_has_overlapping(book, subject, call, limits[2]) and is_due(daily, 1, hour))
     return bounds
 
@@ -150,14 +150,14 @@ def _has_overlapping(book: Book, subject: int, call: np.void, least: float) -> b
         while has(book.log, serial) and passed < MOST_PASSED and overlapping < least:
             other = at(book.log, serial)
             is_up = other["end_ms"] > call["start_ms"] and other["start_ms"] < min(call["end_ms"], other["end_ms"])
-            overlapping += is_up and other["rate"] >= DEAR_RATE and other["to"] & ACCOUNT != 0
+            overlapping += is_up and other["rate"] >= HIGH_COST_RATE and other["to"] & ACCOUNT != 0
             passed += not is_up
             serial = before(book, serial, OF_ACCOUNT)
     return overlapping >= least
 
 
 def sign_on_account(
-    evidence: Evidence, call: np.void, bounds: int, ceilings: AccountCeilings, scale: float
+    evidence: Counted, call: np.void, bounds: int, ceilings: AccountCeilings, scale: float
 ) -> Finding | None:
     end_ms = int(call["end_ms"])
     nearby = evidence.calls(min(end_ms - DAY, int(call["start_ms"])), end_ms + DAY)
@@ -169,7 +169,7 @@ def sign_on_account(
     return finding
 
 
-def _attack(evidence: Evidence, nearby: np.ndarray, end_ms: int, scale: float) -> Finding | None:
+def _attack(evidence: Counted, nearby: np.ndarray, end_ms: int, scale: float) -> Finding | None:
     past = evidence.past(end_ms)
     usual = busy_day(past, len(past), NEW_COST, BUSY_ONE_IN)
     factor = FIRST_DAYS_FACTOR if end_ms < evidence.began_ms + FIRST_DAYS * DAY else 1
@@ -190,13 +190,13 @@ def _attack(evidence: Evidence, nearby: np.ndarray, end_ms: int, scale: float) -
     return None
 
 
-def is_untried(evidence: Evidence, call: np.void, destination: int, at_ms: int) -> bool:
+def is_untried(evidence: Counted, call: np.void, destination: int, at_ms: int) -> bool:
     """Whether the call's account had not called a destination until the day before."""
     known = evidence.counters.cell(evidence.days, subject_of(OF_ACCOUNT_THERE, call["customer"], destination), 0)
     return known is None or bool(known["first_ms"] > at_ms - DAY)
 
 
-def _overspend(evidence: Evidence, nearby: np.ndarray, end_ms: int, ceilings: AccountCeilings) -> Finding | None:
+def _overspend(evidence: Counted, nearby: np.ndarray, end_ms: int, ceilings: AccountCeilings) -> Finding | None:
     """The account then rests until it may have reached a ceiling. Over one, that is for an hour or a quarter more."""
     hours = evidence.counters.book.hours
     finding = None
@@ -229,7 +229,7 @@ def _parallel(nearby: np.ndarray, call: np.void, ceilings: AccountCeilings) -> F
     overlaps = (nearby["end_ms"] > call["start_ms"]) & (
         nearby["start_ms"] < np.minimum(call["end_ms"], nearby["end_ms"])
     )
-    calls = nearby.compress(overlaps & (nearby["rate"] >= DEAR_RATE))
+    calls = nearby.compress(overlaps & (nearby["rate"] >= HIGH_COST_RATE))
     if len(calls) < ceilings.parallel:
         return None
     starts_ms = np.sort(calls["start_ms"])
@@ -241,7 +241,7 @@ def _parallel(nearby: np.ndarray, call: np.void, ceilings: AccountCeilings) -> F
     return Finding("parallel", int(max(call["end_ms"], calls["end_ms"][-1])), calls, ceilings.parallel, len(calls))
 
 
-def discount(evidence: Evidence, account: str, name: str, now_ms: int) -> None:
+def discount(evidence: Counted, account: str, name: str, now_ms: int) -> None:
     """Take back the recent calls of one of an account's lines, or of all if the name is the account's own."""
     counters = evidence.counters
     serials = evidence.serials(now_ms - KEPT_MS, now_ms + KEPT_MS)

@@ -13,7 +13,7 @@ from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges.accounts import Account, is_untried
 from dialwatch_core.ranges.counters import Counters
 from dialwatch_core.ranges.sightings import destinations_of, lengths_of, spelled
-from dialwatch_core.ranges.subjects import KEPT_MS, Evidence, Finding, Spell, Subject, cost_of, different, spend_by_line
+from dialwatch_core.ranges.subjects import KEPT_MS, Counted, Finding, Spell, Subject, cost_of, different, spend_by_line
 
 CAUSES = ("ring", "wangiri", "destination", "verdict", "trunk")
 MOST_LINES = 100  # that a record names
@@ -55,7 +55,7 @@ def range_opened(subject: Subject, finding: Finding, tariff: Tariff, counters: C
     }
 
 
-def account_opened(account: Account, worst: int, finding: Finding, tariff: Tariff, evidence: Evidence) -> Alert:
+def account_opened(account: Account, worst: int, finding: Finding, tariff: Tariff, evidence: Counted) -> Alert:
     """The partition of the worst line adds the fields that every alert has."""
     calls = finding.calls
     words = Words(tariff, calls)
@@ -64,9 +64,8 @@ def account_opened(account: Account, worst: int, finding: Finding, tariff: Tarif
         f"{words.destinations(calls)} within {span_of(calls)}, {words.amount(calls)} so far"
     )
     if finding.cause == "parallel":
-        against = (
-            f"{counted(int(finding.observed), 'dear call')} were up at once, and its ceiling is {finding.usual:.0f}"
-        )
+        calls_up = counted(int(finding.observed), "high-cost call")
+        against = f"{calls_up} were up at once, and its ceiling is {finding.usual:.0f}"
     elif finding.cause != "attack":
         span = "an hour" if finding.cause == "hour" else "24 hours"
         against = f"it spent {words.money(finding.observed)} in {span}, and its ceiling is {finding.usual:,.2f}"
@@ -84,7 +83,7 @@ def account_opened(account: Account, worst: int, finding: Finding, tariff: Tarif
     }
 
 
-def closed(subject: Subject, spell: Spell, evidence: Evidence) -> Alert:
+def closed(subject: Subject, spell: Spell, evidence: Counted) -> Alert:
     until_ms = spell.incident.closes_ms
     calls = evidence.calls(max(spell.since_ms - 1, until_ms - KEPT_MS), until_ms)
     if spell.lines:
@@ -108,7 +107,7 @@ class Words:
         return f"{cost:,.2f}" + ("" if self._is_money else " relative units")
 
     def destinations(self, calls: np.ndarray) -> str:
-        """The dearest first."""
+        """The costliest first."""
         names, firsts, places = np.unique(self._tariff.names_of(calls["peer"]), return_index=True, return_inverse=True)
         return listed(names[np.lexsort((firsts, -np.bincount(places, calls["cost"])))].tolist())
 

@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.jit import no_alloc
 from dialwatch_core.ranges.counters import (
     COST,
@@ -34,7 +34,7 @@ from dialwatch_core.ranges.ranges import RINGS_FOR_EACH_TALK, RUNG, SHORT_CALL_M
 from dialwatch_core.ranges.sightings import DESTINATION, destination_in, lengths_of
 from dialwatch_core.ranges.subjects import (
     NOBODY,
-    Evidence,
+    Counted,
     Finding,
     Rules,
     Subject,
@@ -100,7 +100,7 @@ def count_for_destination(book: Book, rules: Rules, serial: int, is_dealt_with: 
     return days > 0 and seen >= TIMES_USUAL * usual and is_due(daily, 0 if is_ring else 1, hour)
 
 
-def sign_on_destination(evidence: Evidence, call: np.void, scale: float) -> Finding | None:
+def sign_on_destination(evidence: Counted, call: np.void, scale: float) -> Finding | None:
     end_ms = int(call["end_ms"])
     past = evidence.past(end_ms)
     usual = busy_day(past, len(past), ALL_COST, BUSY_ONE_IN)

@@ -29,7 +29,7 @@ from dialwatch_core.numbers.prefixes import packed_destination
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges import alerts, trunk_alerts
 from dialwatch_core.ranges.counters import COST, Counters, total
-from dialwatch_core.ranges.route_signs import Sign, Signs, claimed, is_narrow, serials_of_route
+from dialwatch_core.ranges.route_signs import RouteSign, RouteSigns, claimed, is_narrow, serials_of_route
 from dialwatch_core.ranges.routes import CALLER, FIRST_FLAG, FLOOD, NUMBERS, SURGE_OF
 from dialwatch_core.ranges.sightings import A_LINES, lengths_of
 from dialwatch_core.windows.store import LATE_BEYOND_MS
@@ -88,7 +88,7 @@ class Episodes:
 
     def look(self, call: np.void, bounds: int, looks: np.ndarray) -> None:
         """At the call just logged, which has passed those bounds. The narrowest signs come first."""
-        signs = Signs(self.counters, call, looks)
+        signs = RouteSigns(self.counters, call, looks)
         for which in (CALLER, NUMBERS, SURGE_OF, FLOOD):
             if bounds & FIRST_FLAG << which:
                 own = [one for one in reversed(self.held.values()) if one.customer == signs.customer]
@@ -97,7 +97,7 @@ class Episodes:
                 if sign := signs.find(which, self._explaining(own, signs.at_ms)):
                     self._follow(own, signs, sign)
 
-    def _prolongs(self, own: list[Episode], signs: Signs, which: int) -> bool:
+    def _prolongs(self, own: list[Episode], signs: RouteSigns, which: int) -> bool:
         """A flood or a surge that has its episode needs no look at its calls."""
         claim = signs.wide_claim(which, signs.at_ms)
         for episode in own:
@@ -111,7 +111,7 @@ class Episodes:
                 return True
         return False
 
-    def _is_much_worse(self, episode: Episode, signs: Signs) -> bool:
+    def _is_much_worse(self, episode: Episode, signs: RouteSigns) -> bool:
         """Whether a surge that has lasted now costs real money, and several times what it did the day before."""
         if not episode.incident.is_open or signs.at_ms <= episode.incident.at_ms + 2 * DAY or not signs.is_of_money:
             return False
@@ -124,7 +124,7 @@ class Episodes:
         """The claims whose calls are no surge: the narrow ones, and those of a flood that has only just begun."""
         return [claim for one in own for claim in one.claims if is_narrow(claim) or one.incident.at_ms > at_ms - DAY]
 
-    def _follow(self, own: list[Episode], signs: Signs, sign: Sign) -> None:
+    def _follow(self, own: list[Episode], signs: RouteSigns, sign: RouteSign) -> None:
         episode = self._episode_of(own, sign)
         is_its_lines = sign.weights[sign.calls["owner"] == A_LINES].sum() >= sign.weights.sum() / 2
         if episode is None and (sign.is_weak or is_its_lines):
@@ -138,7 +138,7 @@ class Episodes:
         self._add_claims(episode, sign.claims, signs)
         signs.settle(sign, is_young=signs.at_ms < episode.incident.at_ms + DAY)
 
-    def _episode_of(self, own: list[Episode], sign: Sign) -> Episode | None:
+    def _episode_of(self, own: list[Episode], sign: RouteSign) -> Episode | None:
         at_ms = sign.at_ms
         kinds = set(map(_kind_of, sign.claims))
         going_on = [one for one in own if one.claims_at(at_ms)]
@@ -163,7 +163,7 @@ class Episodes:
                 return episode
         return None
 
-    def _open(self, signs: Signs, sign: Sign, follows: Episode | None) -> Episode:
+    def _open(self, signs: RouteSigns, sign: RouteSign, follows: Episode | None) -> Episode:
         call = signs.call
         line, account = self.counters.line_of(call), self.counters.account_of(call)
         fields = trunk_alerts.opened(sign, self.tariff, self.counters)
@@ -198,7 +198,7 @@ class Episodes:
             self._drop(oldest)
         return episode
 
-    def _add_claims(self, episode: Episode, claims: list[Claim], signs: Signs) -> None:
+    def _add_claims(self, episode: Episode, claims: list[Claim], signs: RouteSigns) -> None:
         episode.incident.alarmed_ms = max(episode.incident.alarmed_ms, signs.at_ms)
         self.changed[episode.incident.id] = episode
         held = {_kind_of(claim): claim for claim in episode.claims}

@@ -16,7 +16,7 @@ from typing import ClassVar
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
-from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.ranges.counters import (
     CALLS,
@@ -40,7 +40,7 @@ from dialwatch_core.ranges.sightings import RANGE, destination_in, lengths_of, r
 from dialwatch_core.ranges.subjects import (
     NOBODY,
     UNMARKED,
-    Evidence,
+    Counted,
     Finding,
     Rules,
     Subject,
@@ -165,7 +165,7 @@ def daily_mean(past: np.ndarray, days: int, which: int) -> float:
     return max(count, 0.0) / max(days, 1)
 
 
-def sign_on_range(evidence: Evidence, call: np.void, scale: float) -> Finding | None:
+def sign_on_range(evidence: Counted, call: np.void, scale: float) -> Finding | None:
     if call["incoming"]:
         return _wangiri(evidence, call)
     end_ms = int(call["end_ms"])
@@ -178,7 +178,7 @@ def sign_on_range(evidence: Evidence, call: np.void, scale: float) -> Finding | 
     return None
 
 
-def _wangiri(evidence: Evidence, call: np.void) -> Finding | None:
+def _wangiri(evidence: Counted, call: np.void) -> Finding | None:
     end_ms = int(call["end_ms"])
     least = WANGIRI_LINES if call["rate"] >= CHEAP else CHEAP_WANGIRI_LINES
     past = evidence.past(end_ms)
@@ -193,7 +193,7 @@ def _wangiri(evidence: Evidence, call: np.void) -> Finding | None:
     return None
 
 
-def _is_ring(evidence: Evidence, calls: np.ndarray) -> bool:
+def _is_ring(evidence: Counted, calls: np.ndarray) -> bool:
     at_ms = int(calls["end_ms"][-1])
     destination = subject_of(OF_DESTINATION, NOBODY, destination_in(int(calls["number"][-1])))
     least = RING_CUSTOMERS

@@ -9,7 +9,7 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import Claim
 from dialwatch_core.calls import DAY, HOUR
-from dialwatch_core.intruders.claims import DEAR_ONLY, OUTGOING, bounds_of
+from dialwatch_core.intruders.claims import HIGH_COST_ONLY, OUTGOING, bounds_of
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.numbers.kinds import POWERS
 from dialwatch_core.ranges.counters import CALLS, COST, OF_CALLER, OF_NUMBERS, OF_ROUTE, Counters, subject_of
@@ -38,7 +38,7 @@ MOST_RANGES = 20
 MAIN_SHARE = 0.2  # of a sign, that makes a caller id one of its own
 
 
-class Sign(NamedTuple):
+class RouteSign(NamedTuple):
     which: int
     at_ms: int
     calls: np.ndarray
@@ -107,7 +107,7 @@ def _onset_ms(calls: np.ndarray, weights: np.ndarray, usual: float, span_ms: int
     return int(calls["end_ms"][left.argmax()])
 
 
-class Signs:
+class RouteSigns:
     """Those of the call that has just been logged."""
 
     def __init__(self, counters: Counters, call: np.void, looks: np.ndarray) -> None:
@@ -129,7 +129,7 @@ class Signs:
         return self._looks["which"][SURGE_OF] in (COST, LONG)
 
     def wide_claim(self, which: int, first_ms: int) -> Claim:
-        claim = Claim(destination_in(self.number), DEAR_ONLY, first_ms, self._until_ms(AHEAD_MS))
+        claim = Claim(destination_in(self.number), HIGH_COST_ONLY, first_ms, self._until_ms(AHEAD_MS))
         return claim._replace(shortest_ms=1, longest_ms=SHORT_MS) if which == FLOOD else claim
 
     def _until_ms(self, ahead_ms: int) -> int:
@@ -141,7 +141,7 @@ class Signs:
             return subject_of(OF_CALLER, self.call["customer"], int(self.call["caller"]))
         return subject_of(OF_NUMBERS, self.call["customer"], range_in(self.number))
 
-    def find(self, which: int, explaining: list[Claim]) -> Sign | None:
+    def find(self, which: int, explaining: list[Claim]) -> RouteSign | None:
         look = self._looks[which]
         if which in (CALLER, NUMBERS):
             return self._narrow(which, look)
@@ -153,9 +153,9 @@ class Signs:
             return self._surge(calls, look, explaining)
         claim = self.wide_claim(FLOOD, _onset_ms(calls, _weights(calls, SHORT), look["observed"] / 100, DAY))
         calls = between(calls, (self.at_ms // HOUR - int(look["hours"]) + 1) * HOUR - 1, claim.last_ms)
-        return Sign(FLOOD, self.at_ms, calls, SHORT, [claim], look)
+        return RouteSign(FLOOD, self.at_ms, calls, SHORT, [claim], look)
 
-    def _narrow(self, which: int, look: np.void) -> Sign | None:
+    def _narrow(self, which: int, look: np.void) -> RouteSign | None:
         counters, subject, day = self._counters, self._subject(which), self.at_ms // DAY
         known = counters.sightings(counters.serials(counters.book.narrow, subject, day - 3, day, which, ROUTE))
         at_ms = int(known["end_ms"][-1])
@@ -175,7 +175,7 @@ class Signs:
         if which == CALLER:
             first_ms = _onset_ms(calls, weights, max(look["usual"], look["least"] / 20), DAY)
             claim = Claim(0, OUTGOING, first_ms, self._until_ms(2 * AHEAD_MS), caller=int(self.call["caller"]))
-            return Sign(which, at_ms, calls, measure, [claim], look)
+            return RouteSign(which, at_ms, calls, measure, [claim], look)
         prefix = range_in(self.number)
         if numbers := _main(calls["number"], weights, NEARLY_ALL):
             prefix = numbers[0]
@@ -184,11 +184,11 @@ class Signs:
         if not look["usual"]:
             first_ms = int(known["end_ms"][np.isin(known["number"], calls["number"]).argmax()])
             first_ms -= BEHIND_MS * bool(self.call["sort"] != TRUNK)
-        return Sign(
+        return RouteSign(
             which, at_ms, calls, measure, [Claim(prefix, OUTGOING, first_ms, self._until_ms(DAY))], look, is_weak
         )
 
-    def _surge(self, calls: np.ndarray, look: np.void, explaining: list[Claim]) -> Sign | None:
+    def _surge(self, calls: np.ndarray, look: np.void, explaining: list[Claim]) -> RouteSign | None:
         measure, usual = int(look["which"]), float(look["usual"])
         weights = _weights(calls, measure)
         is_explained = claimed(calls, explaining) | (calls["owner"] == A_LINES)
@@ -209,9 +209,9 @@ class Signs:
         else:
             span_ms = DAY if measure == COST else int(look["hours"]) * HOUR
             claims = [self.wide_claim(SURGE_OF, _onset_ms(calls, weights, usual, span_ms))]
-        return Sign(SURGE_OF, at_ms, calls, measure, claims, look)
+        return RouteSign(SURGE_OF, at_ms, calls, measure, claims, look)
 
-    def settle(self, sign: Sign, is_young: bool) -> None:
+    def settle(self, sign: RouteSign, is_young: bool) -> None:
         """After a sign that has its episode. What is narrow never becomes usual; a surge does, after its first days."""
         counters = self._counters
         days = range(

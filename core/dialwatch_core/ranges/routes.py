@@ -66,7 +66,7 @@ WEAK = 1 / 4  # likewise, from which a range may join an incident on its route
 FIRST_DAY_SHARE = 0.25  # of its customer's spend, that a caller id or a range needs while there is no past
 
 # Further places in the sums.
-ANSWERED, SHORT, LONG, DEAREST = range(2, 6)
+ANSWERED, SHORT, LONG, COSTLIEST = range(2, 6)
 FELLOWS = 6  # of a day: a customer's caller ids, or a route's ranges
 DUE_CALLS = 7  # of an hour: at which it is tested again, as it is at the cost `due`
 _TOLD = FELLOWS  # of an hour: the measure at the last look at a surge
@@ -144,7 +144,7 @@ def _add(counts: np.void, call: np.void, replaced_ms: int) -> None:
     sums[ANSWERED] += length_ms > 0 and replaced_ms <= 0
     sums[SHORT] += 0 < length_ms <= SHORT_MS and not call["is_up"]
     sums[LONG] += replaced_ms < LONG_MS <= length_ms
-    sums[DEAREST] = max(sums[DEAREST], call["cost"])
+    sums[COSTLIEST] = max(sums[COSTLIEST], call["cost"])
 
 
 @inline
@@ -232,9 +232,9 @@ def _sum_hours(book: Book, route: int, first: int, last: int, sums: np.ndarray) 
         found = find(book.hours, route, hour)
         if found != NONE:
             hourly = at(book.hours, found)["sums"]
-            for k in range(DEAREST):
+            for k in range(COSTLIEST):
                 sums[k] += hourly[k]
-            sums[DEAREST] = max(sums[DEAREST], hourly[DEAREST])
+            sums[COSTLIEST] = max(sums[COSTLIEST], hourly[COSTLIEST])
 
 
 @no_alloc
@@ -300,11 +300,11 @@ def _test_surge(book: Book, rules: Rules, call: np.void, route: int, began_ms: i
     least = max(TIMES_USUAL * doubted, doubted + large)
     if 2 * sums[COST] >= total(book.days, subject_of(OF_CUSTOMER, call["customer"], 0), day - 1, day, COST):
         least = min(least, max(STEEP * doubted, doubted + real))
-    least += sums[DEAREST]
+    least += sums[COSTLIEST]
     is_new = busy_day(book.past, days, COST, PAST_DAYS + 1) < NEXT_TO_NOTHING * rules.scale
     if is_new:
         least = real
-    sudden = doubted + large + recent[DEAREST]
+    sudden = doubted + large + recent[COSTLIEST]
     usual_calls = _usual(book, days, CALLS)
     least_calls = max(TIMES_ITS_CALLS * _doubt(days) * usual_calls, usual_calls + MORE_CALLS)
     usual_long = _usual(book, days, LONG)

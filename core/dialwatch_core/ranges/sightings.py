@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import IN, NEVER_MS, Calls, Texts, hash_bytes, pack_peers
-from dialwatch_core.intruders.dear_calls import CHEAP
+from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.intruders.wholesale import PASSER_BY, RETAIL, TRUNK
 from dialwatch_core.jit import inline, kernel, no_alloc, wide
 from dialwatch_core.numbers.prefixes import destination_of, e164_number
@@ -106,8 +106,8 @@ class Sightings(NamedTuple):
 
     @classmethod
     def counted(cls, calls: Calls, scored: np.ndarray, partition: int, scale: float, far_ms: int) -> Sightings:
-        """Of the calls whose rows of SCORED say that they are foreign or dear."""
-        rows = np.zeros(np.count_nonzero(scored["dear"]), SIGHTING)
+        """Of the calls whose rows of SCORED say that they are foreign or high-cost."""
+        rows = np.zeros(np.count_nonzero(scored["high_cost"]), SIGHTING)
         return cls(*_sight(calls.rows, calls.names, scored, partition, scale, far_ms, rows))
 
     @classmethod
@@ -128,7 +128,7 @@ class Sightings(NamedTuple):
     def retained(
         cls, calls: np.ndarray, line: str, account: str, partition: int, scale: float, sort: int, told_as: int
     ) -> Sightings:
-        """From one line's rows of DEAR."""
+        """From one line's rows of PRICED."""
         rows = np.zeros(len(calls), SIGHTING)
         for name in ("start_ms", "end_ms", "peer", "cost", "caller", "abroad", "rated"):
             rows[name] = calls[name]
@@ -174,12 +174,16 @@ def _sight(
     """A call that is dated far ahead is left out. It would keep incidents open, and the past from expiring."""
     size = 0
     for i in range(len(calls)):
-        size += (calls[i]["name_size"] + calls[i]["account_size"]) * scored[i]["dear"]
+        size += (calls[i]["name_size"] + calls[i]["account_size"]) * scored[i]["high_cost"]
     kept = np.empty(size, np.uint8)
     count = at = 0
     for i in range(len(calls)):
         call, score = calls[i], scored[i]
-        if not score["dear"] or score["ahead_ms"] > far_ms or (call["direction"] == IN and not score["new_number"]):
+        if (
+            not score["high_cost"]
+            or score["ahead_ms"] > far_ms
+            or (call["direction"] == IN and not score["new_number"])
+        ):
             continue
         row = rows[count]
         count += 1

@@ -149,7 +149,7 @@ class Subject:
             self.normal_until_ms = 0
 
 
-class Evidence:
+class Counted:
     """What the counters have of one subject."""
 
     def __init__(self, counters: Counters, subject: Subject, began_ms: int) -> None:

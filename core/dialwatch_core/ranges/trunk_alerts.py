@@ -17,7 +17,7 @@ from dialwatch_core.numbers.prefixes import e164_number
 from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges.alerts import Words, numbers_of, span_of
 from dialwatch_core.ranges.counters import CALLS, COST, Counters
-from dialwatch_core.ranges.route_signs import NEARLY_ALL, Sign, claimed
+from dialwatch_core.ranges.route_signs import NEARLY_ALL, RouteSign, claimed
 from dialwatch_core.ranges.routes import CALLER, FLOOD, LONG_MS, NUMBERS, SHORT_MS
 from dialwatch_core.ranges.sightings import lengths_of, spelled
 from dialwatch_core.ranges.subjects import cost_of, different
@@ -25,7 +25,7 @@ from dialwatch_core.ranges.subjects import cost_of, different
 CHANNELS = ("caller_id", "numbers", "surge", "flood")  # by sign
 
 
-def opened(sign: Sign, tariff: Tariff, counters: Counters) -> Alert:
+def opened(sign: RouteSign, tariff: Tariff, counters: Counters) -> Alert:
     calls = sign.calls
     words = Words(tariff, calls)
     shown = _caller_ids(calls, counters)
@@ -44,7 +44,7 @@ def opened(sign: Sign, tariff: Tariff, counters: Counters) -> Alert:
     }
 
 
-def _story(sign: Sign, words: Words, caller: str | None, prefix: str) -> tuple[str, str]:
+def _story(sign: RouteSign, words: Words, caller: str | None, prefix: str) -> tuple[str, str]:
     """The summary, and what the calls are held against."""
     calls, look = sign.calls, sign.look
     where = words.destinations(calls)
@@ -81,7 +81,7 @@ def _story(sign: Sign, words: Words, caller: str | None, prefix: str) -> tuple[s
     return f"{what} {where}: {now} {span}, where {is_usual}; {mean}", "several times what this route carries otherwise"
 
 
-def _is_whole(sign: Sign) -> bool:
+def _is_whole(sign: RouteSign) -> bool:
     """Whether the log still has all the calls behind a surge."""
     first_hour = sign.at_ms // HOUR - sign.look["hours"] + 1
     return bool(sign.calls["end_ms"][0] // HOUR <= first_hour or sign.weights.sum() >= 0.999 * sign.look["observed"])

@@ -19,7 +19,7 @@ from dialwatch_core.calls import DAY, HOUR, NEVER_MS
 from dialwatch_core.incidents.incident import Alert, Incident
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle, is_much_worse
 from dialwatch_core.incidents.meter import SERIOUS
-from dialwatch_core.intruders.claims import BOTH_WAYS, DEAR_ONLY, OUTGOING
+from dialwatch_core.intruders.claims import BOTH_WAYS, HIGH_COST_ONLY, OUTGOING
 from dialwatch_core.intruders.wholesale import PASSER_BY
 from dialwatch_core.numbers.kinds import POWERS
 from dialwatch_core.numbers.prefixes import destination_of, range_of
@@ -57,7 +57,7 @@ from dialwatch_core.ranges.sightings import (
     ranges_of,
     spelled,
 )
-from dialwatch_core.ranges.subjects import KEPT_MS, Evidence, Finding, Rules, Spell, Subject, cost_of, spend_by_line
+from dialwatch_core.ranges.subjects import KEPT_MS, Counted, Finding, Rules, Spell, Subject, cost_of, spend_by_line
 from dialwatch_core.windows.store import LATE_BEYOND_MS
 from dialwatch_core.windows.windows import subscriber_key
 
@@ -292,8 +292,8 @@ class Watch:
         rows = np.array([(own, *span) for span in spans_ms], np.int64).reshape(-1, 3)
         self._marks = np.concatenate([marks[:first], rows, marks[stop:]])
 
-    def _evidence(self, subject: Subject) -> Evidence:
-        return Evidence(self.retail, subject, self.clock.began_ms)
+    def _evidence(self, subject: Subject) -> Counted:
+        return Counted(self.retail, subject, self.clock.began_ms)
 
     # Sightings
 
@@ -464,8 +464,8 @@ class Watch:
             return
         scope = BOTH_WAYS if incident.cause == "wangiri" else OUTGOING
         if incident.cause in CEILINGS and not is_attack:
-            scope = DEAR_ONLY
-        pairs = list(zip(calls["key"].tolist(), (ranges_of(calls) * (scope != DEAR_ONLY)).tolist(), strict=True))
+            scope = HIGH_COST_ONLY
+        pairs = list(zip(calls["key"].tolist(), (ranges_of(calls) * (scope != HIGH_COST_ONLY)).tolist(), strict=True))
         firsts = dict(zip(reversed(pairs), range(len(pairs) - 1, -1, -1), strict=True))
         for place in sorted(firsts.values()):
             key, told = pairs[place]
@@ -475,7 +475,7 @@ class Watch:
                 ranges.append(told)
             call = calls[place]
             end_ms = int(call["end_ms"])
-            since_ms = min(end_ms, spell.since_ms) if scope == DEAR_ONLY else end_ms - DAY
+            since_ms = min(end_ms, spell.since_ms) if scope == HIGH_COST_ONLY else end_ms - DAY
             line, account = self.retail.line_of(call), self.retail.account_of(call)
             about = (incident.id, incident.kind, incident.name, incident.at_ms, line, account)
             word = Involvement(*about, scope, int(call["peer"]), since_ms, end_ms)

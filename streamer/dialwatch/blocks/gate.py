@@ -16,8 +16,8 @@ from dialwatch.settings.shared import Shared
 from dialwatch.storage.blocks import Block
 from dialwatch_core.calls import MAX_DIGITS, OPAQUE, Texts, pack_peers, peer_text
 from dialwatch_core.intruders.claims import Claims
-from dialwatch_core.intruders.dear_calls import DEAR, Pricing, price
 from dialwatch_core.intruders.pricer import listed_ranges
+from dialwatch_core.intruders.pricing import PRICED, Pricing, price
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.intruders.wholesale import Wholesale
 from dialwatch_core.numbers.emergency import may_be_for_help, without_dial_prefixes
@@ -52,7 +52,7 @@ class Gate:
         self.use(Tariff.built_in(settings.region))
 
     def use(self, tariff: Tariff, group: Shared | None = None) -> None:
-        """Take up other prices, and the workers' settings, which decide what is dear."""
+        """Take up other prices, and the workers' settings, which decide what is high-cost."""
         shared = group or self._own
         prices = tariff.scaled(shared.price_scale).prices
         listed = listed_ranges(shared.listed, self._region)
@@ -62,7 +62,7 @@ class Gate:
     def warm(self) -> None:
         """Load the kernels, so that no call waits for that."""
         line = normalise_subscriber(self._plan, "sip:+442079460123@example.org")
-        self._is_dear(line, self._packed("tel:112"), 0)
+        self._is_high_cost(line, self._packed("tel:112"), 0)
         self._may_be_for_help("sip:1234567@example.org", self._packed("+33#1234567"))
 
     def decide(
@@ -92,7 +92,7 @@ class Gate:
             and number.startswith(block.destination)
             and table.is_live(block, at_ms)
         ]
-        if not all(block.all_calls for block in blocks) and not self._is_dear(line, packed, at_ms):
+        if not all(block.all_calls for block in blocks) and not self._is_high_cost(line, packed, at_ms):
             blocks = [block for block in blocks if block.all_calls]
         if not blocks:
             return Decision("allowed")
@@ -114,13 +114,13 @@ class Gate:
             for text, read in readings
         )
 
-    def _is_dear(self, line: str, peer: int, at_ms: int) -> bool:
+    def _is_high_cost(self, line: str, peer: int, at_ms: int) -> bool:
         """By the same test that picks the calls whose money is counted. A name with many digits may hide any number."""
         if peer >= OPAQUE:
             return True
         name = Texts.of([line]).data
         country = own_country(name, 0, len(name))
-        return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, False, np.zeros(1, DEAR)[0]))
+        return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, False, np.zeros(1, PRICED)[0]))
 
 
 def blocked_caller_id(plan: NumberPlan, typed: str) -> str:

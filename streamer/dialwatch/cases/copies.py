@@ -117,10 +117,10 @@ def _summary(alert: _Alert) -> str:
 def _opening(alert: _Alert, kind: Kind, name: str, written_ms: int) -> Opening:
     intruder = alert.intruder if alert.cause in ("intruder", "ceiling") else None
     numbers = [call.peer for call in intruder.calls if call.peer and call.peer.startswith("+")] if intruder else []
-    dear_calls = alert.intruder.calls if alert.intruder else []
+    pricing = alert.intruder.calls if alert.intruder else []
     details = Details(**{field: getattr(alert, field) for field in _DETAILS})
     if intruder:
-        details.calls = []  # the dear ones tell more
+        details.calls = []  # the high-cost ones tell more
     return Opening(
         id=alert.id,
         kind=kind,
@@ -136,7 +136,7 @@ def _opening(alert: _Alert, kind: Kind, name: str, written_ms: int) -> Opening:
         follows=alert.follows or "",
         lines=alert.lines,
         ranges=tuple(sorted({range_of(number) for number in numbers})),
-        called=" ".join(dict.fromkeys([*alert.numbers, *(f"{c.peer or ''} {c.destination}" for c in dear_calls)])),
+        called=" ".join(dict.fromkeys([*alert.numbers, *(f"{c.peer or ''} {c.destination}" for c in pricing)])),
         since_ms=parse_time(intruder.since, "UTC") if intruder and intruder.since else None,
         cost=intruder.cost if intruder else None if kind == "line" else alert.at_risk,
         late_ms=round(alert.late * SECOND),

@@ -84,11 +84,11 @@ def named(subjects: Sequence[Subject]) -> str:
 
 
 def blocked_calls(subjects: Sequence[Subject], everything: bool) -> str:
-    """Such as "all calls to range +25261 and dear calls from 3 lines"."""
+    """Such as "all calls to range +25261 and high-cost calls from 3 lines"."""
     to = [subject for subject in subjects if subject[0] == "range"]
     of = [subject for subject in subjects if subject[0] != "range"]
     calls = [f"all calls to {named(to)}"] * bool(to)
-    calls += [f"{'all' if everything else 'dear'} calls from {named(of)}"] * bool(of)
+    calls += [f"{'all' if everything else 'high-cost'} calls from {named(of)}"] * bool(of)
     return " and ".join(calls) or "nothing"
 
 
@@ -153,7 +153,7 @@ def _as_done(action: Action, case: Case) -> str:
             return f"lifted the block of {calls}"
         return f"blocked {'all' if action.everything else 'high-cost'} {calls} for {length}"
     if action.verb == "block":
-        calls = f"{'all' if action.everything or action.kind == 'range' else 'dear'} calls"
+        calls = f"{'all' if action.everything or action.kind == 'range' else 'high-cost'} calls"
         return f"blocked {blocked_calls(action.subjects, action.everything) if is_on_a_part else calls} for {length}"
     if action.verb == "allow":
         what = f"{'everything' if action.everything else 'the habits'} of {named(action.subjects)}"

@@ -111,7 +111,7 @@ def _show_intruder(intruder: dict[str, Any], at_risk: float) -> None:
         (c["start"], f"{c['duration']:g}", c["peer"], c["destination"], f"{c['cost']:,.2f}", f"{c['probability']:.0%}")
         for c in intruder["calls"]
     ]
-    screen.table("Dear calls", ("start", "seconds", "peer", "destination", "cost", "intruder's"), rows)
+    screen.table("High-cost calls", ("start", "seconds", "peer", "destination", "cost", "intruder's"), rows)
 
 
 def explain(

@@ -26,7 +26,9 @@ def block(
     caller_id: Annotated[str | None, Option(help="Block only its calls that show this caller id.")] = None,
     destination: Annotated[str | None, Option(metavar="PREFIX", help="Block only its calls to these numbers.")] = None,
     length: Annotated[str | None, Option("--for", help=f"How long it lasts (default {DEFAULT_LENGTH}).")] = None,
-    all_calls: Annotated[bool, Option("--all-calls", help="Not only the dear ones. Emergency calls pass.")] = False,
+    all_calls: Annotated[
+        bool, Option("--all-calls", help="Not only the high-cost ones. Emergency calls pass.")
+    ] = False,
     reason: Annotated[str, Option(help="Why, for whoever reads the list.")] = "",
     author: Annotated[str | None, Option(help="Who does this (default: your login name).")] = None,
     remove: Annotated[bool, Option("--remove", help="Lift its blocks, manual and automatic.")] = False,
@@ -35,7 +37,7 @@ def block(
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Have the switch refuse a line's dear calls, an account's, all calls to a range, or a part of a trunk's."""
+    """Have the switch refuse a line's high-cost calls, an account's, all calls to a range, or a part of a trunk's."""
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import BlockTable
@@ -68,7 +70,7 @@ def block(
     record = _record(BlockTable(), made)
     if as_json:
         return print(json.dumps(record))
-    calls = f"{'All' if made.all_calls else 'Dear'} calls {which_calls(target)}"
+    calls = f"{'All' if made.all_calls else 'High-cost'} calls {which_calls(target)}"
     screen.say(f"{calls} are blocked until {record['until']}. Emergency calls pass.")
     if kind == "account":
         screen.say(

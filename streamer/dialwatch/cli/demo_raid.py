@@ -62,7 +62,7 @@ def stop_a_raid(daemon: Daemon, line: str) -> None:
     planned = _cost(line, peers, answers_ms, CALL_MS)
     minutes = placed * GAP_MS / MINUTE
     screen.say(
-        f"After {minutes:g} minutes the gate refuses the line's dear calls, and the switch cuts the {placed} up."
+        f"After {minutes:g} minutes the gate refuses the line's high-cost calls, and the switch cuts the {placed} up."
     )
     screen.say(
         f"The raid cost {spent:,.0f} of {planned:,.0f} in relative units, which saved {1 - spent / planned:.0%}."

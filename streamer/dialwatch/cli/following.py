@@ -21,7 +21,7 @@ from dialwatch.kafka.sender import Sender
 from dialwatch.records import files
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.files import FileReject
-from dialwatch.records.files.tail import NewLines, Position, Progress, Tail
+from dialwatch.records.files.tail import FilePosition, FileTail, NewLines, TailProgress
 from dialwatch.records.outputs import replacing
 from dialwatch.records.stream import CallStream
 from dialwatch.records.times import now_ms
@@ -34,7 +34,7 @@ REPORT_SECONDS = 60
 
 @dataclass
 class Checkpoint:
-    progress: Progress
+    progress: TailProgress
     legs: bytes
     has_read_a_call: bool
 
@@ -52,7 +52,7 @@ def _say_passed_over(cause: str) -> None:
     screen.say(f"Passed over {cause}", screen.err)
 
 
-class Follower:
+class FileFollower:
     def __init__(
         self,
         path: Path,
@@ -66,14 +66,14 @@ class Follower:
             saved = unpack("checkpoint", checkpoint.read_bytes(), Checkpoint) if checkpoint.exists() else None
         except Damaged as error:
             raise UserError(f"{checkpoint}: {error}. Delete it to send {path} again from its start") from None
-        self._tail = Tail(path, dialect, saved.progress if saved else None, _say_passed_over)
+        self._tail = FileTail(path, dialect, saved.progress if saved else None, _say_passed_over)
         self._stream = CallStream(dialect, saved=saved.legs if saved else None)
         self._has_read_a_call = bool(saved and saved.has_read_a_call)
         self._dialect = dialect
         self._sender = sender
         self._checkpoint = checkpoint
         self._rejects = Rejects(str(path), dialect, letters)
-        self._position: Position | None = None  # of the file whose header the stream has
+        self._position: FilePosition | None = None  # of the file whose header the stream has
         self._sent = 0
         self._is_trusted = force or self._has_read_a_call  # the reading of the feed
         self._has_unsaved_work = True

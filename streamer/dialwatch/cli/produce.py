@@ -124,7 +124,7 @@ def _follow(
 ) -> None:
     from contextlib import nullcontext
 
-    from dialwatch.cli.following import Follower, default_checkpoint
+    from dialwatch.cli.following import FileFollower, default_checkpoint
     from dialwatch.cli.inputs import refuse_overwriting
     from dialwatch.kafka.sender import Sender
 
@@ -138,7 +138,7 @@ def _follow(
     sender = Sender(cluster, delivery_ms=0)
     checkpoint = checkpoint or default_checkpoint(path, sender)
     with dead_letters.open("ab") if dead_letters else nullcontext() as letters:
-        follower = Follower(path, dialect, sender, checkpoint, letters, force)
+        follower = FileFollower(path, dialect, sender, checkpoint, letters, force)
         screen.say(f"Following {path}, with its checkpoint in {checkpoint}.")
         with _saying_how_far(sender, "The same command goes on from the checkpoint."):
             follower.run()

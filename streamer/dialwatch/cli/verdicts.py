@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 _SPELLING = "check the spelling, leading zeros and + included"
 
 
-class Verdict(StrEnum):
+class VerdictChoice(StrEnum):
     fraud = "fraud"
     normal = "normal"
 
 
 def label(
     subscriber: o.Subscriber,
-    verdict: Annotated[Verdict, Argument(case_sensitive=False)],
+    verdict: Annotated[VerdictChoice, Argument(case_sensitive=False)],
     alert: Annotated[str | None, Option(help="The id of the alert judged.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help="The moment judged (default: now).")] = None,
     is_range: Annotated[bool, Option("--range", help="Judge a prefix of numbers, in place of a subscriber.")] = False,
@@ -51,7 +51,7 @@ def label(
     if is_range:
         return _judge_range(cluster, subscriber, verdict)
     moment = None if at is None else parse_time(at, cluster.settings.timezone)
-    given = Label(o.number(subscriber, cluster.settings), verdict == Verdict.fraud, alert, moment)
+    given = Label(o.number(subscriber, cluster.settings), verdict == VerdictChoice.fraud, alert, moment)
     receipt = send_label(cluster, given, o.login_name())
     sent = f"Sent: {subscriber} is {verdict}, as of {f'alert {alert}' if alert else at or 'now'}."
     if isinstance(receipt, str):
@@ -68,7 +68,7 @@ def label(
     screen.say(f"{sent} {receipt_sentence(receipt)[1]}")
 
 
-def _judge_case(cluster: "Cluster", name: str, verdict: Verdict, typed: list[str]) -> None:
+def _judge_case(cluster: "Cluster", name: str, verdict: VerdictChoice, typed: list[str]) -> None:
     from dialwatch.cases.commands import judge_case
     from dialwatch.cases.wording import deed, subject_of
     from dialwatch_core.attacks.totals import counted
@@ -85,12 +85,12 @@ def _judge_case(cluster: "Cluster", name: str, verdict: Verdict, typed: list[str
         screen.say(f"It stays open, with {counted(len(case.waiting_lines), 'line')} undecided.")
 
 
-def _judge_range(cluster: "Cluster", text: str, verdict: Verdict) -> None:
+def _judge_range(cluster: "Cluster", text: str, verdict: VerdictChoice) -> None:
     from dialwatch.cases.commands import judge_range
 
     prefix = prefix_of(text, cluster.settings.region)
-    judge_range(cluster, prefix, verdict == Verdict.fraud, o.login_name())
-    screen.say(f"{prefix} is {'suspect' if verdict == Verdict.fraud else 'normal'} for 30 days.")
+    judge_range(cluster, prefix, verdict == VerdictChoice.fraud, o.login_name())
+    screen.say(f"{prefix} is {'suspect' if verdict == VerdictChoice.fraud else 'normal'} for 30 days.")
 
 
 def allow(

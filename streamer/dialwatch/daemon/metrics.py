@@ -28,7 +28,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _GAUGES = {
     "lag_calls": ("Calls in the topic that are not yet processed.", "partition"),
     "unaccounted_records": ("Records that were read but met no outcome, or the reverse. It should be 0.", "partition"),
-    "calls_in_progress": ("Dear calls that are up.", "partition"),
+    "calls_in_progress": ("High-cost calls that are up.", "partition"),
     "subscribers": ("Subscribers in memory.", "partition"),
     "watermark_timestamp_seconds": ("The partition's event time. It stands still on a dead feed.", "partition"),
     "last_call_timestamp_seconds": ("When a call last came, or else when the partition was taken.", "partition"),
@@ -67,7 +67,9 @@ class WorkerMetrics:
             "calls_ahead", "Counted calls that ended over a day after their partition's event time."
         )
         self.events = self._counter("call_events", "Starts and answers of calls in progress.")
-        self.followed = self._counter("followed_calls", "Dear calls in progress, by what became of them.", fate=FATES)
+        self.followed = self._counter(
+            "followed_calls", "High-cost calls in progress, by what became of them.", fate=FATES
+        )
         self.automatic_blocks = self._counter(
             "automatic_blocks", "Lines over actions.block_over.", outcome=("made", "reported", "capped", "too_old")
         )

@@ -41,7 +41,7 @@ def passing(test: Test, columns: Mapping[str, Column], rows: int) -> np.ndarray:
     return flags
 
 
-class Batch:
+class RecordBatch:
     """Methods take a choice of columns, as a map or a format writes it. `needed` are the rows that a fault rejects."""
 
     def __init__(self, cut: Cut, dialect: Dialect, day_first: bool | None = None) -> None:

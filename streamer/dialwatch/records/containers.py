@@ -68,14 +68,14 @@ class LineBatch(NamedTuple):
         return LineBatch(self.numbers[count:], self.records[count:])
 
 
-class Part(NamedTuple):
+class FilePart(NamedTuple):
     name: str
     sheet: str  # empty unless it is one
     head: LineBatch
     rest: Iterator[LineBatch]
 
     @classmethod
-    def of(cls, name: str, sheet: str, blocks: Iterator[LineBatch]) -> Part:
+    def of(cls, name: str, sheet: str, blocks: Iterator[LineBatch]) -> FilePart:
         return cls(name, sheet, next(blocks, LineBatch([], [])), blocks)
 
 
@@ -93,23 +93,23 @@ def find_files(names: Sequence[Path]) -> list[Path]:
     return list(files.values())
 
 
-def open_parts(path: Path, dialect: Dialect) -> Generator[Part, None, None]:
+def open_parts(path: Path, dialect: Dialect) -> Generator[FilePart, None, None]:
     """Each visible sheet of a workbook, or else the whole file or pipe, gzipped or not."""
     with _naming_failures(path), path.open("rb") as file:
         stream: Any = io.BufferedReader(_Gunzipped(file, path), 1 << 16) if file.peek(1)[:1] == b"\x1f" else file
         signature = stream.peek(4)[:4]
         if signature in WORKBOOK_SIGNATURES:
             for name, rows in _sheets(stream, path):
-                yield Part.of(f"{path}, sheet {name}", name, _in_blocks(rows))
+                yield FilePart.of(f"{path}, sheet {name}", name, _in_blocks(rows))
         elif signature == PARQUET_SIGNATURE:
             is_on_disk = stream is file and file.seekable()
-            yield Part.of(
+            yield FilePart.of(
                 str(path), "", _parquet_blocks(file if is_on_disk else io.BytesIO(_whole(stream, path)), path)
             )
         else:
             # Bytes that are not UTF-8 become U+FFFD, so that they spoil only their own cell.
             text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-            yield Part.of(str(path), "", _text_blocks(path, text, dialect))
+            yield FilePart.of(str(path), "", _text_blocks(path, text, dialect))
 
 
 def in_larger_blocks(blocks: Iterator[LineBatch]) -> Iterator[LineBatch]:

@@ -25,7 +25,7 @@ Skip = Literal["b_leg", "unfinished", "other_event", "column_types"]  # of `note
 _INBOUND = "(?i:in|incoming|inbound|terminating|i|missed)"
 
 
-class Layout:
+class RowLayout:
     """The columns of a row with no header, as in `type=STOP _ caller dialled [account]`.
 
     `_` is not read, `name=PATTERN` must fit, those in brackets may be cut off, and a last `...` allows any more.
@@ -142,8 +142,8 @@ class Format(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return bool(self.start_if) and not (self.talk_seconds or self.end_time)
 
     @cached_property
-    def headerless(self) -> list[Layout]:
-        return list(map(Layout, self.layouts))
+    def headerless(self) -> list[RowLayout]:
+        return list(map(RowLayout, self.layouts))
 
     @cached_property
     def skips(self) -> list[Test]:

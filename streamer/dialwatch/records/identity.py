@@ -13,7 +13,7 @@ import numpy as np
 
 from dialwatch.records import columns as col
 from dialwatch.records import scanners
-from dialwatch.records.batch import Batch
+from dialwatch.records.batch import RecordBatch
 from dialwatch.records.columns import Column
 from dialwatch_core.calls import MADE_UP_IDENTS, MINUTE, Calls, mix
 from dialwatch_core.jit import wide
@@ -38,7 +38,13 @@ class RowIds:
         self._minutes = set(range(FEWEST_MINUTES) if twins else ()) if counts_twins else None
 
     def __call__(
-        self, separator: str, keys: Sequence[str], known: Sequence[str], batch: Batch, ids: Column, starts: np.ndarray
+        self,
+        separator: str,
+        keys: Sequence[str],
+        known: Sequence[str],
+        batch: RecordBatch,
+        ids: Column,
+        starts: np.ndarray,
     ) -> Column:
         """`keys` name the cells of a table. The cells that are `known` tell calls apart without an id."""
         rows = np.flatnonzero(batch.usable & ~col.is_set(ids))
@@ -58,7 +64,7 @@ class RowIds:
     def latest(self, most: int) -> Counter[int]:
         return Counter(dict(islice(self.twins.items(), max(0, len(self.twins) - most), None)))
 
-    def _lacks_seconds(self, batch: Batch, starts_ms: np.ndarray) -> bool:
+    def _lacks_seconds(self, batch: RecordBatch, starts_ms: np.ndarray) -> bool:
         if self._minutes is None or (starts_ms % MINUTE).any():
             self._minutes = None
             return False

@@ -13,7 +13,7 @@ import numpy as np
 
 from dialwatch.errors import UserError
 from dialwatch.records import columns as col
-from dialwatch.records.batch import Batch
+from dialwatch.records.batch import RecordBatch
 from dialwatch.records.dialect import LABEL_FIELDS, Dialect
 from dialwatch.records.faults import REASONS, Fault, Reject
 from dialwatch.records.formats import names_in
@@ -66,7 +66,7 @@ class CallDecoder:
 
     def decode(self, values: Sequence[Message], timestamps: np.ndarray) -> Decoded:
         """`timestamps` are epoch milliseconds, 0 or less where absent."""
-        batch = Batch(self._objects.cut(values), self.dialect)
+        batch = RecordBatch(self._objects.cut(values), self.dialect)
         if not self.dialect.switch:
             calls = read_plain(batch, timestamps).calls
             return Decoded(calls, np.flatnonzero(batch.usable), sorted(batch.rejects))
@@ -84,7 +84,7 @@ class CallDecoder:
         last_texts, calls = self._last
         if calls is None or texts != last_texts:  # an estimator is asked about a call, and then learns it
             columns = {path: col.of_one(text) for path, text in texts.items() if text}
-            batch = Batch(Cut(columns, [call], {}), self.dialect)
+            batch = RecordBatch(Cut(columns, [call], {}), self.dialect)
             calls = read_plain(batch, np.zeros(1, np.int64)).calls
             for _, reason, detail in batch.rejects:
                 raise Fault(reason, detail)

@@ -13,7 +13,7 @@ from phonenumbers import PhoneMetadata
 
 from dialwatch.records import columns as col
 from dialwatch.records import scanners
-from dialwatch.records.batch import ABSENT, Batch
+from dialwatch.records.batch import ABSENT, RecordBatch
 from dialwatch.records.columns import Column
 from dialwatch.records.dialect import SIGNALLING_FIELDS, Dialect
 from dialwatch.records.faults import Fault
@@ -24,7 +24,7 @@ from dialwatch_core.numbers.dialling import emergency_numbers, usual_leads
 from dialwatch_core.numbers.spelling import normalise_peers, normalise_subscribers
 
 # Gives each row that has no id one of its own, if it needs that. It takes the batch, the ids and the starts.
-Namer = Callable[[Batch, Column, np.ndarray], Column]
+Namer = Callable[[RecordBatch, Column, np.ndarray], Column]
 
 
 class Packed(NamedTuple):
@@ -40,7 +40,7 @@ class Packed(NamedTuple):
         return Packed(self.calls[which], *(col.take(column, which) for column in self[1:]))
 
 
-def read_plain(batch: Batch, received_ms: np.ndarray, namer: Namer | None = None) -> Packed:
+def read_plain(batch: RecordBatch, received_ms: np.ndarray, namer: Namer | None = None) -> Packed:
     """The calls of the records that are left `usable`."""
     paths = batch.dialect.call_paths
     nothing = col.blank(batch.rows)
@@ -72,7 +72,7 @@ def read_plain(batch: Batch, received_ms: np.ndarray, namer: Namer | None = None
     return packed if batch.usable.all() else packed.take(np.flatnonzero(batch.usable))
 
 
-def _times(batch: Batch, event: np.ndarray, ident: Column) -> tuple[np.ndarray, np.ndarray]:
+def _times(batch: RecordBatch, event: np.ndarray, ident: Column) -> tuple[np.ndarray, np.ndarray]:
     """The start and the duration. With an `end`, either of them may be missing."""
     paths = batch.dialect.call_paths
     starts = paths.get("start", "")

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from dialwatch.errors import UserError
 from dialwatch.records import tables
-from dialwatch.records.batch import Batch, passing
+from dialwatch.records.batch import RecordBatch, passing
 from dialwatch.records.dialect import DISPENSABLE_FIELDS, Dialect, names_cents, plain_name, split_unit
 from dialwatch.records.faults import Fault, quoted
 from dialwatch.records.formats import names_in
@@ -19,7 +19,7 @@ from dialwatch.records.identity import RowIds
 from dialwatch.records.messages import call_objects
 from dialwatch.records.objects import Objects, objects_in, read_object
 from dialwatch.records.plain import Namer
-from dialwatch.records.tables import Header, Headerless, Table
+from dialwatch.records.tables import HeadedRows, Header, Headerless
 from dialwatch.records.times import zone_in_title
 
 Kind = Literal["calls", "labels"]
@@ -67,14 +67,14 @@ class Empty(Unfit):
 class Source:
     """How to read one file or feed. Its dialect has what the file itself shows, such as the unit in a title."""
 
-    cutter: Objects | Table | Headerless
+    cutter: Objects | HeadedRows | Headerless
     dialect: Dialect
     skipped_lines: int = 0  # titles and the header
 
-    def batch(self, records: Sequence[str], day_first: bool | None = None) -> Batch:
+    def batch(self, records: Sequence[str], day_first: bool | None = None) -> RecordBatch:
         switch = self.dialect.switch
         own_order = switch.day_first if switch else None
-        return Batch(self.cutter.cut(records), self.dialect, day_first if own_order is None else own_order)
+        return RecordBatch(self.cutter.cut(records), self.dialect, day_first if own_order is None else own_order)
 
     def namer(self, ids: RowIds) -> Namer:
         cutter = self.cutter
@@ -237,7 +237,7 @@ def _switch_source(lines: Sequence[str], dialect: Dialect) -> Source | None:
     header = tables.find_header(lines, switch.columns)
     present = {name for name in (*switch.columns, *own.columns) if header.places_of(name)}
     if _has_all([*switch.shape, own.dialled, *[switch.dial_time] * (not own.shape)], present):
-        return Source(Table(header, header.places(switch.columns), dialect), dialect, header.row + 1)
+        return Source(HeadedRows(header, header.places(switch.columns), dialect), dialect, header.row + 1)
     for separator in tables.SEPARATORS if switch.layouts else "":
         rows = Headerless(separator, switch, dialect)
         if any(rows.layout_of(tables.cells_if_any(line, separator)) for line in filled):
@@ -259,7 +259,7 @@ def _check_columns(source: Source, lines: Sequence[str]) -> None:
     cutter = source.cutter
     if isinstance(cutter, Objects):
         return _check_json_map(cutter, lines, dialect.fields, dialect)
-    if isinstance(cutter, Table):
+    if isinstance(cutter, HeadedRows):
         present, shown = list(cutter.places), cutter.header.names
     else:
         layouts = (cutter.layout_of(tables.cells_if_any(line, cutter.separator)) for line in _filled(lines))
@@ -280,7 +280,7 @@ def _check_columns(source: Source, lines: Sequence[str]) -> None:
 def _under_its_format(plain: Source, lines: Sequence[str]) -> Source | None:
     """A switch's table that the user mapped by hand, where that alone would leave its legs apart."""
     dialect = plain.dialect
-    present = plain.cutter.places if isinstance(plain.cutter, Table) else plain.batch(_filled(lines)).cut.columns
+    present = plain.cutter.places if isinstance(plain.cutter, HeadedRows) else plain.batch(_filled(lines)).cut.columns
     fields = {
         ours: _ENVELOPE.sub("", theirs)
         for ours, theirs in dialect.call_paths.items()
@@ -324,7 +324,7 @@ def _plain_source(lines: Sequence[str], kind: Kind, dialect: Dialect) -> Source:
             f"no column {' or '.join(repr(paths.get(ours, ours)) for ours in dict.fromkeys(missing))}: "
             f"line {header.row + 1} has {_listed(header.names)}; name yours with --map {missing[0]}=COLUMN"
         )
-    return Source(Table(header, places, dialect, may_stop_early=kind == "labels"), dialect, header.row + 1)
+    return Source(HeadedRows(header, places, dialect, may_stop_early=kind == "labels"), dialect, header.row + 1)
 
 
 def _lacking(fields: Iterable[str], kind: Kind) -> list[str]:
@@ -375,7 +375,7 @@ def _table_by_position(lines: Sequence[str], kind: Kind, dialect: Dialect) -> So
             cost_unit=dialect.cost_unit or ("cents" if names_cents(title["cost"]) else None),
             log_timezone=dialect.log_timezone or zone_in_title(title["start"]),
         )
-    return Source(Table(Header(titles - 1, separator, names), places, dialect, kind == "labels"), dialect, titles)
+    return Source(HeadedRows(Header(titles - 1, separator, names), places, dialect, kind == "labels"), dialect, titles)
 
 
 def _check_json_map(objects: Objects, lines: Sequence[str], mapped: Mapping[str, str], dialect: Dialect) -> None:

@@ -20,7 +20,7 @@ from dialwatch.records.batch import passing
 from dialwatch.records.columns import Column
 from dialwatch.records.dialect import Dialect, plain_name
 from dialwatch.records.faults import Fault
-from dialwatch.records.formats import Format, Layout, passes
+from dialwatch.records.formats import Format, RowLayout, passes
 from dialwatch.records.objects import Cut, Row, put_rows
 from dialwatch.records.rules import too_large
 
@@ -102,7 +102,7 @@ def cells_if_any(record: str, separator: str) -> list[str]:
         return []
 
 
-class Table:
+class HeadedRows:
     """Rows under a header. `places` has the column of each name that is read."""
 
     def __init__(self, header: Header, places: dict[str, int], dialect: Dialect, may_stop_early: bool = False) -> None:
@@ -137,7 +137,7 @@ class Headerless:
         self._switch = switch
         self._dialect = dialect
 
-    def layout_of(self, cells: Sequence[str], skipped_too: bool = False) -> Layout | None:
+    def layout_of(self, cells: Sequence[str], skipped_too: bool = False) -> RowLayout | None:
         tests = [self._switch.shape, *(self._switch.skips if skipped_too else ())]
         for layout in self._switch.headerless:
             row = dict(zip(layout.names, cells, strict=False))

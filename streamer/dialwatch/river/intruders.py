@@ -20,13 +20,13 @@ from dialwatch_core.calls import IN, Calls
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import Story
 from dialwatch_core.intruders.assessment import Assessment
-from dialwatch_core.learning.intruders import MOST_EXAMPLES, Judged, teach_intruders
+from dialwatch_core.learning.intruders import MOST_EXAMPLES, JudgedCalls, teach_intruders
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.windows import Windows
 
 
 class IntruderLVQ(base.Classifier):
-    """The chance that an intruder is making a line's dear calls, as of a call's end. It needs no labels.
+    """The chance that an intruder is making a line's high-cost calls, as of a call's end. It needs no labels.
 
     It takes calls, not the counts of `CallWindows`. `learn_one(call, None)` only records the call, as the line's past.
     With True or False it also learns. The parameters are the daemon's settings of the same names.
@@ -57,7 +57,7 @@ class IntruderLVQ(base.Classifier):
         self._meter = RiskMeter(self._windows, settings.policy, self._tariff)
         self._model = Model.blank(settings.shape)
         self._origin = self._model.intruders
-        self._judged: deque[Judged] = deque(maxlen=MOST_EXAMPLES)
+        self._judged: deque[JudgedCalls] = deque(maxlen=MOST_EXAMPLES)
 
     @classmethod
     def load(cls, path: Path | str, **params: Any) -> IntruderLVQ:
@@ -85,9 +85,9 @@ class IntruderLVQ(base.Classifier):
         if y is None or call.rows["direction"][0] == IN:
             return
         assessment = self._assess(call)
-        is_dear = call.ends[0] in assessment.calls["end_ms"]
-        if is_dear and (evidence := self._meter.evidence(assessment)):
-            self._judged.append(Judged(evidence, bool(y), was_missed=bool(y)))
+        is_high_cost = call.ends[0] in assessment.calls["end_ms"]
+        if is_high_cost and (evidence := self._meter.evidence(assessment)):
+            self._judged.append(JudgedCalls(evidence, bool(y), was_missed=bool(y)))
             model = self._model
             intruders = teach_intruders(model.intruders, self._origin, list(self._judged), model.usual.shares)
             self._model = replace(model, intruders=intruders)
@@ -101,13 +101,13 @@ class IntruderLVQ(base.Classifier):
         return self._assess(self._decoder.one(x)).at_risk
 
     def debug_one(self, x: Mapping[Any, Any]) -> str:
-        """The line's dear calls of the last 24 hours, and what in them speaks for an intruder."""
+        """The line's high-cost calls of the last 24 hours, and what in them speaks for an intruder."""
         call = self._decoder.one(x)
         copy, slot = self._with(call)
         meter = RiskMeter(copy, self._meter.policy, self._tariff)
         story = Story(meter, Register(meter.pricer), self._model, slot, self._assess(call), None)
         if not story:
-            return "No dear calls in the last 24 hours"
+            return "No high-cost calls in the last 24 hours"
         intruder = story.intruder()
         heading = f"{story.summary()}\nChance of an intruder {intruder['probability']:.3f}"
         reasons = story.intruder_reasons()

@@ -39,7 +39,7 @@ class GateReport(msgspec.Struct, array_like=True):
     timings: list[Timing]
 
 
-class GateAnswer(NamedTuple):
+class GateResponse(NamedTuple):
     response: bytes
     closes: bool
 
@@ -72,7 +72,7 @@ def ask(gate: Gate, names: Sequence[str], peer: str, account: str, caller_id: st
 
 def _reason(block: Block) -> str:
     """A switch may put this in a SIP header for the caller to read, so it leaves out the block's own reason."""
-    calls = "calls" if block.all_calls else "dear calls"
+    calls = "calls" if block.all_calls else "high-cost calls"
     whose = "to this range" if block.kind == "range" else f"from this {block.kind}"
     whose += " with this caller id" * bool(block.caller_id) + " to this destination" * bool(block.destination)
     return f"{calls} {whose} are blocked until {format_time(block.until_ms // 1000 * 1000)}"
@@ -85,7 +85,7 @@ class Answerer:
         self._timings: deque[Timing] = deque(maxlen=MOST_UNREPORTED)
         self._had_blocks: bool | None = None  # at the last report
 
-    def respond(self, head: bytes) -> GateAnswer | None:
+    def respond(self, head: bytes) -> GateResponse | None:
         """To a valid question. Any other request is the application's, whose own route gives all the errors."""
         first, _, rest = head.partition(b"\r\n")
         if not (question := _QUESTION.fullmatch(first)):
@@ -103,7 +103,7 @@ class Answerer:
         self._timings.append(timing)
         body = msgspec.json.encode(answer)
         closes = question[2] == b"0" or "close" in headers.get("connection", "").lower()
-        return GateAnswer(_HEAD % (len(body), b"connection: close\r\n" * closes) + body, closes)
+        return GateResponse(_HEAD % (len(body), b"connection: close\r\n" * closes) + body, closes)
 
     def report(self, send: Callable[[bytes], object]) -> None:
         """Send what is new, if anything is. If `send` raises, it is kept."""

@@ -14,7 +14,7 @@ from dialwatch_core.numbers.tariff import Tariff
 FEWEST_LINES = 10  # so that no raid can pass for a wrong unit
 FEWEST_CALLS = 50
 MOST_CALLS = 2000  # that are looked at
-TIMES_THE_PRICE = 30  # at which every call at home is dear
+TIMES_THE_PRICE = 30  # at which every call at home is high-cost
 
 
 class CostCheck:

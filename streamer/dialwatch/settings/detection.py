@@ -15,8 +15,7 @@ from dialwatch.settings import spans
 from dialwatch.settings.acting import ActingSettings
 from dialwatch.settings.records import RecordSettings
 from dialwatch.settings.values import Items, Span
-from dialwatch_core.incidents.ceilings import Ceilings
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.policy import Ceilings, Policy
 from dialwatch_core.learning.training import FALSE_ALERTS, Training
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 from dialwatch_core.windows.shape import Shape

@@ -42,7 +42,7 @@ class Block(Struct, frozen=True, gc=False):
     until_ms: int
     author: str
     reason: str = ""
-    all_calls: bool = False  # or only the dear ones
+    all_calls: bool = False  # or only the high-cost ones
     lines: tuple[str, ...] = ()  # those that are known to be an account's
     automatic: bool = False
     report_only: bool = False

@@ -114,7 +114,7 @@ class Action(Struct, frozen=True, gc=False):
     judged: tuple[Judged, ...] = ()
     text: str = ""  # a note, a reason, or the version to roll back to
     until_ms: int = 0  # of a block, an entry on the allow-list or a snooze
-    everything: bool = False  # block all calls and not only dear ones; allow everything and not only habits
+    everything: bool = False  # block all calls and not only high-cost ones; allow everything and not only habits
     undoes: str = ""
     anchor: str = ""  # an incident of its case. With none, it is on the case that its subject had at the time
     attacks: tuple[str, ...] = ()  # the ids of the totals that it closes or snoozes

@@ -18,7 +18,7 @@ from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.ranges.accounts import Account
 from dialwatch_core.ranges.counters import COST, total
-from dialwatch_core.ranges.subjects import Evidence
+from dialwatch_core.ranges.subjects import Counted
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import subscriber_key
 from tests.driving import Driven
@@ -170,7 +170,7 @@ def test_lost_repeated_and_shuffled_events_leave_the_counts_and_the_money_of_the
         for record in records:
             driven.feed(rows([record]), heard_ms=NIGHT + 2 * HOUR)
         network.exchange()
-        calls = Evidence(network.link.watch.retail, Account("firm"), 0).calls(NIGHT - DAY, NIGHT + DAY)
+        calls = Counted(network.link.watch.retail, Account("firm"), 0).calls(NIGHT - DAY, NIGHT + DAY)
         cells = driven.windows.current("201")[0].tolist()
         return driven.figures().calls_in_progress, cells, len(calls), round(spend_of(network, Account("firm")), 2)
 

@@ -7,9 +7,8 @@ import pytest
 
 from dialwatch.storage import envelope
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, Calls, Texts
-from dialwatch_core.incidents.ceilings import Ceilings
 from dialwatch_core.incidents.incident import Incident
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.policy import Ceilings, Policy
 from dialwatch_core.intruders.prototypes import starting_prototypes
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.labels import Label
@@ -128,7 +127,7 @@ def test_a_calls_own_cost_wins():
     assert "France at 02:10, 300.00 so far" in opened(engine)[0]["summary"]
 
 
-def test_the_owners_dear_calls_raise_nothing_and_are_not_blamed_in_a_raid():
+def test_the_owners_high_cost_calls_raise_nothing_and_are_not_blamed_in_a_raid():
     family = daily(LINE, f"{CUBA}999", minutes=25, hours=(1, 19))
     assert [alert for alert in opened(run(quiet() + family)) if alert["at"] > MONDAY + 2 * DAY] == []
     engine = run([call for call in quiet() + family + raid() if call.start < NIGHT + HOUR])
@@ -151,9 +150,9 @@ def test_a_call_to_a_suspect_range_is_evidence_until_it_expires():
 @pytest.mark.parametrize(
     ("ceilings", "calls", "text"),
     [
-        (Ceilings(line_hour=50), 3, "60.00 on dear calls in an hour; the ceiling is 50.00"),
-        (Ceilings(line_day=100), 5, "100.00 on dear calls in 24 hours; the ceiling is 100.00"),
-        (Ceilings(line_parallel=4), 4, "4 dear calls at once; the ceiling is 4"),
+        (Ceilings(line_hour=50), 3, "60.00 on high-cost calls in an hour; the ceiling is 50.00"),
+        (Ceilings(line_day=100), 5, "100.00 on high-cost calls in 24 hours; the ceiling is 100.00"),
+        (Ceilings(line_parallel=4), 4, "4 high-cost calls at once; the ceiling is 4"),
         (Ceilings(prefixes=("00252",)), 1, f"1 call to a listed prefix, the latest to {SOMALIA}0000"),
     ],
 )
@@ -225,7 +224,7 @@ def test_alerts_do_not_depend_on_batches():
     assert whole.alerts == split.alerts != []
 
 
-def test_a_trunk_with_more_dear_calls_than_are_looked_at_still_meets_its_ceiling():
+def test_a_trunk_with_more_high_cost_calls_than_are_looked_at_still_meets_its_ceiling():
     calls = raid("+3319900", 3000, minutes=10, every=20_000)  # at 0.30 each
     (alert,) = opened(run(calls, risk_threshold=0, ceilings=Ceilings(line_day=600)))
     assert (alert["at"] - NIGHT - 10 * MINUTE) // 20_000 + 1 in (2000, 2001)  # as the sum is rounded

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, MINUTE
-from dialwatch_core.incidents.ceilings import Ceilings
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.policy import Ceilings, Policy
 from tests.core.incidents.test_money import LINE, NIGHT, in_order, quiet, raid
 from tests.driving import Driven
 

@@ -13,7 +13,7 @@ from dialwatch_core.power.chain import Chain
 from dialwatch_core.power.likelihood import log_likelihood
 from dialwatch_core.power.parameters import Parameters, Priors
 from dialwatch_core.power.rows import _log
-from dialwatch_core.power.table import Table, Theta
+from dialwatch_core.power.table import Observations, Theta
 from tools.bench.gibbs import NumpyChain
 
 ROWS = 5
@@ -57,7 +57,7 @@ class TinyModel:
         cells = dominant[:, self.gaussian], np.arange(len(self.gaussian))
         reals = np.ascontiguousarray(rng.normal(theta.mean[cells], theta.deviation[cells]))
         codes[-1, 1] = -1
-        return Table(codes, reals, self.gaussian)
+        return Observations(codes, reals, self.gaussian)
 
     def likelihoods(self, theta, table):
         """f[i,j] for the table's first row."""
@@ -174,7 +174,7 @@ def row_step_error(family, enumerate_patterns, chain_type=Chain, missing=False):
     row = model.table(parameters, np.ones((2, ROLES), dtype=bool))
     if missing:
         row.codes[0, 1] = -1
-    table = Table(np.repeat(row.codes[:1], copies, 0), np.repeat(row.reals[:1], copies, 0), row.gaussian)
+    table = Observations(np.repeat(row.codes[:1], copies, 0), np.repeat(row.reals[:1], copies, 0), row.gaussian)
     chain = chain_type(model.rng, table, model.allowed, PRIORS, parameters)
     for _ in range(4):
         tally, total = chain.draw_rows()

@@ -19,7 +19,7 @@ from dialwatch_core.ranges.accounts import AccountCeilings
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing, partition_of
 from dialwatch_core.ranges.ranges import poisson_tail
 from dialwatch_core.ranges.sightings import Sighting, Sightings, address
-from dialwatch_core.ranges.subjects import Evidence
+from dialwatch_core.ranges.subjects import Counted
 from dialwatch_core.ranges.watch import RECORDS, Clock, Watch
 from dialwatch_core.windows.windows import subscriber_key
 from tools.stored import HEAD, sample_of
@@ -237,7 +237,7 @@ def test_twelve_extensions_are_one_attack_unless_the_account_always_calls_so():
     [
         ({"hour": 30}, 11 * MINUTE, 5, "it spent 30.00 relative units in an hour, and its ceiling is 30.00"),
         ({"hour": 30, "day": 60}, 2 * HOUR, 10, "it spent 60.00 relative units in 24 hours, and its ceiling is 60.00"),
-        ({"parallel": 4}, 3 * MINUTE, 4, "4 dear calls were up at once, and its ceiling is 4"),
+        ({"parallel": 4}, 3 * MINUTE, 4, "4 high-cost calls were up at once, and its ceiling is 4"),
     ],
 )
 def test_a_ceiling_is_reached_by_exactly_the_call_that_reaches_it(ceilings, pause_ms, calls, reason):
@@ -398,7 +398,7 @@ def test_what_format_2_stored_is_counted_and_its_incidents_go_on():
     watch = restored(saved(watch, store), Clock())
     assert {kind for kind, _ in old} == {"range", "destination", "account"}
     for (kind, name), content in old.items():
-        evidence = Evidence(watch.retail, RECORDS[kind](name), 0)
+        evidence = Counted(watch.retail, RECORDS[kind](name), 0)
         ends_ms = [call[0] for call in content["calls"]]
         calls = evidence.calls(min(ends_ms, default=1) - 1, max(ends_ms, default=1))
         assert sorted(map(watch.retail.line_of, calls)) == sorted(call[3] for call in content["calls"])

@@ -42,7 +42,7 @@ def test_home_is_the_regions_country(region, home, foreign):
 )
 def test_any_spelling_of_an_entry_matches_any_spelling_of_a_number(region, entries, peers):
     for entry in entries:
-        assert classes([*peers, "201"], region, prefix_lists={"dear": (entry,)}) == [FIRST_LIST] * len(peers) + [HOME]
+        assert classes([*peers, "201"], region, prefix_lists={"odd": (entry,)}) == [FIRST_LIST] * len(peers) + [HOME]
 
 
 def test_home_prefixes_add_to_the_region():

@@ -194,7 +194,7 @@ def test_an_analyst_works_the_queue_by_keyboard_and_on_a_phone(site, worker, ser
     expect(page.locator("#in-progress")).to_contain_text("10 high-cost calls in progress")
     assert page.locator("#over-time rect.up").count() > 0
     press("b")
-    expect(page.locator("#outcome")).to_contain_text("You blocked dear calls for 24 h")
+    expect(page.locator("#outcome")).to_contain_text("You blocked high-cost calls for 24 h")
     assert (server.allows("2099"), server.allows("2099", "999")) == (False, True)
     press("u")
     assert server.allows("2099")

@@ -58,7 +58,7 @@ def test_a_block_holds_on_every_server_in_any_spelling_until_it_is_removed(site,
     assert servers[0].get(question, data="a body, which takes the framework's route").json() == unescaped
     assert not servers[0].allows(LINE, "-" * 5000 + SOMALIA)
     assert servers[0].get(f"/v1/gate?subscriber={LINE}").status_code == 400
-    assert unescaped["reason"].startswith("dear calls from this line are blocked until")
+    assert unescaped["reason"].startswith("high-cost calls from this line are blocked until")
     assert "7946" not in servers[0].get("/metrics").text
 
     listed = json.loads(cli("block", "--json", *site.config).out)

@@ -45,8 +45,8 @@ class Bookkeeper:
         costs = self.tariff.costs(calls)
         # A home number counts too if it costs as much as a usual foreign one.
         minutes = np.maximum(calls.rows["duration_ms"] / MINUTE, 1)
-        is_dear = costs >= USUAL_RATE * self.tariff.prices.scale * minutes
-        is_toll = abroad | (kinds == PREMIUM) | is_dear
+        is_high_cost = costs >= USUAL_RATE * self.tariff.prices.scale * minutes
+        is_toll = abroad | (kinds == PREMIUM) | is_high_cost
 
         toll = calls[is_toll]
         lines = toll.subscribers()

@@ -24,7 +24,7 @@ ENTRY = np.dtype(
 
 @dataclass(frozen=True)
 class Ledger:
-    """The calls to and from foreign, premium-rate and other dear numbers, in order of end."""
+    """The calls to and from foreign, premium-rate and other high-cost numbers, in order of end."""
 
     entries: np.ndarray
     lines: list[str]

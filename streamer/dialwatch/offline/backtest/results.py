@@ -10,7 +10,7 @@ import numpy as np
 
 from dialwatch.offline.backtest.losses import money_figures
 from dialwatch.offline.backtest.money import for_rate_lines
-from dialwatch.offline.backtest.trial import Moment, Trial
+from dialwatch.offline.backtest.trial import LabelledMoment, Trial
 from dialwatch.records.outputs import with_times
 from dialwatch.records.times import format_time
 from dialwatch.settings import spans
@@ -44,11 +44,11 @@ def ranking(scores: np.ndarray, fraud: np.ndarray) -> dict[str, Any] | None:
     }
 
 
-def _rank(moments: list[Moment]) -> dict[str, Any] | None:
+def _rank(moments: list[LabelledMoment]) -> dict[str, Any] | None:
     return ranking(np.array([m.score for m in moments]), np.array([m.fraud for m in moments], bool))
 
 
-def _learning_curve(moments: list[Moment]) -> list[dict[str, float]]:
+def _learning_curve(moments: list[LabelledMoment]) -> list[dict[str, float]]:
     """Consecutive stretches of moments, each with a like number of frauds."""
     frauds_so_far = np.cumsum([moment.fraud for moment in moments])
     frauds = sum(moment.fraud for moment in moments)
@@ -65,7 +65,7 @@ def _learning_curve(moments: list[Moment]) -> list[dict[str, float]]:
     return points
 
 
-def _with_verdicts(trial: Trial, moments: list[Moment]) -> list[dict[str, Any]]:
+def _with_verdicts(trial: Trial, moments: list[LabelledMoment]) -> list[dict[str, Any]]:
     """A label judges its line's nearest alert within a window, with those that it follows or that follow it.
 
     So a second raid has no verdict from the first one's label. Unlabelled does not mean normal.
@@ -89,7 +89,7 @@ def _with_verdicts(trial: Trial, moments: list[Moment]) -> list[dict[str, Any]]:
     return judged
 
 
-def _detection(judged: list[dict[str, Any]], moments: list[Moment]) -> dict[str, Any]:
+def _detection(judged: list[dict[str, Any]], moments: list[LabelledMoment]) -> dict[str, Any]:
     """From each subscriber's first moment labelled fraud to its first true alert. Both lists are in order of time."""
     onsets: dict[str, int] = {}
     for moment in moments:

@@ -22,7 +22,7 @@ MOST_PARALLEL = 20
 
 
 @dataclass(frozen=True)
-class Limits:
+class SpendLimits:
     """For a line or for an account. Passing any one of them raises an alert."""
 
     ceiling: float  # spend in a day, whatever is usual
@@ -31,15 +31,15 @@ class Limits:
     hour_floor: float  # spend in an hour, if also `hour_multiple` times the usual day's
     hour_multiple: float
     new_floor: float  # spend on destinations that were first called within SpendRule.new_days
-    parallel: float  # dear calls at once, if the day's spend is also `parallel_multiple` times the usual
+    parallel: float  # high-cost calls at once, if the day's spend is also `parallel_multiple` times the usual
     parallel_multiple: float
 
 
 @dataclass(frozen=True)
 class SpendRule:
-    line: Limits
-    account: Limits
-    dear_rate: float  # the least that a minute of a dear call costs
+    line: SpendLimits
+    account: SpendLimits
+    high_cost_rate: float  # the least that a minute of a high-cost call costs
     new_days: int
     settling_days: float  # at the start of the traffic, when nothing is usual yet, only the ceilings apply
     quiet_days: float
@@ -117,40 +117,40 @@ class _Spending:
             self._on_new[days] = self._within(days * DAY, self._calls["cost"] * is_new)
         return self._on_new[days]
 
-    def parallel(self, dear_rate: float) -> np.ndarray:
-        """How many dear calls that have ended were up at this one's start or, if more, at its middle."""
+    def parallel(self, high_cost_rate: float) -> np.ndarray:
+        """How many high-cost calls that have ended were up at this one's start or, if more, at its middle."""
         if self._live:
-            return self._up_now(dear_rate)
-        if dear_rate not in self._parallel:
+            return self._up_now(high_cost_rate)
+        if high_cost_rate not in self._parallel:
             minutes = (self._calls["end_ms"] - self._calls["start_ms"]) / MINUTE
-            dear = np.flatnonzero(self._calls["cost"] >= dear_rate * minutes)
-            starts = self._calls["start_ms"][dear]
-            ends = self._calls["end_ms"][dear]
-            payers = self._payers[dear]
+            high_cost = np.flatnonzero(self._calls["cost"] >= high_cost_rate * minutes)
+            starts = self._calls["start_ms"][high_cost]
+            ends = self._calls["end_ms"][high_cost]
+            payers = self._payers[high_cost]
             counts = np.zeros(len(self._calls))
             for moments in (starts, (starts + ends) // 2):
-                up = np.ones(len(dear))
+                up = np.ones(len(high_cost))
                 for lag in range(1, MOST_PARALLEL):
                     same_payer = payers[:-lag] == payers[lag:]
                     up[lag:] += same_payer & (starts[:-lag] <= moments[lag:]) & (moments[lag:] < ends[:-lag])
-                counts[dear] = np.maximum(counts[dear], up)
-            self._parallel[dear_rate] = self._as_given(counts)
-        return self._parallel[dear_rate]
+                counts[high_cost] = np.maximum(counts[high_cost], up)
+            self._parallel[high_cost_rate] = self._as_given(counts)
+        return self._parallel[high_cost_rate]
 
-    def _up_now(self, dear_rate: float) -> np.ndarray:
-        """How many dear calls are up as each piece ends."""
-        if dear_rate not in self._parallel:
+    def _up_now(self, high_cost_rate: float) -> np.ndarray:
+        """How many high-cost calls are up as each piece ends."""
+        if high_cost_rate not in self._parallel:
             lengths_ms = self._calls["end_ms"] - self._calls["start_ms"]
-            dear = self._calls["cost"] >= dear_rate * lengths_ms / MINUTE
-            begun = np.sort((self._clock - lengths_ms)[dear]).searchsorted(self._clock)
-            self._parallel[dear_rate] = self._as_given(begun - self._clock[dear].searchsorted(self._clock))
-        return self._parallel[dear_rate]
+            high_cost = self._calls["cost"] >= high_cost_rate * lengths_ms / MINUTE
+            begun = np.sort((self._clock - lengths_ms)[high_cost]).searchsorted(self._clock)
+            self._parallel[high_cost_rate] = self._as_given(begun - self._clock[high_cost].searchsorted(self._clock))
+        return self._parallel[high_cost_rate]
 
-    def unusual(self, limits: Limits, rule: SpendRule) -> np.ndarray:
+    def unusual(self, limits: SpendLimits, rule: SpendRule) -> np.ndarray:
         by_day = self.day > np.maximum(limits.day_floor, limits.day_multiple * self.usual)
         by_hour = self.hour > np.maximum(limits.hour_floor, limits.hour_multiple * self.usual)
         by_destination = self.on_new(rule.new_days) > limits.new_floor
-        at_once = self.parallel(rule.dear_rate) >= limits.parallel
+        at_once = self.parallel(rule.high_cost_rate) >= limits.parallel
         return by_day | by_hour | by_destination | (at_once & (self.day > limits.parallel_multiple * self.usual))
 
 

@@ -14,7 +14,7 @@ from dialwatch_core.learning.labels import Label
 
 
 @dataclass
-class Moment:
+class LabelledMoment:
     subscriber: str
     at: int
     fraud: bool
@@ -29,7 +29,7 @@ class Trial:
         self.until = until
         self.verdicts = labels
         self.books = Bookkeeper(replay.engine.tariff, until)
-        self.moments: dict[tuple[str, int], Moment] = {}
+        self.moments: dict[tuple[str, int], LabelledMoment] = {}
         self.alerts: dict[str, Alert] = {}  # the opening records on lines and accounts, by id, with audits
         self.raised: list[Alert] = []  # the opening records on lines, accounts and ranges, without audits
         self._labels_at_alert: dict[str, int] = {}
@@ -73,5 +73,7 @@ class Trial:
             score = float(model.judge(example.cells[None])["score"][0])
             basis = model.basis
             learned = model.labels
-        moment = self.moments.setdefault((subscriber, at), Moment(subscriber, at, label.fraud, score, basis, learned))
+        moment = self.moments.setdefault(
+            (subscriber, at), LabelledMoment(subscriber, at, label.fraud, score, basis, learned)
+        )
         moment.fraud = label.fraud

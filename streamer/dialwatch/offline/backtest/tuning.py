@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch.offline.backtest.money import Frauds, Outcome
-from dialwatch.offline.backtest.spend_rule import Limits, SpendRule, SpendWatch
+from dialwatch.offline.backtest.spend_rule import SpendLimits, SpendRule, SpendWatch
 from dialwatch_core.calls import MINUTE, NEVER_MS
 
 RANDOM_SHARE = 0.15  # of the trials
-SETTINGS = 2 * len(fields(Limits)) + 4
+SETTINGS = 2 * len(fields(SpendLimits)) + 4
 
 
 class _Candidate(NamedTuple):
@@ -55,8 +55,8 @@ def _rule_at(position: np.ndarray, fraud_rate: float) -> SpendRule:
     def between(low: float, high: float) -> float:
         return float(low * (high / low) ** next(settings))
 
-    def limits() -> Limits:
-        return Limits(
+    def limits() -> SpendLimits:
+        return SpendLimits(
             ceiling=between(10, 10_000) * fraud_rate,
             day_floor=between(1, 3000) * fraud_rate,
             day_multiple=between(1, 100),
@@ -70,7 +70,7 @@ def _rule_at(position: np.ndarray, fraud_rate: float) -> SpendRule:
     return SpendRule(
         line=limits(),
         account=limits(),
-        dear_rate=2.0 ** round(np.log2(between(1 / 8, 2))) * fraud_rate,
+        high_cost_rate=2.0 ** round(np.log2(between(1 / 8, 2))) * fraud_rate,
         new_days=round(between(1, 5)),
         settling_days=between(1, 8) - 1,
         quiet_days=between(0.5, 14),

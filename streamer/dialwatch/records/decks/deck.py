@@ -20,7 +20,7 @@ from dialwatch.records.containers import join_quoted_lines, open_parts
 from dialwatch.records.decks import cells as parsers
 from dialwatch.records.decks import header
 from dialwatch.records.decks.cells import DateReader, PriceReader, country_code_of, read_prefixes
-from dialwatch.records.decks.header import Columns, Row
+from dialwatch.records.decks.header import DeckColumns, Row
 from dialwatch.records.dialect import Dialect, names_cents
 from dialwatch.records.faults import Fault, quoted
 from dialwatch_core.calls import SECOND
@@ -121,7 +121,7 @@ def _read_sheets(path: Path) -> dict[str, list[Row]]:
     return sheets
 
 
-def _sheets_of_prices(sheets: dict[str, list[Row]]) -> dict[str, Columns]:
+def _sheets_of_prices(sheets: dict[str, list[Row]]) -> dict[str, DeckColumns]:
     if not any(sheets.values()):
         raise UserError("the file is empty")
     for find in (header.columns_by_header, header.columns_by_content):
@@ -158,7 +158,7 @@ def _decimals(cell: str) -> int:
 
 
 class _SheetReader:
-    def __init__(self, name: str, rows: list[Row], columns: Columns, region: str | None, timezone: str) -> None:
+    def __init__(self, name: str, rows: list[Row], columns: DeckColumns, region: str | None, timezone: str) -> None:
         self._name = name
         self._columns = columns
         self._region = region

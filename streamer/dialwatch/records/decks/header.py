@@ -89,7 +89,7 @@ _ALL_COUNT = ("connect_fee", "jurisdiction_rates", "first_s")
 _BUYING_TERMS = {"buyrateinitblock": "first_s", "buyrateincrement": "step_s"}
 
 
-class Columns(NamedTuple):
+class DeckColumns(NamedTuple):
     places: dict[str, list[int]]  # by field
     header: list[str]  # empty if there is none
     first_row: int  # the index of the first row of prices
@@ -106,7 +106,7 @@ class Columns(NamedTuple):
         return bool(self.places.keys() & {"npanxx", "npa", "jurisdiction_rates", "jurisdiction"})
 
 
-def columns_by_header(rows: Sequence[Row]) -> Columns | None:
+def columns_by_header(rows: Sequence[Row]) -> DeckColumns | None:
     for index, (number, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
         found = _named_columns(cells)
         if "npanxx" in found:
@@ -128,11 +128,11 @@ def columns_by_header(rows: Sequence[Row]) -> Columns | None:
         if "ratecost" in plain and "ratesurcharge" in plain:  # Kazoo's, which is charged once
             found.setdefault("connect_fee", []).append(plain.index("ratesurcharge"))
         found["rate"] = found.get("rate", []) + found.get("jurisdiction_rates", [])
-        return Columns(found, cells, index + 1)
+        return DeckColumns(found, cells, index + 1)
     return None
 
 
-def refuse_unused_columns(columns: Columns, rows: Sequence[Row]) -> None:
+def refuse_unused_columns(columns: DeckColumns, rows: Sequence[Row]) -> None:
     """One bears on the price if its title says so, or if its cells look so. It may be empty, or all 0."""
     used = {place for places in columns.places.values() for place in places}
     for place, title in enumerate(columns.header):
@@ -158,7 +158,7 @@ def _look_like_terms(cells: Sequence[str]) -> bool:
     return are_increments or all(map(_AMOUNT.fullmatch, cells)) or all(map(_DAY.fullmatch, cells))
 
 
-def columns_by_content(rows: Sequence[Row]) -> Columns | None:
+def columns_by_content(rows: Sequence[Row]) -> DeckColumns | None:
     """A prefix, a price and perhaps a name, in any order. More numbers than that need a header."""
     for index, (number, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
         filled = [place for place, cell in enumerate(cells) if cell]
@@ -172,7 +172,7 @@ def columns_by_content(rows: Sequence[Row]) -> Columns | None:
             raise UserError(f"row {number} has several numbers and there is no header: add one, such as prefix,rate")
         places = {"prefix": prefixes[:1], "rate": [place for place in numbers if place != prefixes[0]]}
         names = [place for place in filled if place not in numbers]
-        return Columns(places | ({"name": names[:1]} if names else {}), [], index)
+        return DeckColumns(places | ({"name": names[:1]} if names else {}), [], index)
     return None
 
 

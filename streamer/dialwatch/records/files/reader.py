@@ -13,8 +13,15 @@ import numpy as np
 from dialwatch.errors import UserError
 from dialwatch.records import columns as col
 from dialwatch.records import notes
-from dialwatch.records.batch import Batch
-from dialwatch.records.containers import LineBatch, Part, find_files, in_larger_blocks, join_quoted_lines, open_parts
+from dialwatch.records.batch import RecordBatch
+from dialwatch.records.containers import (
+    FilePart,
+    LineBatch,
+    find_files,
+    in_larger_blocks,
+    join_quoted_lines,
+    open_parts,
+)
 from dialwatch.records.dialect import LABEL_FIELDS, Dialect
 from dialwatch.records.faults import Fault, Reject
 from dialwatch.records.files.order import CallFile
@@ -40,7 +47,7 @@ MOST_USELESS_ROWS = 200_000
 MOST_USELESS_CHARS = 1 << 26
 
 # A pipe can be read once, so what `first_part` took from it is kept for the reader that follows.
-_begun: dict[Path, tuple[Part, Generator[Part, None, None]]] = {}
+_begun: dict[Path, tuple[FilePart, Generator[FilePart, None, None]]] = {}
 
 
 class FileReject(NamedTuple):
@@ -114,7 +121,7 @@ def file_kind(paths: Paths, dialect: Dialect) -> Kind:
         raise UserError(f"{part.name}: {error}") from None
 
 
-def first_part(paths: Paths, dialect: Dialect) -> Part:
+def first_part(paths: Paths, dialect: Dialect) -> FilePart:
     """The first file that is not empty, or its likeliest sheet. Only its head may be read."""
     files = find_files(_as_list(paths))
     for path in files:
@@ -133,7 +140,7 @@ def first_part(paths: Paths, dialect: Dialect) -> Part:
     raise UserError(f"{files[0]}: the file is empty")
 
 
-def _promise(sheet: Part, dialect: Dialect) -> tuple[bool, int]:
+def _promise(sheet: FilePart, dialect: Dialect) -> tuple[bool, int]:
     """A workbook may begin with a cover. The sheet that is meant can be read as it is, or else is the longest."""
     lines = sheet.head.records
     try:
@@ -201,7 +208,7 @@ class _Pass:
                     batch.rejects.append(Reject(i, fault.reason, fault.detail))
         self._refuse_if_nothing_is_usable()
 
-    def _batches(self) -> Iterator[tuple[Batch, Findings, LineBatch, Namer]]:
+    def _batches(self) -> Iterator[tuple[RecordBatch, Findings, LineBatch, Namer]]:
         """Each batch's rejects are reported once the caller has read it."""
         for path in self._files:
             for part, source in self._readable_parts(path):
@@ -232,7 +239,7 @@ class _Pass:
         """It grows with each record that is taken, and each of a switch's rows that is rightly skipped."""
         return self._usable + self._legs_read + self._report.counts.total()
 
-    def _refuse_junk(self, part: Part, block: LineBatch, was_of_use: bool) -> None:
+    def _refuse_junk(self, part: FilePart, block: LineBatch, was_of_use: bool) -> None:
         if was_of_use:
             self._useless_rows = self._useless_chars = 0
             return
@@ -245,7 +252,7 @@ class _Pass:
             last = self._last_reject
             raise UserError(f"{where}; line {last.line}: {last.detail}" if last else where)
 
-    def _readable_parts(self, path: Path) -> Iterator[tuple[Part, Source]]:
+    def _readable_parts(self, path: Path) -> Iterator[tuple[FilePart, Source]]:
         """A workbook may have sheets of notes, and a set of files an empty one. Any other misfit is refused."""
         first, parts = _begun.pop(path, None) or (None, open_parts(path, self._dialect))
         misfits = []
@@ -268,7 +275,7 @@ class _Pass:
             raise UserError(max(misfits)[1])  # the longest sheet is the likeliest to be meant
         self._report.passed_over += [cause for _, cause in misfits]
 
-    def _survey(self, part: Part, head: LineBatch, source: Source) -> Findings:
+    def _survey(self, part: FilePart, head: LineBatch, source: Source) -> Findings:
         try:
             survey = Survey(head, source, self._kind)
             try:
@@ -297,7 +304,7 @@ class _Pass:
                                 return day_first
         return None
 
-    def _legs(self, batch: Batch, legs: Legs, findings: Findings, block: LineBatch) -> Legs:
+    def _legs(self, batch: RecordBatch, legs: Legs, findings: Findings, block: LineBatch) -> Legs:
         report = self._report
         dialect = batch.dialect
         assert dialect.switch

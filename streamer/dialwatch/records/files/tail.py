@@ -31,7 +31,7 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".filepart")
 
 
 @dataclass
-class Position:
+class FilePosition:
     offset: int = 0
     lines: int = 0
     start_checksum: int = 0
@@ -40,23 +40,23 @@ class Position:
 
 
 @dataclass
-class Progress:
+class TailProgress:
     """All that must be kept across a restart."""
 
     began_ns: int  # a rotated file from before this is history, and is not read
-    positions: dict[str, Position] = field(default_factory=dict)  # by inode; the last moved most recently
+    positions: dict[str, FilePosition] = field(default_factory=dict)  # by inode; the last moved most recently
     finished: set[str] = field(default_factory=set)  # the version of each file that has been read to its end
 
 
 class NewLines(NamedTuple):
     path: Path
-    position: Position  # one object for all the blocks of a file
+    position: FilePosition  # one object for all the blocks of a file
     lines: LineBatch
 
 
-class Tail:
+class FileTail:
     def __init__(
-        self, path: Path, dialect: Dialect, progress: Progress | None, on_unreadable: Callable[[str], None]
+        self, path: Path, dialect: Dialect, progress: TailProgress | None, on_unreadable: Callable[[str], None]
     ) -> None:
         """`on_unreadable` is told of each damaged file. It is passed over until it changes."""
         self._on_unreadable = on_unreadable
@@ -65,7 +65,7 @@ class Tail:
         self._is_spool = path.is_dir()
         if progress is None and not (self._is_spool or path.is_file()):
             raise UserError(f"{path}: there is no such file or directory to follow")
-        self.progress = progress or Progress(0 if self._is_spool else path.stat().st_mtime_ns)
+        self.progress = progress or TailProgress(0 if self._is_spool else path.stat().st_mtime_ns)
         # As logrotate and the switches name them: Master.csv.1, Master.csv.2.gz, Master-20240131.csv.
         name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
         self._rotated = re.compile(rf"({name}([-._]\d[-._\dT]*|\.old)?|{stem}[-._]\d[-._\dT]*{suffix})(\.gz)?")
@@ -128,7 +128,7 @@ class Tail:
             if is_settled or stream.tell() == position.offset:
                 self.progress.finished.add(_version(status))
 
-    def _position_in(self, stream: Any, inode: str) -> Position | None:
+    def _position_in(self, stream: Any, inode: str) -> FilePosition | None:
         """The furthest position that this content continues from."""
         positions = self.progress.positions
         candidates = list(positions.values())[-RECENT_POSITIONS:] + ([positions[inode]] if inode in positions else [])
@@ -139,15 +139,17 @@ class Tail:
                 return position
         return None
 
-    def _claim(self, inode: str, known: Position | None) -> Position:
+    def _claim(self, inode: str, known: FilePosition | None) -> FilePosition:
         positions = self.progress.positions
         own = positions.pop(inode, None)
         if own is not None and own is not known:  # the file was truncated, and its old content may have a copy
             positions[uuid.uuid4().hex] = own
-        positions[inode] = own if own is not None and own is known else replace(known or Position())
+        positions[inode] = own if own is not None and own is known else replace(known or FilePosition())
         return positions[inode]
 
-    def _line_blocks(self, path: Path, stream: Any, position: Position, last_line_is_whole: bool) -> Iterator[NewLines]:
+    def _line_blocks(
+        self, path: Path, stream: Any, position: FilePosition, last_line_is_whole: bool
+    ) -> Iterator[NewLines]:
         """The file is read forwards only, since gzip goes back by starting over."""
         stream.seek(0)
         start = stream.read(2 * _CHECKED_BYTES)
@@ -181,7 +183,7 @@ class Tail:
     def _document_blocks(self, path: Path) -> Iterator[NewLines]:
         """A workbook or a JSON document has no position inside it. A restart reads it again from its start."""
         for part in containers.open_parts(path, self._dialect):
-            position = Position()
+            position = FilePosition()
             for lines in chain([part.head], part.rest):
                 yield NewLines(path, position, lines)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from dialwatch.records import columns as col
-from dialwatch.records.batch import Batch
+from dialwatch.records.batch import RecordBatch
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.formats import Format
 from dialwatch.records.switches.legs import channels, trunk_pattern
@@ -27,7 +27,7 @@ class TrunkAdvice:
         self.applies = bool(switch.origin) and not switch.inbound  # other switches write the direction
         self._rows_wanted = SAMPLE_ROWS if self.applies else 0
 
-    def see(self, batch: Batch) -> None:
+    def see(self, batch: RecordBatch) -> None:
         """Once it has seen enough, it reads no more."""
         if not self._rows_wanted:
             return

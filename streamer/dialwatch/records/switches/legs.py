@@ -12,7 +12,7 @@ import numpy as np
 
 from dialwatch.records import columns as col
 from dialwatch.records import notes
-from dialwatch.records.batch import ABSENT, Batch
+from dialwatch.records.batch import ABSENT, RecordBatch
 from dialwatch.records.columns import Column
 from dialwatch.records.faults import Fault, quoted
 from dialwatch.records.formats import Format
@@ -126,7 +126,7 @@ def _compare_ends(
         same[i] = common == size == other_size or (common >= needed and shorter >= LONGEST_EXTENSION)
 
 
-def channels(batch: Batch, names: Sequence[str], switch: Format) -> tuple[Column, Column]:
+def channels(batch: RecordBatch, names: Sequence[str], switch: Format) -> tuple[Column, Column]:
     """One end of each leg: as the switch wrote it, and without its serial number."""
     whole = col.joined([without_point_zero(batch[name]) for name in names or [""]], "/")
     if switch.renamed_channel and col.ends_with(whole, ">").any():
@@ -137,7 +137,7 @@ def channels(batch: Batch, names: Sequence[str], switch: Format) -> tuple[Column
     return whole, col.where(col.ends_with(up_to_dash, "-"), col.computed(up_to_dash, "ascii_rtrim", "-"), whole)
 
 
-def read_legs(batch: Batch, received_ms: np.ndarray, counts: Counter[str], namer: Namer | None = None) -> Legs:
+def read_legs(batch: RecordBatch, received_ms: np.ndarray, counts: Counter[str], namer: Namer | None = None) -> Legs:
     """The legs of the records that are left `usable`. `counts` takes the notes."""
     reader = _Reader(batch, counts)
     reader.skip_what_is_no_call()
@@ -160,7 +160,7 @@ def read_legs(batch: Batch, received_ms: np.ndarray, counts: Counter[str], namer
 class _Reader:
     """Records on their way to being legs. Each step fills in more of `facts` and `texts`."""
 
-    def __init__(self, batch: Batch, counts: Counter[str]) -> None:
+    def __init__(self, batch: RecordBatch, counts: Counter[str]) -> None:
         assert batch.dialect.switch
         self._batch = batch
         self._switch = batch.dialect.switch

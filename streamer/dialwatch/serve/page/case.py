@@ -26,7 +26,7 @@ from dialwatch.errors import UserError
 from dialwatch.records.times import LATEST, now_ms, parse_time
 from dialwatch.serve.page import charts
 from dialwatch.serve.page.access import Refused, User
-from dialwatch.serve.page.questions import Question
+from dialwatch.serve.page.questions import NeedsConfirming
 from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in, page_in
 from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import Sum
@@ -164,7 +164,7 @@ def show_case(
         user,
         status,
         refusal=refusal,
-        is_asking=isinstance(refusal, Question),
+        is_asking=isinstance(refusal, NeedsConfirming),
         draft=draft,
         typed=typed,
         ticked=typed.getlist("left-out"),

@@ -114,7 +114,7 @@ def _most_telling(panels: list[Panel], weights: list[float] | None = None) -> li
 
 
 def of_intruders(model: Model) -> list[Portrait]:
-    """Against the network's honest dear calls. The kinds of fraud come first."""
+    """Against the network's honest high-cost calls. The kinds of fraud come first."""
     portraits = []
     for prototype, log_theta in zip(model.intruders, model.chains.log_theta, strict=True):
         panels = [

@@ -14,7 +14,7 @@ from dialwatch_core.numbers.prefixes import destination_of
 MOST_KNOWN = 20_000  # of a case's lines, so that their names fit a message
 
 
-class Question(Refused):
+class NeedsConfirming(Refused):
     """Nothing has been changed yet."""
 
     def __init__(self, verb: str, sentence: str, answer: str, affected: Found | None = None) -> None:
@@ -28,7 +28,7 @@ def ask_first(site: Site, case: Case, action: Action) -> None:
     undone = case.undoable if action.verb == "undo" else None
     if undone and undone.author != action.author:
         what = f"{undone.author} {deed(undone, case)} at {site.clock.minute(undone.at_ms)}"
-        raise Question(
+        raise NeedsConfirming(
             "undo", f"That was not your action: {what}. Undo it all the same?", f"Undo what {undone.author} did"
         )
     if action.verb == "block" and (prefixes := [one.name for one in action.blocked if one.kind == "range"]):
@@ -42,10 +42,12 @@ def _ask_of_ranges(site: Site, case: Case, action: Action, prefixes: list[str]) 
     try:
         others = site.detector.lines(Search(prefixes=prefixes, known=list(case.lines[:MOST_KNOWN])))
     except UserError as error:
-        raise Question(
+        raise NeedsConfirming(
             "block", f"{would} Who else calls there is not known, since {error}.", "Block for everyone"
         ) from None
     if others.count or others.unscanned or any(prefix == destination_of(prefix) for prefix in prefixes):
         who = f"{counted(others.count, 'line')} outside this case made {counted(others.calls, 'call')} there"
         rest = f" The calls of {counted(others.unscanned, 'other line')} were not searched." * bool(others.unscanned)
-        raise Question("block", f"{would} Among the calls that are held, {who}.{rest}", "Block for everyone", others)
+        raise NeedsConfirming(
+            "block", f"{would} Among the calls that are held, {who}.{rest}", "Block for everyone", others
+        )

@@ -75,7 +75,7 @@ MIDDLING = (
     PricedDestination("Latvia", "371", "2", 7, 0.3),
     PricedDestination("Lithuania", "370", "6", 7, 0.25),
 )
-DEAR = (
+PRICED = (
     PricedDestination("Somalia", "252", "61", 7, 0.8),
     PricedDestination("Cuba", "53", "5", 7, 1.0),
     PricedDestination("Morocco", "212", "66", 7, 0.65),
@@ -108,7 +108,7 @@ REMOTE = (
     PricedDestination("Latvia special services", "371", "81", 6, 1.5),
     PricedDestination("Austria special services", "43", "820", 6, 0.6),
 )
-BY_NAME = {destination.name: destination for destination in (*CHEAP, *MIDDLING, *DEAR, *REMOTE)}
+BY_NAME = {destination.name: destination for destination in (*CHEAP, *MIDDLING, *PRICED, *REMOTE)}
 
 
 @dataclass(frozen=True)

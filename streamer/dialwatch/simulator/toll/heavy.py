@@ -27,7 +27,7 @@ def _convert(network: Operator, role: str, share: float) -> np.ndarray:
 
 
 def _countries(network: Operator, count: int, mix: tuple[float, float, float]) -> list[PricedDestination]:
-    """Different ones, of which one at least is dear."""
+    """Different ones, of which one at least is high-cost."""
     return list(dict.fromkeys([*(network.country(*mix) for _ in range(count)), network.country(0, 0, 1)]))
 
 

@@ -98,8 +98,8 @@ def _family_habit(network: Operator) -> Habit:
 
 
 def _family_country(network: Operator) -> PricedDestination:
-    dear = network.variant.dear_families
-    return network.country(0.4 * (1 - dear), 0.6 * (1 - dear), dear)
+    high_cost = network.variant.high_cost_families
+    return network.country(0.4 * (1 - high_cost), 0.6 * (1 - high_cost), high_cost)
 
 
 def follow(
@@ -145,7 +145,7 @@ def new_family(network: Operator) -> None:
 
 
 def new_line(network: Operator) -> None:
-    """A new customer calls relatives in a dear country from the first day."""
+    """A new customer calls relatives in a high-cost country from the first day."""
     line = household(network)
     network.joined_s[line] = network.onset(WAKING)
     follow(network, "new_line", replace(FAMILY, calls_a_day=(1, 4)), line, [network.country(0, 1, 2)])

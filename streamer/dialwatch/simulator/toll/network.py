@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dialwatch.simulator.habits import DAY_S, Rhythm
-from dialwatch.simulator.toll.destinations import CHEAP, DEAR, MIDDLING, PricedDestination
+from dialwatch.simulator.toll.destinations import CHEAP, MIDDLING, PRICED, PricedDestination
 from dialwatch.simulator.toll.variants import Between, Variant
 from dialwatch_core.calls import OUT
 
@@ -101,10 +101,10 @@ class Operator:
     def chance(self, share: float) -> bool:
         return self.rng.random() < share
 
-    def country(self, cheap: float, middling: float, dear: float) -> PricedDestination:
+    def country(self, cheap: float, middling: float, high_cost: float) -> PricedDestination:
         """A foreign country from a price class chosen by these weights. Those listed first are the likelier."""
-        weights = np.array([cheap, middling, dear])
-        group: Sequence[PricedDestination] = (CHEAP, MIDDLING, DEAR)[self.rng.choice(3, p=weights / weights.sum())]
+        weights = np.array([cheap, middling, high_cost])
+        group: Sequence[PricedDestination] = (CHEAP, MIDDLING, PRICED)[self.rng.choice(3, p=weights / weights.sum())]
         foreign = [destination for destination in group if destination.code != self.home.fixed.code]
         return foreign[int(len(foreign) * self.rng.random() ** 1.6)]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dialwatch.simulator.habits import AFTER_HOURS, ALL_HOURS, DAY_S, HOUR_S, SHIFT, Rhythm
-from dialwatch.simulator.toll.destinations import CHEAP, DEAR, MIDDLING, Deck, PricedDestination, make_deck
+from dialwatch.simulator.toll.destinations import CHEAP, MIDDLING, PRICED, Deck, PricedDestination, make_deck
 from dialwatch.simulator.toll.network import EVERYDAY, PLACED, Storyline
 from dialwatch.simulator.toll.variants import Between
 from dialwatch.simulator.wholesale.variants import TrunkVariant
@@ -40,7 +40,7 @@ class Trunk:
         self.calls = [np.empty(0, PLACED)]
         self._unused = [
             [group[i] for i in rng.permutation(len(group)) if not self._is_near_home(group[i])]
-            for group in (CHEAP, MIDDLING, DEAR)
+            for group in (CHEAP, MIDDLING, PRICED)
         ]
         self.routes = [self._unused[price].pop() for price, count in enumerate(variant.countries) for _ in range(count)]
         self._day_levels = rng.lognormal(0, variant.daily_sigma / 2, int(days) + 2)

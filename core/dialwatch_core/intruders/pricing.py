@@ -1,8 +1,9 @@
-"""Picking a line's dear calls out of its window: those of the last 24 hours, and a sample of its past.
+"""Picking a line's high-cost calls out of its window: those of the last 24 hours, and a sample of its past.
 
-A call is dear if it goes abroad, to a premium-rate number, to a listed prefix, or to a home number at a high price.
-It is *costly* if it is dear, or goes to a home number at a modest price. Only a costly call can be an attack's, and
-those that are stay out of the line's past. Prices are looked up here and never stored, so a new deck applies at once.
+A call is high-cost if it goes abroad, to a premium-rate number, to a listed prefix, or to a home number at a high
+price. It is *costly* if it is high-cost, or goes to a home number at a modest price. Only a costly call can be an
+attack's, and those that are stay out of the line's past. Prices are looked up here and never stored, so a new deck
+applies at once.
 
 The line's calls in progress follow the finished ones, as if each ended now.
 """
@@ -25,15 +26,15 @@ from dialwatch_core.windows.channels import HOME, NOWHERE, end_of, start_of
 from dialwatch_core.windows.peers import first_from
 from dialwatch_core.windows.store import KEEP_MINUTES, NONE, Store
 
-DEAR_AT_HOME = 0.3  # a minute, in relative units: see Prices.scale
+HIGH_COST_AT_HOME = 0.3  # a minute, in relative units: see Prices.scale
 CHEAP = 0.06  # likewise. Below it there is no revenue to share.
 HIGH_RATE = 0.2  # likewise. From it on there is much.
-MOST_TODAY = 400  # dear calls that are looked at: the latest of the last 24 hours, and the latest before them
+MOST_TODAY = 400  # high-cost calls that are looked at: the latest of the last 24 hours, and the latest before them
 MOST_PAST = 200
-MOST_DEAR = MOST_TODAY + MOST_PAST
-MOST_SCANNED = 5000  # calls of a line's past, dear or not
+MOST_PRICED = MOST_TODAY + MOST_PAST
+MOST_SCANNED = 5000  # calls of a line's past, high-cost or not
 
-DEAR = np.dtype(
+PRICED = np.dtype(
     [
         ("peer", "u8"),
         ("start_ms", "i8"),
@@ -45,7 +46,7 @@ DEAR = np.dtype(
         ("caller", "u4"),
         ("claim", "i4"),  # the head of the attack that owns it, or NONE
         ("destination", "i2"),
-        ("at_once", "i2"),  # dear calls that were up together, this one included
+        ("at_once", "i2"),  # high-cost calls that were up together, this one included
         ("up", "i2"),  # 0 for a finished call, and otherwise 1 more than its place among the rows of UP
         ("hour", "u1"),  # local, of its start
         ("kind", "u1"),
@@ -55,7 +56,7 @@ DEAR = np.dtype(
         ("listed", "?"),
         ("new_number", "?"),  # the first call with this peer in the window
         ("new_destination", "?"),  # not called before the last 24 hours
-        ("dear", "?"),
+        ("high_cost", "?"),
         ("is_high", "?"),  # in price
         ("costly", "?"),  # if not, only `kind` is filled, unless every call is asked for
         ("incoming", "?"),
@@ -87,13 +88,13 @@ UP = np.dtype(
 # What `collect` finds, besides the calls.
 FOUND = np.dtype(
     [
-        ("first_past", "i8"),  # the past is dear[first_past:MOST_PAST], and today is dear[MOST_PAST:stop]
+        ("first_past", "i8"),  # the past is high_cost[first_past:MOST_PAST], and today is high_cost[MOST_PAST:stop]
         ("stop", "i8"),
         ("oldest", "i8"),  # in the arena: the line's first retained call, and its first of the last 24 hours
         ("today", "i8"),
-        ("past_days", "f8"),  # how long a stretch the past's dear calls were taken from
+        ("past_days", "f8"),  # how long a stretch the past's high-cost calls were taken from
         ("known_days", "f8"),  # how far back the line's calls reach, before the last 24 hours
-        ("other_cost", "f8"),  # of today's dear calls beyond MOST_TODAY, and the part of it in the last hour
+        ("other_cost", "f8"),  # of today's high-cost calls beyond MOST_TODAY, and the part of it in the last hour
         ("other_hour_cost", "f8"),
         ("day_cost", "f8"),  # of all of today's
         ("at_home", "?"),  # whether one of today's is to a home number
@@ -108,7 +109,7 @@ HABIT = np.dtype(
     [
         ("day_cost", "f8"),
         ("hour_cost", "f8"),
-        ("dearest", "f8"),  # the cost of one call
+        ("costliest", "f8"),  # the cost of one call
         ("excused_cost", "f8"),  # in the 24 hours, on calls that an analyst has called the owner's
         ("other_cost", "f8"),  # and on those beyond MOST_TODAY
         ("today_ms", "i8"),  # the end of the first call in them
@@ -145,7 +146,7 @@ def price(
     every: bool,
     out: np.void,
 ) -> bool:
-    """Fill a row of DEAR for one call, and say whether it is dear. `cost` is the switch's own, or negative."""
+    """Fill a row of PRICED for one call, and say whether it is high-cost. `cost` is the switch's own, or negative."""
     number = classify(pricing.plan, peer, country)
     rate = rate_of(pricing.prices, number, start_ms)
     cost = cost if is_rated(pricing.prices, number, start_ms, cost) else -1.0
@@ -155,15 +156,15 @@ def price(
         rate = by_the_second if duration_ms >= 60 * SECOND else max(cost, min(rate, by_the_second))
     listed = len(pricing.listed.prefixes) > 0 and is_among(pricing.listed, peer, start_ms)
     is_free = number.kind == EMERGENCY or peer == 0
-    dear = not is_free and (
-        number.abroad or listed or number.kind == PREMIUM or rate >= DEAR_AT_HOME * pricing.prices.scale
+    high_cost = not is_free and (
+        number.abroad or listed or number.kind == PREMIUM or rate >= HIGH_COST_AT_HOME * pricing.prices.scale
     )
     out["kind"] = number.kind
-    out["costly"] = dear or (not is_free and rate >= CHEAP * pricing.prices.scale)
+    out["costly"] = high_cost or (not is_free and rate >= CHEAP * pricing.prices.scale)
     if not (out["costly"] or every):
         return False
-    out["dear"] = dear
-    out["is_high"] = dear and rate >= HIGH_RATE * pricing.prices.scale
+    out["high_cost"] = high_cost
+    out["is_high"] = high_cost and rate >= HIGH_RATE * pricing.prices.scale
     out["peer"] = peer
     out["start_ms"] = start_ms
     out["end_ms"] = start_ms + duration_ms
@@ -173,15 +174,15 @@ def price(
     out["abroad"] = number.abroad
     out["listed"] = listed
     out["rated"] = cost > 0
-    return dear
+    return high_cost
 
 
 @inline
 def note_claim(claims: Claims, key: np.uint64, incoming: bool, call: np.void) -> None:
-    """Complete a costly call's row of DEAR with whose it is. An incoming call costs nothing."""
+    """Complete a costly call's row of PRICED with whose it is. An incoming call costs nothing."""
     head = first_claim(claims, key)
     call["was_abused"] = False
-    call["scopes"] = scopes_of(incoming, call["costly"], call["dear"], call["is_high"], call["kind"])
+    call["scopes"] = scopes_of(incoming, call["costly"], call["high_cost"], call["is_high"], call["kind"])
     if head != NONE:
         length_ms = call["end_ms"] - call["start_ms"]
         head, call["was_abused"] = find_claim(
@@ -204,7 +205,7 @@ def is_the_owners(call: np.void) -> bool:
 
 @inline
 def price_kept(pricing: Pricing, store: Store, slot: int, i: int, at_home_too: bool, out: np.void) -> bool:
-    """Whether the arena's call i is outgoing and dear. Most calls are to home numbers, so a scan may skip those."""
+    """Whether the arena's call i is outgoing and high-cost. Most calls are to home, so a scan may skip those."""
     call = store.calls[i]
     if call["direction"] == IN or (not at_home_too and call["destination"] in (HOME, NOWHERE)):
         return False
@@ -221,10 +222,10 @@ def _price_either_way(pricing: Pricing, store: Store, slot: int, i: int, every: 
     out["new_number"] = call["new"] != 0
     country = wide(store.lines[slot]["country"])
     own_cost = -1.0 if call["direction"] == IN else np.float64(call["cost"])
-    dear = price(pricing, call["peer"], country, start_of(call), wide(call["duration_ms"]), own_cost, every, out)
+    high_cost = price(pricing, call["peer"], country, start_of(call), wide(call["duration_ms"]), own_cost, every, out)
     if out["costly"] or every:
         note_claim(pricing.claims, store.lines[slot]["key"], call["direction"] == IN, out)
-    return dear
+    return high_cost
 
 
 @inline
@@ -249,7 +250,7 @@ def list_calls(store: Store, slot: int, pricing: Pricing, since_ms: int, every: 
 
 @no_alloc
 def price_up(pricing: Pricing, line: np.void, up: np.void, out: np.void) -> bool:
-    """Fill a row of DEAR from one of UP, and say whether it is dear."""
+    """Fill a row of PRICED from one of UP, and say whether it is high-cost."""
     talk_ms = (up["end_ms"] - up["start_ms"]) * up["answered"]
     if not price(pricing, up["peer"], wide(line["country"]), up["start_ms"], talk_ms, -1.0, False, out):
         return False
@@ -279,11 +280,11 @@ def collect(
     pricing: Pricing,
     as_of_ms: int,
     up: np.ndarray,
-    dear: np.ndarray,
+    high_cost: np.ndarray,
     found: np.void,
     habits: np.ndarray,
 ) -> None:
-    """Fill `dear` and `found`, and begin `habits`, from the calls that had ended by a moment, and those in `up`."""
+    """Fill `high_cost` and `found`, and begin `habits`, from the calls that had ended by then, and those in `up`."""
     line = store.lines[slot]
     calls = store.calls
     stop = line["base"] + line["size"]
@@ -297,13 +298,13 @@ def collect(
         habit["day_cost"] = habit["hour_cost"] = habit["excused_cost"] = habit["other_cost"] = habit["cost"] = 0.0
         habit["first_ms"] = habit["today_ms"] = NEVER_MS
         habit["day_calls"] = habit["hour_calls"] = habit["days"] = habit["last_day"] = 0
-        habit["dearest"] = 0.0
+        habit["costliest"] = 0.0
         habit["is_known"] = False
-    first = _collect_up(pricing, line, stop, up, dear, found)
-    for i in range(first, MOST_DEAR):
-        _add_to_day(habits[dear[i]["destination"]], dear[i], as_of_ms)
-    _collect_today(store, slot, pricing, as_of_ms, stop, first, dear, found, habits)
-    _collect_past(store, slot, pricing, as_of_ms, dear, found)
+    first = _collect_up(pricing, line, stop, up, high_cost, found)
+    for i in range(first, MOST_PRICED):
+        _add_to_day(habits[high_cost[i]["destination"]], high_cost[i], as_of_ms)
+    _collect_today(store, slot, pricing, as_of_ms, stop, first, high_cost, found, habits)
+    _collect_past(store, slot, pricing, as_of_ms, high_cost, found)
     found["day_cost"] = 0.0
     for habit in habits:
         found["day_cost"] += habit["day_cost"]
@@ -313,7 +314,7 @@ def collect(
 def _add_to_day(habit: np.void, call: np.void, as_of_ms: int) -> None:
     habit["day_cost"] += call["cost"]
     habit["hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - HOUR)
-    habit["dearest"] = max(habit["dearest"], call["cost"])
+    habit["costliest"] = max(habit["costliest"], call["cost"])
     habit["day_calls"] += 1
     habit["hour_calls"] += call["end_ms"] > as_of_ms - HOUR
     habit["excused_cost"] += call["cost"] * call["is_excused"]
@@ -321,11 +322,13 @@ def _add_to_day(habit: np.void, call: np.void, as_of_ms: int) -> None:
 
 
 @inline
-def _collect_up(pricing: Pricing, line: np.void, stop: int, up: np.ndarray, dear: np.ndarray, found: np.void) -> int:
-    """Put the calls in progress at the end of `dear`, and return where they begin."""
-    first = MOST_DEAR
+def _collect_up(
+    pricing: Pricing, line: np.void, stop: int, up: np.ndarray, high_cost: np.ndarray, found: np.void
+) -> int:
+    """Put the calls in progress at the end of `high_cost`, and return where they begin."""
+    first = MOST_PRICED
     for k in range(found["up"] - 1, -1, -1):
-        call = dear[first - 1]
+        call = high_cost[first - 1]
         if price_up(pricing, line, up[k], call):
             call["position"] = stop
             call["up"] = k + 1
@@ -342,15 +345,15 @@ def _collect_today(
     as_of_ms: int,
     stop: int,
     first: int,
-    dear: np.ndarray,
+    high_cost: np.ndarray,
     found: np.void,
     habits: np.ndarray,
 ) -> None:
-    """The latest come first, so they are put at the end of `dear`, and then moved down to follow the past."""
+    """The latest come first, so they are put at the end of `high_cost`, and then moved down to follow the past."""
     found["other_cost"] = 0.0
     found["other_hour_cost"] = 0.0
     for i in range(stop - 1, found["today"] - 1, -1):
-        call = dear[first - 1]
+        call = high_cost[first - 1]
         if price_kept(pricing, store, slot, i, True, call):
             found["at_home"] |= store.calls[i]["destination"] in (HOME, NOWHERE)
             _add_to_day(habits[call["destination"]], call, as_of_ms)
@@ -360,18 +363,22 @@ def _collect_today(
                 habits[call["destination"]]["other_cost"] += call["cost"]
                 found["other_cost"] += call["cost"]
                 found["other_hour_cost"] += call["cost"] * (call["end_ms"] > as_of_ms - HOUR)
-    for k in range(MOST_DEAR - first):
-        dear[MOST_PAST + k] = dear[first + k]
-    found["stop"] = MOST_PAST + MOST_DEAR - first
+    for k in range(MOST_PRICED - first):
+        high_cost[MOST_PAST + k] = high_cost[first + k]
+    found["stop"] = MOST_PAST + MOST_PRICED - first
 
 
 @inline
-def _collect_past(store: Store, slot: int, pricing: Pricing, as_of_ms: int, dear: np.ndarray, found: np.void) -> None:
+def _collect_past(
+    store: Store, slot: int, pricing: Pricing, as_of_ms: int, high_cost: np.ndarray, found: np.void
+) -> None:
     first = MOST_PAST
     i = found["today"]
     while i > max(found["oldest"], found["today"] - MOST_SCANNED) and first > 0:
         i -= 1
-        if price_kept(pricing, store, slot, i, found["at_home"], dear[first - 1]) and is_the_owners(dear[first - 1]):
+        if price_kept(pricing, store, slot, i, found["at_home"], high_cost[first - 1]) and is_the_owners(
+            high_cost[first - 1]
+        ):
             first -= 1
     found["first_past"] = first
     found["past_days"] = 0.0
