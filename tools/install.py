@@ -18,7 +18,7 @@ VENV = ROOT / ".venv"
 LOWEST = ROOT / "build" / "lowest"
 
 # What the tests in tests/lowest.txt import, besides the product's own dependencies.
-TEST_TOOLS = ("aiosmtpd", "openpyxl", "pandas", "psutil", "pytest", "scikit-learn", "standardwebhooks")
+TEST_TOOLS = ("aiosmtpd", "greenlet", "openpyxl", "pandas", "psutil", "pytest", "scikit-learn", "standardwebhooks")
 UV_VARIABLES = {
     "index-url": "UV_DEFAULT_INDEX",
     "extra-index-url": "UV_INDEX",

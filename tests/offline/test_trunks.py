@@ -75,7 +75,7 @@ def packed(calls, layout="trunk"):
 
 class Run:
     def __init__(self, **policy):
-        policy = Policy(refresh_minutes=0, audits=0, **policy)
+        policy = Policy(**{"refresh_minutes": 0, "audits": 0} | policy)
         self.replay = Replay(Model.blank(Shape(region="GB")), policy, Training(), tariff=deck())
         self.alerts = []
         self.replay.on_alert = self.replay.on_range_alert = self.alerts.append
@@ -103,6 +103,11 @@ def run_of(layout, *frauds):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_honest_traffic_far_over_the_default_ceilings_raises_nothing_once_it_is_known(layout):
     assert [one["summary"] for one in run_of(layout).opened if one["at"] > MONDAY + HOUR] == []
+
+
+def test_callers_who_pass_through_are_not_audited():
+    run = Run(audits=5).play(packed(honest(), "callers"))
+    assert [one for one in run.opened if one.get("audit")] == []
 
 
 def test_callers_that_have_all_been_seen_before_are_still_judged_together():

@@ -120,7 +120,9 @@ def note_calls_up(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray) 
 
 
 def most_at_once(calls: np.ndarray) -> int:
-    talks = calls[calls["end_ms"] > calls["start_ms"]]
+    """Where times are only to the minute, calls that are shorter than that may not have met."""
+    is_coarse = not (calls["start_ms"] % MINUTE).any()
+    talks = calls[calls["end_ms"] - calls["start_ms"] >= (MINUTE if is_coarse else 1)]
     starts_ms = np.sort(talks["start_ms"])
     ended = np.sort(talks["end_ms"]).searchsorted(starts_ms, "right")
     return int((np.arange(1, len(talks) + 1) - ended).max(initial=0))

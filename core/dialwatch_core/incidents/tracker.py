@@ -542,7 +542,9 @@ class IncidentTracker:
         for slot in scores.lines_to_audit(self.windows, share, self.partition):
             moment = self._now(slot)
             if slot not in self.live and not self.allowed.has(self.windows.store.name(slot), moment.at_ms):
-                self._open(moment, "audit", self._assess(slot, moment.at_ms))
+                assessment = self._assess(slot, moment.at_ms)
+                if not assessment.risk["is_wholesale"]:  # a caller who passes through is nobody's customer
+                    self._open(moment, "audit", assessment)
 
     # Questions about a line
 

@@ -137,6 +137,11 @@ def test_calls_that_only_ring_do_not_escalate():
     assert len(opened(engine)) == 1
 
 
+def test_short_calls_whose_times_are_to_the_minute_are_not_said_to_be_up_at_once():
+    calls = [Call(LINE, NIGHT + i // 8 * MINUTE, 5 * SECOND, f"{SOMALIA}{i:04}", OUT) for i in range(80)]
+    assert [(one.total.calls, one.at_once) for one in run(quiet() + calls).totals] == [(80, 0)]
+
+
 def test_no_cap_shows_in_the_totals():
     engine = run(quiet(12) + raid(calls=1544, minutes=2))
     assert told(engine) == [(1544, 3088)]
