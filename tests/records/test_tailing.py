@@ -198,7 +198,7 @@ def test_a_followed_file_that_seems_misread_is_not_sent(start, kafka, tmp_path, 
 
 def test_a_rotation_between_listing_and_opening_loses_no_file(tmp_path):
     (live := tmp_path / "calls.csv").touch()
-    tail = tailing.Tail(live, Dialect(), tailing.Progress(0), pytest.fail)
+    tail = tailing.FileTail(live, Dialect(), tailing.TailProgress(0), pytest.fail)
     for age, name in (90, "calls.csv.2"), (60, "calls.csv.1"), (30, "calls.csv"):
         (tmp_path / name).write_text(f"{age}\n")
         os.utime(tmp_path / name, (time.time() - age,) * 2)

@@ -55,7 +55,7 @@ class CaseTable:
         self.position = Position({})
         self.receivers: dict[str, Receiver] = {}
         self.signed_out: dict[str, SignOut] = {}  # by the session's id
-        self._lock = threading.RLock()
+        self._lock = threading.Condition(threading.RLock())
         self._records: dict[str, dict[str, Any]] = {}  # by subject, and then by key
         self._erased: dict[str, int] = {}  # when, by subject
         self._mentions: dict[str, dict[str, None]] = {}  # the subjects whose records name each subject
@@ -201,6 +201,12 @@ class CaseTable:
                     self._owed[key] = held  # a slower server has written over it
                 else:
                     self._put(key, record)
+            self._lock.notify_all()
+
+    def wait_for(self, key: str, seconds: float) -> None:
+        """For a record that another server has just written."""
+        with self._lock:
+            self._lock.wait_for(lambda: key.count("/") < 2 or self.record(key) is not None, seconds)
 
     def stand(self, partition: int, standings: list[Standing], whole: bool, at_ms: int) -> None:
         """Take a partition's word on which incidents it holds back. With `whole`, it has no others."""

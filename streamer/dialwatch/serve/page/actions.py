@@ -11,6 +11,7 @@ from starlette.datastructures import QueryParams
 from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Conflict
 from dialwatch.cases.scope import Choice, narrow_offers
+from dialwatch.cases.table import key_of
 from dialwatch.errors import UserError
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import LATEST, now_ms
@@ -48,7 +49,7 @@ def act(request: Request, site: TheSite, user: Analyst, form: Form, name: str, l
         return show_case(request, site, user, site.case(name, line), refusal, form, draft)
     kept = {name: request.query_params.get(name) for name in RUN}
     saw = saw_in(form) if verb == "note" else ""
-    return redirect(site.url_of(site.table.holding(action), "", **kept, saw=saw))
+    return redirect(site.url_of(site.table.holding(action), "", **kept, saw=saw, after=key_of(action)))
 
 
 @contextmanager

@@ -37,6 +37,7 @@ PAGE_CALLS = 25
 PAGE_LINES = 500
 MOST_NAMED = 2000  # ranges, and accounts
 MOST_LINKED = 25
+CATCHING_UP_SECONDS = 3.0
 RUN = ("view", "skip", "at", "show", "lines", "to", "measure", "only", "first", "last")  # what its links carry besides
 
 router = APIRouter(prefix="/cases/{name}")
@@ -53,7 +54,9 @@ class Row(NamedTuple):
 
 
 @router.get("")
-def case_page(request: Request, site: TheSite, user: Viewer, name: str, line: str = "") -> Response:
+def case_page(request: Request, site: TheSite, user: Viewer, name: str, line: str = "", after: str = "") -> Response:
+    """`after` is the key of the visitor's own action, which another server may have taken."""
+    site.table.wait_for(after, CATCHING_UP_SECONDS)
     return show_case(request, site, user, site.case(name, line))
 
 
