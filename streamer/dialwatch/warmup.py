@@ -15,8 +15,6 @@ from functools import partial
 import numba
 import numpy as np
 
-from dialwatch.blocks.gate import Gate
-from dialwatch.kafka import intake
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import settings_from
@@ -118,6 +116,8 @@ def warm_counting() -> None:
 
 
 def warm_reading() -> None:
+    from dialwatch.kafka import intake  # commands on files import this module, and need no Kafka
+
     call = {"subscriber": "1", "start": 10**9, "duration": 1, "peer": "tel:02079460123", "cost": 1, "event": "end"}
     call |= {"caller_id": "02079460000", "source_ip": "192.0.2.1", "sip_code": 200}
     decoded = CallDecoder(Dialect(region="GB")).decode([json.dumps(call).encode()], np.zeros(1, np.int64))
@@ -160,6 +160,8 @@ def warm_roles() -> None:
 
 
 def warm_gate() -> None:
+    from dialwatch.blocks.gate import Gate
+
     Gate(settings_from({})).warm()
 
 

@@ -44,6 +44,20 @@ def test_a_change_in_another_file_compiles_the_caller_again(tmp_path):
     assert run_build(tmp_path, 3, 20).stdout == "23 0\n"
 
 
+def test_a_compiled_kernel_loads_without_the_compiler_and_a_new_one_still_compiles(tmp_path):
+    (tmp_path / "summing.py").write_text(
+        "import numpy as np\nfrom dialwatch_core.jit import kernel\n@kernel\ndef total(x): return np.full(3, x).sum()"
+    )
+
+    def printed(program):
+        command = [sys.executable, "-B", "-c", f"import sys\nfrom summing import total\n{program}"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+    first = "print(total(2), 'numba.np.linalg' in sys.modules)"
+    assert printed(first) == "6 True\n"
+    assert printed(f"{first}\nprint(total(0.5))") == "6 False\n1.5\n"
+
+
 def test_a_build_starts_over_the_cache_of_one_whose_classes_have_moved(tmp_path):
     caller = "from {} import Pair\nfrom callee import first\nprint(first(Pair(3, 4)))"
     (tmp_path / "callee.py").write_text(

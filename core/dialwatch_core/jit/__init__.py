@@ -16,7 +16,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
-from dialwatch_core.jit.cache import keep_on_disk
 from dialwatch_core.jit.linking import Kernel
 from dialwatch_core.jit.references import by_reference as by_reference
 
@@ -35,9 +34,7 @@ def _compiler(**options: Any) -> Decorator:
     def compile_later(function: Callable[..., Any]) -> Callable[..., Any]:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return function
-        compiled = Kernel(function, options)
-        keep_on_disk(compiled)
-        return compiled
+        return Kernel(function, options)
 
     return compile_later
 

@@ -6,7 +6,6 @@ all of them. An upgrade compiles again just the kernels that it changed.
 """
 
 import hashlib
-import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -14,7 +13,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.runtime import rtsys
 
 NO_FOLDER = (
     "no folder for compiled kernels can be written to, so every start compiles them again: "
@@ -39,13 +39,23 @@ class _BuildCache(FunctionCache):
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return super()._index_key(sig, codegen), digest_of(self._py_func)
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Machine code needs only numba's runtime. numba would first import all that it can compile, and SciPy too.
 
-def keep_on_disk(kernel: Any) -> None:
-    """Has numba store what it compiles for this kernel. With nowhere to store it, the kernel still runs."""
+        So a kernel must not call `hash` on text, whose secret numba sets up in one of those imports.
+        """
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def cache_for(function: Callable[..., Any]) -> FunctionCache | NullCache:
+    """Where numba stores what it compiles for this function. With nowhere to store it, the kernel still runs."""
     try:
-        kernel._cache = _BuildCache(kernel.py_func)
+        return _BuildCache(function)
     except RuntimeError:
         warnings.warn(NO_FOLDER, RuntimeWarning, stacklevel=1)
+        return NullCache()
 
 
 def awaits_storing(kernel: Any) -> bool:
@@ -59,8 +69,8 @@ def awaits_storing(kernel: Any) -> bool:
 
 @cache
 def digest_of(function: Callable[..., Any]) -> str:
-    """Covers the function's source, and every global that it names. Kernels are not recursive."""
-    digest = hashlib.sha256(inspect.getsource(function).encode())
+    """Covers the function's bytecode, and every global that it names. Kernels are not recursive."""
+    digest = hashlib.sha256(_describe((function.__code__, function.__defaults__)).encode())
     names = sorted(set(_names_in(function.__code__)))
     known = function.__globals__
     modules = [known[name] for name in names if isinstance(known.get(name), ModuleType)]
@@ -84,6 +94,10 @@ def _describe(value: Any) -> str:
     if hasattr(value, "py_func"):
         options = {name: sorted(v) if isinstance(v, set) else v for name, v in value.targetoptions.items()}
         return f"{digest_of(value.py_func)} {options}"
+    if isinstance(value, CodeType):
+        return _describe((value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_argcount))
+    if isinstance(value, frozenset):
+        return str(sorted(map(_describe, value)))
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, tuple):

@@ -13,11 +13,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, parse_assembly
 from numba.core import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+
+from dialwatch_core.jit.cache import cache_for
 
 EVERY_SECONDS = 5.0
 QUIET_SECONDS = 30.0  # with nothing compiled for this long, what comes next is another wait
@@ -54,6 +56,12 @@ progress = CompilerLog()
 class Kernel(CPUDispatcher):
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__(function, targetoptions=options, pipeline_class=_KernelCompiler)
+        del self._cache
+
+    @cached_property
+    def _cache(self) -> Any:
+        """Made on first use, since that writes to the disk, and Python calls few of the kernels."""
+        return cache_for(self.py_func)
 
     @cached_property
     def _part(self) -> CPUDispatcher:
@@ -96,6 +104,13 @@ class _KernelLibrary(JITCodeLibrary):
                 function.linkage = Linkage.internal
         passes, builder = self._codegen._module_pass_manager(opt=2)
         passes.run(self._final_module, builder)
+
+    def serialize_using_object_code(self) -> tuple[str, str, tuple[bytes, bytes]]:
+        """numba would store the LLVM code too, and parse it at each start. Callers link parts, so names are enough."""
+        self._ensure_finalized()
+        names = [function.name for function in self._final_module.functions if not function.is_declaration]
+        outline = parse_assembly("\n".join(f'@"{name}" = global i8 0' for name in names))
+        return self.name, "object", (self._get_compiled_object(), outline.as_bitcode())
 
 
 class _Part(CPUDispatcher):

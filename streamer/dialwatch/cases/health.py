@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from dialwatch.kafka.requests import Heartbeats
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
+
+if TYPE_CHECKING:
+    from dialwatch.kafka.requests import Heartbeats
 
 FAR_BEHIND = 10_000  # call records
 STALE_MS = 3 * HOUR  # by which the newest call may be older than its arrival

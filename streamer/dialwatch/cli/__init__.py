@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help loads no numba."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 
@@ -52,6 +54,9 @@ app.add_typer(admin.model, name="model", rich_help_panel="Administrators")
 def main() -> None:
     from confluent_kafka import KafkaException
 
+    # Imports make several hundred thousand objects that live to the end. Walking them, then or on exit, frees nothing.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if err.is_terminal:  # elsewhere, only a service's log and a demo tell of it
         show_compiling()
     try:

@@ -18,6 +18,7 @@ Column = Texts
 of = Texts.of
 
 _FEW_TEXTS = 50
+_VALIDITY, _VALUES = 0, 1  # an Arrow array's buffers
 _NO_BYTES = np.zeros(0, np.uint8)
 
 
@@ -121,20 +122,26 @@ def holds(column: Column, part: str) -> np.ndarray:
 
     if part.encode() not in column.data.tobytes():
         return np.zeros(count(column), bool)
-    return pc.match_substring(_as_arrow(column), part).to_numpy(zero_copy_only=False)
+    return _bits(pc.match_substring(_as_arrow(column), part))
 
 
 def fits(column: Column, pattern: str) -> np.ndarray:
     """Whether all of each text fits the pattern. It is tried once on each distinct text."""
-    import pyarrow.compute as pc
-
     if is_blank(column):
         return np.full(count(column), re.fullmatch(pattern, "") is not None)
+    if count(column) <= _FEW_TEXTS:
+        return _each_fits(strings(column), pattern)
+    import pyarrow.compute as pc
+
     distinct, which = _distinct(column)
     if len(distinct) > _FEW_TEXTS:  # Arrow compiles the pattern anew at each call, and Python only once
         with suppress(ValueError):  # it cannot look ahead
-            return pc.match_substring_regex(distinct, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)[which]
-    return np.array([bool(re.fullmatch(pattern, text, re.A)) for text in distinct.to_pylist()], bool)[which]
+            return _bits(pc.match_substring_regex(distinct, f"^(?:{pattern})$"))[which]
+    return _each_fits(distinct.to_pylist(), pattern)[which]
+
+
+def _each_fits(texts: list[str], pattern: str) -> np.ndarray:
+    return np.array([bool(re.fullmatch(pattern, text, re.A)) for text in texts], bool)
 
 
 def extract(column: Column, pattern: str) -> Column:
@@ -160,7 +167,13 @@ def from_arrow(array: Any) -> Column:
     _, offsets, data = array.buffers()
     ends = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
     column = Column(np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]].copy(), ends - ends[0])
-    return where(array.is_valid().to_numpy(zero_copy_only=False), column) if array.null_count else column
+    return where(_bits(array, _VALIDITY), column) if array.null_count else column
+
+
+def _bits(array: Any, buffer: int = _VALUES) -> np.ndarray:
+    """Arrow's own `to_numpy` imports pandas wherever that is installed, which takes longer than a small file does."""
+    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(bool)
 
 
 def _as_arrow(column: Column) -> Any:
@@ -171,7 +184,7 @@ def _as_arrow(column: Column) -> Any:
 
 def _distinct(column: Column) -> tuple[Any, np.ndarray]:
     coded = _as_arrow(column).dictionary_encode()
-    return coded.dictionary, coded.indices.to_numpy()
+    return coded.dictionary, np.from_dlpack(coded.indices)
 
 
 @kernel
