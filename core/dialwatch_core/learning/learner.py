@@ -460,9 +460,6 @@ class Learner:
         """Stored examples, the classes in turn. Squaring the draw favours recent ones, to follow drift."""
         if self.training.rule == "paper" or not all(self._examples_by_class.values()):
             return []
-        picked = []
-        for is_fraud in islice(cycle([True, False]), REHEARSED):
-            examples = self._examples_by_class[is_fraud]
-            age = int(rng.random() ** 2 * len(examples))
-            picked.append(examples[-1 - age])
-        return picked
+        classes = cycle([self._examples_by_class[True], self._examples_by_class[False]])
+        draws = zip(rng.random(REHEARSED).tolist(), classes, strict=False)
+        return [examples[-1 - int(draw**2 * len(examples))] for draw, examples in draws]

@@ -176,13 +176,16 @@ def make_room(
     """
     profile = training_set.profiles[0]
     kind = bool(training_set.fraud[0])
-    added = Codebook.of(layout, centre(layout, profile[None], prior)[None], np.array([kind]), PAPER_RATE)
+
+    def at_the_example() -> Codebook:
+        return Codebook.of(layout, centre(layout, profile[None], prior)[None], np.array([kind]), PAPER_RATE)
+
     if codebook is None:
-        return added
+        return at_the_example()
     own = np.flatnonzero(codebook.fraud == kind)
     most = training.most_prototypes(len(layout.histograms))
     if training.rule == "paper" or not codebook.complete:
-        return codebook.joined(added) if len(own) < most else codebook
+        return codebook.joined(at_the_example()) if len(own) < most else codebook
     if codebook.fraud[(codebook.table(layout) @ profile).argmin()] == kind:
         return codebook
     if len(own) >= most:
@@ -190,5 +193,6 @@ def make_room(
         if codebook.use[idlest] > IDLE * codebook.use[own].mean():
             return codebook
         codebook = codebook.pick(np.delete(np.arange(len(codebook)), idlest))
+    added = at_the_example()
     added.use[0] = codebook.use.mean()
     return codebook.joined(added)

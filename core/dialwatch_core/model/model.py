@@ -93,14 +93,14 @@ class Model:
     def prototype_of_row(self) -> np.ndarray:
         """For each row of the scorer's table, its prototype's number. Row 0 is the population, and has -1."""
         normal_first = np.argsort(self.codebook.fraud, kind="stable") if self.codebook else np.zeros(0)
-        return np.r_[-1, normal_first].astype(int)
+        return np.concatenate([[-1], normal_first]).astype(int)
 
     @cached_property
     def scorer(self) -> Scorer:
         table = _population_row(self.layout, self.population.log_theta)
         first_fraud = 0
         if self.codebook and self.codebook.complete:
-            table = np.r_[table, self.codebook.table(self.layout)[self.prototype_of_row[1:]]]
+            table = np.concatenate([table, self.codebook.table(self.layout)[self.prototype_of_row[1:]]])
             first_fraud = 1 + int((~self.codebook.fraud).sum())
         padded = aligned_zeros((len(table) + -len(table) % 4, self.layout.width), np.float32)
         padded[: len(table)] = table

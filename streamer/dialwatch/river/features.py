@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,20 @@ class Features(dict[Hashable, Any]):
 
 
 @cache
-def _places(layout: Layout) -> dict[str, int]:
+def _places(layout: Layout) -> tuple[tuple[str, ...], np.ndarray]:
+    """The features' names, and the cell of each."""
     histograms = (*_ALWAYS.histograms, *layout.histograms)
-    return {f"{b.name}.{cell}": b.start + i for b in histograms for i, cell in enumerate(b.kind.cells)}
+    places = {f"{b.name}.{cell}": b.start + i for b in histograms for i, cell in enumerate(b.kind.cells)}
+    return tuple(places), np.array(list(places.values()))
 
 
 def names_of(shape: Shape) -> list[str]:
-    return list(_places(Layout.of(shape)))
+    return list(_places(Layout.of(shape))[0])
 
 
 def features_of(shape: Shape, cells: np.ndarray) -> Features:
-    counts = cells.tolist()
-    features = Features((name, counts[at]) for name, at in _places(Layout.of(shape)).items())
+    names, places = _places(Layout.of(shape))
+    features = Features(zip(names, cells[places].tolist(), strict=True))
     features.shape = shape
     return features
 
@@ -61,14 +64,14 @@ def shape_in(x: Mapping[Any, Any]) -> Shape | None:
 
 def cells_in(x: Mapping[Any, Any], shape: Shape) -> np.ndarray | None:
     """None if x has no counts. One that is missing is 0."""
-    places = {at: x[name] for name, at in _places(Layout.of(shape)).items() if name in x}
-    if not places:
+    names, places = _places(Layout.of(shape))
+    if not any(name in x for name in names):
         return None
-    if isinstance(x, Features) and (differences := shape.misfits(x.shape)):
+    if isinstance(x, Features) and x.shape != shape and (differences := shape.misfits(x.shape)):
         raise UserError(f"the model does not fit CallWindows: {'; '.join(differences)}")
-    counts = np.array(list(places.values()), float)
-    if not np.all((counts >= 0) & (counts < 2**31) & (counts == np.round(counts))):
+    counts = np.array(list(map(x.get, names, repeat(0))), float)
+    if not ((counts >= 0) & (counts < 2**31) & (counts == np.rint(counts))).all():
         raise UserError("these are not the counts that CallWindows gave: put no scaler after it")
     cells = np.zeros(ALL_CELLS, np.int32)
-    cells[list(places)] = counts
+    cells[places] = counts
     return cells
