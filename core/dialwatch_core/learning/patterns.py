@@ -55,7 +55,7 @@ def _added_at(patterns: Sequence[Pattern], run: Run, fraud: bool) -> Pattern:
     for t in () if fraud else (PACE, VOLUME):  # to call a caller honest says nothing of a busier one
         shares = new.shares(TRAITS[t].name)
         shares[run.values[t] + 1 :] *= BUSIER
-        new.traits[TRAITS[t].name] = tuple(shares.tolist())
+        new = replace(new, traits=new.traits | {TRAITS[t].name: tuple(shares.tolist())})
     alone = matcher_of([new])
     match(alone, run)
     return replace(new, odds=math.exp(needed - alone.log_joint[0]))

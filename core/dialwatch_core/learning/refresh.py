@@ -174,7 +174,7 @@ def _role_centres(model: Model, cells: np.ndarray, prior: np.ndarray, least: flo
     """The centre of the rows that have each role, for the roles that `least` of them have."""
     if model.roles is None or not len(cells):
         return []
-    members = np.array([model.roles.infer(row)[0] > 0.5 for row in Attributes.of(model.shape).levels(cells)])
+    members = model.roles.infer_each(Attributes.of(model.shape).levels(cells))[0] > 0.5
     profiles = model.layout.profiles(cells)
     return [centre(model.layout, profiles[own], prior) for own in members.T[1:] if own.sum() >= least]
 

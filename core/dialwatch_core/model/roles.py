@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dialwatch_core.jit import no_alloc
 from dialwatch_core.model.attributes import LEVELS, MISSING, Attributes
 from dialwatch_core.model.peers import habits_of
 from dialwatch_core.power.infer import infer_row
@@ -52,9 +53,9 @@ class Roles:
         usual = (levels[:, :, None] == np.arange(LEVELS)).sum(0) + 0.5
         alpha, weights, theta = map(np.ascontiguousarray, (power.alpha_, power.weights_, power.theta_))
         roles = cls(alpha, weights, theta, usual / usual.sum(1, keepdims=True), (0.0, 1.0), filled_minutes)
-        active, log_likelihoods = zip(*map(roles.infer, levels), strict=True)
-        roles.members = (np.array(active) > 0.5).mean(0)
-        roles.habits = None if cells is None else habits_of(cells, np.array(active) > 0.5)
+        active, log_likelihoods = roles.infer_each(levels)
+        roles.members = (active > 0.5).mean(0)
+        roles.habits = None if cells is None else habits_of(cells, active > 0.5)
         typical, rare = np.quantile(np.negative(log_likelihoods), [0.1, 0.99]).tolist()
         roles.surprise = (typical, max(rare, typical + 1))
         return roles
@@ -69,9 +70,16 @@ class Roles:
 
     def infer(self, levels: np.ndarray) -> tuple[np.ndarray, float]:
         """The probability that each role is active in one row, and the row's log-likelihood."""
-        active = np.empty(len(self.alpha))
-        scratch = np.empty((4, len(levels)))
-        return active, infer_row(self.likelihoods(levels), self.weights, self.alpha, active, scratch)
+        active, log_likelihoods = self.infer_each(levels[None])
+        return active[0], float(log_likelihoods[0])
+
+    def infer_each(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`infer` for each row."""
+        active = np.empty((len(levels), len(self.alpha)))
+        log_likelihoods = np.empty(len(levels))
+        work = np.empty(self.weights.shape), np.empty((4, self.weights.shape[1]))
+        _infer_each(levels, self.alpha, self.weights, self.theta, active, log_likelihoods, *work)
+        return active, log_likelihoods
 
     @property
     def shares(self) -> np.ndarray:
@@ -150,6 +158,25 @@ class Roles:
             }
             for role in self.used
         ]
+
+
+@no_alloc
+def _infer_each(
+    levels: np.ndarray,
+    alpha: np.ndarray,
+    weights: np.ndarray,
+    theta: np.ndarray,
+    active: np.ndarray,
+    log_likelihoods: np.ndarray,
+    likelihoods: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    for row in range(len(levels)):
+        for j in range(weights.shape[1]):
+            level = levels[row, j]
+            for i in range(len(alpha)):
+                likelihoods[i, j] = 1.0 if level == MISSING else theta[i, j, level]
+        log_likelihoods[row] = infer_row(likelihoods, weights, alpha, active[row], scratch)
 
 
 def spelled_share(share: float) -> str:

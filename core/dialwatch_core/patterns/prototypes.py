@@ -11,7 +11,7 @@ import math
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -56,6 +56,14 @@ class Pattern:
         amounts = np.array(self.traits.get(trait, [1.0] * _SIZES[trait]))
         return amounts / amounts.sum()
 
+    @cached_property
+    def log_theta(self) -> np.ndarray:
+        """By trait and value. Most prototypes outlive many versions of the model."""
+        log_theta = np.zeros((N_TRAITS, MOST_VALUES))
+        for t, trait in enumerate(TRAITS):
+            log_theta[t, : len(trait.words)] = np.log(self.shares(trait.name))
+        return log_theta
+
 
 @dataclass(frozen=True)
 class Run:
@@ -85,15 +93,11 @@ class Matcher(NamedTuple):
 
 
 def matcher_of(patterns: Sequence[Pattern]) -> Matcher:
-    log_theta = np.zeros((len(patterns), N_TRAITS, MOST_VALUES))
-    for k, pattern in enumerate(patterns):
-        for t, trait in enumerate(TRAITS):
-            log_theta[k, t, : len(trait.words)] = np.log(pattern.shares(trait.name))
     return Matcher(
         sides=np.array([SIDES.index(pattern.side) for pattern in patterns], np.int64),
         fraud=np.array([pattern.fraud for pattern in patterns], bool),
         log_prior=np.log(np.array([pattern.odds for pattern in patterns], float)),
-        log_theta=log_theta,
+        log_theta=np.array([pattern.log_theta for pattern in patterns]).reshape(-1, N_TRAITS, MOST_VALUES),
         log_joint=np.zeros(len(patterns)),
         values=np.zeros(N_TRAITS, np.int64),
         places=np.zeros(MOST_CALLS, np.int64),
