@@ -45,17 +45,17 @@ def test_a_change_in_another_file_compiles_the_caller_again(tmp_path):
 
 
 def test_a_compiled_kernel_loads_without_the_compiler_and_a_new_one_still_compiles(tmp_path):
-    (tmp_path / "summing.py").write_text(
-        "import numpy as np\nfrom dialwatch_core.jit import kernel\n@kernel\ndef total(x): return np.full(3, x).sum()"
+    (tmp_path / "tripling.py").write_text(
+        "import numpy as np\nfrom dialwatch_core.jit import kernel\n@kernel\ndef triple(x): return np.full(3, 3 * x)[1]"
     )
 
     def printed(program):
-        command = [sys.executable, "-B", "-c", f"import sys\nfrom summing import total\n{program}"]
+        command = [sys.executable, "-B", "-c", f"import sys\nfrom tripling import triple\n{program}"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
 
-    first = "print(total(2), 'numba.np.linalg' in sys.modules)"
+    first = "print(triple(2), 'numba.np.linalg' in sys.modules)"
     assert printed(first) == "6 True\n"
-    assert printed(f"{first}\nprint(total(0.5))") == "6 False\n1.5\n"
+    assert printed(f"{first}\nprint(triple(0.5))") == "6 False\n1.5\n"
 
 
 def test_a_build_starts_over_the_cache_of_one_whose_classes_have_moved(tmp_path):

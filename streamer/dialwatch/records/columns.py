@@ -201,7 +201,10 @@ def _gather(data: np.ndarray, firsts: np.ndarray, stops: np.ndarray) -> tuple[np
 
 @kernel
 def _split(joined: np.ndarray, separator: int) -> tuple[np.ndarray, np.ndarray]:
-    offsets = np.zeros((joined == separator).sum() + 2, np.int64)
+    separators = 0
+    for at in range(len(joined)):  # with `sum`, loading this kernel would import SciPy
+        separators += joined[at] == separator
+    offsets = np.zeros(separators + 2, np.int64)
     out = np.empty(len(joined), np.uint8)
     row = 1
     for at in range(len(joined)):  # with no branch
