@@ -36,7 +36,7 @@ services:
 
   worker:
     <<: *dialwatch
-    command: [run]
+    command: [run, --processes, "2"]  # two replicas then have a process for each of the four partitions
     restart: on-failure
     stop_grace_period: 30s
     deploy:

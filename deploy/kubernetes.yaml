@@ -9,6 +9,7 @@ data:
     brokers = "kafka:9092"
     http = "0.0.0.0:9464"
     partitions = 12
+    processes = 2  # as many as the CPUs requested; with no CPU limit, the default counts the node's cores
     budget = 50
 ---
 apiVersion: apps/v1
@@ -68,8 +69,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:  # docs/performance.md has a sizing table
-            requests: {cpu: "1", memory: 3Gi}
-            limits: {memory: 6Gi}
+            requests: {cpu: "2", memory: 4Gi}
+            limits: {memory: 7Gi}
           securityContext:  # the root stays writable, since numba reads its cache only where it could write
             allowPrivilegeEscalation: false
             capabilities:

@@ -76,6 +76,7 @@ def test_the_manifests_fit_the_product(tmp_path):
     pod = documents["Deployment"]["spec"]["template"]["spec"]
     parse(pod["containers"][0]["args"])
     assert load_settings(path).http == f"0.0.0.0:{pod['containers'][0]['ports'][0]['containerPort']}"
+    assert str(load_settings(path).processes) == pod["containers"][0]["resources"]["requests"]["cpu"]
     assert f"\nUSER {pod['securityContext']['runAsUser']}\n" in (DEPLOY / "Dockerfile").read_text()
 
 

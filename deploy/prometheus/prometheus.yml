@@ -1,4 +1,4 @@
-# For deploy/compose.yaml. Elsewhere, scrape port 9464 of each worker and 9465 of each `serve`, in one job a group.
+# For deploy/compose.yaml. Elsewhere, scrape port 9464 of each `run` and 9465 of each `serve`, in one job a group.
 global:
   scrape_interval: 5s
   evaluation_interval: 15s

@@ -6,9 +6,13 @@ import sys
 import structlog
 
 
-def log_as_json(level: int = logging.INFO) -> None:
-    """One JSON object a line on standard error, librdkafka's notes included."""
-    stamps = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
+def log_as_json(level: int = logging.INFO, **fields: object) -> None:
+    """One JSON object a line on standard error, librdkafka's notes included. Each has these fields."""
+    stamps = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        lambda _logger, _method, event: event | fields,
+    ]
     handler = logging.StreamHandler(sys.stderr)
     formatter = structlog.stdlib.ProcessorFormatter
     handler.setFormatter(formatter(structlog.processors.JSONRenderer(), foreign_pre_chain=stamps))  # type: ignore[arg-type]

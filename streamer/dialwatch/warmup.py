@@ -49,11 +49,17 @@ _CELLS = np.arange(2 * ALL_CELLS, dtype=np.int32).reshape(2, -1)
 
 
 def compile_side_by_side(stop: threading.Event | None = None) -> None:
-    """On a first start with two cores or more, have a process compile each half of the kernels.
+    """In children, where there are cores for both."""
+    if numba.config.NUMBA_NUM_THREADS > 1:  # type: ignore[attr-defined]
+        compile_in_children(stop)
+
+
+def compile_in_children(stop: threading.Event | None = None) -> None:
+    """On a first start, have a process compile each half of the kernels.
 
     Whatever they fail to compile is compiled when it is first used.
     """
-    if numba.config.NUMBA_NUM_THREADS < 2 or not needs_compiling():  # type: ignore[attr-defined]
+    if not needs_compiling():
         return
     stop = stop or threading.Event()
     with _compiler("scoring", subprocess.PIPE) as scoring, _compiler("learning", subprocess.DEVNULL) as learning:

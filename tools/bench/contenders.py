@@ -47,6 +47,7 @@ UPKEEP = Contender(partial(ours.command, **_BACK_TO_BACK), samples=False, alongs
 
 # Other tunings. Name them in --only to see whether one is faster on your machine.
 VARIANTS = {
+    "dialwatch.one_process": Contender(partial(ours.command, processes=1), samples=False),
     "kafka_streams.cached": Contender(partial(kafka_streams, cache_mib=256)),
     "kafka_streams.rocksdb": Contender(partial(kafka_streams, store="rocksdb")),
     "kafka_streams.g1": Contender(partial(kafka_streams, gc="G1")),

@@ -29,6 +29,7 @@ from tools.bench.worker import Run
 from tools.broker.java import BUILD
 from tools.chaos.processes import write_config
 
+PROCESSES = 2  # as many as Kafka Streams has threads at most
 LABELS_PER_SECOND = 10
 CALLS_A_VERDICT = 5000  # in a backlog, so that they come at least as often
 LINES_ASKED_ABOUT = 12
@@ -47,6 +48,7 @@ def _settings(run: Run, scores: bool = False) -> dict[str, Any]:
         "group": run.group,
         "topics": names | {name: f"{run.group}.{name}" for name in ("labels", "dead_letters", "range_alerts")},
         "http": "127.0.0.1:0",
+        "processes": PROCESSES,
         "model": str(model_file()),
         "limits": {"max_ahead_seconds": 365 * load.DAY_SECONDS},  # for the latency runs
         "commit_interval": f"{run.commit_ms}ms",

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tools.chaos.processes import Process, write_config
+from tools.chaos.processes import ALONE, Process, write_config
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(["tools.chaos.warm"])
@@ -19,7 +19,7 @@ _ONE_AT_A_TIME = threading.Lock()  # an exit status can be read only once, and s
 
 class Forked(Process):
     def __init__(self, folder: Path, settings: Mapping[str, Any], module: str = "dialwatch", command: str = "run"):
-        config = write_config(folder, {"http": "127.0.0.1:0", **settings})
+        config = write_config(folder, {**ALONE, **settings})
         self.log = config.with_suffix(".log")
         self.log.touch()
         self.popen = _Child(module, [command, "--config", str(config)], self.log)  # type: ignore[assignment]

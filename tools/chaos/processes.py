@@ -22,6 +22,9 @@ T = TypeVar("T")
 # A dead worker is noticed in 3 s.
 QUICK_FAILOVER = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300, "transaction.timeout.ms": 4000}
 
+# Unless told otherwise, the process that is started is the worker itself, so a signal or a measurement reaches it.
+ALONE = {"http": "127.0.0.1:0", "processes": 1}
+
 
 def until(condition: Callable[[], T], what: str, seconds: float = 90, pause: float = 0.05) -> T:
     deadline = time.monotonic() + seconds
@@ -52,7 +55,7 @@ class Process:
         env: Mapping[str, str] | None = None,
         subcommand: str = "run",
     ) -> None:
-        config = write_config(folder, {"http": "127.0.0.1:0", **settings})
+        config = write_config(folder, {**ALONE, **settings})
         self.log = config.with_suffix(".log")
         with self.log.open("wb") as log:
             command = [sys.executable, "-m", module, subcommand, "--config", str(config), *flags]

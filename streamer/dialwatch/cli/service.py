@@ -20,22 +20,32 @@ def run(
     format: o.Format = None,
     model: o.ModelFile = None,
     seed: o.Seed = None,
+    processes: Annotated[
+        int | None, Option(help="Worker processes. By default one for each core, up to the number of partitions.")
+    ] = None,
     rebuild: Annotated[
         bool, Option("--rebuild", help="Where state is lost or does not fit, go on from the calls.")
     ] = False,
 ) -> None:
-    """Run a worker. Start more with the same settings, and they share the partitions."""
+    """Run a worker on each core. Start more elsewhere with the same settings, and all share the partitions."""
     settings = o.settings_of(locals())
     stop = o.stop_on_signals()
+    from dialwatch.daemon.processes.supervisor import supervise
     from dialwatch.daemon.service import serve
     from dialwatch.daemon.worker import share_heaps
     from dialwatch.kafka.cluster import Cluster
     from dialwatch.logs import log_as_json
 
     share_heaps()  # before any client starts its threads
-    Cluster(settings).partition_counts()  # before librdkafka's notes are shown, so that a failure is one line
+    cluster = Cluster(settings)
+    counts = cluster.partition_counts()  # before librdkafka's notes are shown, so that a failure is one line
+    processes = settings.processes_for(counts.get(cluster.keyed_calls, settings.partitions))
+    del cluster  # with its connections
     log_as_json()
-    serve(settings, stop, rebuild)
+    if processes == 1:
+        serve(settings, stop, rebuild)
+    else:
+        supervise(settings, processes, stop, rebuild)
 
 
 def demo(

@@ -8,5 +8,5 @@ the group gives it, once `takeover` has brought that back from its `state`. All 
     a block   partition ─► the learner's topic ─► learner ─► transaction ─► the blocks topic ─► the gate
 
 `watermark` keeps partitions in step through a backlog, `keys` notices a feed that splits its lines, and `rates` follows
-the rate deck. `metrics` and `probes` are what the HTTP port shows.
+the rate deck. `metrics` and `probes` are what the HTTP port shows. `processes` runs several workers behind one port.
 """

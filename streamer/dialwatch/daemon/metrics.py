@@ -24,7 +24,7 @@ from dialwatch_core.windows.counting import COUNTED, OUTCOMES
 SCORE_BUCKETS = 20
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
-# Gauges that come and go with what a worker owns: name -> help, label.
+# Gauges that come and go with what a worker owns: name -> help, label. `processes.reports` says how they merge.
 _GAUGES = {
     "lag_calls": ("Calls in the topic that are not yet processed.", "partition"),
     "unaccounted_records": ("Records that were read but met no outcome, or the reverse. It should be 0.", "partition"),
@@ -53,6 +53,10 @@ _GAUGES = {
     "recall_ratio": ("Test-then-train recall at the opening threshold, over recent verdicts.", None),
 }
 Gauges = dict[str, Mapping[Any, float]]  # by name, then by the label's value, or None
+
+# A supervisor has these too.
+READY = ("dialwatch_ready", "1 when Kafka answers and every owned partition is restored.")
+RESTARTS = ("dialwatch_process_restarts", "Worker processes that ended and were replaced.")
 
 TOO_OLD_REASON = "too_old"
 _BOUNDS_MS = (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, 7 * DAY)
@@ -110,7 +114,8 @@ class WorkerMetrics:
         self._gauge("ranges_watched", "Always 1: a worker that cannot watch ranges does not start.").set(1)
         self.batch_seconds = self._timer("batch_seconds", "Time to process a batch of calls.")
         self.commit_seconds = self._timer("commit_seconds", "Time to commit.")
-        self.ready = self._gauge("ready", "1 when Kafka answers and every owned partition is restored.")
+        self.ready = Gauge(*READY, registry=self.registry)
+        Counter(*RESTARTS, registry=self.registry)
         self.refresh_seconds = self._gauge("refresh_duration_seconds", "How long the last refresh took.")
         self.model_time = self._gauge("model_timestamp_seconds", "When this worker's model was published.")
         self.model_time.set(time.time())

@@ -8,16 +8,26 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from typing import Protocol
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import disable_created_metrics, make_wsgi_app
+from prometheus_client import CollectorRegistry, disable_created_metrics, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from dialwatch.daemon.metrics import WorkerMetrics
 from dialwatch.errors import UserError
 
 STUCK_SECONDS = 300
+
+
+class Health(Protocol):
+    """Of a worker, or of all those under a supervisor."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    @property
+    def obstacle(self) -> str | None: ...
 
 
 @dataclass
@@ -48,7 +58,7 @@ class _Handler(WSGIRequestHandler):
         """Nor is a scrape."""
 
 
-def _probe(route: str, health: WorkerHealth) -> tuple[HTTPStatus, str]:
+def _probe(route: str, health: Health) -> tuple[HTTPStatus, str]:
     if route == "/healthz":
         return (HTTPStatus.OK, "alive") if health.alive else (HTTPStatus.SERVICE_UNAVAILABLE, "stuck")
     if route != "/readyz":
@@ -59,11 +69,10 @@ def _probe(route: str, health: WorkerHealth) -> tuple[HTTPStatus, str]:
 
 
 @contextmanager
-def serving(address: str, metrics: WorkerMetrics, health: WorkerHealth) -> Iterator[int]:
+def serving(address: str, registry: CollectorRegistry, health: Health) -> Iterator[int]:
     """Serve prometheus-client's own application at /metrics, and the two probes beside it. Yields the port."""
     disable_created_metrics()
-    metrics.ready.set_function(lambda: health.obstacle is None)
-    metrics_app = make_wsgi_app(metrics.registry)
+    metrics_app = make_wsgi_app(registry)
 
     def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if environ["PATH_INFO"] == "/metrics":

@@ -6,6 +6,7 @@ import gc
 import sys
 import threading
 import uuid
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -38,37 +39,56 @@ def serve(
     settings: Settings, stop: threading.Event, rebuild: bool = False, metrics: WorkerMetrics | None = None
 ) -> None:
     """Run until `stop` is set."""
+    context, first = prepare(settings, rebuild, metrics or WorkerMetrics())
+    agreement = Agreement(context.cluster, stop)
+    health = WorkerHealth()
+    with serving(settings.http, context.metrics.registry, health) as port:
+        log.info("starting", group=settings.group, port=port, partitions=context.partitions)
+        work(context, first, agreement, health, stop)
+    log.info("stopped")
+
+
+def prepare(settings: Settings, rebuild: bool, metrics: WorkerMetrics) -> tuple[WorkerContext, Model]:
+    """Check the settings and permissions, and make the topics. The model is the one that a new group starts from."""
     first = settings.first_model()
     shape = settings.shape_with(first)
     decoder = decoder_for(settings)
     schemas = schemas_for(settings)
     cluster = Cluster(settings)
-    metrics = metrics or WorkerMetrics()
-    health = WorkerHealth()
     cluster.require(*topics.of_workers(cluster))
     counts = topics.ensure(cluster, shape)
     cluster.require(*topics.of_workers(cluster))  # again, since Kafka can tell only of topics that exist
-    agreement = Agreement(cluster, stop)
-    context = WorkerContext(cluster, metrics, decoder, shape, counts, rebuild, schemas)
+    return WorkerContext(cluster, metrics, decoder, shape, counts, rebuild, schemas), first
+
+
+def work(
+    context: WorkerContext,
+    first: Model,
+    agreement: Agreement,
+    health: WorkerHealth,
+    stop: threading.Event,
+    before_joining: Callable[[], None] = lambda: None,
+) -> None:
+    """Be a member of the group until `stop` is set."""
+    settings = context.cluster.settings
     name = f"{settings.group}-{uuid.uuid4()}"
-    with serving(settings.http, metrics, health) as port:
-        log.info("starting", group=settings.group, port=port, partitions=context.partitions)
-        rates = RateFollower(cluster, metrics)
-        threading.Thread(target=watch_kafka, args=(context, health, stop), daemon=True).start()
-        agreeing = background.start("settings", partial(agreement.watch, lambda: health.waiting_for is None, stop))
-        threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
-        warm_worker(settings.rule, stop)  # before joining the group, or compiling would hold up its partitions
-        gc.collect()
-        gc.freeze()  # or each full collection would walk numba's many objects
-        gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector
-        sys.setswitchinterval(0.0005)  # while the learner or a commit works, each step may wait this long for its turn
-        try:
-            keep_working(context, name, first, rates, health, stop)
-        finally:
-            stop.set()
+    context.metrics.ready.set_function(lambda: health.obstacle is None)
+    rates = RateFollower(context.cluster, context.metrics)
+    threading.Thread(target=watch_kafka, args=(context, health, stop), daemon=True).start()
+    agreeing = background.start("settings", partial(agreement.watch, lambda: health.waiting_for is None, stop))
+    threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
+    warm_worker(settings.rule, stop)  # before joining the group, or compiling would hold up its partitions
+    gc.collect()
+    gc.freeze()  # or each full collection would walk numba's many objects
+    gc.set_threshold(50_000)  # above a batch of messages, which are freed without the collector
+    sys.setswitchinterval(0.0005)  # while the learner or a commit works, each step may wait this long for its turn
+    before_joining()
+    try:
+        keep_working(context, name, first, rates, health, stop)
+    finally:
+        stop.set()
     if background.wait(agreeing, 0.2):
         agreeing.result()
-    log.info("stopped")
 
 
 def keep_working(

@@ -347,6 +347,8 @@ class Worker:
         single["suspect_ranges"] = len(self.sightings.table.rows)
         if self.learner_thread:
             single |= self.learner_thread.gauges
+        else:
+            self.metrics.refresh_seconds.set(0)  # or an old one could outweigh the present learner's
         return gauges | {name: {None: value} for name, value in single.items()}
 
     def _check_counts(self) -> dict[int, int]:

@@ -59,12 +59,21 @@ class KafkaSettings(BaseModel):
     create_topics: bool = True
     partitions: int = Field(4, ge=1, le=1024)
     replicas: int | None = Field(None, ge=1, le=32)
+    processes: int | None = Field(None, ge=1, le=1024)
     rekey: bool = False
     http: str = "127.0.0.1:9464"
     commit_interval: Span = "100ms"
     snapshot_interval: Span = "10m"
     refresh_pause: Span = "1m"
     refresh_timeout: Span = "5m"
+
+    def processes_for(self, partitions: int) -> int:
+        """Unless set, one for each core that affinity and a container's quota allow, up to the partitions."""
+        if self.processes:
+            return self.processes
+        from joblib import cpu_count
+
+        return min(int(cpu_count()), partitions)
 
     def check_kafka(self) -> None:
         names = [name for name in self.topics.model_dump().values() if name]
