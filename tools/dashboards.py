@@ -53,7 +53,12 @@ def service() -> list[Any]:
     outcome = "{{outcome}}"
     on_time = rate("call_lateness_seconds_bucket", "job", 'le="21600.0"')
     return [
-        figure("Workers ready", "Instances whose processes all reach Kafka and have restored their partitions.", "none", f"sum({own('ready')})"),
+        figure(
+            "Workers ready",
+            "Instances whose processes all reach Kafka and have restored their partitions.",
+            "none",
+            f"sum({own('ready')})",
+        ),
         figure("Calls a second", "Valid calls, repeats included.", "short", rate("calls_total", "job")),
         figure("Lag", "Calls that wait in the topic.", "short", f"sum({own('lag_calls')})"),
         figure("Subscribers", "Those held in memory.", "short", f"sum({own('subscribers')})"),
@@ -125,7 +130,12 @@ def service() -> list[Any]:
             "short",
             {worker: own("rate_deck_rows"), "decks {{outcome}} an hour": hourly("rate_decks_total", "outcome")},
         ),
-        graph("Memory", "Resident in all processes of each instance.", "bytes", {worker: own("process_resident_memory_bytes")}),
+        graph(
+            "Memory",
+            "Resident in all processes of each instance.",
+            "bytes",
+            {worker: own("process_resident_memory_bytes")},
+        ),
         graph(
             "Processor",
             "100% is one core, and about the most that a process uses. Near that for each process, add more.",
