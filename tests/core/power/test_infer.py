@@ -1,9 +1,9 @@
 """`infer_row` against the sum over every pattern of roles."""
 
-import numba
 import numpy as np
 import pytest
 
+from dialwatch_core.jit import no_alloc
 from dialwatch_core.power.infer import infer_row
 
 
@@ -68,6 +68,9 @@ def test_impossible_value_scores_low_but_finite():
 
 
 def test_callable_from_a_kernel_without_the_runtime():
-    caller = numba.njit(_nrt=False)(lambda f, w, alpha, active, scratch: infer_row(f, w, alpha, active, scratch))
+    @no_alloc
+    def caller(f, w, alpha, active, scratch):
+        return infer_row(f, w, alpha, active, scratch)
+
     row = random_row(np.random.default_rng(0), 12, 25)
     assert caller(*row, np.empty(12), np.empty((4, 25))) == infer(*row)[0]
