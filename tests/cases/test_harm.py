@@ -7,6 +7,7 @@ from dialwatch.cases.queue import Filter, in_order
 from dialwatch.cases.report import report_of
 from dialwatch.notify.news import Interest, news_of
 from dialwatch.notify.notices import of_news, of_storm
+from dialwatch.records.times import now_ms
 from dialwatch_core.calls import DAY
 from tests.cases.records import Desk, T, add, opening, part, robocalls, table_of
 from tests.cases.test_news import told
@@ -48,3 +49,12 @@ def test_it_comes_back_after_a_verdict_at_twice_the_harm():
     desk = Desk(ALERT, robocalls("300", "p", 1000))
     desk.act("p", "fraud")
     assert [add(desk.table, robocalls("300", "p", n)).get("p").came_back for n in (1900, 2100)] == [False, True]
+
+
+def test_a_case_that_was_told_only_for_its_block_is_told_as_open_when_it_comes_back():
+    desk = Desk(ALERT, robocalls("300", "p", 1000))
+    desk.act("p", "block", until_ms=now_ms() + DAY)
+    desk.act("p", "fraud")
+    assert told(desk.table) == ["blocked"]
+    assert told(add(desk.table, robocalls("300", "p", 2100))) == ["opened"]
+    assert told(desk.table) == []

@@ -13,6 +13,7 @@ from dialwatch.cases.links import case_id
 from dialwatch.storage.cases import Action, Opening, Told
 
 MUCH_WORSE = 10.0  # times the harm at the last notice
+ONLY_BLOCKED = -1.0  # the amount, while a case that did not wait has been told of only for its block
 
 
 class Interest(NamedTuple):
@@ -49,7 +50,8 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
     earlier = [told for told in case.told if told.receiver == interest.receiver and told.anchor in ids]
     earlier += [unsent[anchor] for anchor in ids if anchor in unsent] if unsent else []
     alert = min(alerts, key=lambda one: (one.at_risk < interest.over, not one.is_about_money, one.seniority)).opening
-    amount = max((told.amount for told in earlier), default=0.0)
+    amount = max((told.amount for told in earlier), default=ONLY_BLOCKED)
+    was_opened = amount != ONLY_BLOCKED
     told = Told(
         receiver=interest.receiver,
         anchor=alert.id,
@@ -59,9 +61,9 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
     )
 
     if case.waits_as == "open" and case.harm >= interest.over:
-        if not earlier and _goes_on_after(case, alerts, interest.since_ms):
+        if not was_opened and _goes_on_after(case, alerts, interest.since_ms):
             return News("opened", case, alert, told)
-        if earlier and case.harm >= MUCH_WORSE * max(amount, interest.small):
+        if was_opened and case.harm >= MUCH_WORSE * max(amount, interest.small):
             return News("worsened", case, alert, told)
     # While one block holds, the others of its case are no news. A narrow one leaves other calls to be blocked.
     since_ms = max(interest.since_ms, told.blocked_until_ms)
@@ -69,7 +71,8 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
     if blocks:
         block = blocks[0] if blocks[0].is_narrow else [one for one in blocks if not one.is_narrow][-1]
         until_ms = block.at_ms + 1 if block.is_narrow else block.until_ms
-        return News("blocked", case, alert, replace(told, blocked_until_ms=until_ms), block)
+        told = replace(told, blocked_until_ms=until_ms, amount=told.amount if was_opened else ONLY_BLOCKED)
+        return News("blocked", case, alert, told, block)
     return None
 
 

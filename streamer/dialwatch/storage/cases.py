@@ -150,7 +150,7 @@ class Told(Struct, frozen=True, gc=False):
     receiver: str
     anchor: str  # the alert that the notice was about
     notices: int  # on its case, so far
-    amount: float  # that the case had come to
+    amount: float  # that the case had come to, or -1 if only its block has been told
     blocked_until_ms: int = 0
 
 
