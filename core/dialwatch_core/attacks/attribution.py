@@ -260,9 +260,8 @@ class Attribution:
             ):
                 return attack
         has_some = attack is not None and bool((self.register.ranks_of(calls) == attack.rank).any())
-        if (
-            attack and word.scope == HIGH_COST_ONLY and has_some
-        ):  # a ceiling that has long been reached takes in no raid
+        if attack and word.scope == HIGH_COST_ONLY and has_some:
+            # A ceiling that has long been reached takes in no raid.
             return attack if attack.is_habit or word.at_ms < word.alerted_ms + HOUR else None
         if has_some and word.name == destination_of(word.name) and not calls["abroad"].any():
             return None  # frauds that share only the home country are not one attack

@@ -17,7 +17,7 @@ from dialwatch_core.calls import IN
 from dialwatch_core.jit import by_reference, inline, no_alloc
 from dialwatch_core.windows.channels import HOME, NOWHERE
 from dialwatch_core.windows.gaps import close_gap
-from dialwatch_core.windows.store import NONE, Store
+from dialwatch_core.windows.store import NONE, Store, row_with_key
 
 # The sorts of line.
 RETAIL = 0
@@ -50,15 +50,7 @@ class Wholesale(NamedTuple):
 @inline
 def trunk_of(wholesale: Wholesale, key: np.uint64) -> int:
     """Its row, or NONE."""
-    low = 0
-    high = len(wholesale.trunks)
-    while low < high:
-        middle = (low + high) >> 1
-        if wholesale.trunks[middle]["key"] < key:
-            low = middle + 1
-        else:
-            high = middle
-    return low if low < len(wholesale.trunks) and wholesale.trunks[low]["key"] == key else NONE
+    return row_with_key(wholesale.trunks, key)
 
 
 @no_alloc

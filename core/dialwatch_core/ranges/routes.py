@@ -17,7 +17,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
+from dialwatch_core.breakdown import SHORT_MS
+from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.habits import REAL_MONEY, SEVERAL_DAYS, STEEP, SURGE, SURGE_CALLS, TIMES_USUAL
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import inline, no_alloc, wide
@@ -46,7 +47,6 @@ from dialwatch_core.ranges.sightings import NEW, ROUTE, destination_in, range_in
 from dialwatch_core.ranges.subjects import Rules, added_cost
 from dialwatch_core.windows.store import NONE
 
-SHORT_MS = 6 * SECOND
 LONG_MS = 10 * MINUTE
 USUAL_ONE_IN = 4
 TIMES_ITS_CALLS = 4.0

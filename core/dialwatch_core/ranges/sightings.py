@@ -13,6 +13,7 @@ from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.intruders.wholesale import PASSER_BY, RETAIL, TRUNK
 from dialwatch_core.jit import inline, kernel, no_alloc, wide
 from dialwatch_core.numbers.prefixes import destination_of, e164_number
+from dialwatch_core.windows.store import NONE, row_with_key
 from dialwatch_core.windows.windows import subscriber_key
 
 # What a sighting is counted for, as flags. The first three each have a chain in the retail log.
@@ -279,18 +280,11 @@ def account_key(row: np.void, names: np.ndarray) -> np.uint64:
 @inline
 def _is_allowed(allowed: np.ndarray, key: np.uint64, row: np.void) -> bool:
     """An entry for habits lets calls to new destinations by. Wholesale calls are judged by their habits anyway."""
-    low = 0
-    high = len(allowed)
-    while low < high:
-        middle = (low + high) >> 1
-        if allowed[middle]["key"] < key:
-            low = middle + 1
-        else:
-            high = middle
-    if low == len(allowed) or allowed[low]["key"] != key:
+    entry = row_with_key(allowed, key)
+    if entry == NONE:
         return False
     is_habit = row["sort"] == RETAIL and not row["new_destination"] and not row["incoming"]
-    return max(allowed[low]["everything_ms"], allowed[low]["habits_ms"] * is_habit) > row["known_ms"]
+    return max(allowed[entry]["everything_ms"], allowed[entry]["habits_ms"] * is_habit) > row["known_ms"]
 
 
 @no_alloc

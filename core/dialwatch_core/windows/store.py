@@ -436,3 +436,17 @@ def release(store: Store, slot: int) -> None:
     line["latest_ms"] = NONE
     line["chain"] = store.totals[FREE_SLOT]
     store.totals[FREE_SLOT] = slot
+
+
+@inline
+def row_with_key(rows: np.ndarray, key: np.uint64) -> int:
+    """In a table of lines or accounts that is in order of key. It is NONE if there is none."""
+    low = 0
+    high = len(rows)
+    while low < high:
+        middle = (low + high) >> 1
+        if rows[middle]["key"] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < len(rows) and rows[low]["key"] == key else NONE

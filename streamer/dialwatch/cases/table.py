@@ -206,7 +206,7 @@ class CaseTable:
     def wait_for(self, key: str, seconds: float) -> None:
         """For a record that another server has just written."""
         with self._lock:
-            self._lock.wait_for(lambda: key.count("/") < 2 or self.record(key) is not None, seconds)
+            self._lock.wait_for(lambda: key.count("/") < 2 or self.has(key), seconds)
 
     def stand(self, partition: int, standings: list[Standing], whole: bool, at_ms: int) -> None:
         """Take a partition's word on which incidents it holds back. With `whole`, it has no others."""
