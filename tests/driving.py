@@ -16,8 +16,8 @@ _KINDS = {"incident": Incident, "attack": Attack, "busy": BusyLine}
 
 
 class Driven(Engine):
-    def __init__(self, model, policy, on_sample=lambda sample: None, *more, **named):
-        super().__init__(model, policy, on_sample, *more, **named)
+    def __init__(self, model, criteria, on_sample=lambda sample: None, *more, **named):
+        super().__init__(model, criteria, on_sample, *more, **named)
         self._kept = {"alerts": [], "crossings": [], "transitions": Counter(), "followed": Counter()}
         self._totals = {}
         self._stored = {}
@@ -49,7 +49,7 @@ class Driven(Engine):
         windows = Windows(self.windows.shape, self.windows.horizon_minutes)
         windows.clock = self.windows.clock.copy()
         windows.add(unpack_calls(pack_calls(self.windows.export(0, 10**9)[0])), ticking=False)
-        fresh = Driven(self.model, self.policy, self.on_sample, windows, tariff=self.tariff)
+        fresh = Driven(self.model, self.criteria, self.on_sample, windows, tariff=self.tariff)
         fresh._kept, fresh._totals, fresh._stored = self._kept, self._totals, self._stored
         fresh.suspects = self.suspects
         lists = {kind: [] for kind in _KINDS}

@@ -24,9 +24,9 @@ from dialwatch_core.hot_path import EVENT, HIGH_SCORE, PATTERN, PAUSED, SCORED, 
 from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
+from dialwatch_core.incidents.criteria import Criteria, sweep_minutes
 from dialwatch_core.incidents.incident import WATCH_CAUSES, Alert, Incident, Standing, incident_id
 from dialwatch_core.incidents.meter import RiskMeter
-from dialwatch_core.incidents.policy import Policy, sweep_minutes
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.assessment import Assessment
@@ -67,26 +67,26 @@ class Engine:
     def __init__(
         self,
         model: Model,
-        policy: Policy,
+        criteria: Criteria,
         on_sample: Callable[[Sample], None],
         windows: Windows | None = None,
         partition: int = 0,
         partitions: int = 1,
         tariff: Tariff | None = None,
     ) -> None:
-        self.policy = policy
+        self.criteria = criteria
         self.partition = partition
         self.partitions = partitions
         self.on_sample = on_sample
-        self.windows = Windows(model.shape, policy.horizon(model.shape)) if windows is None else windows
+        self.windows = Windows(model.shape, criteria.horizon(model.shape)) if windows is None else windows
         self._send: Callable[[Sightings], object] | None = None
-        self._meter = RiskMeter(self.windows, policy, tariff or Tariff.built_in(model.shape.region))
+        self._meter = RiskMeter(self.windows, criteria, tariff or Tariff.built_in(model.shape.region))
         self._attacks = Register(self._meter.pricer)
         self._attribution = Attribution(self._attacks)
         self._incidents = IncidentTracker(self._meter, self._attribution, model, partition, partitions)
         self._in_progress = Follower(self._incidents, self._attacks)
         self._sweep_ms = sweep_minutes(model.shape) * MINUTE
-        self._sample_ms = policy.sample_every(model.shape) * MINUTE
+        self._sample_ms = criteria.sample_every(model.shape) * MINUTE
         self._cells = np.zeros(ALL_CELLS, np.int32)
         self._judged = np.zeros(1, JUDGEMENT)
         self._scratch = scratch_store(model.shape.window_minutes)
@@ -334,7 +334,7 @@ class Engine:
             novelty_times=float(self.model.novelty_times) if self.model.shape.spans > 1 else 0.0,
             next_sweep_ms=next_sweep_ms,
             money=self._meter.limits,
-            least_pattern_odds=float(self.policy.least_pattern_odds),
+            least_pattern_odds=float(self.criteria.least_pattern_odds),
             began_ms=self._incidents.state.began_ms or NEVER_MS,
         )
         taken, stopped_by, slot = score_calls(

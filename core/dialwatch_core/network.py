@@ -14,8 +14,8 @@ from typing import cast
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.engine import Engine
+from dialwatch_core.incidents.criteria import Ceilings
 from dialwatch_core.incidents.incident import Alert
-from dialwatch_core.incidents.policy import Ceilings
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.numbers.prefixes import SHORTEST_NUMBER
@@ -37,7 +37,7 @@ class Link:
         self.watch = Watch(engine.tariff, self.partition, self.partitions, engine.windows.shape.timezone)
         self.outgoing = Outgoing(self.partition, self.partitions)
         self._told_ms = 0  # the watermark that the watches last got, or IDLE
-        self._set_ceilings = _for_accounts(engine.policy.ceilings)
+        self._set_ceilings = _for_accounts(engine.criteria.ceilings)
         self._use_tariff()
         engine.send_sightings(self._send_sightings)
 
@@ -135,7 +135,7 @@ class Link:
 
     def _use_tariff(self) -> None:
         engine = self.engine
-        ceilings = _for_accounts(engine.policy.ceilings.in_money(engine.tariff.prices.scale))
+        ceilings = _for_accounts(engine.criteria.ceilings.in_money(engine.tariff.prices.scale))
         self.watch.use(engine.tariff, ceilings, self._set_ceilings, engine.least_at_stake)
 
 

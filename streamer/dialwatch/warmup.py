@@ -23,7 +23,7 @@ from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.engine import Engine
 from dialwatch_core.hot_path import needs_compiling
 from dialwatch_core.incidents.allow_list import AllowList
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.intruders.traits import Described
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import linking
@@ -131,7 +131,7 @@ def warm_reading() -> None:
 
 
 def warm_scoring() -> None:
-    engine = Engine(Model.blank(Shape()), Policy(), lambda sample: None)
+    engine = Engine(Model.blank(Shape()), Criteria(), lambda sample: None)
     engine.send_sightings(lambda sightings: None)
     engine.feed(_some_calls())
     dossier_of(engine, "1", Query())

@@ -6,8 +6,8 @@ import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, Calls, Texts
 from dialwatch_core.incidents import tracker as incidents
+from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from dialwatch_core.incidents.incident import Budget
-from dialwatch_core.incidents.policy import Ceilings, Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
@@ -17,10 +17,10 @@ from tests.reference import Call, columns, minute_counts
 T0 = 1_767_571_200_000
 
 
-def engine_of(model, partition=0, partitions=1, **policy):
+def engine_of(model, partition=0, partitions=1, **criteria):
     """Only scores open incidents here. Money has tests of its own."""
     no_money = {"risk_threshold": 0, "ceilings": Ceilings(line_hour=0, line_day=0, line_parallel=0)}
-    return Driven(model, Policy.of(**no_money, **policy), lambda sample: None, None, partition, partitions)
+    return Driven(model, Criteria.of(**no_money, **criteria), lambda sample: None, None, partition, partitions)
 
 
 def opened(engine, audit=False):
@@ -54,7 +54,7 @@ def test_an_incident_opens_once_and_explains_itself(run, traffic):
     alerts = opened(run)
     assert len({alert["subscriber"] for alert in alerts} & set(traffic.episodes)) > 0.7 * len(traffic.episodes)
     for alert in alerts:
-        assert max(alert["score"], alert.get("novelty", 0)) >= run.policy.open_threshold
+        assert max(alert["score"], alert.get("novelty", 0)) >= run.criteria.open_threshold
         assert 0 < alert["probability"] < 1
         if alert["cause"] == "codebook":
             assert alert["summary"] == f"Calling like earlier fraud: {alert['reasons'][0]['text']}"

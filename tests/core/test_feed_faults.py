@@ -6,7 +6,7 @@ import numpy as np
 
 from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.ranges import counters
@@ -59,7 +59,7 @@ def test_the_same_file_again_after_a_restore_changes_no_count_and_no_spend():
 
 def test_lines_numbers_and_ranges_that_are_seen_once_level_off(monkeypatch):
     monkeypatch.setattr(counters, "MOST_ROWS", dict.fromkeys(counters.MOST_ROWS, 1024) | {"names": 1 << 14})
-    driven = Driven(Model.blank(Shape(60, region="GB")), Policy(audits=0, risk_threshold=0))
+    driven = Driven(Model.blank(Shape(60, region="GB")), Criteria(audits=0, risk_threshold=0))
     network = LocalNetwork(driven, lambda alert: None)
     sizes = []
     for first in range(0, 6000, 500):

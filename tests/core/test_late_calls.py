@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND, Calls, Texts
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.channels import ALL_CELLS
@@ -63,13 +63,13 @@ def test_late_fraud_is_alerted_and_marked(trained, traffic, how):
 
 
 def test_a_late_raid_that_the_budget_held_opens_with_its_money_and_blocks_by_its_own_date():
-    def reported_late(raid, **policy):
-        engine = money.run(money.quiet(13), **policy)
+    def reported_late(raid, **criteria):
+        engine = money.run(money.quiet(13), **criteria)
         return money.run(raid, engine)
 
     engine = reported_late(money.raid(calls=2, minutes=5), budget=0)
     (held,) = engine.held()
-    engine.policy = Policy(audits=0, open_threshold=1.0, budget=5)
+    engine.criteria = Criteria(audits=0, open_threshold=1.0, budget=5)
     engine = engine.restarted()
     engine.move_to(engine.windows.watermark_ms)
     (alert,) = money.opened(engine)
@@ -146,7 +146,7 @@ def test_a_trunks_counts_are_those_of_its_calls_in_order(name, peers, lines, win
 @pytest.mark.parametrize("name", ["halves swapped", "a backfill beside live calls"])
 def test_a_trunks_late_calls_are_scored_alike_in_any_batches(name):
     calls = trunks(4000, 1000, span_ms=3 * DAY, prefix="+331")[disorder(name, 4000)]
-    whole, single = (Driven(Model.blank(Shape()), Policy()) for _ in range(2))
+    whole, single = (Driven(Model.blank(Shape()), Criteria()) for _ in range(2))
     parts = [single.feed(calls[first : first + 23]) for first in range(0, len(calls), 23)]
     assert np.array_equal(whole.feed(calls), np.concatenate(parts))
     assert whole.alerts == single.alerts

@@ -71,7 +71,7 @@ def keep_one_partition_back(world, traffic):
 def test_a_backlog_with_a_slow_partition_is_judged_about_as_in_a_replay(make_world, week):
     world = make_world()
     world.refresh_seconds = lambda job: 1
-    replay = Replay(world.settings.first_model(), world.settings.policy, world.settings.training)
+    replay = Replay(world.settings.first_model(), world.settings.criteria, world.settings.training)
     replayed = []
     replay.on_alert = replayed.append
     replay.run([week.calls()], int(week.calls().ends.max()))

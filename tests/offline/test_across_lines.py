@@ -8,7 +8,7 @@ from dialwatch.cli.block import prefix_of
 from dialwatch.errors import UserError
 from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, HOUR, IN, OUT, SECOND, Calls, Texts
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
@@ -38,7 +38,7 @@ def raid_among(alerts):
 
 class Run:
     def __init__(self):
-        self.replay = Replay(Model.blank(Shape(region="GB")), Policy(refresh_minutes=0, audits=0), Training())
+        self.replay = Replay(Model.blank(Shape(region="GB")), Criteria(refresh_minutes=0, audits=0), Training())
         self.alerts = []
         self.range_alerts = []
         self.replay.on_alert = self.alerts.append

@@ -10,14 +10,14 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from dialwatch.offline.backtest.trial import Trial
 from dialwatch.offline.replay import Replay
 from dialwatch.records.times import parse_time
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
 
 
 def trial_of(calls, labels):
-    return Trial(Replay(Model.blank(Shape()), Policy(budget=6), Training()), [calls], labels, int(calls.ends.max()))
+    return Trial(Replay(Model.blank(Shape()), Criteria(budget=6), Training()), [calls], labels, int(calls.ends.max()))
 
 
 def before(trial, cut):

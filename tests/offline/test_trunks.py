@@ -12,7 +12,7 @@ from dialwatch.offline.cases import ReplayedCases
 from dialwatch.offline.live import with_answers
 from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND, Calls, Texts
-from dialwatch_core.incidents.policy import Ceilings, Policy
+from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
@@ -74,9 +74,9 @@ def packed(calls, layout="trunk"):
 
 
 class Run:
-    def __init__(self, **policy):
-        policy = Policy(**{"refresh_minutes": 0, "audits": 0} | policy)
-        self.replay = Replay(Model.blank(Shape(region="GB")), policy, Training(), tariff=deck())
+    def __init__(self, **criteria):
+        criteria = Criteria(**{"refresh_minutes": 0, "audits": 0} | criteria)
+        self.replay = Replay(Model.blank(Shape(region="GB")), criteria, Training(), tariff=deck())
         self.alerts = []
         self.replay.on_alert = self.replay.on_range_alert = self.alerts.append
         self._cases = ReplayedCases(self.replay)

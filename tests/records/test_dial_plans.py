@@ -163,7 +163,7 @@ def test_one_number_behind_many_prefixes_raises_an_alert(tmp_path, leads, number
     (path := tmp_path / "calls").write_text("\n".join(["subscriber,start,duration,peer", *rows]))
     settings = settings_from({"region": "US"})
     sent = [value for _, value in read_messages(path, settings.dialect, pytest.fail)]
-    run = Replay(settings.first_model(), settings.policy, settings.training, False, settings.tariff())
+    run = Replay(settings.first_model(), settings.criteria, settings.training, False, settings.tariff())
     alerts = []
     run.on_alert = alerts.append
     run.run(iter([CallDecoder(settings.dialect).decode(sent, np.zeros(len(sent))).calls]), (NOON + 100) * 1000, [])

@@ -17,7 +17,7 @@ from dialwatch.storage import envelope
 from dialwatch.storage.calls import pack_calls
 from dialwatch_core.calls import Calls, Texts
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.labels import Label
 
 EDITS = {
@@ -91,7 +91,7 @@ def test_a_new_channel_takes_one_file_and_voids_nothing(trained, tmp_path):
     (core / "windows" / "channels.py").write_text(source)
 
     model = replace(trained, roles=None)
-    engine = Engine(model, Policy(), lambda sample: None)
+    engine = Engine(model, Criteria(), lambda sample: None)
     calls = calls_of_two_lines()
     engine.feed(calls)
     now = int(calls.ends.max())

@@ -16,7 +16,7 @@ from dialwatch.cli import app
 from dialwatch.storage import envelope
 from dialwatch_core.calls import DAY, HOUR, OUT, SECOND, Calls, Texts
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from tools.bench import load, ours, switch_files
 from tools.broker.java import BUILD
 
@@ -39,7 +39,7 @@ def _flood(calls: Calls, late_ms: int, rng: np.random.Generator) -> Calls:
 
 
 def _microseconds_a_call(calls: Calls) -> float:
-    no_alerts = Policy(open_threshold=1.0)  # the number of alerts would differ with the traffic
+    no_alerts = Criteria(open_threshold=1.0)  # the number of alerts would differ with the traffic
     half = len(calls) // 2
     engine = Engine(envelope.load_model(ours.model_file()), no_alerts, lambda sample: None)
     engine.feed(calls[:half])

@@ -11,7 +11,7 @@ import numpy as np
 from dialwatch.storage import envelope
 from dialwatch_core.calls import ANSWER, END, OUT, SECOND, Calls, Texts
 from dialwatch_core.engine import Engine
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.network import LocalNetwork
 from tools.bench import load, ours
 
@@ -52,7 +52,7 @@ class Side:
     def __init__(self, ranges: int, calls_up: int) -> None:
         """The calls in progress are on other lines. No time passes on the driver's clock, so they are never due."""
         self.calls = _traffic(ranges)
-        self.engine = Engine(envelope.load_model(ours.model_file()), Policy(open_threshold=1.0), lambda sample: None)
+        self.engine = Engine(envelope.load_model(ours.model_file()), Criteria(open_threshold=1.0), lambda sample: None)
         self.network = LocalNetwork(self.engine, lambda alert: None)
         self.seconds = 0.0
         names = Texts.of([load.number(LINES + i) for i in range(calls_up)])

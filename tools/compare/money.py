@@ -16,8 +16,8 @@ from dialwatch.offline.live import with_answers
 from dialwatch.offline.replay import Replay
 from dialwatch.records.decks import read_deck
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import Alert
-from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
@@ -44,7 +44,7 @@ def blank_model(traffic: Month) -> Model:
 def new_replay(traffic: Month, with_deck: bool, model: Model | None = None) -> Replay:
     """Default settings, but for the operator's region, time zone and deck."""
     tariff = read_deck(traffic.deck, traffic.region) if with_deck else Tariff.built_in(traffic.region)
-    return Replay(model or blank_model(traffic), Policy(), Training(), tariff=tariff)
+    return Replay(model or blank_model(traffic), Criteria(), Training(), tariff=tariff)
 
 
 def listen(replay: Replay, on_open: Callable[[Alert], object]) -> Replay:

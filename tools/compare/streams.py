@@ -15,7 +15,7 @@ from dialwatch.simulator.kinds import FRAUDS
 from dialwatch.simulator.simulation import MONDAY
 from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.incidents.alerts import Alert
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
@@ -29,10 +29,10 @@ def _is_fraud(traffic: Traffic, alert: Alert) -> bool:
 
 
 def work_alerts(
-    traffic: Traffic, policy: Policy, seed: int, delay_days: float, wrong: float = 0, model: Model | None = None
+    traffic: Traffic, criteria: Criteria, seed: int, delay_days: float, wrong: float = 0, model: Model | None = None
 ) -> list[Alert]:
     """The only labels are a simulated analyst's verdicts on alerts and audits. Returns the alerts."""
-    replay = Replay(model or Model.blank(Shape()), policy, Training(seed=seed))
+    replay = Replay(model or Model.blank(Shape()), criteria, Training(seed=seed))
     rng = np.random.default_rng(seed)
     alerts: list[Alert] = []
     waiting: deque[Alert] = deque()
@@ -75,10 +75,10 @@ def new_fraud(seed: int, kind: str) -> dict[str, dict[str, float]]:
     """Four kinds of fraud run throughout. The fifth appears on day 14 of 24. The figures are about the fifth."""
     traffic = simulate(1500, 24, seed=seed, fraud_share=0.05, onsets={kind: (14, 21)})
     lines = [name for name in traffic.episodes if traffic.kinds[name] == kind]
-    policies = {"with refreshes": Policy.of(budget=12), "without": Policy.of(budget=12, refresh_minutes=0)}
+    policies = {"with refreshes": Criteria.of(budget=12), "without": Criteria.of(budget=12, refresh_minutes=0)}
     return {
-        f"new fraud, {name}": _detection(traffic, work_alerts(traffic, policy, seed, 2), lines, 14, 24)
-        for name, policy in policies.items()
+        f"new fraud, {name}": _detection(traffic, work_alerts(traffic, criteria, seed, 2), lines, 14, 24)
+        for name, criteria in policies.items()
     }
 
 
@@ -89,7 +89,7 @@ def rare_fraud(seed: int) -> dict[str, dict[str, float]]:
     trained = training.fit(gather(past, Shape(), seed)[0], Training(seed=seed))[0]
     return {
         f"rare fraud, {name}": _detection(
-            traffic, work_alerts(traffic, Policy.of(budget=10), seed, 7, 0.1, model), list(traffic.episodes), 0, 28
+            traffic, work_alerts(traffic, Criteria.of(budget=10), seed, 7, 0.1, model), list(traffic.episodes), 0, 28
         )
         for name, model in {"from no labels": None, "from 600 past labels": trained}.items()
     }
@@ -104,7 +104,9 @@ def drift(seed: int) -> dict[str, dict[str, float]]:
     found: dict[str, dict[str, float]] = {}
     withheld = [replace(label, known=2**62) if (label.known or 0) > change else label for label in traffic.labels]
     for name, labels in {"drift, learning": traffic.labels, "drift, no labels after day 12": withheld}.items():
-        trial = Trial(Replay(Model.blank(Shape()), Policy(), Training(seed=seed)), [calls], labels, int(calls.ends[-1]))
+        trial = Trial(
+            Replay(Model.blank(Shape()), Criteria(), Training(seed=seed)), [calls], labels, int(calls.ends[-1])
+        )
         found[name] = {}
         for first, stop in ((6, 12), (12, 15), (15, 20), (20, 30)):
             moments = [m for m in trial.moments.values() if first <= (m.at - MONDAY) / DAY < stop]

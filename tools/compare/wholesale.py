@@ -22,8 +22,8 @@ from dialwatch.records.decks import read_deck
 from dialwatch.simulator.simulation import MONDAY
 from dialwatch.simulator.wholesale import LAYOUTS, Surge, WholesaleTraffic, simulate_wholesale
 from dialwatch_core.calls import DAY, HOUR, Calls
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import Alert
-from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
@@ -71,7 +71,7 @@ def replay_of(traffic: WholesaleTraffic) -> Replay:
         simulator.write_rates(traffic, Path(folder, "deck.csv"))
         tariff = read_deck(Path(folder, "deck.csv"), traffic.region)
     return Replay(
-        Model.blank(Shape(timezone=traffic.timezone, region=traffic.region)), Policy(), Training(), tariff=tariff
+        Model.blank(Shape(timezone=traffic.timezone, region=traffic.region)), Criteria(), Training(), tariff=tariff
     )
 
 

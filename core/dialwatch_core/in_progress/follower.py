@@ -60,7 +60,7 @@ class Follower:
         self.windows = incidents.windows
         self.table = BusyLines(self.windows)
         self.on_sightings: Callable[[list[Sighting]], object] = lambda sightings: None
-        self._longest_ms = incidents.policy.in_progress_minutes * MINUTE
+        self._longest_ms = incidents.criteria.in_progress_minutes * MINUTE
         self.meter.pricer.calls_so_far = self.table.calls_so_far
 
     def rows_that_matter(self, calls: Calls) -> np.ndarray:
@@ -119,7 +119,7 @@ class Follower:
 
     def _until_next_check_ms(self, line: BusyLine, assessment: Assessment, up: np.ndarray) -> int:
         pause = pause_ms(line.now_ms - line.calls[-1].start_ms)
-        limit = self.incidents.policy.block_over
+        limit = self.incidents.criteria.block_over
         a_minute = float(up["posterior"] @ up["rate"])
         if limit is None or assessment.at_risk >= limit or not a_minute:
             return pause

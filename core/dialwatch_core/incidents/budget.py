@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 
 from dialwatch_core.calls import DAY
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import TrackerState
-from dialwatch_core.incidents.policy import Policy
 
 FLOOR_SINKS = 0.005  # at each sweep
 SINKS_A_DAY = 0.04
@@ -25,26 +25,26 @@ def share_of(total: int, partition: int, partitions: int, day: int) -> int:
 
 
 class Quota:
-    """With no budget set, there is always room, and the thresholds are the policy's."""
+    """With no budget set, there is always room, and the thresholds are the operator's."""
 
-    def __init__(self, policy: Policy, partition: int, partitions: int) -> None:
+    def __init__(self, criteria: Criteria, partition: int, partitions: int) -> None:
         self.state = TrackerState()
-        self._policy = policy
+        self._criteria = criteria
         self._partition = partition
         self._partitions = partitions
-        self._alerts_a_day = (policy.budget or 0) / partitions
+        self._alerts_a_day = (criteria.budget or 0) / partitions
 
     @property
     def threshold(self) -> float:
         """The level at which an incident opens."""
-        if self._policy.budget is None:
-            return self._policy.open_threshold
-        return max(self.state.budget.threshold, self._policy.open_threshold)
+        if self._criteria.budget is None:
+            return self._criteria.open_threshold
+        return max(self.state.budget.threshold, self._criteria.open_threshold)
 
     @property
     def entry_threshold(self) -> float:
         """The level at which an incident begins, held or open."""
-        return max(self.state.floor, self._policy.open_threshold)
+        return max(self.state.floor, self._criteria.open_threshold)
 
     def release_threshold(self, next_sweep_ms: int) -> float:
         """The level at which a held incident is worth another look before then. It must not vary with batching."""
@@ -52,9 +52,9 @@ class Quota:
 
     def has_room(self, at_ms: int) -> bool:
         """Half of the day's share is there from midnight, and the rest is released evenly until noon."""
-        if self._policy.budget is None:
+        if self._criteria.budget is None:
             return True
-        share = share_of(self._policy.budget, self._partition, self._partitions, at_ms // DAY)
+        share = share_of(self._criteria.budget, self._partition, self._partitions, at_ms // DAY)
         released = -(-share * (at_ms % DAY + DAY // 2) // DAY)  # rounded up
         return min(share, released) > self.state.budget.spent_by_day.get(at_ms // DAY, 0)
 
@@ -62,7 +62,7 @@ class Quota:
         """A level that clears the threshold raises it, even if the day's share is spent."""
         if level < self.threshold:
             return False
-        if self._policy.budget is not None:
+        if self._criteria.budget is not None:
             budget = self.state.budget
             budget.threshold = min(self.threshold + SINKS_A_DAY / max(self._alerts_a_day, 1), 1.0)
             budget.risen_ms = budget.sunk_ms

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.calls import MINUTE
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.intruders.risk import Assessor, RiskLimits, Workspace, breaks_a_ceiling, ceilings_of
@@ -25,29 +25,29 @@ BELIEVED_MS = 15 * MINUTE  # of each such call's length, doubled for each call m
 
 
 class RiskMeter:
-    def __init__(self, windows: Windows, policy: Policy, tariff: Tariff) -> None:
+    def __init__(self, windows: Windows, criteria: Criteria, tariff: Tariff) -> None:
         self.windows = windows
-        self.policy = policy
-        self.pricer = Pricer(windows, tariff, policy.ceilings.prefixes)
+        self.criteria = criteria
+        self.pricer = Pricer(windows, tariff, criteria.ceilings.prefixes)
         self.work = Workspace.empty()
         self.use(tariff)
 
     def use(self, tariff: Tariff) -> None:
         """Take up other prices. Limits that the operator has not set follow their scale."""
-        self.pricer.tariff = tariff.scaled(self.policy.price_scale)
+        self.pricer.tariff = tariff.scaled(self.criteria.price_scale)
         scale = self.pricer.scale
-        ceilings = self.policy.ceilings.in_money(scale)
-        threshold = RISK_THRESHOLD * scale if self.policy.risk_threshold is None else self.policy.risk_threshold
-        block_over = self.policy.block_over or np.inf  # a line is never blocked without an alert
+        ceilings = self.criteria.ceilings.in_money(scale)
+        threshold = RISK_THRESHOLD * scale if self.criteria.risk_threshold is None else self.criteria.risk_threshold
+        block_over = self.criteria.block_over or np.inf  # a line is never blocked without an alert
         self.serious = min(SERIOUS * scale, block_over)
         self.limits = RiskLimits(
             at_stake=float(min(threshold or np.inf, block_over)),
             hour_cost=float(ceilings.line_hour or np.inf),
             day_cost=float(ceilings.line_day or np.inf),
             at_once=float(ceilings.line_parallel or np.inf),
-            set_hour_cost=float(self.policy.ceilings.line_hour or np.inf),
-            set_day_cost=float(self.policy.ceilings.line_day or np.inf),
-            set_at_once=float(self.policy.ceilings.line_parallel or np.inf),
+            set_hour_cost=float(self.criteria.ceilings.line_hour or np.inf),
+            set_day_cost=float(self.criteria.ceilings.line_day or np.inf),
+            set_at_once=float(self.criteria.ceilings.line_parallel or np.inf),
         )
 
     @property

@@ -143,7 +143,7 @@ class Signs:
             return is_much_worse(hours, attack.alerted_cost, now_ms, meter.serious)
         if sign.is_at_a_ceiling and not (attack.was_at_a_ceiling and attack.is_habit):
             return True
-        is_due_a_block = sign.at_risk >= (meter.policy.block_over or np.inf)
+        is_due_a_block = sign.at_risk >= (meter.criteria.block_over or np.inf)
         is_back = not attack.is_habit and not attack.is_chronic(now_ms) and sign.pattern != SLOW_FRAUD
         has_flared = day_cost(hours, now_ms) >= max(
             FLARE * meter.serious, TIMES_ITS_PACE * day_cost(hours, now_ms - DAY)

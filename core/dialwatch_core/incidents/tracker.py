@@ -27,6 +27,7 @@ from dialwatch_core.incidents import scores
 from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.budget import Quota, share_of
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import (
     QUIET_MS,
     WATCH_CAUSES,
@@ -40,7 +41,6 @@ from dialwatch_core.incidents.incident import (
 )
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle
 from dialwatch_core.incidents.meter import RiskMeter
-from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.incidents.signs import Sign, Signs, is_active, pattern_sign, sign_of, slow_sign
 from dialwatch_core.incidents.story import Story
 from dialwatch_core.incidents.trunks import Trunks
@@ -79,11 +79,11 @@ class IncidentTracker:
     ) -> None:
         self.meter = meter
         self.windows: Windows = meter.windows
-        self.policy: Policy = meter.policy
+        self.criteria: Criteria = meter.criteria
         self.model = model
         self.partition = partition
         self.partitions = partitions
-        self.quota = Quota(self.policy, partition, partitions)
+        self.quota = Quota(self.criteria, partition, partitions)
         self.allowed = AllowList()
         self.live: dict[int, Incident] = {}  # held or open, by the subscriber's slot
         self.alerted: dict[str, Incident] = {}  # open or closed, by id
@@ -156,7 +156,7 @@ class IncidentTracker:
     def follow_pattern(self, moment: Moment, run: Run) -> None:
         """After a call whose run is like a costless fraud, or fairly like one on a line that has an attack."""
         self._end_if_quiet(moment)
-        sign = pattern_sign(self.model, run, self.policy.least_pattern_odds)
+        sign = pattern_sign(self.model, run, self.criteria.least_pattern_odds)
         goes_on = any(attack.pace for attack in self._attacks.of_line(moment.slot))
         if (sign.cause or goes_on) and not self.allowed.has(self.windows.store.name(moment.slot), moment.at_ms):
             account = moment.account or ""
@@ -210,7 +210,7 @@ class IncidentTracker:
         if attack and incident.is_open:
             attack.was_at_a_ceiling |= sign.is_at_a_ceiling
             self._attacks.note_change(attack)
-        is_over_the_limit = sign.at_risk >= (self.policy.block_over or np.inf) and not sign.pattern
+        is_over_the_limit = sign.at_risk >= (self.criteria.block_over or np.inf) and not sign.pattern
         if incident.is_open and may_open and is_over_the_limit and assessment:
             self._note_crossing(incident, moment, assessment)
         self.changed[incident.id] = incident
@@ -220,7 +220,7 @@ class IncidentTracker:
         held = self.live.get(moment.slot)
         if held and held.state == "open":  # the same call has just opened it, for its money
             return
-        needed = self.policy.open_threshold if held else self.quota.entry_threshold
+        needed = self.criteria.open_threshold if held else self.quota.entry_threshold
         level = scores.levels(self.model, self.state, moment.cells[None])[0]
         if level < needed:
             return
@@ -249,7 +249,7 @@ class IncidentTracker:
         for row, slot in zip(rows, slots, strict=True):
             if self._is_judged_as_of_then(slot):
                 row[:] = self.live[slot].cells
-        enough = [self.policy.close_threshold if self.live[slot].state == "open" else np.inf for slot in slots]
+        enough = [self.criteria.close_threshold if self.live[slot].state == "open" else np.inf for slot in slots]
         levels = dict(zip(slots, scores.levels(self.model, self.state, rows, enough), strict=True))
         for slot in slots:
             self._end_if_calm(slot, levels[slot])
@@ -382,7 +382,7 @@ class IncidentTracker:
             return
         allows_habits = self.allowed.allows_habits(incident.subscriber, assessment.as_of_ms)
         at_risk = self.meter.known_risk(self.model, moment.slot, assessment, allows_habits)
-        if at_risk >= (self.policy.block_over or np.inf):
+        if at_risk >= (self.criteria.block_over or np.inf):
             incident.crossed_ms = moment.as_of_ms
             self.crossings.append(Crossing(incident.subscriber, moment.as_of_ms, incident.id, at_risk))
 
@@ -417,7 +417,7 @@ class IncidentTracker:
         return bool(cause)
 
     def _open_for_score(self, moment: Moment) -> None:
-        is_known = self.model.looks_like_fraud(moment.cells, self.policy.open_threshold)
+        is_known = self.model.looks_like_fraud(moment.cells, self.criteria.open_threshold)
         reasons = () if is_known else self._departure(moment)
         assessment = self._assess(moment.slot, moment.as_of_ms)
         self._open(moment, "codebook" if is_known else "novelty", assessment, reasons=reasons)
@@ -483,7 +483,7 @@ class IncidentTracker:
         """An incident that money opened ends with the money. The counts may remember its calls for a whole window."""
         incident = self.live[slot]
         is_usual = incident.cause == "novelty" and not self._is_within_a_day(slot, incident.at_ms)
-        is_calm = level < self.policy.close_threshold or (is_usual and not self._departure(self._now(slot)))
+        is_calm = level < self.criteria.close_threshold or (is_usual and not self._departure(self._now(slot)))
         if not (incident.follows_an_attack or is_calm) or self._is_alarmed(slot):
             return
         self._end_calmed(slot, _why_calm(incident))
@@ -538,7 +538,7 @@ class IncidentTracker:
         self._pick_audits()
 
     def _pick_audits(self) -> None:
-        share = share_of(self.policy.audits, self.partition, self.partitions, self.state.day)
+        share = share_of(self.criteria.audits, self.partition, self.partitions, self.state.day)
         for slot in scores.lines_to_audit(self.windows, share, self.partition):
             moment = self._now(slot)
             if slot not in self.live and not self.allowed.has(self.windows.store.name(slot), moment.at_ms):

@@ -46,7 +46,7 @@ def backtest(
         compile_side_by_side()
         verdicts = [v for v in given.labels if until is None or known_at(v, given.until) <= given.until]
         frozen = settings.frozen or bool(settings.model and not labels)
-        run = Replay(given.model, settings.policy, settings.training, frozen, tariff)
+        run = Replay(given.model, settings.criteria, settings.training, frozen, tariff)
         figures = results.summarise(trial.Trial(run, given.batches(live), verdicts, given.until))
     if report and beside:
         with replacing(report) as html, replacing(beside) as json:

@@ -57,7 +57,7 @@ def replay(
     with reading(settings, calls, labels, until, dead_letters) as given, ExitStack() as stack:
         compile_side_by_side()
         frozen = settings.frozen or bool(settings.model and not labels)
-        run = Replay(given.model, settings.policy, settings.training, frozen, tariff)
+        run = Replay(given.model, settings.criteria, settings.training, frozen, tariff)
         if alerts:
             alert_file = stack.enter_context(outputs.replacing(alerts))
             run.on_alert = lambda alert: alert_file.write(outputs.encode(alert) + b"\n")

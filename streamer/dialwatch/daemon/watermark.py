@@ -27,7 +27,7 @@ from dialwatch.kafka.background import Question
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Commit, PartitionId, read_commits
 from dialwatch.kafka.models import Published
 from dialwatch_core.calls import HOUR, MINUTE, SECOND
-from dialwatch_core.incidents.policy import sweep_minutes
+from dialwatch_core.incidents.criteria import sweep_minutes
 from dialwatch_core.learning.refresh import Sample
 from dialwatch_core.windows.shape import DAY_MINUTES, Shape
 

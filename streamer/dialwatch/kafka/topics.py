@@ -51,7 +51,7 @@ class Need(NamedTuple):
 
 def call_retention_ms(cluster: Cluster, shape: Shape) -> int:
     """Enough to rebuild the windows from the calls alone."""
-    return (shape.window_minutes + cluster.settings.policy.horizon(shape)) * 60_000 + _DAY_MS
+    return (shape.window_minutes + cluster.settings.criteria.horizon(shape)) * 60_000 + _DAY_MS
 
 
 def needs(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> dict[str, Need]:

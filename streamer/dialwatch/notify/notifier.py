@@ -117,7 +117,7 @@ class Notifier:
         table = self._group.table
         if self._name not in table.receivers:
             self._group.record([(f"receiver//{self._name}", Receiver(self._began_ms - FIRST_LOOK_BACK_MS))])
-        small = RISK_THRESHOLD * (self._cluster.settings.policy.price_scale or 1)
+        small = RISK_THRESHOLD * (self._cluster.settings.criteria.price_scale or 1)
         self._interest = Interest(self._name, table.receivers[self._name].since_ms, self._over, small)
         table.rewatch(self._name)
         return self._interest

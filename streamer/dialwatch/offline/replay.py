@@ -13,8 +13,8 @@ import numpy as np
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import MINUTE, NEVER_MS, Calls
 from dialwatch_core.engine import EVENT, Engine
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import Alert
-from dialwatch_core.incidents.policy import Policy
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.learner import Learner
@@ -43,12 +43,12 @@ def _parts(slots: np.ndarray) -> list[np.ndarray]:
 
 class Replay:
     def __init__(
-        self, model: Model, policy: Policy, training: Training, frozen: bool = False, tariff: Tariff | None = None
+        self, model: Model, criteria: Criteria, training: Training, frozen: bool = False, tariff: Tariff | None = None
     ) -> None:
         self.learner = Learner(model, training)
         self.learner.progress.frozen = frozen
-        self.engine = Engine(model, policy, self._on_sample, tariff=tariff)
-        self.refreshes = policy.refresh_minutes != 0
+        self.engine = Engine(model, criteria, self._on_sample, tariff=tariff)
+        self.refreshes = criteria.refresh_minutes != 0
         self.on_alert: Callable[[Alert], object] = lambda alert: None
         self.on_range_alert: Callable[[Alert], object] = lambda alert: None
         self.on_totals: Callable[[Totals], object] = lambda totals: None

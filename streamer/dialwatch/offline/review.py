@@ -63,7 +63,7 @@ class Review:
         self._accounts = Accounts()
         self._versions: deque[Published] = deque(maxlen=RECENT + KEPT)
         tariff = settings.tariff()
-        self._replay = Replay(model, settings.policy, settings.training, settings.frozen, tariff)
+        self._replay = Replay(model, settings.criteria, settings.training, settings.frozen, tariff)
         self._learner = self._replay.learner
 
         # The replay's engine forgets old calls, as a worker does. This one keeps them all, to show and to learn from.
@@ -76,7 +76,7 @@ class Review:
             self._accounts.add(calls[0])
             everything.add(calls.pop(0))
         everything.move_clock(until_ms)
-        self._archive = Engine(model, settings.policy, lambda sample: None, everything, tariff=tariff)
+        self._archive = Engine(model, settings.criteria, lambda sample: None, everything, tariff=tariff)
 
         cases = ReplayedCases(self._replay)
         self._replay.run(batches(), until_ms)

@@ -12,7 +12,7 @@ import numpy as np
 from dialwatch.errors import UserError
 from dialwatch.offline.replay import Replay, known_at
 from dialwatch_core.calls import MINUTE, Calls
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.intruders import judged_among, teach_intruders
 from dialwatch_core.learning.labels import Label
@@ -39,7 +39,7 @@ class Gathered:
 def gather(shape: Shape, batches: Iterable[Calls], labels: Sequence[Label], until: int, seed: int = 0) -> Gathered:
     """A label describes its `at`, or else the end of the calls."""
     lookahead = lookahead_ms(shape)
-    no_alerts = Policy(open_threshold=1.0, audits=0, horizon_minutes=lookahead // MINUTE + 1, refresh_minutes=0)
+    no_alerts = Criteria(open_threshold=1.0, audits=0, horizon_minutes=lookahead // MINUTE + 1, refresh_minutes=0)
     replay = Replay(Model.blank(shape), no_alerts, Training(seed=seed), frozen=True)
     examples: list[Example | None] = [None] * len(labels)
 

@@ -75,7 +75,7 @@ class CallWindows(base.MiniBatchTransformer):
         self.dial_prefixes = dial_prefixes
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
         self._dialect = settings.dialect
-        self._windows = Windows(settings.shape, settings.policy.horizon(settings.shape))
+        self._windows = Windows(settings.shape, settings.criteria.horizon(settings.shape))
         self._decoder = CallDecoder(self._dialect)
 
     @classmethod

@@ -52,9 +52,9 @@ class IntruderLVQ(base.Classifier):
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
         self._dialect = settings.dialect
         self._decoder = CallDecoder(self._dialect)
-        self._windows = Windows(settings.shape, settings.policy.horizon(settings.shape))
+        self._windows = Windows(settings.shape, settings.criteria.horizon(settings.shape))
         self._tariff = settings.tariff()
-        self._meter = RiskMeter(self._windows, settings.policy, self._tariff)
+        self._meter = RiskMeter(self._windows, settings.criteria, self._tariff)
         self._model = Model.blank(settings.shape)
         self._origin = self._model.intruders
         self._judged: deque[JudgedCalls] = deque(maxlen=MOST_EXAMPLES)
@@ -104,7 +104,7 @@ class IntruderLVQ(base.Classifier):
         """The line's high-cost calls of the last 24 hours, and what in them speaks for an intruder."""
         call = self._decoder.one(x)
         copy, slot = self._with(call)
-        meter = RiskMeter(copy, self._meter.policy, self._tariff)
+        meter = RiskMeter(copy, self._meter.criteria, self._tariff)
         story = Story(meter, Register(meter.pricer), self._model, slot, self._assess(call), None)
         if not story:
             return "No high-cost calls in the last 24 hours"

@@ -15,7 +15,7 @@ from dialwatch.settings import spans
 from dialwatch.settings.acting import ActingSettings
 from dialwatch.settings.records import RecordSettings
 from dialwatch.settings.values import Items, Span
-from dialwatch_core.incidents.policy import Ceilings, Policy
+from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from dialwatch_core.learning.training import FALSE_ALERTS, Training
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 from dialwatch_core.windows.shape import Shape
@@ -53,7 +53,7 @@ class DetectionSettings(RecordSettings, ActingSettings):
     ceilings: CeilingSettings = CeilingSettings()
     max_in_progress: Span = "4h"
     budget: int | None = None
-    audits: int = Policy.audits
+    audits: int = Criteria.audits
 
     model: Path | None = None
     frozen: bool = False
@@ -63,9 +63,9 @@ class DetectionSettings(RecordSettings, ActingSettings):
     refresh_every: Span | None = None
 
     @cached_property
-    def policy(self) -> Policy:
+    def criteria(self) -> Criteria:
         ceilings: dict = self.ceilings.model_dump() | {"prefixes": tuple(self.ceilings.prefixes)}
-        return Policy.of(
+        return Criteria.of(
             self.open_threshold,
             self.close_threshold,
             budget=self.budget,

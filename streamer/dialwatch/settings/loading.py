@@ -96,7 +96,7 @@ def settings_from(values: dict[str, Any]) -> Settings:
 
 
 def _check(settings: Settings) -> None:
-    _ = settings.dialect, settings.policy, settings.training, settings.shape
+    _ = settings.dialect, settings.criteria, settings.training, settings.shape
     settings.check_kafka()
 
 

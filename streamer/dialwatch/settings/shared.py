@@ -100,7 +100,7 @@ def fingerprint(settings: Settings, shape: Shape, source: str, partitions: int) 
     """Every setting that shapes a partition's state. Those that not every release has are left out unless set."""
     return {
         "window": spans.spell(shape.window_minutes),
-        "label_horizon": spans.spell(settings.policy.horizon(shape)),
+        "label_horizon": spans.spell(settings.criteria.horizon(shape)),
         "channels": ",".join(shape.channels),
         "timezone": f"{shape.timezone}{'' if settings.timezone else ' (by default)'}",
         "home_prefixes": ",".join(sorted(shape.home_prefixes)),

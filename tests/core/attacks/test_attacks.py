@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, SECOND
-from dialwatch_core.incidents.policy import Ceilings
+from dialwatch_core.incidents.criteria import Ceilings
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.network import LocalNetwork
 from tests.core.in_progress.test_follower import life, rows

@@ -12,7 +12,7 @@ from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
 from dialwatch.simulator.toll import simulate_toll_fraud
 from dialwatch_core.calls import DAY, END, HOUR, MINUTE, SECOND
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
@@ -44,8 +44,8 @@ def life(number, answer_ms=NIGHT, minutes=120, line="201", peer="+25261234567{}"
     ]
 
 
-def engine(**policy):
-    return Driven(Model.blank(SHAPE), Policy(**policy))
+def engine(**criteria):
+    return Driven(Model.blank(SHAPE), Criteria(**criteria))
 
 
 def minutes_so_far(engine, line="201"):
@@ -192,7 +192,7 @@ def week():
 
 
 def replayed(batches, until):
-    replay = Replay(Model.blank(SHAPE), Policy(refresh_minutes=0), Training())
+    replay = Replay(Model.blank(SHAPE), Criteria(refresh_minutes=0), Training())
     alerts = []
     replay.on_alert = alerts.append
     replay.run(with_answers(batches, DAY), until)
@@ -209,7 +209,7 @@ def test_a_live_replay_is_the_same_in_any_batches_and_counts_what_a_plain_one_do
     whole, alerts = whole_week
     assert any(alert.get("in_progress") for alert in alerts)
     assert replayed([week[first : first + 777] for first in range(0, len(week), 777)], until)[1] == alerts
-    plain = Replay(Model.blank(SHAPE), Policy(refresh_minutes=0), Training())
+    plain = Replay(Model.blank(SHAPE), Criteria(refresh_minutes=0), Training())
     plain.run([week], until)
     assert list(whole.scores(whole.ranking())) == list(plain.scores(plain.ranking()))
     assert not whole.engine.snapshot().busy_lines

@@ -7,8 +7,8 @@ import pytest
 
 from dialwatch.storage import envelope
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT, Calls, Texts
+from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from dialwatch_core.incidents.incident import Incident
-from dialwatch_core.incidents.policy import Ceilings, Policy
 from dialwatch_core.intruders.prototypes import starting_prototypes
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.labels import Label
@@ -61,20 +61,20 @@ def in_order(calls):
     return columns(sorted(calls, key=lambda call: call.start + call.duration))
 
 
-def engine_of(tariff=None, model=None, **policy):
-    policy = Policy(**{"audits": 0, "open_threshold": 1.0} | policy)
-    return Driven(model or Model.blank(SHAPE), policy, lambda sample: None, tariff=tariff)
+def engine_of(tariff=None, model=None, **criteria):
+    criteria = Criteria(**{"audits": 0, "open_threshold": 1.0} | criteria)
+    return Driven(model or Model.blank(SHAPE), criteria, lambda sample: None, tariff=tariff)
 
 
-def run(calls, engine=None, **policy):
-    engine = engine or engine_of(deck(), **policy)
+def run(calls, engine=None, **criteria):
+    engine = engine or engine_of(deck(), **criteria)
     engine.feed(in_order(calls))
     return engine
 
 
-def watched(calls, **policy):
+def watched(calls, **criteria):
     """With a watch, which a trunk needs."""
-    engine = engine_of(deck(), **policy)
+    engine = engine_of(deck(), **criteria)
     network = LocalNetwork(engine, lambda alert: None)
     engine.feed(in_order(calls), network.exchange)
     network.exchange()

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, MINUTE
-from dialwatch_core.incidents.policy import Ceilings, Policy
+from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from tests.core.incidents.test_money import LINE, NIGHT, in_order, quiet, raid
 from tests.driving import Driven
 
 
-def alerts_of(model, policy, calls, cuts=()):
-    engine = Driven(model, policy)
+def alerts_of(model, criteria, calls, cuts=()):
+    engine = Driven(model, criteria)
     for first, stop in zip([0, *cuts], [*cuts, len(calls)], strict=True):
         engine.feed(calls[first:stop])
         engine = engine.restarted()
@@ -23,8 +23,8 @@ def alerts_of(model, policy, calls, cuts=()):
 def test_on_simulated_traffic(trained, traffic, budget):
     calls = traffic.calls()
     cuts = np.sort(np.random.default_rng(0).integers(0, len(calls), 25)).tolist()
-    policy = Policy(budget=budget)
-    assert alerts_of(trained, policy, calls, cuts) == alerts_of(trained, policy, calls) != []
+    criteria = Criteria(budget=budget)
+    assert alerts_of(trained, criteria, calls, cuts) == alerts_of(trained, criteria, calls) != []
 
 
 def test_while_a_line_rests_after_old_news(trained):
@@ -36,7 +36,7 @@ def test_while_a_line_rests_after_old_news(trained):
     calls = in_order(quiet() + first + second)
     cuts = np.flatnonzero(calls.ends > again)[:60:3].tolist()
     no_ceilings = Ceilings(line_hour=0, line_day=0, line_parallel=0)
-    policy = Policy(open_threshold=0.51, close_threshold=0.505, risk_threshold=20, ceilings=no_ceilings)
-    whole = alerts_of(model, policy, calls)
+    criteria = Criteria(open_threshold=0.51, close_threshold=0.505, risk_threshold=20, ceilings=no_ceilings)
+    whole = alerts_of(model, criteria, calls)
     assert any(alert["subscriber"] == LINE and alert["at"] > again for alert in whole)
-    assert alerts_of(model, policy, calls, cuts) == whole
+    assert alerts_of(model, criteria, calls, cuts) == whole

@@ -5,7 +5,7 @@ from dialwatch.offline import training
 from dialwatch.offline.replay import Replay
 from dialwatch.simulator.simulation import MONDAY
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
@@ -31,7 +31,7 @@ def calls_of(seed, days_before=10):
 
 
 def by_replay(calls, *labels):
-    replay = Replay(Model.blank(Shape()), Policy(refresh_minutes=0), Training())
+    replay = Replay(Model.blank(Shape()), Criteria(refresh_minutes=0), Training())
     replay.run([calls], UNTIL, replay.verdicts(labels, UNTIL))
     assert sum(replay.learner.progress.outcomes.values()) == len(labels)
     (example,) = replay.learner.examples.values()

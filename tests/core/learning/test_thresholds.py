@@ -7,7 +7,7 @@ import pytest
 
 from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.intruders.prototypes import starting_prototypes
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.learner import Learner
@@ -73,7 +73,7 @@ def test_novelty_is_a_departure_from_the_lines_own_past_and_not_from_the_average
     ]
 
     def alerts(last_day_calls):
-        replay = Replay(replace(Model.blank(money.SHAPE), patterns=()), Policy(audits=0), Training())
+        replay = Replay(replace(Model.blank(money.SHAPE), patterns=()), Criteria(audits=0), Training())
         raised = []
         replay.on_alert = raised.append
         calls = money.in_order(homes + [call for day in range(9) for call in hotel(day, 40)] + hotel(9, last_day_calls))

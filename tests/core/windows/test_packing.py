@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, MINUTE, SECOND
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.windows import packing
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.store import ARENA_LIVE, OPEN, PLACE_BYTES
@@ -35,7 +35,7 @@ def shaken(calls, rng):
 
 def everything_from(model, calls, cuts):
     samples = []
-    engine = Driven(model, Policy(), samples.append)
+    engine = Driven(model, Criteria(), samples.append)
     scored = np.concatenate([engine.feed(calls[first:stop]) for first, stop in pairwise(cuts)])
     windows = engine.windows
     windows.pack_idle()

@@ -8,7 +8,7 @@ import pytest
 
 from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT
-from dialwatch_core.incidents.policy import Policy
+from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.windows.counting import COUNTED, TOO_OLD
@@ -32,7 +32,7 @@ def shifted(calls, by_ms):
 
 
 def fed(calls):
-    engine = Driven(Model.blank(Shape(region="GB")), Policy(audits=0, open_threshold=1.0))
+    engine = Driven(Model.blank(Shape(region="GB")), Criteria(audits=0, open_threshold=1.0))
     return engine, engine.feed(columns(calls))
 
 
@@ -155,7 +155,7 @@ def test_incidents_close_a_day_after_a_long_gap_though_only_two_lines_call():
     before = traffic(range(50), 3000)
     ring = [Call(f"line {i}", before[-40].start + i, 20 * MINUTE, f"+2526150000{i:02}", OUT) for i in range(10, 16)]
     ring += [ring[0]._replace(start=ring[0].start + i, peer=f"+2526150001{i:02}") for i in range(1, 5)]
-    engine = Driven(Model.blank(Shape(region="GB")), Policy(audits=0, open_threshold=1.0))
+    engine = Driven(Model.blank(Shape(region="GB")), Criteria(audits=0, open_threshold=1.0))
     range_alerts = []
     network = LocalNetwork(engine, range_alerts.append)
     engine.feed(columns(sorted(before + ring, key=lambda call: call.start + call.duration)), network.exchange)

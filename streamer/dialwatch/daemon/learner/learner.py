@@ -165,7 +165,7 @@ class LearnerDriver:
 
     def gauges(self) -> dict[str, float]:
         learner = self.learner
-        seen = learner.confusion(self.context.cluster.settings.policy.open_threshold)
+        seen = learner.confusion(self.context.cluster.settings.criteria.open_threshold)
         caught = seen[True, True]
         flagged = seen[True, True] + seen[True, False]
         fraud = seen[True, True] + seen[False, True]

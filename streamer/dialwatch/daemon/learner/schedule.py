@@ -37,7 +37,7 @@ class Schedule:
         self._fresh: dict[int, float] = {}  # partitions with a sample that awaits a survey, and when it came
         self._surveyed_ms = 0  # the time of the latest settled sample that has had its survey
         self._refresher: Refresher | None = None
-        self._refreshes_unasked = context.cluster.settings.policy.refresh_minutes != 0
+        self._refreshes_unasked = context.cluster.settings.criteria.refresh_minutes != 0
         self._refresh_wanted = bool(learner.samples and not learner.model.roles and self._refreshes_unasked)
         self._not_before = 0.0
         self._survey_is_commanded = False  # a `refresh` command brings on a survey, and then a refresh
@@ -138,7 +138,7 @@ class Schedule:
 
     def _slack_ms(self, sample: Sample) -> int:
         """Samples that are this near in event time belong to one round."""
-        sample_minutes = self._context.cluster.settings.policy.sample_every(self._context.shape)
+        sample_minutes = self._context.cluster.settings.criteria.sample_every(self._context.shape)
         return min(sample_minutes, sample.filled_minutes) * MINUTE // 2
 
     def _waive_pause(self) -> None:
@@ -151,13 +151,13 @@ class Schedule:
     def _roles_are_stale(self) -> bool:
         """Whether new roles are needed for novelty to raise alerts until the next sample."""
         model = self._learner.model
-        policy = self._context.cluster.settings.policy
+        criteria = self._context.cluster.settings.criteria
         if not self._refreshes_unasked or not model.population.settled:
             return False
         if model.roles is None:
             return sum(len(sample.keys) for sample in self._learner.samples.values()) >= LEAST_ROWS
         filled_minutes = min(
-            self._learner.filled_minutes + policy.sample_every(model.shape), model.shape.window_minutes
+            self._learner.filled_minutes + criteria.sample_every(model.shape), model.shape.window_minutes
         )
         return not model.roles.hold_at(filled_minutes)
 

@@ -46,7 +46,7 @@ class Partition:
         self.outbox.records += restored.closing_alerts
         self.engine = Engine(
             model,
-            context.cluster.settings.policy,
+            context.cluster.settings.criteria,
             lambda sample: self.output.report_sample(sample),
             restored.windows,
             number,

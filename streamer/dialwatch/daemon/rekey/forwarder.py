@@ -56,7 +56,7 @@ class Forwarder:
         self.context = context
         self._source = (cluster.topics.calls, number)
         self._progress = progress
-        horizon_minutes = cluster.settings.policy.horizon(context.shape)
+        horizon_minutes = cluster.settings.criteria.horizon(context.shape)
         self._lead_ms = max(horizon_minutes, context.shape.window_minutes // 4) * MINUTE // 8
         # The call topic may have more partitions than the state topic.
         self.outbox = Outbox(cluster, context.metrics, number % context.partitions)

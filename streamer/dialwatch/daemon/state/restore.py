@@ -203,7 +203,7 @@ class Restore:
     def _load_snapshot(self) -> tuple[Windows, int]:
         """The newest sound snapshot, or empty windows; and the call offset from which to replay."""
         context, checkpoint, partition = self._context, self.checkpoint, self._source[1]
-        horizon = context.cluster.settings.policy.horizon(context.shape)
+        horizon = context.cluster.settings.criteria.horizon(context.shape)
         while checkpoint.snapshots:
             manifest = checkpoint.snapshots[0]
             windows = Windows(context.shape, horizon)

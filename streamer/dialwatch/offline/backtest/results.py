@@ -111,7 +111,7 @@ def _alert_counts(trial: Trial, judged: list[dict[str, Any]]) -> dict[str, Any]:
     true = counts["fraud"]
     false = counts["normal"]
     return {
-        "budget": trial.replay.engine.policy.budget,
+        "budget": trial.replay.engine.criteria.budget,
         "raised": len(judged),
         "held_back": trial.replay.alerts["held"],
         "fraud": true,

@@ -43,7 +43,7 @@ class Ceilings:
 
 
 @dataclass(frozen=True)
-class Policy:
+class Criteria:
     open_threshold: float = 0.6
     close_threshold: float = 0.5
     budget: int | None = None  # alerts a day, over all partitions
@@ -71,7 +71,7 @@ class Policy:
             raise ValueError("price_scale must be more than 0")
 
     @classmethod
-    def of(cls, opening: float | None = None, closing: float | None = None, **others: Any) -> Policy:
+    def of(cls, opening: float | None = None, closing: float | None = None, **others: Any) -> Criteria:
         """With a budget, the threshold starts lower: the budget raises it as far as it must."""
         if opening is None:
             opening = cls.open_threshold if others.get("budget") is None else 0.5
