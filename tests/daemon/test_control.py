@@ -58,7 +58,10 @@ def test_an_owner_freezes_rolls_back_exports_and_imports(site, live, small, trai
     assert "frozen" in live("model", "list").out
     assert "frozen" in live("model", "refresh", status=2).err
     live("model", "resume")
-    learned = site.model(trained.labels + len(small.labels))
+    site.model(trained.labels + len(small.labels))
+    live("model", "freeze")  # or a refresh could make another version at any moment
+    until(lambda: "and frozen" in live("model", "list").out, "the frozen model")
+    learned = site.model()
     live("model", "export", "learned")
     assert load_model("learned").version == learned.version
 
@@ -66,13 +69,16 @@ def test_an_owner_freezes_rolls_back_exports_and_imports(site, live, small, trai
     site.workers[0].reach("model_version", learned.version + 1)
     assert np.array_equal(site.model().codebook.log_theta, first.codebook.log_theta)
     live("model", "import", "learned")
+    site.workers[0].reach("model_version", learned.version + 2)
     assert np.array_equal(site.model().codebook.log_theta, learned.codebook.log_theta)
     assert "no such model" in live("model", "rollback", 9999, status=2).err
     (site.folder / "one.csv").write_text("subscriber,start,duration\n1,1767571200,5\n")
     cli("replay", "one.csv", "--window", "1h", "--save-model", "other")
     assert "does not fit" in live("model", "import", "other", status=2).err
+    refreshes = site.workers[0].metric("refreshes_total", outcome="done")
+    live("model", "resume")
     live("model", "refresh")
-    site.workers[0].reach("refreshes_total", 1, outcome="done")
+    site.workers[0].reach("refreshes_total", refreshes + 1, outcome="done")
 
 
 @pytest.mark.parametrize("snapshots_kept", [True, False])
