@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dialwatch.cli.block import prefix_of
+from dialwatch.blocks.terms import prefix_of
 from dialwatch.errors import UserError
 from dialwatch.offline.replay import Replay
 from dialwatch_core.calls import DAY, HOUR, IN, OUT, SECOND, Calls, Texts

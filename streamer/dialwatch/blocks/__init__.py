@@ -3,6 +3,6 @@
 Blocks are records on one compacted topic, which whoever reads it holds in memory as a `table`.
 `gate` decides one call from that table, and is what `dialwatch serve` answers the switch with.
 
-`dialwatch block` writes through `manual`, and the page through `cases.group`. Automatic blocks are made by
-`daemon.learner.blocks`.
+`dialwatch block` writes through `manual`, and the page and the API through `cases.group`. `terms` reads what they name.
+Automatic blocks are made by `daemon.learner.blocks`.
 """

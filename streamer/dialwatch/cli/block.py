@@ -1,7 +1,7 @@
 """`dialwatch block`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,11 +10,9 @@ from dialwatch.cli import screen
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
-    from dialwatch.blocks.table import BlockTable
     from dialwatch.kafka.cluster import Cluster
-    from dialwatch.storage.blocks import Block, Target
+    from dialwatch.storage.blocks import Kind, Target
 
-MOST_DIGITS = 15
 DEFAULT_LENGTH = "24h"
 MOST_SHOWN = 100
 
@@ -41,18 +39,25 @@ def block(
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import BlockTable
+    from dialwatch.blocks.terms import block_record, target_of
     from dialwatch.cases.commands import new_action, noted
     from dialwatch.cases.effects import block_of
     from dialwatch.cases.wording import which_calls
     from dialwatch.records.times import now_ms
 
-    target = _whole(cluster, subscriber, prefix, account)
-    if caller_id is not None or destination is not None:
-        target = _narrowed(cluster, target, caller_id, destination)
-    if target is None:
+    named: dict[Kind, str | None] = {"line": subscriber, "range": prefix, "account": account}
+    given = [(kind, name) for kind, name in named.items() if name is not None]
+    if len(given) > 1:
+        raise UserError(
+            "name one thing: a subscriber, a --range or an --account. For a trunk's calls to a range, use --destination"
+        )
+    if not given and (caller_id, destination) != (None, None):
+        raise UserError("--caller-id and --destination narrow the block of a trunk: name its line, or its --account")
+    if not given:
         if remove or length or all_calls or reason:
             raise UserError("name a subscriber, a --range or an --account")
         return _list(cluster, ended, as_json)
+    target = target_of(cluster.settings, *given[0], caller_id, destination)
     if ended:
         raise UserError("--ended is for the list, and takes no subscriber, range or account")
     if remove and (length or all_calls):
@@ -67,7 +72,7 @@ def block(
     action = new_action(kind, name, "block", author, text=_text(reason), **terms)
     with noted(cluster, action):
         made = manual.place(cluster, block_of(action, target))
-    record = _record(BlockTable(), made)
+    record = block_record(BlockTable(), made)
     if as_json:
         return print(json.dumps(record))
     calls = f"{'All' if made.all_calls else 'High-cost'} calls {which_calls(target)}"
@@ -77,41 +82,6 @@ def block(
             f"{len(made.lines):,} of its lines were found in recent calls. "
             "Any other is blocked if the switch tells the gate its account."
         )
-
-
-def _whole(cluster: "Cluster", subscriber: str | None, prefix: str | None, account: str | None) -> "Target | None":
-    from dialwatch.records.rules import check_subscriber
-    from dialwatch.storage.blocks import Target
-
-    settings = cluster.settings
-    if sum(given is not None for given in (subscriber, prefix, account)) > 1:
-        raise UserError(
-            "name one thing: a subscriber, a --range or an --account. For a trunk's calls to a range, use --destination"
-        )
-    if subscriber is not None:
-        return Target("line", check_subscriber(o.number(subscriber, settings), settings.dialect))
-    if prefix is not None:
-        return Target("range", prefix_of(prefix, settings.region))
-    if account is None:
-        return None
-    if not account.strip() or len(account) > settings.limits.max_subscriber_chars:
-        raise UserError(f"an account has from 1 to {settings.limits.max_subscriber_chars} characters")
-    return Target("account", _text(account))
-
-
-def _narrowed(cluster: "Cluster", trunk: "Target | None", caller_id: str | None, destination: str | None) -> "Target":
-    from dialwatch.blocks.gate import blocked_caller_id
-
-    settings = cluster.settings
-    if trunk is None or (trunk.kind == "range" and destination is not None):
-        raise UserError("--caller-id and --destination narrow the block of a trunk: name its line, or its --account")
-    if caller_id is not None:
-        trunk = trunk._replace(caller_id=blocked_caller_id(settings.dialect.plan_of_callers, _text(caller_id)))
-        if not 0 < len(trunk.caller_id) <= settings.limits.max_subscriber_chars:
-            raise UserError(
-                f"a caller id is a number, or a name of up to {settings.limits.max_subscriber_chars} characters"
-            )
-    return trunk if destination is None else trunk._replace(destination=prefix_of(destination, settings.region))
 
 
 def _text(typed: str) -> str:
@@ -158,6 +128,7 @@ def _remove(cluster: "Cluster", target: "Target", author: str) -> None:
 
 def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
     from dialwatch.blocks.table import read_table
+    from dialwatch.blocks.terms import block_record
     from dialwatch.cases.wording import narrowing
     from dialwatch.records.times import now_ms
     from dialwatch_core.attacks.totals import counted
@@ -166,59 +137,15 @@ def _list(cluster: "Cluster", ended: bool, as_json: bool) -> None:
     blocks = sorted(table.blocks.values() if ended else table.live(now_ms()), key=lambda block: -block.made_ms)
     if as_json:
         for block in blocks:
-            print(json.dumps(_record(table, block)))
+            print(json.dumps(block_record(table, block)))
         return
     newest = f"; the newest {MOST_SHOWN}, and all are in --json" if len(blocks) > MOST_SHOWN else ""
     screen.say(counted(len(blocks), "block") + newest)
     for block in blocks[:MOST_SHOWN]:
-        record = _record(table, block)
+        record = block_record(table, block)
         calls = f"{record['calls']} calls {narrowing(block.scope)}".strip()
         head = f"{block.target}  {block.kind}  {calls}  {record['state'].replace('_', '-')}"
         screen.say(f"{head}  until {record['until']}", style="bold")
         screen.say(f"    by {block.author} at {record['made']}" + f": {block.reason}" * bool(block.reason))
         if lifted := record["lifted"]:
             screen.say(f"    lifted by {lifted['author']} at {lifted['at']}")
-
-
-def _record(table: "BlockTable", block: "Block") -> dict[str, Any]:
-    from dialwatch.records.times import format_time, now_ms
-
-    lift = table.lifts.get(block.id)
-    state = "report_only" if block.report_only else "active"
-    if not table.is_live(block, now_ms()):
-        state = "lifted" if lift else "expired"
-    return {
-        "kind": block.kind,
-        "target": block.target,
-        "caller_id": block.caller_id or None,
-        "destination": block.destination or None,
-        "calls": "all" if block.all_calls else "dear",
-        "state": state,
-        "made": format_time(block.made_ms // 1000 * 1000),
-        "until": format_time(block.until_ms // 1000 * 1000),
-        "author": block.author,
-        "reason": block.reason,
-        "automatic": block.automatic,
-        "alert": block.alert or None,
-        "lines": list(block.lines),
-        "lifted": lift and {"at": format_time(lift.at_ms // 1000 * 1000), "author": lift.author},
-    }
-
-
-def prefix_of(text: str, region: str | None) -> str:
-    """A range as an analyst may type it, in E.164."""
-    from dialwatch_core.numbers.prefixes import is_destination_or_within, spellings_of_prefix
-
-    prefix = "".join(character for character in text if character not in " .-()")
-    digits = prefix.removeprefix("+")
-    if digits.isascii() and digits.isdigit() and len(digits) <= MOST_DIGITS:
-        if region:
-            prefix = spellings_of_prefix(region, prefix)[-1]
-        elif not prefix.startswith("+"):
-            prefix = "+" + prefix.removeprefix("00")
-        if is_destination_or_within(prefix):
-            return prefix
-    raise UserError(
-        f"{text!r} is not a range: give a country code and any further digits, such as +25261234. "
-        "Under +1, give the area code too"
-    )

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from dialwatch.cli import options as o
 from dialwatch.cli import screen
-from dialwatch.cli.block import prefix_of
 from dialwatch.errors import UserError
 
 if TYPE_CHECKING:
@@ -86,6 +85,7 @@ def _judge_case(cluster: "Cluster", name: str, verdict: VerdictChoice, typed: li
 
 
 def _judge_range(cluster: "Cluster", text: str, verdict: VerdictChoice) -> None:
+    from dialwatch.blocks.terms import prefix_of
     from dialwatch.cases.commands import judge_range
 
     prefix = prefix_of(text, cluster.settings.region)
