@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from dialwatch.storage.calls import pack_calls, unpack_calls
+from dialwatch.storage.envelope import pack, unpack
 from dialwatch_core.calls import CALL, MINUTE, Calls, Texts, rows_from, stored_columns
 from dialwatch_core.learning.examples import History
 from dialwatch_core.windows import packing
@@ -59,8 +61,9 @@ def test_they_are_kept_and_tell_no_calls_apart(monkeypatch, most_open):
     windows.add(calls_with(4))
     for _ in range(2):
         windows.pack_idle()
-    exported = rows_from(stored_columns(windows.export(0, 100)[0].rows))
-    in_example = History.of(windows, 0, T0 + 10 * MINUTE).calls().rows
+    exported = unpack_calls(pack_calls(windows.export(0, 100)[0])).rows
+    history = History.of(windows, 0, T0 + 10 * MINUTE)
+    in_example = unpack("example", pack("example", history), History).calls().rows
     assert exported[FIELDS].tolist() == in_example[FIELDS].tolist() == calls.rows[FIELDS].tolist()
 
 

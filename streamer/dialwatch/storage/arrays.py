@@ -21,7 +21,7 @@ CELL_FIELDS = ("cells", "log_theta", "typical")
 _PLAIN = 1
 _OF_CELLS = 2
 _LONGEST_EMPTY_AXIS = 100_000
-_TYPES = ("|b1", "|u1", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
+_TYPES = ("|b1", "|u1", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8")
 _SCALARS = {type(None), bool, int, float, str, bytes}  # most values are, and a call for each would be slow
 
 # Each histogram's name, and the names of its cells with spaces between.
