@@ -44,11 +44,18 @@ class Driven(Engine):
             (one for one in self._totals.values() if one.destinations or one.up), key=lambda one: one.first_ms
         )
 
-    def restarted(self):
+    def saved_windows(self):
+        return self.windows.clock.copy(), pack_calls(self.windows.export(0, 10**9)[0])
+
+    def restarted(self, saved_windows=None, calls_since=None):
+        """Earlier windows are brought up to date as the daemon does it: by counting the calls without scoring them."""
         self._drained()
+        clock, packed = saved_windows or self.saved_windows()
         windows = Windows(self.windows.shape, self.windows.horizon_minutes)
-        windows.clock = self.windows.clock.copy()
-        windows.add(unpack_calls(pack_calls(self.windows.export(0, 10**9)[0])), ticking=False)
+        windows.clock = clock.copy()
+        windows.add(unpack_calls(packed), ticking=False)
+        if calls_since:
+            windows.add(calls_since)
         fresh = Driven(self.model, self.criteria, self.on_sample, windows, tariff=self.tariff)
         fresh._kept, fresh._totals, fresh._stored = self._kept, self._totals, self._stored
         fresh.suspects = self.suspects

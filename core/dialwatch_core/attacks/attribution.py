@@ -170,6 +170,7 @@ class Attribution:
             attack.totals.pattern = pattern
             attack.totals.unit = self.pricer.scale
         attack.totals.probability = max(attack.totals.probability, chance)
+        self.register.note_change(attack)
         Stretches(self.register, slot, attack, side).extend(now_ms)
         return attack if attack.claims else None
 

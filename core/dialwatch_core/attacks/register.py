@@ -79,8 +79,7 @@ class Register:
 
     def drain(self) -> tuple[dict[str, Attack | None], list[str]]:
         """What has changed since the last time, by id; and the ids of the attacks that were erased."""
-        for name in list(self._unsettled):
-            attack = self._by_id[name]
+        for attack in filter(None, list(self._changed.values())):
             self.settle(attack)
             if not ALWAYS_RECOUNTED < attack.totals.total.calls < 1.05 * attack.totals.counted_calls:
                 self.recount(attack)
