@@ -238,7 +238,7 @@ class Frozen(Group):
 
     def start(self, seed: int, module: str) -> None:
         """It uses the plain listeners. Handshakes are much of the cost of a fault, and one group tests them."""
-        self.start_workers(self.settings, "tools.chaos.unsuspecting" if module == "dialwatch" else module)
+        self.start_workers(self.settings, "tools.chaos.repeatable" if module == "dialwatch" else module)
 
     def settle(self) -> None:
         """The undisturbed group reads the calls in the order in which this one counted them."""
@@ -249,7 +249,7 @@ class Frozen(Group):
         names |= {kind: f"{calm}.{kind}" for kind in ("alerts", "dead_letters")}
         settings = self.settings | {"group": calm, "topics": names, "rekey": False, "kafka": UNHURRIED}
         _with_topics(settings)
-        alone = self.supervise(Fleet("run", 1, partial(Forked, self.folder, settings, "tools.chaos.unsuspecting")))
+        alone = self.supervise(Fleet("run", 1, partial(Forked, self.folder, settings, "tools.chaos.repeatable")))
         self.await_the_end(calm, alone, [source])
 
     def check(self) -> Findings:
