@@ -18,7 +18,8 @@ from tools.bench.load import Load
 from tools.bench.race import ENTRIES, Race, fastest, ratios
 from tools.broker import Broker, missing
 
-PARTS = ("limits", "race", "events", "gate", "page", "offline")
+USUAL_PARTS = ("limits", "race", "events", "raids", "doors", "offline")
+PARTS = (*USUAL_PARTS, "gate", "page", "formats")
 CROWD = 1_000_000
 BROKER_JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseParallelGC")
 BROKER_SETTINGS = {"group.consumer.session.timeout.ms": 45_000, "log.segment.delete.delay.ms": 0}
@@ -32,17 +33,17 @@ def parse_arguments() -> argparse.Namespace:
     add("--calls", type=int, default=Load.calls, help="calls in the topic")
     add("--subscribers", type=int, default=Load.subscribers, help="lines that make them")
     add("--seed", type=int, default=Load.seed, help="of the simulated calls")
-    add("--rounds", type=int, default=1, help="throughput runs of each contender")
+    add("--rounds", type=int, default=3, help="runs of dialwatch and Kafka Streams, for each median")
     add("--cutoff", type=float, help="seconds from a run's first commit to its end, if not the contender's own")
     add("--only", nargs="+", choices=ENTRIES, default=list(CONTENDERS), help="run these and nothing else")
-    add("--latency-seconds", type=float, default=8, help="at each load; 0 skips latency")
+    add("--latency-seconds", type=float, default=5, help="at each load; 0 skips latency")
     add("--commit-ms", type=int, default=100, help="everyone's commit interval")
-    add("--parts", nargs="+", choices=PARTS, help="default: all, or with --only, the race")
+    add("--parts", nargs="+", choices=PARTS, help=f"by default {', '.join(USUAL_PARTS)}; with --only, the race")
     add("--output", type=Path, default=BUILD.with_suffix(".json"), help="where the figures go")
     args = parser.parse_args()
     if min(args.calls, args.subscribers, args.rounds, args.commit_ms) <= 0:
         parser.error("--calls, --subscribers, --rounds and --commit-ms must be above 0")
-    args.parts = args.parts or (PARTS if args.only == list(CONTENDERS) else ["race"])
+    args.parts = args.parts or (USUAL_PARTS if args.only == list(CONTENDERS) else ["race"])
     return args
 
 
@@ -74,14 +75,14 @@ def main() -> None:
             save({"bytes_per_retained_call": crowds[CROWD]["bytes_a_further_call"]})
             few, many = (crowd["cpu_seconds_per_million"] for crowd in crowds.values())
             save({"tenfold_subscribers": many / few})
-        race = Race(broker, load, args.commit_ms, args.cutoff)
+        race = Race(broker, load, args.commit_ms, args.rounds, args.cutoff)
         if "race" in args.parts:
-            speeds = race.throughput(args.only, args.rounds)
+            speeds = race.throughput(args.only)
             save(ratios(speeds) | {"throughput": speeds})
             if args.latency_seconds > 0:
                 save(race.latencies(speeds, args.latency_seconds))
         if "events" in args.parts:
-            names = ["dialwatch", fastest(report.get("throughput", {}), "kafka_streams") or "kafka_streams"]
+            names = ["dialwatch", fastest(report.get("throughput", {}), "kafka_streams") or "kafka_streams.two_threads"]
             speeds = race.with_events([name for name in names if name in args.only])
             save({"with_events_vs_kafka_streams": ratios(speeds)["vs_kafka_streams"], "with_events": speeds})
         if "gate" in args.parts:
@@ -94,9 +95,10 @@ def main() -> None:
         print("The sampler, awkward traffic, and replay", flush=True)
         sweeps = gibbs.measure()
         save({"gibbs_vs_numpy": sweeps.pop("gibbs_vs_numpy"), "gibbs": sweeps})
-        save({"microseconds_a_call": offline.awkward_traffic(), "help_seconds": offline.help_seconds()})
+        save({"microseconds_a_call": offline.awkward_traffic()})
         save({f"tenfold_{name}": ratio for name, ratio in scaling.measure().items()})
         save({"replay": offline.replay(load, load.calls)})
+    if "formats" in args.parts:
         save({"switch_formats": offline.switch_formats()})
     headlines = {name: value for name, value in report.items() if not isinstance(value, dict)}
     print(f"{json.dumps(headlines)}\nWrote {args.output}")

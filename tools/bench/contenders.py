@@ -12,6 +12,7 @@ from tools.broker import java
 
 HERE = Path(__file__).parent
 BUILD = java.BUILD / "bench"
+SAME_JOB = "dialwatch.same_job"
 QUIX_SECONDS = 15  # the whole topic would take it minutes
 
 
@@ -34,6 +35,8 @@ def kafka_streams(
 # A name with a dot is another tuning of the contender before the dot. The ratios are about "dialwatch" itself.
 CONTENDERS = {
     "dialwatch": Contender(ours.command, samples=False, alongside=ours.live_verdicts),
+    SAME_JOB: Contender(partial(ours.command, same_job=True), samples=False),
+    "dialwatch.one_process": Contender(partial(ours.command, processes=1), samples=False),
     "dialwatch.scores": Contender(partial(ours.command, scores=True), alerts=False),
     "kafka_streams": Contender(kafka_streams),
     "kafka_streams.two_threads": Contender(partial(kafka_streams, threads=2)),
@@ -47,7 +50,6 @@ UPKEEP = Contender(partial(ours.command, **_BACK_TO_BACK), samples=False, alongs
 
 # Other tunings. Name them in --only to see whether one is faster on your machine.
 VARIANTS = {
-    "dialwatch.one_process": Contender(partial(ours.command, processes=1), samples=False),
     "kafka_streams.cached": Contender(partial(kafka_streams, cache_mib=256)),
     "kafka_streams.rocksdb": Contender(partial(kafka_streams, store="rocksdb")),
     "kafka_streams.g1": Contender(partial(kafka_streams, gc="G1")),

@@ -2,7 +2,7 @@
 
 The worker first clears a backlog, which warms it up and shows its capacity at this commit interval. Calls
 then arrive at a steady rate. Among them, at random moments, are probes: new subscribers whose one long
-call opens an alert.
+call opens an alert. A few attempts come just before it, since dialwatch's codebook judges no line on one call.
 
 The calls are dated from tomorrow on. dialwatch would take older ones for a backlog, which waits for new models.
 """
@@ -13,10 +13,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import count, islice
+from statistics import median
 from typing import Any
 
 import numpy as np
 
+from dialwatch_core.model.scoring import LEAST_CALLS
 from tools.bench import load, throughput, topics
 from tools.bench.worker import Contender, Run, new_run, working
 from tools.broker import Broker
@@ -37,9 +39,9 @@ def measure(
     backlog: int,
     commit_ms: int,
     seconds: float,
-    other_loads: dict[str, float],
+    rounds: int,
 ) -> dict[str, Any]:
-    """Latency at light load, at half the contender's own capacity, and at any other rates below that."""
+    """At light load, and at half the contender's own capacity."""
     tomorrow = (int(time.time()) // load.DAY_SECONDS + 1) * load.DAY_SECONDS
     messages = replace(traffic, first_second=tomorrow).messages()
     lines = count(FIRST_PROBE_LINE)
@@ -47,10 +49,25 @@ def measure(
     with new_run(broker, name, "live", commit_ms) as run, contender.alongside(run), working(contender, run) as worker:
         capacity = throughput.rates(throughput.watch(worker, broker.pid, backlog), backlog)["calls_per_second"]
         loads = {"light": LIGHT_CALLS_PER_SECOND, "half": capacity / 2}
-        loads |= {label: rate for label, rate in other_loads.items() if rate < capacity}
-        results = {label: _probe(run, messages, lines, rate, seconds) for label, rate in loads.items()}
+        results = {
+            label: _medians([_probe(run, messages, lines, rate, seconds) for _ in range(rounds)])
+            for label, rate in loads.items()
+        }
     topics.delete(broker.bootstrap, "live")
     return {"commit_ms": commit_ms, "capacity_calls_per_second": capacity, **results}
+
+
+def _medians(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    is_answered = not any(run["unanswered"] for run in runs)
+    found = {name: median(run[name] for run in runs) if is_answered else None for name in ("p50_ms", "p99_ms")}
+    return found | {"calls_per_second": runs[0]["calls_per_second"], "runs": runs}
+
+
+def probe(line: int, end: int, talk: int = PROBE_CALL_SECONDS) -> list[load.Message]:
+    start = end - talk
+    start -= start % 60 == 0  # one that ends on the stroke of a minute has other counts, and may raise no alert
+    attempts = [load.message(line, end - before, 0, line + 1, True, before) for before in range(LEAST_CALLS, 1, -1)]
+    return [*attempts, load.message(line, start, talk, line + 1, True, 0)]
 
 
 def _probe(
@@ -59,11 +76,10 @@ def _probe(
     calls = list(islice(messages, int(rate * (seconds + 2 * SETTLE_SECONDS))))
     moments = SETTLE_SECONDS + np.random.default_rng(0).uniform(0, seconds, int(PROBES_PER_SECOND * seconds))
     due = {}
+    attempts = {}
     for place, line in zip(np.unique((moments * rate).astype(int)).tolist(), lines, strict=False):
         replaced = json.loads(calls[place][1])  # the probe ends when it did, so event time runs on evenly
-        start = replaced["start"] + replaced["duration"] - PROBE_CALL_SECONDS
-        start -= start % 60 == 0  # one that ends on the stroke of a minute has other counts, and may raise no alert
-        calls[place] = load.message(line, start, PROBE_CALL_SECONDS, line + 1, True, line)
+        *attempts[load.number(line)], calls[place] = probe(line, replaced["start"] + replaced["duration"])
         due[load.number(line)] = place / rate
 
     waits_ms = []
@@ -74,9 +90,13 @@ def _probe(
     producer.produce(run.calls, value, key)
     producer.flush(topics.TIMEOUT_SECONDS)
     with closing(topics.reader(run.bootstrap, run.alerts)) as alerts:
+        while alerts.consume(10_000, 0.3):  # those of the backlog, and of earlier probes
+            pass
         began = time.monotonic()
         while (now := time.monotonic() - began) < seconds + PATIENCE_SECONDS and (due or sent < len(calls)):
             for key, value in calls[sent : int(now * rate) + 1]:
+                for _, attempt in attempts.get(key, ()):
+                    producer.produce(run.calls, attempt, key)
                 producer.produce(run.calls, value, key)
                 sent += 1
             for message in alerts.consume(1000, 0.002):

@@ -74,7 +74,7 @@ def resident(worker: Process) -> int:
 
 
 def _even_calls(subscribers: int) -> Iterator[load.Message]:
-    """Every subscriber makes one call in each round, in a new order."""
+    """Every subscriber makes one call in each round, in a new order. Each has a caller id, a source and a SIP code."""
     rng = np.random.default_rng(0)
     idents = count()
     round_seconds = DAYS * load.DAY_SECONDS // CALLS_EACH
@@ -85,7 +85,12 @@ def _even_calls(subscribers: int) -> Iterator[load.Message]:
         peers = lines + rng.geometric(0.2, subscribers)
         outgoing = rng.random(subscribers) < 0.55
         columns = (lines, ends - talk, talk, peers, outgoing)
-        yield from map(load.message, *(column.tolist() for column in columns), idents)
+        for key, value in map(load.message, *(column.tolist() for column in columns), idents):
+            code = 486 if '"duration":0,' in value else 200
+            yield (
+                key,
+                f'{value[:-1]},"caller_id":"{key}","source_ip":"10.0.{key[-4:-2]}.{key[-2:]}","sip_code":{code}}}',
+            )
 
 
 def crowd(broker: Broker, subscribers: int) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""What needs no broker: awkward traffic in the engine, large files in `replay`, and `--help`."""
+"""What needs no broker: awkward traffic in the engine, and large files in `replay`."""
 
 import io
 import subprocess
@@ -120,7 +120,3 @@ def _cpu_seconds(*words: object) -> float:
     if status:
         raise RuntimeError(f"dialwatch {words[0]} ended with status {status}")
     return time.process_time() - before
-
-
-def help_seconds() -> float:
-    return _run("--help")["seconds"]

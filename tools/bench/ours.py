@@ -23,6 +23,7 @@ from dialwatch.storage import envelope
 from dialwatch.storage.schema import PartitionCheckpoint, Receipt
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.training import Training
+from dialwatch_core.windows.channels import CHANNEL_NAMES
 from dialwatch_core.windows.shape import Shape
 from tools.bench import check, latency, load, throughput, topics
 from tools.bench.worker import Run
@@ -41,28 +42,33 @@ def priced() -> dict[str, Any]:
     return {"region": load.REGION, "rates": str(load.write_deck(BUILD / "bench" / "rates.csv"))}
 
 
-def _settings(run: Run, scores: bool = False) -> dict[str, Any]:
+def _same_job() -> dict[str, Any]:
+    """The settings that leave only what the rivals do: the minute channel, and no money."""
+    ceilings = {f"{who}_{what}": 0 for who in ("line", "account") for what in ("hour", "day", "parallel")}
+    return {"channels": ["minute"], "model": str(model_file("minute")), "risk_threshold": 0, "ceilings": ceilings}
+
+
+def _settings(run: Run, scores: bool = False, same_job: bool = False) -> dict[str, Any]:
     names = {"calls": run.calls, "alerts": run.alerts} | ({"scores": run.samples} if scores else {})
-    return priced() | {
+    return (_same_job() if same_job else priced() | {"model": str(model_file())}) | {
         "brokers": run.bootstrap,
         "group": run.group,
         "topics": names | {name: f"{run.group}.{name}" for name in ("labels", "dead_letters", "range_alerts")},
         "http": "127.0.0.1:0",
         "processes": PROCESSES,
-        "model": str(model_file()),
         "limits": {"max_ahead_seconds": 365 * load.DAY_SECONDS},  # for the latency runs
         "commit_interval": f"{run.commit_ms}ms",
         "snapshot_interval": "15s",  # by default, a run would end before the first
     }
 
 
-def command(run: Run, scores: bool = False, **others: Any) -> list[object]:
-    config = write_config(run.folder, _settings(run, scores) | others)
+def command(run: Run, scores: bool = False, same_job: bool = False, **others: Any) -> list[object]:
+    config = write_config(run.folder, _settings(run, scores, same_job) | others)
     return [sys.executable, "-m", "dialwatch", "run", "--config", config]
 
 
 @cache
-def model_file() -> Path:
+def model_file(*channels: str) -> Path:
     """Trained on a smaller load of the same kind. Its frauds are what the rivals alert on: long talk, or much of it."""
     small = load.Load(250_000, 10_000, seed=1)
     columns = small.columns
@@ -71,12 +77,14 @@ def model_file() -> Path:
     talks = np.linspace(0.5, 1.2, 30) * latency.PROBE_CALL_SECONDS
     long_calls = {small.subscribers + i: int(talk) for i, talk in enumerate(talks)}
     messages = [*islice(small.messages(), small.calls)]
-    messages += [load.message(line, last - talk, talk, 1, True, 0) for line, talk in long_calls.items()]
+    for line, talk in long_calls.items():
+        messages += latency.probe(line, last, talk)
     calls = CallDecoder(Dialect()).decode([value for _, value in messages], np.zeros(len(messages), np.int64)).calls
     labels = [Label(load.number(line), True) for line in (*long_calls, *busiest[:10])]
     labels += [Label(load.number(line), False) for line in (*busiest[20:60], *busiest[60::10])]
-    path = BUILD / "bench" / "model"
-    envelope.save_model(training.fit(training.gather(Shape(), [calls], labels, 1000 * last), Training())[0], path)
+    path = BUILD / "bench" / ".".join(["model", *channels])
+    shape = Shape(channels=channels or CHANNEL_NAMES)
+    envelope.save_model(training.fit(training.gather(shape, [calls], labels, 1000 * last), Training())[0], path)
     return path
 
 
@@ -103,9 +111,11 @@ def send_dated_verdicts(run: Run, traffic: load.Load) -> None:
     producer.flush(topics.TIMEOUT_SECONDS)
 
 
-def examine(run: Run, traffic: load.Load, result: dict[str, float], counts_too: bool) -> dict[str, float]:
+def examine(
+    run: Run, traffic: load.Load, result: dict[str, float], counts_too: bool, same_job: bool
+) -> dict[str, float]:
     """Check the worker that was timed, while it still runs, and count the verdicts that it learned meanwhile."""
-    cluster = Cluster(settings_from(_settings(run)))
+    cluster = Cluster(settings_from(_settings(run, same_job=same_job)))
     counted = sum(_checkpoint(cluster, partition).records.fates["counted"] for partition in range(topics.PARTITIONS))
     if counted != traffic.calls:
         raise RuntimeError(f"the worker counted {counted} of {traffic.calls} calls")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tools.bench import check, latency, ours, throughput, topics
-from tools.bench.contenders import CONTENDERS, UPKEEP, VARIANTS
+from tools.bench.contenders import CONTENDERS, SAME_JOB, UPKEEP, VARIANTS
 from tools.bench.job import SAMPLE_SUFFIX, WINDOW_MINUTES
 from tools.bench.load import Load, preload
 from tools.bench.worker import new_run, working
@@ -36,6 +36,7 @@ def ratios(speeds: Speeds) -> dict[str, float | None]:
         return speeds[one]["calls_per_second"] / speeds[other]["calls_per_second"]
 
     found = {f"vs_{rival}": ratio("dialwatch", fastest(speeds, rival)) for rival in RIVALS}
+    found["same_job_vs_kafka_streams"] = ratio(SAME_JOB, fastest(speeds, "kafka_streams"))
     return found | {"with_scores_topic": ratio("dialwatch.scores", "dialwatch")}
 
 
@@ -54,27 +55,28 @@ class Race:
     broker: Broker
     load: Load
     commit_ms: int
+    rounds: int
     cutoff_seconds: float | None = None  # in place of each contender's own
 
-    def throughput(self, names: list[str], rounds: int) -> Speeds:
-        """Everyone runs in the first round. Later ones have dialwatch, and its two near rivals at their best tuning."""
+    def throughput(self, names: list[str]) -> Speeds:
+        """Everyone runs in the first round. Later ones have dialwatch, and Kafka Streams at its best tuning."""
         preload(self.broker.bootstrap, "calls", islice(self.load.messages(), self.load.calls))
-        speeds = {name: summarise([self._run(name, "calls", self.load.calls)]) for name in names}
-        finalists = ("dialwatch", fastest(speeds, "kafka_streams"), "bare_loop")
-        order = [name for name in names if name in finalists]
-        for _ in range(rounds - 1):
-            order = order[1:] + order[:1]
-            for name in order:
-                speeds[name] = summarise([*speeds[name]["runs"], self._run(name, "calls", self.load.calls)])
-        topics.delete(self.broker.bootstrap, "calls")
-        return speeds
+        return self._in_turns(names, "calls", self.load.calls)
 
     def with_events(self, names: list[str]) -> Speeds:
-        """One round on a load in which each call also has a start and an answer."""
+        """On a load in which each call also has a start and an answer."""
         load = replace(self.load, calls=self.load.calls // SHARE_WITH_EVENTS, days=self.load.days // SHARE_WITH_EVENTS)
         records = preload(self.broker.bootstrap, "events", load.messages_with_events())
-        speeds = {name: summarise([replace(self, load=load)._run(name, "events", records)]) for name in names}
-        topics.delete(self.broker.bootstrap, "events")
+        return replace(self, load=load)._in_turns(names, "events", records)
+
+    def _in_turns(self, names: list[str], topic: str, records: int) -> Speeds:
+        speeds = {name: summarise([self._run(name, topic, records)]) for name in names}
+        order = [name for name in names if name in ("dialwatch", SAME_JOB, fastest(speeds, "kafka_streams"))]
+        for _ in range(self.rounds - 1):
+            order = order[1:] + order[:1]
+            for name in order:
+                speeds[name] = summarise([*speeds[name]["runs"], self._run(name, topic, records)])
+        topics.delete(self.broker.bootstrap, topic)
         return speeds
 
     def _run(self, name: str, topic: str, records: int) -> dict[str, float]:
@@ -82,7 +84,7 @@ class Race:
         load = self.load
         is_ours = name.startswith("dialwatch")
         with new_run(self.broker, name, topic, self.commit_ms) as run:
-            if is_ours:
+            if is_ours and name != SAME_JOB:  # the rivals learn nothing
                 ours.send_dated_verdicts(run, load)
             with working(contender, run) as worker:
                 cutoff_seconds = self.cutoff_seconds or contender.cutoff_seconds
@@ -90,7 +92,7 @@ class Race:
                 result = throughput.rates(commits, records, records / load.calls)
                 complete = commits[-1].records == records
                 if is_ours and complete:
-                    result |= ours.examine(run, load, result, counts_too=records == load.calls)
+                    result |= ours.examine(run, load, result, records == load.calls, name == SAME_JOB)
             result["cut_off"] = not complete
             result["window_fill_at_start"] = min(1, result["timed_from_share"] * load.days * 1440 / WINDOW_MINUTES)
             if contender.alerts:
@@ -104,7 +106,6 @@ class Race:
         return result
 
     def latencies(self, speeds: Speeds, seconds: float) -> dict[str, Any]:
-        """Kafka Streams goes first, so that dialwatch can be measured at its half load too."""
         results: dict[str, Any] = {}
         entries = [("kafka_streams", fastest(speeds, "kafka_streams"))]
         entries += [("dialwatch", "dialwatch"), ("dialwatch.upkeep", "dialwatch")]
@@ -112,12 +113,9 @@ class Race:
             if entry not in speeds:
                 continue
             backlog = min(int(BACKLOG_SECONDS * speeds[entry]["calls_per_second"]), self.load.calls)
-            others = {}
-            if name == "dialwatch" and "kafka_streams" in results:
-                others["half_of_kafka_streams"] = results["kafka_streams"]["half"]["calls_per_second"]
             contender = UPKEEP if name == "dialwatch.upkeep" else ENTRIES[entry]
             results[name] = latency.measure(
-                self.broker, name, contender, self.load, backlog, self.commit_ms, seconds, others
+                self.broker, name, contender, self.load, backlog, self.commit_ms, seconds, self.rounds
             )
             print(f"latency {name}  {json.dumps(results[name])}", flush=True)
         ratio = None
