@@ -47,6 +47,7 @@ from dialwatch_core.model.model import Model
 BATCH = 8000  # at most: reached only in a backlog
 BACKLOG = 100_000
 TURN_SECONDS = 0.02
+OVERDUE_SECONDS = 0.5  # for which calls go on being scored while the last transaction has not ended
 MEASURE_SECONDS = 0.5
 TRIM_SECONDS = 10
 
@@ -145,7 +146,8 @@ class Worker:
                 self._start_restored()
                 if not self.committer.aborts and not self._is_full():
                     self._chores()
-            if now >= commit_at or (self._is_full() and not self.committer.aborts):
+            is_due = now >= commit_at + (OVERDUE_SECONDS if self.committer.is_busy else 0)
+            if is_due or (self._is_full() and not self.committer.aborts):
                 commit_at = now + interval
                 self._commit()
             elif self._should_commit_early():
@@ -159,7 +161,7 @@ class Worker:
     def _should_commit_early(self) -> bool:
         """An alert need not wait for the interval. In a backlog it is late anyway, and more commits would slow it."""
         is_urgent = any(partition.has_urgent_output for partition in self.partitions)
-        return is_urgent and not self._behind and self.committer.is_idle
+        return is_urgent and not (self._behind or self.committer.aborts or self.committer.is_busy)
 
     def _is_full(self) -> bool:
         return are_full(task.outbox for task in self.tasks.values())

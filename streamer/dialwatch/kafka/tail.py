@@ -198,7 +198,8 @@ class _Buffer:
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
         (fallen,) = (np.diff(offsets, prepend=self.fetched - 1) <= 0).nonzero()
         if count := int(fallen[0]) if len(fallen) else len(messages):
-            self._messages += messages[:count]
+            del messages[count:]
+            self._messages = self._messages + messages if self._messages else messages
             self._sizes = np.concatenate([self._sizes, sizes[:count]])
             self._bytes = int(self._sizes.sum())
             self.offsets = np.concatenate([self.offsets, offsets[:count]])
@@ -223,7 +224,8 @@ class _Buffer:
         stop = self.position = self.fetched if count == len(self._messages) else int(self.offsets[count])
         if stop == self._end:
             self._told_end = stop
-        return Batch(source, self._messages[:count], self.offsets[:count], self.first, stop, stop == self._end)
+        messages = self._messages[:count] if count < len(self._messages) else self._messages
+        return Batch(source, messages, self.offsets[:count], self.first, stop, stop == self._end)
 
 
 def read(

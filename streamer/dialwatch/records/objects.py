@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -18,7 +18,9 @@ from dialwatch.records.rules import NOT_TEXT, UNDECODABLE, Message, too_large
 
 Row = dict[str, str]
 _DELETED = "__deleted"  # Debezium may add this to each row that it takes out of its envelope
+_OF_NUMBERS = b"0123456789.+-e,"
 _Scalar = str | int | float | None
+_Nothing = Literal[""] | None
 decode_any = msgspec.json.Decoder(float_hook=float).decode  # which takes 1e999 too
 
 
@@ -118,8 +120,9 @@ class Objects:
                     inner = struct(branch)
                     kind: Any = inner | list[inner] | None  # type: ignore[valid-type]
                 else:
-                    kind = None if branch not in paths else Any if branch in signs else _Scalar
-                fields.append((f"field{i}", kind, msgspec.field(default=None, name=key)))
+                    kind = _Nothing if branch not in paths else Any if branch in signs else _Scalar
+                absent = None if isinstance(branch, dict) else ""  # so that a column of texts can be joined as it is
+                fields.append((f"field{i}", kind, msgspec.field(default=absent, name=key)))
             return msgspec.defstruct("Record", fields, gc=False)
 
         return msgspec.json.Decoder(struct(self._tree)).decode
@@ -262,18 +265,21 @@ def _gather(
 
 
 def _column(values: list[Any]) -> Column | None:
-    """Values of one type are joined and cut again, with no Python for each. None if all are null."""
+    """Texts, or else numbers, are joined and cut again, with no Python for each. None if no record has a value."""
     try:
         column = col.split("\0".join(values).encode(), b"\0")
     except TypeError:
         joined = msgspec.json.encode(values)[1:-1] + b","
-        if values[0] is None and values.count(None) == len(values):
-            return None
-        if not joined.translate(None, b"0123456789.+-e,nul"):
-            return col.split(joined.replace(b"null", b"").replace(b".0,", b",")[:-1], b",")
-        is_text = set(map(type, values)) == {str, type(None)}
-        return col.of(list(map({None: ""}.get, values, values) if is_text else map(as_text, values)))
-    return column if col.count(column) == len(values) else col.of(values)
+        if others := joined.translate(None, _OF_NUMBERS):
+            joined = joined.replace(b'"",', b",").replace(b"null,", b",")
+        if not others or not joined.translate(None, _OF_NUMBERS):
+            column = col.split((joined.replace(b".0,", b",") if b"." in joined else joined)[:-1], b",")
+        else:
+            is_text = set(map(type, values)) == {str, type(None)}
+            column = col.of(list(map({None: ""}.get, values, values) if is_text else map(as_text, values)))
+    if col.count(column) != len(values):
+        column = col.of(values)
+    return None if col.is_blank(column) else column
 
 
 def _unquoted(column: Column) -> Column:

@@ -65,9 +65,9 @@ class Committer:
         self._sending: list[tuple[Outbox, int]] = []  # how many of each outbox's records the open transaction has
 
     @property
-    def is_idle(self) -> bool:
-        """Whether a commit could begin at once."""
-        return not self.aborts and self._transactions.has_ended
+    def is_busy(self) -> bool:
+        """Whether a commit would have to wait for the last."""
+        return not self._transactions.has_ended
 
     def commit(self, tasks: Mapping[PartitionId, Task], member: Consumer, fill: Callable[[bool], None]) -> None:
         """`fill` adds what is not a task's own, and is told whether any offset has moved."""
