@@ -242,6 +242,7 @@ def _lay_out() -> tuple[Histogram, ...]:
 HISTOGRAMS = _lay_out()
 HISTOGRAM_NAMED = {histogram.name: histogram for histogram in HISTOGRAMS}
 CHANNEL_NAMES = tuple(dict.fromkeys(histogram.channel for histogram in HISTOGRAMS))
+LEAST_CHANNELS = ("minute", "duration")  # that are always counted. The second says how many calls a score rests on
 ALL_CELLS = HISTOGRAMS[-1].cells.stop
 
 _AMOUNTS_AT = HISTOGRAM_NAMED["amounts.calls"].start
@@ -273,6 +274,12 @@ def _length_class(duration_ms: int) -> int:
     short = (duration_ms > 0) + (duration_ms >= 10 * SECOND) + (duration_ms >= 30 * SECOND)
     long = (duration_ms >= 90 * SECOND) + (duration_ms >= 5 * MINUTE) + (duration_ms >= 20 * MINUTE)
     return short + long
+
+
+@inline
+def count_length(counts: np.ndarray, call: np.void, sign: int) -> None:
+    """In place of `count_call`, where only LEAST_CHANNELS are counted."""
+    counts[DURATION + _length_class(call["duration_ms"])] += sign
 
 
 @inline

@@ -12,6 +12,8 @@ from dialwatch_core.calls import MINUTE
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.windows.channels import (
     BUSY,
+    DIRECTION,
+    DURATION,
     ENDS_A_RUN,
     LAST_DAY,
     LOOKAHEAD,
@@ -22,6 +24,7 @@ from dialwatch_core.windows.channels import (
     count_call,
     count_follower,
     count_latest,
+    count_length,
     count_minutes,
     count_peer,
     count_sequence,
@@ -44,6 +47,7 @@ from dialwatch_core.windows.peers import (
 )
 from dialwatch_core.windows.store import (
     CALLS,
+    EVERY_CHANNEL,
     GAPS,
     INDEXED_ABOVE,
     JUST_COUNTED,
@@ -63,21 +67,39 @@ OUTCOMES = ("counted", "repeated", "too_old")
 def _mark_new(store: Store, slot: int, i: int, new: int) -> None:
     """Set whether call i is the first with its peer, and move it to the matching cell."""
     line = store.lines[slot]
-    for span in range(2):
+    spans = 2 if store.totals[EVERY_CHANNEL] else 0
+    for span in range(spans):
         if i >= line["base"] + line["first"][span]:
             count_peer(store.counts[line["row"], span], store.calls[i], -1)
     store.calls[i]["new"] = new
-    for span in range(2):
+    for span in range(spans):
         if i >= line["base"] + line["first"][span]:
             count_peer(store.counts[line["row"], span], store.calls[i], 1)
 
 
 @inline
-def count_all(counts: np.ndarray, calls: np.ndarray, i: int, stop: int, sign: int) -> None:
-    count_call(counts, calls[i], sign)
-    count_peer(counts, calls[i], sign)
-    count_minutes(counts, calls[i], sign)
-    count_sequence(counts, calls, i, stop, sign)
+def _count(store: Store, counts: np.ndarray, i: int, stop: int, sign: int) -> None:
+    call = store.calls[i]
+    count_minutes(counts, call, sign)
+    if store.totals[EVERY_CHANNEL]:
+        count_call(counts, call, sign)
+        count_peer(counts, call, sign)
+        count_sequence(counts, store.calls, i, stop, sign)
+    else:
+        count_length(counts, call, sign)
+
+
+@no_alloc
+def recount(store: Store, slot: int) -> None:
+    """Count an open line afresh, from its calls."""
+    line = store.lines[slot]
+    stop = line["base"] + line["size"]
+    for span in range(2):
+        counts = store.counts[line["row"], span]
+        for cell in range(SPAN_CELLS):
+            counts[cell] = 0
+        for i in range(line["base"] + line["first"][span], stop):
+            _count(store, counts, i, stop, 1)
 
 
 @inline
@@ -93,7 +115,7 @@ def advance(store: Store, slot: int, at_ms: int) -> None:
         i = line["base"] + line["first"][span]
         while i < stop and calls[i]["minute"] <= line["minute"] - span_minutes(store, span):
             call = calls[i]
-            count_all(store.counts[line["row"], span], calls, i, stop, -1)
+            _count(store, store.counts[line["row"], span], i, stop, -1)
             if call["duration_ms"] > 0:
                 line["edge"][span] = call["minute"]
             i += 1
@@ -144,7 +166,7 @@ def _position_of(store: Store, line: np.void, row: np.void, gap_at: int, gap_sto
 def _recount_before(store: Store, slot: int, i: int, sign: int) -> None:
     """Take out, or put back, the cells of the few calls before i that depend on what follows them."""
     line = store.lines[slot]
-    for span in range(2):
+    for span in range(2 if store.totals[EVERY_CHANNEL] else 0):
         for j in range(max(i - LOOKAHEAD, line["base"] + line["first"][span]), i):
             count_sequence(store.counts[line["row"], span], store.calls, j, line["base"] + line["size"], sign)
 
@@ -286,8 +308,8 @@ def insert(store: Store, locality: Locality, slot: int, row: np.void, watermark_
     if spans and row["peer"] != 0:
         _link_peer(store, slot, i)
     for span in range(spans):
-        count_all(store.counts[line["row"], span], calls, i, stop, 1)
-        if follows:
+        _count(store, store.counts[line["row"], span], i, stop, 1)
+        if follows and store.totals[EVERY_CHANNEL]:
             count_follower(store.counts[line["row"], span], calls, line["base"] + line["first"][span], i)
     if not follows:
         _recount_before(store, slot, i, 1)
@@ -296,13 +318,20 @@ def insert(store: Store, locality: Locality, slot: int, row: np.void, watermark_
 
 @no_alloc
 def read_cells(store: Store, slot: int, cells: np.ndarray) -> None:
-    """Fill a row of ALL_CELLS. The minute chain follows from its runs, its busy minutes and its two ends."""
+    """Fill a row of ALL_CELLS. The minute chain follows from its runs, its busy minutes and its two ends.
+
+    The cells of channels that are not counted are left as they are.
+    """
     line = store.lines[slot]
     for span in range(2):
         base = span * SPAN_CELLS
         counts = store.counts[line["row"], span]
-        for cell in range(SPAN_CELLS):
-            cells[np.uint64(base + cell)] = counts[cell]
+        if store.totals[EVERY_CHANNEL]:
+            for cell in range(SPAN_CELLS):
+                cells[np.uint64(base + cell)] = counts[cell]
+        else:
+            for cell in range(DURATION, DIRECTION):
+                cells[np.uint64(base + cell)] = counts[cell]
         before = line["minute"] - span_minutes(store, span)  # the minute before the span
         reach = before + 2
         if line["first"][span] < line["size"]:
@@ -316,6 +345,7 @@ def read_cells(store: Store, slot: int, cells: np.ndarray) -> None:
         cells[base + MINUTES + 1] = begun
         cells[base + MINUTES + 2] = ended
         cells[base + MINUTES + 3] = busy - begun
-    derive_change(cells)
-    derive_amounts(cells)
-    count_latest(cells, store.calls, line["base"] + line["first"][LAST_DAY], line["base"] + line["size"])
+    if store.totals[EVERY_CHANNEL]:
+        derive_change(cells)
+        derive_amounts(cells)
+        count_latest(cells, store.calls, line["base"] + line["first"][LAST_DAY], line["base"] + line["size"])

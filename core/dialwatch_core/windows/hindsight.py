@@ -8,12 +8,13 @@ their number, so on a busy line only some late calls get their turn.
 import numpy as np
 
 from dialwatch_core.calls import MINUTE, mix
-from dialwatch_core.jit import inline, no_alloc
-from dialwatch_core.windows.channels import ENDS_A_RUN, SPAN_CELLS, end_of
-from dialwatch_core.windows.counting import count_all, first_minute_covered, read_cells
+from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.windows.channels import ENDS_A_RUN, end_of
+from dialwatch_core.windows.counting import first_minute_covered, read_cells, recount
 from dialwatch_core.windows.gaps import BLANK, calls_between
 from dialwatch_core.windows.peers import first_from, note_peer
 from dialwatch_core.windows.store import (
+    EVERY_CHANNEL,
     INDEXED_ABOVE,
     KEEP_MINUTES,
     NEVER,
@@ -77,11 +78,8 @@ def read_with_hindsight(store: Store, first: int, last: int, scratch: Store, cel
                 line["edge"][span] = calls[i]["minute"]
     _mark_new_peers(scratch, line)
 
-    for span in range(2):
-        for cell in range(SPAN_CELLS):
-            scratch.counts[0, span, cell] = 0
-        for i in range(line["first"][span], size):
-            count_all(scratch.counts[0, span], calls, i, size, 1)
+    scratch.totals[EVERY_CHANNEL] = store.totals[EVERY_CHANNEL]
+    recount(scratch, wide(0))
     read_cells(scratch, 0, cells)
 
 

@@ -73,7 +73,8 @@ ROWS_USED = 16
 FREE_ROW = 17  # a free row's first cell holds the next
 HAND = 18  # the next row whose line may be packed
 CALLS = 19  # that all lines hold
-_HOLES = 20
+EVERY_CHANNEL = 20  # is counted, and not just the few of `channels.LEAST_CHANNELS`
+_HOLES = 21
 _HOLE_SIZES = 4096  # a smaller extent that is given up joins the list at totals[_HOLES + its size], for reuse
 
 
@@ -96,6 +97,7 @@ class Store(NamedTuple):
         totals[_HOLES:] = NONE
         totals[FREE_SLOT] = NONE
         totals[FREE_ROW] = NONE
+        totals[EVERY_CHANNEL] = True
         totals[WINDOW_MINUTES] = window_minutes
         totals[KEEP_MINUTES] = window_minutes + horizon_minutes
         totals[STEP_MS] = min(HOUR, window_minutes * MINUTE // 4)

@@ -7,8 +7,17 @@ import numpy as np
 from dialwatch_core.calls import CALL, DAY, MINUTE, Calls, hash_bytes, mix
 from dialwatch_core.jit import inline, kernel, no_alloc, wide
 from dialwatch_core.windows import packing
-from dialwatch_core.windows.channels import ALL_CELLS, KEPT, MINUTES, SPAN_CELLS, ends_of, start_of
-from dialwatch_core.windows.counting import NO_ROOM, advance, insert, read_cells
+from dialwatch_core.windows.channels import (
+    ALL_CELLS,
+    CHANNEL_NAMES,
+    KEPT,
+    LEAST_CHANNELS,
+    MINUTES,
+    SPAN_CELLS,
+    ends_of,
+    start_of,
+)
+from dialwatch_core.windows.counting import NO_ROOM, advance, insert, read_cells, recount
 from dialwatch_core.windows.gaps import close_gaps
 from dialwatch_core.windows.locality import Locality
 from dialwatch_core.windows.peers import first_from
@@ -19,6 +28,7 @@ from dialwatch_core.windows.store import (
     ASIDES,
     CALLS,
     CALM,
+    EVERY_CHANNEL,
     FAR_MS,
     KEEP_MINUTES,
     LATE_MS,
@@ -97,6 +107,12 @@ def _record_all(
 def _read_all(store: Store, slots: np.ndarray, watermark_ms: int, cells: np.ndarray) -> None:
     for i in range(len(slots)):
         read_now(store, slots[i], watermark_ms, cells[i])
+
+
+@no_alloc
+def _recount_all(store: Store, slots: np.ndarray) -> None:
+    for slot in slots:
+        recount(store, slot)
 
 
 @no_alloc
@@ -239,6 +255,22 @@ class Windows:
         """Some may be too old to count, and about to be dropped."""
         return int(self.store.totals[CALLS])
 
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Those that are counted. The others' cells read 0."""
+        return CHANNEL_NAMES if self.store.totals[EVERY_CHANNEL] else LEAST_CHANNELS
+
+    def count_every_channel(self, every: bool) -> None:
+        """Or only LEAST_CHANNELS, which is quicker. Channels that come back are counted from the retained calls."""
+        come_back = every and not self.store.totals[EVERY_CHANNEL]
+        self.store.totals[EVERY_CHANNEL] = every
+        if come_back:
+            slots = np.flatnonzero(self.store.lines["capacity"][: self.store.totals[SLOTS_USED]])
+            for first in range(0, len(slots), packing.MOST_OPEN):
+                some = slots[first : first + packing.MOST_OPEN]
+                _recount_all(self.opened(some), some)
+                self.pack_idle()
+
     def add(self, calls: Calls, ticking: bool = True) -> None:
         """Count finished calls without scoring them. Those from a snapshot are not `ticking`: the clock stands."""
         self._count(calls.finished(), ticking)
@@ -317,7 +349,7 @@ class Windows:
 
     def cells(self, slots: np.ndarray | list[int]) -> np.ndarray:
         """Each line's counts at its `now`."""
-        cells = np.empty((len(slots), ALL_CELLS), np.int32)
+        cells = np.zeros((len(slots), ALL_CELLS), np.int32)
         _read_all(self.opened(slots), np.asarray(slots, np.int64), self.watermark_ms, cells)
         return cells
 

@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.windows.channels import CELLS, DESTINATION, HISTOGRAM_NAMED, HISTOGRAMS
+from dialwatch_core.windows import packing
+from dialwatch_core.windows.channels import CELLS, DESTINATION, HISTOGRAM_NAMED, HISTOGRAMS, LEAST_CHANNELS
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import Windows, subscriber_key
 from tests.reference import Call, amounts, columns, latest_counts, minute_counts, named_counts
@@ -92,6 +93,27 @@ def test_the_latest_channel_equals_brute_force(seed):
     assert windows.cells([0])[0, HISTOGRAM_NAMED["latest.lengths"].start :].tolist() == latest_counts(
         calls, windows.now_ms(0)
     )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_channels_that_were_off_are_counted_from_the_retained_calls(seed, monkeypatch):
+    monkeypatch.setattr(packing, "MOST_OPEN", 2)
+    rng = random.Random(seed)
+    calls = random_calls(rng, 400, 6 * DAY, 5)
+    calls.sort(key=lambda c: c.start + c.duration + rng.randint(0, seed * HOUR))
+    windows = Windows(Shape(3000, timezone=ZONE), 3000)
+    for done in range(50, 401, 50):
+        windows.add(columns(calls[done - 50 : done]))
+        is_on = done % 150 == 0
+        if windows.channels == LEAST_CHANNELS or not is_on:
+            windows.count_every_channel(False)
+            cells, at = windows.current(calls[done - 1].subscriber)
+            own = [c for c in calls[:done] if c.subscriber == calls[done - 1].subscriber]
+            expected = named_counts(own, at, 3000, 3000, ZONE)
+            assert named(cells, 0) == {cell: n for cell, n in expected.items() if cell[0] in LEAST_CHANNELS}
+        if is_on:
+            windows.count_every_channel(True)
+            check(windows, calls[:done])
 
 
 def test_the_reference_agrees_with_a_series_written_out():
