@@ -90,6 +90,12 @@ class Engine:
         self._cells = np.zeros(ALL_CELLS, np.int32)
         self._judged = np.zeros(1, JUDGEMENT)
         self._scratch = scratch_store(model.shape.window_minutes)
+        self._count_what_is_on()
+
+    def _count_what_is_on(self) -> None:
+        """With the minute channel alone and money off, that channel is all that is counted and scored."""
+        self._cells[:] = 0
+        self.windows.count_every_channel(self.windows.shape.channels != ("minute",) or self.criteria.watches_money)
 
     # What it works under
 
@@ -298,7 +304,7 @@ class Engine:
         return None
 
     def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
-        if len(high_cost := scored["high_cost"].nonzero()[0]):
+        if self.windows.channels == CHANNEL_NAMES and len(high_cost := scored["high_cost"].nonzero()[0]):
             self._incidents.state.has_own_costs |= bool((calls.rows["cost"][high_cost] > 0).any())
             if self._send:
                 scale = self.tariff.prices.scale
@@ -414,6 +420,7 @@ class Engine:
             attacked=np.intersect1d(keys, np.array(list(map(subscriber_key, attacked)), np.uint64)).tolist(),
             settled=self.settled,
             filled_minutes=self._incidents.state.filled_minutes,
+            channels=self.windows.channels,
             network=survey(self.windows.opened(slots), slots, self._meter.assessor(self.model), now_ms),
         )
 
@@ -432,7 +439,7 @@ class Engine:
         """
         shown_ms = None
         slot = self.windows.slot(label.subscriber)
-        channels = CHANNEL_NAMES
+        channels = self.windows.channels
         incident = self._incident_judged(label)
         if incident is not None and incident.cells is not None:
             moment_ms = incident.at_ms
@@ -480,8 +487,8 @@ class Engine:
             if example.fraud:
                 example.has_a_profile = totals.total.calls - totals.incoming * attack.is_wangiri >= LEAST_FOR_A_PROFILE
             if example.fraud and last_ms in moments:
-                example.shown_ms, example.cells, example.channels = last_ms, moments[last_ms], CHANNEL_NAMES
-        if self.model.patterns and (attack is None or attack.is_costless):
+                example.shown_ms, example.cells, example.channels = last_ms, moments[last_ms], self.windows.channels
+        if self.model.patterns and self.windows.channels == CHANNEL_NAMES and (attack is None or attack.is_costless):
             sides = [EVERY_CALL_OF.index(attack.claims[0].scope)] if attack and attack.claims else range(len(SIDES))
             for at_ms, cells in moments.items():
                 if runs := [run for side in sides if (run := self._run(slot, side, cells, at_ms))]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch_core.calls import DAY, MINUTE, mix
-from dialwatch_core.intruders.claims import EVERY_CALL_OF, has_claim_of, has_lingering_attack
+from dialwatch_core.intruders.claims import EVERY_CALL_OF, first_claim, has_claim_of, has_lingering_attack
 from dialwatch_core.intruders.pricing import Pricing
 from dialwatch_core.intruders.risk import Assessor, RiskLimits
 from dialwatch_core.intruders.screening import MONEY, note_call
@@ -35,7 +35,17 @@ from dialwatch_core.windows.gaps import close_gap
 from dialwatch_core.windows.hindsight import MOST_CALLS, has_its_turn, read_with_hindsight, window_up_to
 from dialwatch_core.windows.locality import Locality
 from dialwatch_core.windows.prefetching import prefetch_calls, prefetch_counts
-from dialwatch_core.windows.store import CALM, HELD, JUST_COUNTED, LATE_MS, NONE, SILENCED, WINDOW_MINUTES, Store
+from dialwatch_core.windows.store import (
+    CALM,
+    EVERY_CHANNEL,
+    HELD,
+    JUST_COUNTED,
+    LATE_MS,
+    NONE,
+    SILENCED,
+    WINDOW_MINUTES,
+    Store,
+)
 from dialwatch_core.windows.watermark import WATERMARK, days_on_trial
 from dialwatch_core.windows.windows import record
 
@@ -169,6 +179,7 @@ def score_calls(
     """
     judgement = judged[0]
     trial_days = days_on_trial(clock)
+    is_all_on = store.totals[EVERY_CHANNEL] != 0  # or else only minutes are scored: no money, and no patterns
     for i in range(len(rows)):
         watermark_ms = clock[WATERMARK]
         prefetch_counts(store, keys, i)
@@ -188,13 +199,15 @@ def score_calls(
             for j in range(4):
                 out[i]["counts"][j] = cells[MINUTES + j]
 
-            stop = note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i])  # 0 is to go on
+            stop = PAUSED
+            if is_all_on or first_claim(assessor.pricing.claims, keys[i]) != NONE:  # an attack's sums are always kept
+                stop = note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i]) * is_all_on
             is_judged = True
             if out[i]["late_ms"] > store.totals[LATE_MS]:
                 is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
             side = side_of(rows[i]["direction"], out[i]["kind"])
             is_wholesale = out[i]["high_cost"] and out[i]["sort"] == TRUNK
-            if is_judged and not is_wholesale and is_worth_a_look(side, keys[i], rows[i], cells):
+            if is_all_on and is_judged and not is_wholesale and is_worth_a_look(side, keys[i], rows[i], cells):
                 as_of_ms = end_ms if out[i]["late_ms"] > store.totals[LATE_MS] else store.lines[slot]["latest_ms"]
                 stop |= PATTERN * _shows_a_pattern(
                     store, slot, assessor.pricing, matcher, triggers, side, cells, as_of_ms

@@ -115,6 +115,8 @@ def warm_counting() -> None:
     windows = Windows(Shape(), 0)
     windows.add(_some_calls())
     windows.export(0, 1)
+    windows.count_every_channel(False)
+    windows.count_every_channel(True)
     windows.cells(windows.active(0)[0])
     packing.pack_idle(windows.store, len(windows), packing.packing_space())
     packing.unpack_all(windows.store, np.zeros(1, np.int64))

@@ -4,12 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dialwatch.offline import training
 from dialwatch_core.calls import DAY, HOUR, MINUTE, Calls, Texts
 from dialwatch_core.incidents import tracker as incidents
 from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from dialwatch_core.incidents.incident import Budget
 from dialwatch_core.learning.labels import Label
+from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
+from dialwatch_core.windows.channels import HISTOGRAM_NAMED
 from dialwatch_core.windows.shape import Shape
 from tests.driving import Driven
 from tests.reference import Call, columns, minute_counts
@@ -179,3 +182,32 @@ def test_an_allowed_subscriber_is_silent_until_the_entry_expires(run, trained, t
     engine.feed(traffic.calls())
     times = [alert["at"] for alert in opened(engine) if alert["subscriber"] == first["subscriber"]]
     assert min(times) >= first["at"] + 2 * HOUR
+
+
+def test_with_minutes_alone_and_money_off_less_is_counted_and_no_score_changes(traffic):
+    shape = Shape(channels=("minute",))
+    gathered = training.gather(shape, [traffic.calls()], traffic.labels, int(traffic.calls().ends.max()))
+    model = replace(training.fit(gathered, Training())[0], threshold=0.0)
+    off = dict.fromkeys(
+        ("line_hour", "line_day", "line_parallel", "account_hour", "account_day", "account_parallel"), 0
+    )
+    samples = []
+    bare = Driven(model, Criteria(risk_threshold=0, ceilings=Ceilings(**off)), samples.append)
+    full = Driven(
+        replace(model, patterns=()), Criteria(risk_threshold=0, ceilings=Ceilings(**off | {"line_day": 1e15}))
+    )
+    bare_rows, full_rows = bare.feed(traffic.calls()), full.feed(traffic.calls())
+    assert np.array_equal(bare_rows[["score", "counts", "at_ms"]], full_rows[["score", "counts", "at_ms"]])
+    assert bare.alerts == full.alerts
+    assert opened(bare)
+    assert full_rows["high_cost"].any()
+    assert not bare_rows["high_cost"].any()
+
+    alert = opened(bare)[-1]
+    label = Label(alert["subscriber"], False, alert=alert["id"])
+    example, whole = (engine.example(label, alert["at"]) for engine in (bare, full))
+    assert example.channels == samples[-1].channels == ("minute", "duration")
+    day = HISTOGRAM_NAMED["day.direction"].cells
+    assert not example.cells[day].any()
+    assert example.recounted(Shape()).cells[day].tolist() == whole.cells[day].tolist() != example.cells[day].tolist()
+    assert not example.runs

@@ -77,6 +77,11 @@ class Criteria:
             opening = cls.open_threshold if others.get("budget") is None else 0.5
         return cls(opening, max(round(opening - 0.1, 9), 0) if closing is None else closing, **others)
 
+    @property
+    def watches_money(self) -> bool:
+        limits = [getattr(self.ceilings, name) for name in (*_DEFAULT_SPEND, *_DEFAULT_PARALLEL)]
+        return bool(self.ceilings.prefixes or self.block_over) or set(limits) | {self.risk_threshold} != {0}
+
     def horizon(self, shape: Shape) -> int:
         return shape.window_minutes if self.horizon_minutes is None else self.horizon_minutes
 

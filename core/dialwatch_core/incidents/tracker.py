@@ -319,6 +319,7 @@ class IncidentTracker:
                 alert["id"], line, "open", alert["at"], cells, cause=alert["cause"], account=alert["account"]
             )
             incident.at_risk = alert["at_risk"]
+            incident.channels = self.windows.channels
             if (slot := self.windows.slot(line)) is not None and "trunk" not in alert:
                 calls_ms = alert["at"] - alert.get("late", 0) * SECOND
                 incident.evidence = self.meter.evidence(self.meter.assess(self.model, slot, calls_ms))
@@ -444,6 +445,7 @@ class IncidentTracker:
             state="open",
             at_ms=moment.at_ms,
             cells=moment.cells.copy(),
+            channels=self.windows.channels,
             audit=audit,
             evidence=self.meter.evidence(assessment),
             cause=cause,
