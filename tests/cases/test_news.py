@@ -1,8 +1,13 @@
 """What a receiver is told of a case, and how often."""
 
-from dialwatch.notify.news import Interest, news_of
+from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
+
+from dialwatch.notify import customers
+from dialwatch.notify.news import Interest, decisions_of, news_of
 from dialwatch_core.calls import DAY, HOUR
-from tests.cases.records import T, action, add, opening, part, ring, table_of
+from tests.cases.records import RANGE, Desk, T, action, add, opening, part, ring, table_of
 
 
 def told(table, over=0.0, since_ms=T, receiver="desk"):
@@ -48,3 +53,75 @@ def test_a_second_raid_is_news_and_so_is_a_later_alert_on_a_score():
 def test_audits_decided_cases_and_old_ones_are_no_news():
     decided = [opening("a"), action("1", "normal", covers={"a": 10})]
     assert told(table_of(*decided, opening("b", name="2", cause="audit"), opening("c", at_ms=T - 1, name="3"))) == []
+
+
+def decided(table, since_ms=T, over=0.0):
+    kinds = []
+    for name in [case.id for case in table.all()]:
+        while found := decisions_of(table.get(name), Interest("desk", T, over, 2.0, since_ms)):
+            table.apply([found[0].change])
+            kinds.append(found[0].kind)
+    return kinds
+
+
+def test_each_decision_is_told_once_in_order_and_stays_told_when_cases_merge():
+    desk = Desk(opening("a0", name="0"), part("0", "a0", [10]))
+    for verb in ("take", "fraud", "undo", "close"):
+        desk.act("a0", verb)
+    assert decided(desk.table, since_ms=None) == decided(desk.table, over=50) == decided(desk.table, 2 * T) == []
+    assert decided(desk.table) == ["verdict", "undone", "closed"]
+    assert decided(add(desk.table, *ring(6))) == []
+    for verb in ("block", "undo", "block", "unblock"):
+        desk.act("a0", verb, until_ms=2 * T * (verb == "block"))
+    assert decided(desk.table, over=1000) == ["blocked", "unblocked"] * 2
+    by_hand = [action(status, "block", name="7", status=status) for status in ("done", "pending", "refused")]
+    assert decided(add(desk.table, *by_hand)) == ["blocked"]
+    assert desk.table.too_old(T + 300 * DAY) == []
+    assert decided(desk.table) == []
+
+
+def told_to_the_customer(table, lines):
+    notices = []
+    for name in [case.id for case in table.all()]:
+        while share := customers.share_of(table.get(name), lambda line, account: line in lines):
+            if not (news := news_of(share, Interest("acme", T, 0.0, 2.0))):
+                break
+            table.apply([news.change])
+            notices += [customers.notice_of(storm, ZoneInfo("UTC")) for storm in ([news], [news, news])]
+    return [(notice.id, notice.type, notice.title, notice.text, notice.data) for notice in notices]
+
+
+def test_what_a_customer_is_told_is_the_same_whatever_other_lines_and_analysts_did():
+    def story(others, cost, words):
+        """Lines 4 and 5 are the customer's, and have no alert of their own."""
+        shared = replace(opening("r", cost, T + 9, RANGE, "range", "ring", lines=others), summary=words)
+        table = table_of(shared, *(part(line, "r", [3], probability=1 / cost) for line in "45"))
+        for line in others:
+            add(table, opening(f"a{line}", cost, T - cost, line), part(line, f"a{line} r", [cost], T - cost))
+        notices = told_to_the_customer(table, "45")
+        add(table, *(part(line, f"a{line} r", [cost] * 50) for line in others))
+        add(table, action("n", "note", name=RANGE, kind="range", anchor="r", text=words))
+        add(table, action("b0", "block", name=RANGE, kind="range", anchor="r", until_ms=T + DAY))
+        notices += told_to_the_customer(table, "45")
+        targets = tuple(("line", line) for line in (*others, "4"))
+        block = action("b", "block", name=others[0], anchor="r", targets=targets, text=words, until_ms=T + DAY)
+        notices += told_to_the_customer(add(table, replace(block, author=words)), "45")
+        assert told_to_the_customer(table, "9") == []
+        return notices + told_to_the_customer(add(table, part("5", "r", [3, 100])), "45")
+
+    notices = story(("1", "2"), 1000, "secret")
+    assert notices == story(("7",), 5, "another")
+    assert [one[1] for one in notices[::2]] == ["lines.alerted", "lines.blocked", "lines.worsened"]
+    assert [notices[0][4][field] for field in ("lines", "calls", "cost")] == [["4", "5"], 2, 6]
+    assert [one["name"] for one in notices[2][4]["block"]["on"]] == ["4"]
+
+
+def test_a_customer_hears_once_of_a_line_whose_totals_come_late_or_that_joins_a_known_fraud():
+    table = table_of(opening("a0", name="0"))
+    assert told_to_the_customer(table, "0")[0][2:4] == ("Suspected fraud on line 0", "Unusual calling")
+    desk = Desk(*ring(4))
+    assert told_to_the_customer(add(table, *ring(4)), "0") == []
+    desk.act("r", "normal", only="1")
+    desk.act("r", "fraud")
+    assert told_to_the_customer(desk.table, "1") == []
+    assert told_to_the_customer(add(desk.table, *ring(6)), "5")[0][4]["cost"] == 15

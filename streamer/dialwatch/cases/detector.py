@@ -33,6 +33,9 @@ class Detector(Protocol):
     def record(self, changes: Sequence[Change]) -> None:
         """Store records of cases. It returns once the table has them, and all that was stored before them."""
 
+    def catch_up(self) -> None:
+        """Returns once the table has all that any server had stored by now."""
+
     def dossier(self, line: str, query: Query) -> Dossier | None:
         """None if no call of the line is held."""
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import groupby, islice
+from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
+from msgspec import Meta
+
 from dialwatch.cases.case import Case
-from dialwatch.cases.wording import DECISIONS, summary_of
+from dialwatch.cases.wording import DECISIONS, deed, summary_of
 from dialwatch.errors import UserError
 from dialwatch.records.outputs import as_cell
-from dialwatch.records.times import format_time
+from dialwatch.records.times import LATEST, format_time
 from dialwatch.storage.blocks import Target
+from dialwatch.storage.cases import Action
 from dialwatch_core.attacks.totals import Sum
 from dialwatch_core.calls import NEVER_MS, SECOND
 from dialwatch_core.dossier import MOST_CALLS, Call, Dossier, Query
@@ -75,6 +80,49 @@ def attack_calls(case: Case, dossier_for: Callable[[str, Query], Dossier | None]
                 yield from records
 
 
+class CallPlace(NamedTuple):
+    """A call's place in an order that later calls do not shift."""
+
+    line: str
+    before_ms: Annotated[int, Meta(ge=0, le=LATEST)]  # how long before LATEST it began, so that the newest is first
+    seconds: float
+    peer: str
+    twin: int  # among those that are alike in all that
+
+
+def page_of_calls(
+    queries: Mapping[str, Query],
+    dossier_for: Callable[[str, Query], Dossier | None],
+    after: CallPlace | None,
+    most: int,
+) -> tuple[list[dict[str, Any]], CallPlace | None]:
+    """The records of some lines' finished calls, and the last one's place if there are more."""
+
+    def placed(line: str) -> Iterator[tuple[CallPlace, Call]]:
+        until_ms = LATEST - after.before_ms if after and after.line == line else None
+        calls = all_calls(partial(dossier_for, line), replace(queries[line], until_ms=until_ms))
+        with suppress(NotHeld):
+            for start_ms, together in groupby((call for call in calls if call.caller != "up"), lambda c: c.start_ms):
+                for alike, twins in groupby(sorted(together, key=_likeness), _likeness):
+                    yield from ((CallPlace(line, LATEST - start_ms, *alike, n), call) for n, call in enumerate(twins))
+
+    def of_line(line: str) -> list[tuple[CallPlace, Call]]:
+        return list(islice((one for one in placed(line) if after is None or one[0] > after), most + 1))
+
+    lines = sorted(line for line in queries if after is None or line >= after.line)
+    found: list[tuple[CallPlace, Call]] = []
+    with ThreadPoolExecutor(LINES_AT_ONCE, "calls-of-a-case") as threads:
+        while lines and len(found) <= most:
+            found += [one for its in threads.map(of_line, lines[:LINES_AT_ONCE]) for one in its]
+            del lines[:LINES_AT_ONCE]
+    records = [call_record(place.line, call) for place, call in found[:most]]
+    return records, found[most - 1][0] if len(found) > most else None
+
+
+def _likeness(call: Call) -> tuple[float, str]:
+    return call.seconds, f"{call.peer} {call.direction}"
+
+
 def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> Iterator[Call]:
     """Newest first, after those in progress, unless only the intruder's are wanted."""
     query = replace(query, most=MOST_CALLS)
@@ -131,6 +179,28 @@ def case_record(case: Case, now_ms: int, zone: ZoneInfo) -> dict[str, Any]:
             for note in case.notes
         ],
     }
+
+
+def action_record(action: Action, case: Case) -> dict[str, Any]:
+    return {
+        "id": action.id,
+        "action": action.verb,
+        "author": action.author,
+        "at": format_time(action.at_ms),
+        "status": action.status,
+        "summary": f"{action.author} {deed(action, case)}",
+        "result": action.result or None,
+        "text": action.text or None,
+        "on": targets_record(action),
+        "until": format_time(action.until_ms) if action.until_ms else None,
+        "automatic": action.automatic,
+        "undoes": action.undoes or None,
+        "undone": any(other.undoes == action.id and not other.is_void for other in case.actions),
+    }
+
+
+def targets_record(action: Action) -> list[dict[str, Any]]:
+    return [{field: value or None for field, value in one._asdict().items()} for one in action.blocked]
 
 
 def _trunk(target: Target) -> dict[str, str | None]:

@@ -208,8 +208,22 @@ class Group:
 
     def record(self, changes: Sequence[Change]) -> None:
         _, offset = self._write(self._cluster.cases, changes)
+        self._read_up_to(offset + 1)
+
+    def catch_up(self) -> None:
+        if cause := self._failures.get(_READING):
+            raise NoAnswer(f"this server cannot {_READING}: {cause}")
+        self._need_kafka()
+        if not self.is_loaded:
+            raise NoAnswer(self._failures.get(_COPYING, "the cases are still being loaded"))
+        source = (self._cluster.cases, 0)
+        with _as_no_answer():
+            end = self._cluster.ends([source])[source]
+        self._read_up_to(end)
+
+    def _read_up_to(self, end: int) -> None:
         with self._has_read:
-            if not self._has_read.wait_for(lambda: self._read_to > offset, 2 * WRITING_SECONDS):
+            if not self._has_read.wait_for(lambda: self._read_to >= end, 2 * WRITING_SECONDS):
                 raise NoAnswer("Kafka has not answered")
 
     def dossier(self, line: str, query: Query) -> Dossier | None:

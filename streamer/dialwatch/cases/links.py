@@ -80,7 +80,10 @@ def linked(subject: str, records: Mapping[str, Any], with_totals: Container[str]
 
     for key, action in actions.items():
         nodes[key] = Node(action, links_of(actions.get(f"action/{subject}/{action.undoes}", action)))
-    nodes |= {key: Node(record, (record.anchor,)) for key, record in records.items() if isinstance(record, Told)}
+    for key, record in records.items():
+        if isinstance(record, Told):
+            told_of = nodes.get(f"action/{subject}/{record.anchor}")
+            nodes[key] = Node(record, told_of.links if told_of else (record.anchor,))
     return Linked(nodes, first)
 
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from operator import attrgetter
 
 from dialwatch.cases.case import Case
@@ -31,6 +31,7 @@ class Filter:
     owner: str | None = None  # empty for nobody's
     least: float = 0.0  # harm
     words: tuple[str, ...] = ()  # in lower case. Every part of one of them is in its names, alerts or notes
+    has_expired: bool = False  # "all" has the audits that have expired, as it has for a search
 
 
 @dataclass
@@ -89,15 +90,15 @@ def counts_of(cases: list[Case], now_ms: int) -> Counter[str]:
 
 
 def _views_in_all(chosen: Filter) -> list[str]:
-    """Audits that have expired are there only for a search."""
-    return [view for view in VIEWS if view != "all" and (view != "expired" or chosen.words)]
+    return [view for view in VIEWS if view != "all" and (view != "expired" or chosen.words or chosen.has_expired)]
 
 
-def in_order(cases: list[Case], chosen: Filter, now_ms: int) -> list[Case]:
+def in_order(cases: list[Case], chosen: Filter, now_ms: int, most: int | None = None) -> list[Case]:
     """View after view, so that those that wait come first, and audits last."""
     views = _views_in_all(chosen) if chosen.view == "all" else (chosen.view,)
     by_id = sorted(cases, key=attrgetter("id"))  # which settles ties
-    return [case for view in views for case in queue_of(by_id, replace(chosen, view=view), now_ms).first()]
+    queues = (queue_of(by_id, replace(chosen, view=view), now_ms).first(most) for view in views)
+    return list(islice(chain.from_iterable(queues), most))
 
 
 def _decided_as(case: Case) -> str:

@@ -17,6 +17,7 @@ from dialwatch.cases.decisions import VERDICTS
 from dialwatch.cases.graph import Component, Graph
 from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import awaits_totals, case_id, linked
+from dialwatch.records import times
 from dialwatch.storage.cases import (
     Action,
     Copy,
@@ -64,9 +65,11 @@ class CaseTable:
         self._standings: dict[int, set[str]] = {}  # their keys, by the partition that told of them
         self._owed: dict[str, Record | None] = {}
         self._touched: set[str] = set()  # the subjects that have changed since the following were derived
+        self._touched_ms = 0  # when the last of them did, by this machine's clock
         self._graph = Graph()
         self._firsts: dict[str, str] = {}  # a link of each subject's first case
         self._cases: dict[str, Case] = {}  # by the name of the component
+        self._changed_ms: dict[str, int] = {}  # likewise
         self._unsettled: set[str] = set()  # likewise: those with an action that is not finished, or has lost
         self._watchers: dict[str, set[str]] = {}
 
@@ -108,6 +111,24 @@ class CaseTable:
             names = self._watchers.get(watcher, self._cases)
             self._watchers[watcher] = set()
             return [self._cases[name] for name in names if name in self._cases]
+
+    def changed_between(self, since_ms: int, now_ms: int) -> list[Case]:
+        """Those of which a record has come since then, even one that was held already, and those whose snooze ended."""
+        with self._derived():
+            changed_ms = self._changed_ms
+            return [
+                case
+                for name, case in self._cases.items()
+                if changed_ms[name] >= since_ms or since_ms <= case.snoozed_until_ms <= now_ms
+            ]
+
+    def aliases_of(self, case: Case) -> list[str]:
+        """The other ids that find it. Any that it has had is among them, and so is any of a case that has joined it."""
+        ids = {name for one in case.incidents for name in (one.id, case_id(one.opening.kind, one.opening.name))}
+        ids.update(case_id(action.kind, action.name) for action in case.actions)
+        ids.update(name for action in case.actions if not action.covers for name in action.attacks)
+        with self._derived():
+            return sorted(name for name in ids - {case.id} if (found := self.get(name)) and found.id == case.id)
 
     def rewatch(self, watcher: str) -> None:
         with self._lock:
@@ -201,6 +222,7 @@ class CaseTable:
                     self._owed[key] = held  # a slower server has written over it
                 else:
                     self._put(key, record)
+                    self._touch(subject)  # this server may have had it sooner than others could
             self._lock.notify_all()
 
     def wait_for(self, key: str, seconds: float) -> None:
@@ -250,7 +272,7 @@ class CaseTable:
         with self._derived():
             keys = [key for one in self._graph.components.values() if self._is_old(one, now_ms) for key in one.keys]
             old = set(keys)  # an action may also be on a case that stays
-            keys = [key for key in keys if not key.startswith("action/") or self._is_only_on(key, old)]
+            keys = [key for key in keys if not key.startswith(("action/", "told/")) or self._is_only_on(key, old)]
             incidents = [key.removeprefix("opening") for key in keys if key.startswith("opening/")]
             keys += [kind + incident for incident in incidents for kind in ("closing", "worst")]
             keys = [key for key in keys if self.has(key) and not key.startswith("standing/")]
@@ -283,9 +305,13 @@ class CaseTable:
         if not records:
             del self._records[subject]
         if kept != earlier:
-            self._touched.add(subject)
+            self._touch(subject)
             self._index_totals(key, earlier, kept)
             self._index_mentions(subject, earlier, kept)
+
+    def _touch(self, subject: str) -> None:
+        self._touched.add(subject)
+        self._touched_ms = times.now_ms()
 
     def _index_totals(self, key: str, earlier: Any, kept: Any) -> None:
         before, after = (
@@ -331,11 +357,13 @@ class CaseTable:
         gone, new = self._graph.regroup()
         for component in gone:
             self._cases.pop(component.name, None)
+            self._changed_ms.pop(component.name, None)
             for names in (self._unsettled, *self._watchers.values()):
                 names.discard(component.name)
         for component in new:
             if case := self._case_of(component):
                 self._cases[component.name] = case
+                self._changed_ms[component.name] = self._touched_ms
                 if case.lost or any(action.status in ("pending", "waiting") for action in case.actions):
                     self._unsettled.add(component.name)
                 for names in self._watchers.values():
@@ -370,7 +398,8 @@ class CaseTable:
                 self._put(key, record)
         for key, record in list(self._records.get(subject, {}).items()):
             incident = record.anchor if isinstance(record, Told) else key.split("/", 2)[2]
-            if isinstance(record, Sequel | Standing | Told) and not self.has(f"opening/{subject}/{incident}"):
+            is_on_nothing = not any(self.has(f"{kind}/{subject}/{incident}") for kind in ("opening", "action", "part"))
+            if isinstance(record, Sequel | Standing | Told) and is_on_nothing:
                 self._put(key, None)
                 if not isinstance(record, Standing):
                     self._owed[key] = None

@@ -1,4 +1,4 @@
-"""What a receiver has yet to be told of a case: that it has opened, has got much worse, or is blocked."""
+"""What a receiver has yet to be told of a case: that it has opened, has got much worse, is blocked or is decided."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
+from dialwatch.cases.decisions import VERDICTS, closes
 from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import case_id
 from dialwatch.storage.cases import Action, Opening, Told
@@ -15,12 +16,15 @@ from dialwatch.storage.cases import Action, Opening, Told
 MUCH_WORSE = 10.0  # times the harm at the last notice
 ONLY_BLOCKED = -1.0  # the amount, while a case that did not wait has been told of only for its block
 
+DecisionKind = Literal["verdict", "closed", "undone", "blocked", "unblocked"]
+
 
 class Interest(NamedTuple):
     receiver: str
     since_ms: int  # it is owed nothing that ended before then
     over: float  # the least harm in a case that it is told of
     small: float  # an amount below which cases are all alike, so that a few test calls are never much worse than one
+    decisions_since_ms: int | None = None  # if it is told of each of them, and so of each block
 
 
 class News(NamedTuple):
@@ -38,6 +42,52 @@ class News(NamedTuple):
     @property
     def change(self) -> tuple[str, Told]:
         return f"told/{case_id(self.alert.kind, self.alert.name)}/{self.told.receiver}-{self.alert.id}", self.told
+
+
+class DecisionNews(NamedTuple):
+    kind: DecisionKind
+    case: Case
+    action: Action
+    told: Told
+
+    @property
+    def weight(self) -> tuple[bool, float]:
+        return self.kind == "blocked", 0.0
+
+    @property
+    def change(self) -> tuple[str, Told]:
+        return f"told/{case_id(self.action.kind, self.action.name)}/{self.told.receiver}-{self.action.id}", self.told
+
+
+def decisions_of(case: Case, interest: Interest) -> list[DecisionNews]:
+    """The first that is untold of those about blocks, and of the others. So each kind comes in order.
+
+    A receiver that refuses verdicts then still hears of blocks.
+    """
+    if interest.decisions_since_ms is None or not case.actions:
+        return []
+    told = {one.anchor for one in case.told if one.receiver == interest.receiver}
+    wants_verdicts = bool(told) or case.harm >= interest.over
+    by_id = {action.id: action for action in case.actions}
+    firsts: dict[bool, DecisionNews] = {}
+    for action in case.actions:
+        is_settled = action.status in ("done", "failed") and not action.is_void
+        if is_settled and action.id not in told and action.at_ms >= interest.decisions_since_ms:
+            about = by_id.get(action.undoes, action)
+            is_on_blocks = about.verb in ("block", "unblock")
+            if is_on_blocks or (wants_verdicts and (closes(about) or about.verb == "withdraw")):
+                news = DecisionNews(_kind_of(action, about), case, action, Told(interest.receiver, action.id, 1, 0.0))
+                firsts.setdefault(is_on_blocks, news)
+    return list(firsts.values())
+
+
+def _kind_of(action: Action, about: Action) -> DecisionKind:
+    is_an_undo = action is not about
+    if about.verb in ("block", "unblock"):
+        return "blocked" if (about.verb == "block") != is_an_undo else "unblocked"
+    if is_an_undo or action.verb == "withdraw":
+        return "undone"
+    return "verdict" if action.verb in VERDICTS else "closed"
 
 
 def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = None) -> News | None:
@@ -65,6 +115,8 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
             return News("opened", case, alert, told)
         if was_opened and case.harm >= MUCH_WORSE * max(amount, interest.small):
             return News("worsened", case, alert, told)
+    if interest.decisions_since_ms is not None:
+        return None
     # While one block holds, the others of its case are no news. A narrow one leaves other calls to be blocked.
     since_ms = max(interest.since_ms, told.blocked_until_ms)
     blocks = [one for one in case.in_force if one.verb == "block" and one.status == "done" and one.at_ms >= since_ms]

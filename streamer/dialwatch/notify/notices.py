@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from dialwatch.cases.export import case_record
+from dialwatch.cases.export import action_record, case_record
 from dialwatch.cases.wording import deed, stake_of, summary_of
-from dialwatch.notify.news import News
+from dialwatch.notify.news import DecisionNews, News
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.storage.cases import Opening
 
@@ -33,12 +33,21 @@ class Notification:
 def of_news(news: News, alert: dict[str, Any] | None, zone: ZoneInfo) -> Notification:
     """`alert` is the record behind a case that has opened, if its topic still has that."""
     record = case_record(news.case, now_ms(), zone)
+    record |= {"action": action_record(news.block, news.case)} if news.block else {}
     title = f"dialwatch: {_headline(news)}"
     if news.kind != "opened":
         return Notification(_id_of(news), f"case.{news.kind}", format_time(now_ms()), title, _text(news, zone), record)
     kind = "range_alert.opened" if news.alert.kind == "range" else "alert.opened"
     data = (alert or {"state": "open", **_brief(news.alert)}) | {"case": record}
     return Notification(_id_of(news), kind, format_time(news.alert.at_ms), title, _text(news, zone), data)
+
+
+def of_decision(news: DecisionNews, zone: ZoneInfo) -> Notification:
+    case, action = news.case, news.action
+    data = case_record(case, now_ms(), zone) | {"action": action_record(action, case)}
+    title = f"dialwatch: {case.kind} {case.name}: {action.author} {deed(action, case)}"
+    text = summary_of(case, now_ms(), zone) or "It has had no alert"
+    return Notification(f"{news.kind}_{action.id}", f"case.{news.kind}", format_time(now_ms()), title, text, data)
 
 
 def of_storm(storm: Sequence[News], zone: ZoneInfo) -> Notification:

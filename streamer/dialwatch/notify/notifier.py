@@ -26,10 +26,11 @@ from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.permissions import reading_as
 from dialwatch.kafka.tail import OffsetGone, read, sift
 from dialwatch.notify import notices
-from dialwatch.notify.news import MUCH_WORSE, Interest, News, news_of
+from dialwatch.notify.news import MUCH_WORSE, Interest, News, decisions_of, news_of
 from dialwatch.notify.receivers import NotDelivered, Send
 from dialwatch.notify.retries import Retries, Unsent
 from dialwatch.records.times import now_ms, zone
+from dialwatch.settings.acting import ReceiverSettings
 from dialwatch.storage.cases import Opening, Receiver, Told
 from dialwatch_core.incidents.meter import RISK_THRESHOLD
 
@@ -37,6 +38,7 @@ SINGLES = 10  # notices in a span, after which cases are summed up once a span
 SPAN_SECONDS = 60.0
 MOST_SUMMED = 2000  # cases
 MOST_UNSENT = 30  # notices, beyond which the cases of the least go into a later summary
+MOST_UNSENT_DECISIONS = 1000  # which are never summed up. Any others wait with their cases
 SETTLING_SECONDS = 0.5  # for the totals that were committed with an alert, and may join it to a case that is known
 JOINING_SECONDS = 15.0  # for the workers to find that a line is one of a ring, or of an attack on its account
 FIRST_LOOK_BACK_MS = 600_000  # a new receiver is told of the cases that had an alert or a call this lately
@@ -53,12 +55,18 @@ class Notifier:
     """`count` is told the outcome of each attempt: "sent", "failed" or "dropped"."""
 
     def __init__(
-        self, cluster: Cluster, group: Group, name: str, over: float, send: Send, count: Callable[[str], object]
+        self,
+        cluster: Cluster,
+        group: Group,
+        name: str,
+        wishes: ReceiverSettings,
+        send: Send,
+        count: Callable[[str], object],
     ) -> None:
         self._cluster = cluster
         self._group = group
         self._name = name
-        self._over = over
+        self._wishes = wishes
         self._send = send
         self._count = count
         self._zone = zone(cluster.settings.timezone or "UTC")
@@ -66,6 +74,7 @@ class Notifier:
         self._interest: Interest | None = None  # while it is this server's turn
         self._waiting: dict[str, _Waiting] = {}  # by id: the cases with news that is in no notice yet
         self._put_off: set[str] = set()  # those among them that have been given the time to join another
+        self._decided: dict[str, None] = {}  # likewise, those with a decision that is in no notice yet
         self._retries = Retries()
         self._unsent_told: dict[str, Told] = {}  # by anchor, of the news in its notices
         self._greatest = 0.0  # money at risk in one case, among those that have been told since the storm began
@@ -96,6 +105,7 @@ class Notifier:
                     interest = self._interest or self._take_over()
                     self._look(interest)
                     self._make_notices(interest)
+                    self._add_a_decision(interest)
                     self._deliver()
 
     def _has_the_turn(self, consumer: Consumer) -> bool:
@@ -110,17 +120,26 @@ class Notifier:
         self._interest = None
         self._waiting.clear()
         self._put_off.clear()
+        self._decided.clear()
         self._retries.unsent.clear()
         self._unsent_told.clear()
 
     def _take_over(self) -> Interest:
-        table = self._group.table
-        if self._name not in table.receivers:
-            self._group.record([(f"receiver//{self._name}", Receiver(self._began_ms - FIRST_LOOK_BACK_MS))])
+        self._group.catch_up()  # with what the last server has told
         small = RISK_THRESHOLD * (self._cluster.settings.criteria.price_scale or 1)
-        self._interest = Interest(self._name, table.receivers[self._name].since_ms, self._over, small)
-        table.rewatch(self._name)
+        decisions_since_ms = self._owed_since_ms(f"{self._name}/decisions") if self._wishes.hears_decisions else None
+        self._interest = Interest(
+            self._name, self._owed_since_ms(self._name), self._wishes.over, small, decisions_since_ms
+        )
+        self._group.table.rewatch(self._name)
         return self._interest
+
+    def _owed_since_ms(self, name: str) -> int:
+        """Decisions have a time of their own, so that to turn them on does not send all the old ones."""
+        table = self._group.table
+        if name not in table.receivers:
+            self._group.record([(f"receiver//{name}", Receiver(self._began_ms - FIRST_LOOK_BACK_MS))])
+        return table.receivers[name].since_ms
 
     def _look(self, interest: Interest) -> None:
         """A huge case that changes all the time takes long to derive, and is then looked at less often."""
@@ -132,6 +151,8 @@ class Notifier:
                     del self._waiting[case.id]
                 if news := news_of(case, interest, self._unsent_told):
                     self._wait(news, began)
+                if decisions_of(case, interest):
+                    self._decided[case.id] = None
             self._look_at = time.monotonic() + min(4 * (time.monotonic() - began), 2)
 
     def _wait(self, news: News, now: float) -> None:
@@ -196,13 +217,28 @@ class Notifier:
             alert = self._record_of(storm[0].alert) if storm[0].kind == "opened" else None
             notice = notices.of_news(storm[0], alert, self._zone)
         unsent = self._retries.unsent
-        if len(unsent) >= MOST_UNSENT:
-            least = min(unsent, key=lambda one: one.weight)
+        summable = [one for one in unsent if isinstance(one.news[0], News)]
+        if len(summable) >= MOST_UNSENT:
+            least = min(summable, key=lambda one: one.weight)
             unsent.remove(least)
             self._note_unsent()
             self._waiting |= {news.case.id: _Waiting(now, news.weight) for news in least.news}
         unsent.append(Unsent(notice, storm, now))
         self._unsent_told |= {news.told.anchor: news.told for news in storm}
+
+    def _add_a_decision(self, interest: Interest) -> None:
+        """One at a time, so that it has the case as it stands. That the case has opened is told first."""
+        unsent = self._retries.unsent
+        if len(unsent) >= MOST_UNSENT_DECISIONS or not all(one.failures for one in unsent):
+            return
+        while name := next((name for name in self._decided if name not in self._waiting), None):
+            case = self._group.table.get(name)
+            for news in decisions_of(case, interest) if case else ():
+                if news.action.id not in self._unsent_told:
+                    unsent.append(Unsent(notices.of_decision(news, self._zone), [news], time.monotonic()))
+                    self._unsent_told[news.action.id] = news.told
+                    return
+            del self._decided[name]  # it changes, and so comes again, once what is unsent has been told
 
     def _note_unsent(self) -> None:
         self._unsent_told = {news.told.anchor: news.told for one in self._retries.unsent for news in one.news}
@@ -253,8 +289,8 @@ class Notifier:
 
     def _halve(self, one: Unsent) -> None:
         self._retries.unsent.remove(one)
-        middle = len(one.news) // 2
-        for half in one.news[:middle], one.news[middle:]:
+        storm = [news for news in one.news if isinstance(news, News)]
+        for half in storm[: len(storm) // 2], storm[len(storm) // 2 :]:
             self._add(half, one.made_at)
 
     def _complain(self) -> None:

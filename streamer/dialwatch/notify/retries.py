@@ -6,10 +6,11 @@ A notice that fails waits by itself, so it holds up no other. The receiver as a 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from dialwatch.notify.news import News
+from dialwatch.notify.news import DecisionNews, News
 from dialwatch.notify.notices import Notification
 from dialwatch.notify.receivers import NotDelivered
 
@@ -25,7 +26,7 @@ _OVERLOADED = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.
 @dataclass(eq=False)
 class Unsent:
     notice: Notification
-    news: list[News]
+    news: Sequence[News | DecisionNews]
     made_at: float
     due_at: float = 0.0
     failures: int = 0

@@ -180,6 +180,9 @@ class Review:
             self._actions = actions  # type: ignore[assignment]
             self.table.apply(changes)
 
+    def catch_up(self) -> None:
+        """Nobody else writes."""
+
     def dossier(self, line: str, query: Query) -> Dossier | None:
         with self._lock:
             return dossier_of(self._archive, line, query)

@@ -8,5 +8,6 @@ blocks and the rate deck, which the jobs in `updates` keep up to date. It hands 
 `switch` has the routes that a switch calls. Posted calls go to Kafka through `calls`. `probes` has the routes for
 monitoring. Each receiver of notifications has a job from `dialwatch.notify`.
 
-`page` is the review page, whose cases and jobs come from `dialwatch.cases`. `over_a_file` serves it with no Kafka.
+`page` is the review page, whose cases and jobs come from `dialwatch.cases`, and `api` is the same for programs.
+`over_a_file` serves those two with no Kafka.
 """

@@ -13,9 +13,27 @@ from dialwatch.serve.probes import probe_routes
 from dialwatch.serve.switch import Failure, switch_routes
 
 
-def make_app(context: Context, courier: Courier) -> FastAPI:
+def bare_app() -> FastAPI:
+    """With no route but its description, where each operation has the name of its function."""
     # FastAPI's pages of documentation load their scripts from a CDN, so only /openapi.json is served.
-    app = FastAPI(title="dialwatch", version=version("dialwatch"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="dialwatch",
+        version=version("dialwatch"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,  # which would name this server's own scheme and host, and not a proxy's
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> JSONResponse:
+        return JSONResponse({"error": error.detail.lower()}, error.status_code, error.headers)
+
+    return app
+
+
+def make_app(context: Context, courier: Courier) -> FastAPI:
+    app = bare_app()
     app.include_router(switch_routes(context, courier))
     app.include_router(probe_routes(context))
 
@@ -28,9 +46,5 @@ def make_app(context: Context, courier: Courier) -> FastAPI:
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         complaints = (f"{problem['loc'][-1]}: {problem['msg'].lower()}" for problem in error.errors())
         return await failed(request, Failure("invalid", "; ".join(complaints)))
-
-    @app.exception_handler(HTTPException)
-    async def no_route(request: Request, error: HTTPException) -> JSONResponse:
-        return JSONResponse({"error": error.detail.lower()}, error.status_code, error.headers)
 
     return app

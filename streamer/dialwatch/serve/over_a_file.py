@@ -1,4 +1,4 @@
-"""The review page alone, with no Kafka and no routes for a switch."""
+"""The review page and the API alone, with no Kafka and no routes for a switch."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse
 
 from dialwatch.cases.casework import Casework
 from dialwatch.serve import listening
+from dialwatch.serve.api.routes import add_api
+from dialwatch.serve.app import bare_app
 from dialwatch.serve.front import Front, channel
 from dialwatch.serve.jobs import started
 from dialwatch.serve.page.access import Access
@@ -26,9 +27,11 @@ def running(
 ) -> Iterator[str]:
     """Serve in a thread for as long as the block lasts. Yields the link that signs `user` in."""
     access = Access(settings.serve, user)
-    app = FastAPI(openapi_url=None)
-    app.get("/healthz")(lambda: PlainTextResponse("alive\n"))
-    add_page(app, Site(settings, casework, access))
+    site = Site(settings, casework, access)
+    app = bare_app()
+    app.get("/healthz", include_in_schema=False)(lambda: PlainTextResponse("alive\n"))
+    add_page(app, site)
+    add_api(app, site)
     fronts_end, own_end = channel()
     with (
         fronts_end,

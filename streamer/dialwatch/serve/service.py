@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import structlog
-from fastapi import FastAPI
 
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.group import Group
 from dialwatch.notify.notifier import Notifier
 from dialwatch.notify.receivers import senders_for
 from dialwatch.serve import front, gate_process, listening, updates
+from dialwatch.serve.api.routes import add_api
 from dialwatch.serve.app import make_app
 from dialwatch.serve.calls import Checker, Courier
 from dialwatch.serve.context import Context
@@ -41,7 +41,7 @@ def jobs_of(context: Context, group: Group) -> dict[str, Job]:
     for name, receiver in context.settings.notify.items():
         count = context.metrics.counting_notifications(name)
         for single, send in senders_for(name, receiver).items():
-            jobs[f"notify.{single}"] = Notifier(context.cluster, group, single, receiver.over, send, count).run
+            jobs[f"notify.{single}"] = Notifier(context.cluster, group, single, receiver, send, count).run
     return jobs
 
 
@@ -79,12 +79,21 @@ def running(
         jobs = jobs_of(context, group)
         jobs |= {"rates": partial(updates.follow_rates, context, own_deck), "calls": courier.run}
         app = make_app(context, courier)
-        if access or settings.serve.has_page or settings.notify:
+        site = Site(settings, Casework(group.table, group), access or Access(settings.serve))
+        add_api(app, site)
+        has_page = bool(access or settings.serve.has_page)
+        if has_page or settings.serve.tokens or settings.notify:
             jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}
-        if access or settings.serve.has_page:
-            jobs |= _with_the_page(app, context, group, access or Access(settings.serve))
+        if has_page or settings.serve.tokens:
+            jobs |= {"replies": group.follow_replies, "actions": partial(_finish_actions, site.casework, group)}
+        if has_page:
+            add_page(app, site)
         else:
             log.info("there is no review page, since neither serve.users nor serve.proxy is set")
+        if has_page and settings.serve.session_secret is None:
+            log.warning(
+                "a sign-in holds only on this server and until it restarts, since serve.session_secret is not set"
+            )
         stack.enter_context(started(jobs, context.metrics.job_failures))
         Checker(context.cluster).check([b'{"subscriber": "1", "start": 1000000000, "duration": 1}'])
         context.wait_until_loaded(LOADING_SECONDS, also=courier.has_topics)
@@ -104,17 +113,8 @@ def running(
         raise context.faults[0]
 
 
-def _with_the_page(app: FastAPI, context: Context, group: Group, access: Access) -> dict[str, Job]:
-    """Add the page to the application, and return the jobs that it needs."""
-    if context.settings.serve.session_secret is None:
-        log.warning("a sign-in holds only on this server and until it restarts, since serve.session_secret is not set")
-    casework = Casework(group.table, group)
-    add_page(app, Site(context.settings, casework, access))
-
-    def finish_actions(stop: threading.Event) -> None:
-        while not stop.wait(FINISHING_SECONDS):
-            if group.is_loaded:
-                casework.finish(group.is_idle())
-        casework.close()
-
-    return {"replies": group.follow_replies, "actions": finish_actions}
+def _finish_actions(casework: Casework, group: Group, stop: threading.Event) -> None:
+    while not stop.wait(FINISHING_SECONDS):
+        if group.is_loaded:
+            casework.finish(group.is_idle())
+    casework.close()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from dialwatch.settings import spans
-from dialwatch.settings.page import PageSettings
+from dialwatch.settings.page import PageSettings, Token
 from dialwatch.settings.values import Items, Span
 
 LONGEST_BLOCK_DAYS = 3650
@@ -34,14 +34,6 @@ def _address(text: str) -> str:
     return text
 
 
-def _token(token: SecretStr) -> SecretStr:
-    """A secret that was read from a file often ends in a newline."""
-    text = token.get_secret_value().strip()
-    if not re.fullmatch(r"[!-~]{1,1000}", text):
-        raise ValueError("it must be up to 1,000 ASCII characters, with no spaces, and not empty")
-    return SecretStr(text)
-
-
 class ActionSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -54,7 +46,16 @@ class ActionSettings(BaseModel):
 
 class ServeSettings(PageSettings):
     address: Annotated[str, AfterValidator(_address)] = "127.0.0.1:9465"
-    switch_token: Annotated[SecretStr, AfterValidator(_token)] | None = None
+    switch_token: Token | None = None
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> ServeSettings:
+        """Or a switch could read cases, and the history could name the wrong program."""
+        holders = {self.switch_token: "switch_token"}
+        for name, one in self.tokens.items():
+            if (other := holders.setdefault(one.token, f"tokens.{name}")) != f"tokens.{name}":
+                raise ValueError(f"{other} and tokens.{name} have the same token, and each needs its own")
+        return self
 
 
 def _signing_secret(secret: SecretStr) -> SecretStr:
@@ -72,6 +73,12 @@ class ReceiverSettings(BaseModel):
     url: SecretStr
     secret: Annotated[SecretStr, AfterValidator(_signing_secret)] | None = None
     over: float = Field(default=0, ge=0, le=1e15)
+    decisions: bool | None = None
+
+    @property
+    def hears_decisions(self) -> bool:
+        """By default a program does, and people do not."""
+        return self.secret is not None if self.decisions is None else self.decisions
 
 
 class ActingSettings(BaseModel):

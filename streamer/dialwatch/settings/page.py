@@ -1,8 +1,9 @@
-"""Settings of the review page: who may sign in, and how."""
+"""Settings of the review page and the API: who may sign in or call, and how."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
 import argon2
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyNetwork, SecretStr
@@ -31,10 +32,22 @@ def _session_secret(given: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
-def _by_lower_case(users: dict[str, UserSettings]) -> dict[str, UserSettings]:
+def _token(token: SecretStr) -> SecretStr:
+    """A secret that was read from a file often ends in a newline."""
+    text = token.get_secret_value().strip()
+    if not re.fullmatch(r"[!-~]{1,1000}", text):
+        raise ValueError("it must be up to 1,000 ASCII characters, with no spaces, and not empty")
+    return SecretStr(text)
+
+
+def _by_lower_case(users: dict[str, Any]) -> dict[str, Any]:
     if len({name.lower() for name in users}) < len(users):
         raise ValueError("two names differ only in their case")
     return {name.lower(): user for name, user in users.items()}
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MOST_NAME_CHARS)]
+Token = Annotated[SecretStr, AfterValidator(_token)]
 
 
 class UserSettings(BaseModel):
@@ -42,6 +55,15 @@ class UserSettings(BaseModel):
 
     role: Role
     password_hash: Annotated[SecretStr, AfterValidator(_password_hash)] | None = None  # absent for a proxy's user
+
+
+class TokenSettings(BaseModel):
+    """A program that calls the API."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, coerce_numbers_to_str=True)
+
+    role: Role
+    token: Token
 
 
 class ProxySettings(BaseModel):
@@ -57,10 +79,8 @@ class ProxySettings(BaseModel):
 class PageSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    users: Annotated[
-        dict[Annotated[str, Field(min_length=1, max_length=MOST_NAME_CHARS)], UserSettings],
-        AfterValidator(_by_lower_case),
-    ] = {}
+    users: Annotated[dict[Name, UserSettings], AfterValidator(_by_lower_case)] = {}
+    tokens: Annotated[dict[Name, TokenSettings], AfterValidator(_by_lower_case)] = {}
     proxy: ProxySettings | None = None
     session_secret: Annotated[SecretStr, AfterValidator(_session_secret)] | None = None
     https: bool = False  # the page is reached through TLS, so its cookie is never sent without

@@ -148,7 +148,7 @@ class Action(Struct, frozen=True, gc=False):
 
 class Told(Struct, frozen=True, gc=False):
     receiver: str
-    anchor: str  # the alert that the notice was about
+    anchor: str  # the alert or the action that the notice was about; for a customer, the totals
     notices: int  # on its case, so far
     amount: float  # that the case had come to, or -1 if only its block has been told
     blocked_until_ms: int = 0

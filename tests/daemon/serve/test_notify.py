@@ -25,7 +25,10 @@ from dialwatch.settings import load_settings, settings_from
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.envelope import pack
 from tests.cases.records import part
+from tests.daemon.serve.conftest import TOKEN
 from tests.page import figures
+from tests.page.program import TOKENS, Program
+from tests.page.visitor import be_patient
 from tools.chaos.processes import until
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -160,12 +163,13 @@ def test_a_ring_is_told_once_and_again_when_it_is_much_worse_and_when_it_is_bloc
         topics.ensure(site.cluster, site.cluster.settings.shape, only=name)
     spend([4])
     send(site, range(5), kept="whole")
-    server = serve(notify={"hook": hook.settings})
+    notify = {"hook": hook.settings | {"decisions": False}}
+    server = serve(notify=notify)
     opened = told(1)["data"]
     assert (opened["kept"], opened["case"]["cost"], len(opened["case"]["lines"])) == ("whole", 20, 5)
     server.stop()
     spend([4, 4])
-    serve(notify={"hook": hook.settings})
+    serve(notify=notify)
     spend([4, 4, 40])
     assert (told(2)["data"]["id"], told(2)["data"]["cost"]) == (opened["case"]["id"], 240)
     blocks = [Block(f"b{n}", "line", f"20{n}", now_ms(), 2 * now_ms(), "dialwatch", automatic=True) for n in range(2)]
@@ -179,6 +183,52 @@ def test_a_ring_is_told_once_and_again_when_it_is_much_worse_and_when_it_is_bloc
         "case.blocked",
         "alert.opened",
     ]
+
+
+def test_two_servers_share_the_api_and_a_webhook_hears_of_each_decision_once(site, serve, hook, mailbox, monkeypatch):
+    def start():
+        notify = {"hook": hook.settings, "mail": {"url": mailbox.url}}
+        server = serve(notify=notify, serve=site.settings["serve"] | {"tokens": TOKENS})
+        program = Program(server.url)
+        until(lambda: program.get("/cases", None).get("total"), "the cases")
+        return server, program
+
+    def told():
+        return sum(len(case.told) for case in read_stored(site.cluster).all())
+
+    be_patient(monkeypatch)
+    send(site, [1, 2])
+    (first, one), (second, other) = start(), start()
+    Program(first.url, token=TOKEN).get("/cases", 401)
+    assert one.session.get(f"{first.url}/v1/gate?subscriber=1&peer=2").status_code == 401
+    until(lambda: told() == 4, "the openings", pause=0.3)
+
+    as_of = one.get("/cases")["as_of"]
+    done = one.act("/cases/a1", "close")
+    assert done["case"] in other.get("/cases", changed_since=as_of)["cases"]
+    assert other.act("/cases/a1", "close")["action"] == done["action"]
+    block = one.send("POST", "/blocks", 201, json={"target": "2077"})
+    until(lambda: not second.allows("2077"), "the block")
+    other.send("DELETE", f"/blocks/{block['id']}", None)
+    site.send("labels", [("202", json.dumps({"subscriber": "202", "label": "fraud", "alert": "a2"}))])
+    until(lambda: told() == 8, "the decisions", pause=0.3)
+    first.stop()
+    second.stop()
+    attempts = len(hook.attempts)
+    start()[1].act("/cases/a1", "undo")
+    until(lambda: hook.delivered()[-1]["type"] == "case.undone", "the undo")
+    assert len(hook.attempts) == attempts + 1
+
+    # While a receiver passes from one server to the other, a notice may be repeated under its id.
+    decisions = list({name: one for name, one, _ in hook.attempts if one["type"] != "alert.opened"}.values())
+    assert sorted((one["type"], one["data"]["name"], one["data"]["action"]["author"]) for one in decisions) == [
+        ("case.blocked", "2077", "crm"),
+        ("case.closed", "201", "crm"),
+        ("case.unblocked", "2077", "crm"),
+        ("case.undone", "201", "crm"),
+        ("case.verdict", "202", "another system"),
+    ]
+    assert all("(alert_a" in mail.get_payload(decode=True).decode() for mail in mailbox)
 
 
 def test_attacks_of_dozens_of_alerts_are_each_told_once(site, serve, hook, tmp_path, monkeypatch):

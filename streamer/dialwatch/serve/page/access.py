@@ -51,6 +51,11 @@ class User(NamedTuple):
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
 
+    def having(self, role: Role) -> User:
+        if not self.may(role):
+            raise Refused(403, f"That needs the role {role}, and yours is {self.role}.")
+        return self
+
 
 FREE_FOR_A_NAME = 5
 FREE_FOR_AN_ADDRESS = 30  # an office may share one

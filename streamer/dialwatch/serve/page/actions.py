@@ -99,8 +99,10 @@ def _details(site: Site, case: Case, verb: str, form: QueryParams) -> dict[str, 
     if verb not in ("block", "allow", "snooze"):
         return {}
     hours = number_in(form.get(f"{verb}-hours", ""), "The hours", 0.01, 24 * LONGEST_BLOCK_DAYS)
-    details: dict[str, Any] = {"until_ms": now_ms() + round(hours * HOUR)}
-    details["everything"] = form.get(f"{verb}-scope") == "all"
-    if verb == "block":
-        details["text"] = site.summary_of(case)[:MOST_REASON_CHARS]
-    return details
+    return terms_of(site, case, verb, round(hours * HOUR), form.get(f"{verb}-scope") == "all")
+
+
+def terms_of(site: Site, case: Case, verb: str, length_ms: int, everything: bool) -> dict[str, Any]:
+    """Of a block, an allowance or a snooze."""
+    reason = site.summary_of(case)[:MOST_REASON_CHARS] if verb == "block" else ""
+    return {"until_ms": now_ms() + length_ms, "everything": everything, "text": reason}

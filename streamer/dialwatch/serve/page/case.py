@@ -237,8 +237,7 @@ def _seen(site: Site, case: Case, saw: str) -> tuple[int, int]:
     """What `saw` says. Without that, the case is being opened."""
     if given := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,13})", saw):
         return int(given[1]), int(given[2])
-    listed = [entry.at_ms for entry in site.casework.allowances(case).values()]
-    return case.step, max([0, *listed, *(block.made_ms for block in site.blocks_on(case))])
+    return case.step, site.listed_ms(case)
 
 
 def _query(site: Site, case: Case, line: str, asked: Mapping[str, str]) -> Query:

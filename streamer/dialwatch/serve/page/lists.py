@@ -55,15 +55,10 @@ def _take_off(site: Site, user: User, form: QueryParams) -> Action:
         raise Refused(400, "The form is not complete.")
     target = Target(kind, name, listed.get("caller_id", ""), listed.get("destination", ""))  # type: ignore[arg-type]
     at_ms = int(number_in(listed.get("at", ""), "The time"))
-    case = site.table.find(kind, name)
     once = action_id(user, form, verb, str(listed))
     if verb == "unblock":
-        blocks = site.detector.blocks()
-        block = blocks.blocks.get(listed.get("block", "")) if blocks else None
-        if block and (made := origin_of(block, site.table)):  # a line may have had a later case
-            case = made[0]
-        on = {"targets": (target.subject,), "scopes": (target,) * target.is_narrow, "lifts": (listed.get("block", ""),)}
-        return site.casework.act(case, "unblock", user.name, case.step, Choice(listed_ms=at_ms), once, **on)  # type: ignore[arg-type]
+        return lift(site, user, target, listed.get("block", ""), at_ms, once)
+    case = site.table.find(kind, name)
 
     def vet(action: Action) -> None:
         until_ms = next((entry.until_ms for entry in site.detector.allowed() if entry.name == name), None)
@@ -73,6 +68,16 @@ def _take_off(site: Site, user: User, form: QueryParams) -> Action:
             raise Conflict(f"{who} allowed it anew" if until_ms else f"{who} took it off the allow-list")
 
     return site.casework.act(case, "disallow", user.name, case.step, None, once, vet, targets=(target.subject,))
+
+
+def lift(site: Site, user: User, target: Target, id: str, listed_ms: int | None = None, once: str = "") -> Action:
+    """One block, on the case where it was made. Its line may have had a later case."""
+    blocks = site.detector.blocks()
+    block = blocks.blocks.get(id) if blocks else None
+    made = origin_of(block, site.table) if block else None
+    case = made[0] if made else site.table.find(*target.subject)
+    on = {"targets": (target.subject,), "scopes": (target,) * target.is_narrow, "lifts": (id,)}
+    return site.casework.act(case, "unblock", user.name, case.step, Choice(listed_ms=listed_ms), once, **on)  # type: ignore[arg-type]
 
 
 def _show(

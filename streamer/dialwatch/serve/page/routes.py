@@ -37,7 +37,6 @@ class _SecureCookies:
 def add_page(app: FastAPI, site: Site) -> None:
     """Its routes are for people and may change, so the OpenAPI description leaves them out."""
     app.state.site = site
-    app.router.redirect_slashes = False  # which would name this server's own scheme and host, and not a proxy's
     app.add_middleware(
         SessionMiddleware,
         secret_key=site.access.secret,

@@ -1,4 +1,4 @@
-"""What the page's routes share: the cases, the guards on each request, and rendering."""
+"""What the page's routes share: the cases, the guards on each request, and rendering. The API uses it too."""
 
 from __future__ import annotations
 
@@ -185,6 +185,11 @@ class Site:
         blocks += [block for target in narrow_targets_of(case) for block in table.on(target, now_ms())]
         return list({block.id: block for block in blocks if table.is_live(block, now_ms())}.values())
 
+    def listed_ms(self, case: Case) -> int:
+        """When its newest block or allowance was made."""
+        allowed = (entry.at_ms for entry in self.casework.allowances(case).values())
+        return max([0, *allowed, *(block.made_ms for block in self.blocks_on(case))])
+
     def is_all_blocked(self, case: Case) -> bool:
         """Whether to block it would add nothing."""
         blocked = {block.scope for block in self.blocks_on(case) if not block.report_only}
@@ -262,10 +267,7 @@ async def _site(request: Request) -> Site:
 def _needing(role: Role) -> Callable[[Request], Awaitable[User]]:
     async def user_with_the_role(request: Request) -> User:
         site = request.app.state.site
-        user = site.access.user_of(request, site.table)
-        if not user.may(role):
-            raise Refused(403, f"That needs the role {role}, and yours is {user.role}.")
-        return user
+        return site.access.user_of(request, site.table).having(role)
 
     return user_with_the_role
 

@@ -1,0 +1,153 @@
+"""What stands before every route of the API: the token, its role, a bounded body, and errors as JSON."""
+
+import asyncio
+import hashlib
+import hmac
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from dialwatch.errors import UserError
+from dialwatch.kafka.requests import NoAnswer
+from dialwatch.records.outputs import plain
+from dialwatch.serve.api.schemas import Refusal
+from dialwatch.serve.page.access import Refused, User
+from dialwatch.serve.page.questions import NeedsConfirming
+from dialwatch.settings.page import PageSettings, Role
+
+MOST_BODY_BYTES = 1 << 20
+MOST_POLICY_BYTES = 32 << 20
+BODY_SECONDS = 30
+MOST_COMPLAINTS = 5
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+
+
+class NeedsVersion(Refused):
+    def __init__(self, sentence: str) -> None:
+        super().__init__(409, sentence)
+
+
+def answer(body: object, status: int = 200) -> Response:
+    """Routes declare their schemas for the description alone, since checking a thousand records would take longer."""
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **_HEADERS.get(status, {})}
+    return Response(msgspec.json.encode(body), status, headers, "application/json")
+
+
+def holder_of(settings: PageSettings, authorization: str) -> User:
+    """Digests of every token are compared, so the time tells neither a token's length nor whose came close."""
+    if not settings.tokens:
+        raise Refused(401, "The API is closed, since the settings have no table such as [serve.tokens.NAME].")
+    scheme, _, given = authorization.strip().partition(" ")
+    digest = _digest(given.strip())
+    holders = [
+        User(name, one.role)
+        for name, one in settings.tokens.items()
+        if hmac.compare_digest(digest, _digest(one.token.get_secret_value()))
+    ]
+    if scheme.lower() != "bearer" or not holders:
+        raise Refused(401, "Send a token from [serve.tokens], in the header Authorization: Bearer TOKEN.")
+    return holders[0]
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+class _Guarded(APIRoute):
+    """FastAPI reads a body before it runs any dependency, so the token is checked out here."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                user = holder_of(request.app.state.site.settings.serve, request.headers.get("authorization", ""))
+                request.state.user = user
+                is_a_policy = request.method == "PUT" and user.may("admin")
+                return await handle(
+                    await _with_its_body(request, MOST_POLICY_BYTES if is_a_policy else MOST_BODY_BYTES)
+                )
+            except RequestValidationError as error:
+                return _refusal(400, "; ".join(map(_complaint, error.errors()[:MOST_COMPLAINTS])))
+            except HTTPException:  # FastAPI's own, for bytes that are no text
+                return _refusal(400, "The body is not JSON in UTF-8")
+            except NeedsConfirming as question:
+                return _refusal(409, f'{question.sentence} To go ahead, add "confirm": true.', "confirm")
+            except Refused as refusal:
+                return _refusal(refusal.status, refusal.sentence, "version" * isinstance(refusal, NeedsVersion))
+            except NoAnswer as silence:
+                return _refusal(503, f"That cannot be answered now, since {silence}.")
+            except UserError as error:
+                return _refusal(400, str(error))
+
+        return guarded
+
+
+async def _with_its_body(request: Request, most_bytes: int) -> Request:
+    """It is JSON whatever its type says, since `curl -d` calls it a form."""
+    too_large = Refused(413, f"A body may be {most_bytes:,} bytes at most.")
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most_bytes:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise Refused(408, f"The body did not come whole within {BODY_SECONDS} s.") from None
+
+    async def receive() -> dict[str, Any]:
+        return {"type": "http.request", "body": bytes(body)}
+
+    headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
+    return Request({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, receive)
+
+
+def _complaint(problem: dict[str, Any]) -> str:
+    where, *path = problem["loc"]
+    if problem["type"] == "json_invalid":
+        return f"The body is not JSON: {problem['ctx']['error']}"
+    name = ".".join(map(str, path))[:100]
+    if problem["type"] == "extra_forbidden":
+        return f"There is no {'field' if where == 'body' else 'parameter'} {name}"
+    return f"{name}: {problem['msg'].removeprefix('Value error, ')}" if name else "The body must be a JSON object"
+
+
+def _refusal(status: int, sentence: str, needs: str = "") -> Response:
+    return answer({"error": plain(sentence.encode(errors="replace").decode()), "needs": needs or None}, status)
+
+
+def api_router(tag: str) -> APIRouter:
+    """A route's function gives it its operation id."""
+    return APIRouter(
+        prefix="/v1",
+        tags=[tag],
+        route_class=_Guarded,
+        dependencies=[Depends(HTTPBearer(scheme_name="api_token", auto_error=False))],
+        responses={
+            "4XX": {"model": Refusal, "description": "Nothing was changed."},
+            "5XX": {"model": Refusal, "description": "After a 503, send it again."},
+        },
+    )
+
+
+def _needing(role: Role) -> Callable[[Request], Awaitable[User]]:
+    async def holder_with_the_role(request: Request) -> User:
+        return request.state.user.having(role)
+
+    return holder_with_the_role
+
+
+Viewer = Annotated[User, Depends(_needing("viewer"))]
+Analyst = Annotated[User, Depends(_needing("analyst"))]
+Admin = Annotated[User, Depends(_needing("admin"))]
