@@ -2,7 +2,7 @@
 
 The worker first clears a backlog, which warms it up and shows its capacity at this commit interval. Calls
 then arrive at a steady rate. Among them, at random moments, are probes: new subscribers whose one long
-call opens an alert. A few attempts come just before it, since dialwatch's codebook judges no line on one call.
+call opens an alert. The rivals alert on its length, and dialwatch on its cost, with all the work of a new attack.
 
 The calls are dated from tomorrow on. dialwatch would take older ones for a backlog, which waits for new models.
 """
@@ -18,7 +18,6 @@ from typing import Any
 
 import numpy as np
 
-from dialwatch_core.model.scoring import LEAST_CALLS
 from tools.bench import load, throughput, topics
 from tools.bench.worker import Contender, Run, new_run, working
 from tools.broker import Broker
@@ -63,11 +62,10 @@ def _medians(runs: list[dict[str, Any]]) -> dict[str, Any]:
     return found | {"calls_per_second": runs[0]["calls_per_second"], "runs": runs}
 
 
-def probe(line: int, end: int, talk: int = PROBE_CALL_SECONDS) -> list[load.Message]:
+def probe(line: int, end: int, peer: int, talk: int = PROBE_CALL_SECONDS) -> load.Message:
     start = end - talk
     start -= start % 60 == 0  # one that ends on the stroke of a minute has other counts, and may raise no alert
-    attempts = [load.message(line, end - before, 0, line + 1, True, before) for before in range(LEAST_CALLS, 1, -1)]
-    return [*attempts, load.message(line, start, talk, line + 1, True, 0)]
+    return load.message(line, start, talk, peer, True, 0)
 
 
 def _probe(
@@ -76,10 +74,11 @@ def _probe(
     calls = list(islice(messages, int(rate * (seconds + 2 * SETTLE_SECONDS))))
     moments = SETTLE_SECONDS + np.random.default_rng(0).uniform(0, seconds, int(PROBES_PER_SECOND * seconds))
     due = {}
-    attempts = {}
+    costly = load.ABROAD[-1]
     for place, line in zip(np.unique((moments * rate).astype(int)).tolist(), lines, strict=False):
         replaced = json.loads(calls[place][1])  # the probe ends when it did, so event time runs on evenly
-        *attempts[load.number(line)], calls[place] = probe(line, replaced["start"] + replaced["duration"])
+        peer = costly.prefix * 10**costly.digits + line * 7919 % 10**costly.digits
+        calls[place] = probe(line, replaced["start"] + replaced["duration"], peer)
         due[load.number(line)] = place / rate
 
     waits_ms = []
@@ -95,8 +94,6 @@ def _probe(
         began = time.monotonic()
         while (now := time.monotonic() - began) < seconds + PATIENCE_SECONDS and (due or sent < len(calls)):
             for key, value in calls[sent : int(now * rate) + 1]:
-                for _, attempt in attempts.get(key, ()):
-                    producer.produce(run.calls, attempt, key)
                 producer.produce(run.calls, value, key)
                 sent += 1
             for message in alerts.consume(1000, 0.002):

@@ -43,9 +43,10 @@ def priced() -> dict[str, Any]:
 
 
 def _same_job() -> dict[str, Any]:
-    """The settings that leave only what the rivals do: the minute channel, and no money."""
+    """The settings that leave only what the rivals do: the minute channel, and no money, audits or learning."""
     ceilings = {f"{who}_{what}": 0 for who in ("line", "account") for what in ("hour", "day", "parallel")}
-    return {"channels": ["minute"], "model": str(model_file("minute")), "risk_threshold": 0, "ceilings": ceilings}
+    off = {"frozen": True, "audits": 0, "risk_threshold": 0, "ceilings": ceilings}
+    return {"channels": ["minute"], "model": str(model_file("minute"))} | off
 
 
 def _settings(run: Run, scores: bool = False, same_job: bool = False) -> dict[str, Any]:
@@ -77,8 +78,7 @@ def model_file(*channels: str) -> Path:
     talks = np.linspace(0.5, 1.2, 30) * latency.PROBE_CALL_SECONDS
     long_calls = {small.subscribers + i: int(talk) for i, talk in enumerate(talks)}
     messages = [*islice(small.messages(), small.calls)]
-    for line, talk in long_calls.items():
-        messages += latency.probe(line, last, talk)
+    messages += [latency.probe(line, last, 1, talk) for line, talk in long_calls.items()]
     calls = CallDecoder(Dialect()).decode([value for _, value in messages], np.zeros(len(messages), np.int64)).calls
     labels = [Label(load.number(line), True) for line in (*long_calls, *busiest[:10])]
     labels += [Label(load.number(line), False) for line in (*busiest[20:60], *busiest[60::10])]
