@@ -13,7 +13,7 @@ from dialwatch_core.jit import inline, kernel, wide
 from dialwatch_core.numbers.automaton import DEAD
 from dialwatch_core.numbers.destinations import DESTINATIONS, FIRST_REAL
 from dialwatch_core.numbers.kinds import POWERS, classify_peer
-from dialwatch_core.numbers.plan import NumberPlan
+from dialwatch_core.numbers.plan import PREMIUM, NumberPlan
 from dialwatch_core.numbers.world import VALID_NUMBERS
 
 SHORTEST_NUMBER = 7  # digits of E.164
@@ -112,6 +112,25 @@ def range_of(number: str) -> str:
 def destination_of(number: str) -> str:
     """The calling code, as a prefix. Under +1 it includes the area code, so Jamaica is +1876."""
     return _destination_of(number[:5])
+
+
+def has_calling_code(prefix: str) -> bool:
+    """Whether some real numbers begin so, as far as their calling code tells."""
+    return any(prefix.startswith(code) or code.startswith(prefix) for code in _CALLING_CODES)
+
+
+def is_ordinary_at_home(region: str, prefix: str) -> bool:
+    """Whether an E.164 prefix has valid numbers, all of them in the region and none at a premium rate."""
+    plan = NumberPlan.of(region)
+    states = np.array([VALID_NUMBERS])
+    for digit in prefix[1:]:
+        states = plan.moves[states, int(digit)]
+    labels = set()
+    while len(states := np.unique(states[states != DEAD])):
+        labels |= set(plan.labels[states].tolist())
+        states = plan.moves[states]
+    meanings = plan.meanings[sorted(labels - {0})]
+    return len(meanings) > 0 and bool(((meanings["destination"] == plan.home) & (meanings["kind"] != PREMIUM)).all())
 
 
 def is_destination_or_within(prefix: str) -> bool:

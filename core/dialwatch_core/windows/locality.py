@@ -47,12 +47,12 @@ class Locality(NamedTuple):
             bool(shape.home_prefixes or shape.region),
             leads,
             too_long,
-            *_zone_table(shape.timezone),
+            *zone_table(shape.timezone),
         )
 
 
 @cache
-def _zone_table(name: str) -> tuple[np.ndarray, np.ndarray]:
+def zone_table(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Every change of offset from 1970 to 2100, by weekly steps and bisection."""
     zone = ZoneInfo(name)
     week = 7 * 86400

@@ -93,6 +93,7 @@ class Cluster:
         self.queries = f"{settings.group}.queries"
         self.erasures = self.topics.erasures or f"{self.topics.calls}.erasures"  # which outlive any group
         self.rates = f"{settings.group}.rates"
+        self.policy = f"{settings.group}.policy"
         self.sightings = f"{settings.group}.sightings"
         self.suspects = f"{settings.group}.suspects"
         self.totals = f"{settings.group}.totals"

@@ -78,6 +78,7 @@ def needs(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> dict[str,
         cluster.replies: Need(1, hour),
         cluster.erasures: Need(1, _COMPACTED | {"message.timestamp.type": "LogAppendTime"}),  # by the broker's clock
         cluster.rates: Need(1, _COMPACTED),
+        cluster.policy: Need(1, _COMPACTED),
         cluster.sightings: Need(n, week),
         cluster.suspects: Need(1, _COMPACTED),
         cluster.range_alerts: Need(1, {"retention.ms": str(90 * _DAY_MS)}),

@@ -23,6 +23,7 @@ from dialwatch_core.windows.shape import Shape
 if TYPE_CHECKING:
     from dialwatch_core.model.model import Model
     from dialwatch_core.numbers.tariff import Tariff
+    from dialwatch_core.policy.policy import Policy
 
 
 class CeilingSettings(BaseModel):
@@ -51,6 +52,7 @@ class DetectionSettings(RecordSettings, ActingSettings):
     risk_threshold: float | None = None
     false_alerts: float = FALSE_ALERTS
     ceilings: CeilingSettings = CeilingSettings()
+    policy: Path | None = None
     max_in_progress: Span = "4h"
     budget: int | None = None
     audits: int = Criteria.audits
@@ -104,6 +106,12 @@ class DetectionSettings(RecordSettings, ActingSettings):
         from dialwatch_core.numbers.tariff import Tariff
 
         return read_deck(self.rates, self.region, self.timezone) if self.rates else Tariff.built_in(self.region)
+
+    def own_policy(self) -> Policy:
+        """That of the `policy` file, or an empty one."""
+        from dialwatch.records.policies import policy_from, read_policy
+
+        return read_policy(self.policy, self.dialect) if self.policy else policy_from({}, self.dialect)
 
     def first_model(self) -> Model:
         """The `model` file, or a blank one. The file keeps its channels, and scores with those."""
