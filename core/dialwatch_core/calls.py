@@ -116,7 +116,7 @@ class Calls:
         names = subscriber.data
         rows = np.zeros(len(subscriber.offsets) - 1, CALL)
         rows["name_at"] = subscriber.offsets[:-1]
-        rows["name_size"] = np.diff(subscriber.offsets)
+        rows["name_size"] = subscriber.offsets[1:] - subscriber.offsets[:-1]
         rows["start_ms"] = start_ms
         rows["duration_ms"] = duration_ms
         rows["direction"] = direction
@@ -132,7 +132,7 @@ class Calls:
             rows["caller"] = hash_callers(packed)
         if source_ip is not None and len(source_ip.data):
             rows["source"] = _hash_hosts(*source_ip)
-        if np.any(sip_code):
+        if np.count_nonzero(sip_code):
             codes = np.asarray(sip_code)
             rows["sip_code"] = np.where((codes >= LEAST_SIP_CODE) & (codes <= GREATEST_SIP_CODE), codes, 0)
         if account is not None and len(account.data):
@@ -169,7 +169,7 @@ class Calls:
     def finished(self) -> Calls:
         """Without the events of calls in progress."""
         events = self.rows["event"]
-        return self[events == END] if events.any() else self
+        return self[events == END] if np.count_nonzero(events) else self
 
     def _texts(self, starts: np.ndarray, sizes: np.ndarray) -> list[str]:
         names = self.names.data

@@ -77,13 +77,13 @@ class Example:
 
     def recounted(self, shape: Shape) -> Example:
         """With the channels that were added since its counts were taken, counted from its calls if it has them."""
-        missing = [histogram for histogram in HISTOGRAMS if histogram.channel not in self.channels]
-        if not missing or self.history is None:
+        if self.history is None or set(self.channels) >= set(CHANNEL_NAMES):
             return self
         fresh = Windows(shape, 0).cells_at(self.history.stand_in, self.counted_ms, self.history.calls())
         cells = self.cells.copy()
-        for histogram in missing:
-            cells[histogram.cells] = fresh[histogram.cells]
+        for histogram in HISTOGRAMS:
+            if histogram.channel not in self.channels:
+                cells[histogram.cells] = fresh[histogram.cells]
         return replace(self, cells=cells, channels=CHANNEL_NAMES)
 
 

@@ -10,7 +10,7 @@ import math
 from bisect import bisect_left
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice, takewhile
+from itertools import islice, takewhile
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -111,11 +111,14 @@ class Learner:
         self.lessons: deque[Lesson] = deque(maxlen=MOST_LESSONS)  # likewise
         self._withdrawals: deque[Lesson] = deque(maxlen=MOST_LESSONS)  # that wait for a rebuild
         self._examples_by_class: dict[bool, list[Example]] = {False: [], True: []}
+        self._sampled = self._gather_samples()
 
     def restore(self, examples: list[Example]) -> None:
         for example in sorted(examples, key=lambda example: example.serial):
             example = example.recounted(self.model.shape)
             (self.set_aside if example.set_aside else self.examples)[example.identity] = example
+            if not example.set_aside:
+                self._sampled.count_verdict(example.key, 1)
             if example.has_a_profile and not example.set_aside:
                 self._examples_by_class[example.fraud].append(example)
 
@@ -184,15 +187,16 @@ class Learner:
         has_enough = len(recent) >= min(max(self.progress.origin_labels, 1), 100)
         if not self.progress.frozen and self.model.basis == "codebook" and has_enough:
             calibration = calibrate(*tested(recent)) or self.model.calibration
-            self.model = replace(self.model, calibration=calibration, coverage=coverage_of(self.model, recent))
+            self.model = self.model.changed(calibration=calibration, coverage=coverage_of(self.model, recent))
 
     def take_sample(self, sample: Sample) -> None:
         earlier = self.samples.get(sample.partition)
         self.samples[sample.partition] = sample.after(earlier) if earlier else sample
+        self._sampled = self._gather_samples()
 
     def survey(self) -> None:
         """Measure the population anew, from the samples. It takes milliseconds, unlike a refresh."""
-        cells = self._sampled()
+        cells = self._sampled.cells
         if not len(cells) or self.progress.frozen:
             return
         settled = len(cells) >= LEAST_POPULATION and any(sample.settled for sample in self.samples.values())
@@ -201,7 +205,7 @@ class Learner:
         if self.model.codebook is None:
             self.model = self.model.with_channels(self._channels_to_learn(), self.model.population)
         network = sum((sample.network for sample in self.samples.values()), Network())
-        self.model = replace(self.model, network=network)
+        self.model = self.model.changed(network=network)
         self._publish(population=Population.of(self.model.layout, cells, settled, self.filled_minutes))
         self._follow_population()
         self._set_threshold()
@@ -232,8 +236,8 @@ class Learner:
         return Refresh(
             model=self.model,
             training=self.training,
-            sample=self._sampled(),
-            lines=self._unlabelled(),
+            sample=self._sampled.cells,
+            lines=self._sampled.unlabelled,
             examples=examples,
             origin=origin,
             withdrawn=progress.withdrawn,
@@ -247,12 +251,12 @@ class Learner:
         progress = self.progress
         if progress.frozen:
             return
-        self.model = replace(self.model, roles=done.roles or self.model.roles)
+        self.model = self.model.changed(roles=done.roles or self.model.roles)
         codebook = self.model.codebook
         if done.replaces:
             if done.widened:
                 self.model = self.model.with_channels(done.widened.shape.channels, done.widened.population)
-            codebook = self._taught(done.candidate, done.trained_to, self._unlabelled())
+            codebook = self._taught(done.candidate, done.trained_to, self._sampled.unlabelled)
             progress.withdrawn -= done.withdrawn
             if not progress.withdrawn:
                 self.lessons += self._withdrawals
@@ -295,6 +299,7 @@ class Learner:
         for example in erase_peer(self._all_stored(), key):
             self.changed[example.identity] = example
         self.samples = {partition: sample.without(key) for partition, sample in self.samples.items()}
+        self._sampled = self._gather_samples()
 
     def confusion(self, threshold: float) -> Counter[tuple[bool, bool]]:
         """(scored as fraud, judged fraud) over the recent verdicts, each scored before it was learned."""
@@ -314,6 +319,7 @@ class Learner:
                 example.set_aside = set_aside
                 self.changed[example.identity] = example
         self.examples, self.set_aside, self._examples_by_class = {}, {}, {False: [], True: []}
+        self._sampled = self._gather_samples()
         self.restore(examples)
 
     def _channels_to_learn(self) -> tuple[str, ...]:
@@ -327,29 +333,25 @@ class Learner:
     def _recent(self) -> list[Example]:
         return list(islice((example for example in reversed(self.examples.values()) if example.has_a_profile), RECENT))
 
-    def _sampled(self) -> np.ndarray:
-        parts = [self.samples[partition].cells for partition in sorted(self.samples)]
-        return np.concatenate([np.zeros((0, ALL_CELLS), np.int32), *parts])
-
-    def _unlabelled(self) -> np.ndarray:
-        """The cells of the sampled lines that have no verdict. Other methods take them as `lines`."""
-        keys = [self.samples[partition].keys for partition in sorted(self.samples)]
-        if not keys:
-            return self._sampled()
-        return unlabelled.without_verdicts(np.concatenate(keys), self._sampled(), self.examples.keys())
+    def _gather_samples(self) -> unlabelled.SampledLines:
+        samples = [self.samples[partition] for partition in sorted(self.samples)]
+        keys = np.concatenate([np.zeros(0, np.uint64), *(sample.keys for sample in samples)])
+        cells = np.concatenate([np.zeros((0, ALL_CELLS), np.int32), *(sample.cells for sample in samples)])
+        return unlabelled.SampledLines(keys, cells, (key for key, _ in self.examples))
 
     def _drop(self, example: Example) -> None:
         self.changed[example.identity] = None
         if self.set_aside.pop(example.identity, None):
             return
         del self.examples[example.identity]
+        self._sampled.count_verdict(example.key, -1)
         self.progress.intruders_stale |= bool(example.evidence or example.runs) and len(self.examples) < MOST_EXAMPLES
         if example.has_a_profile:
             same_class = self._examples_by_class[example.fraud]
             del same_class[bisect_left(same_class, example.serial, key=lambda other: other.serial)]
 
     def _publish(self, **changes: Any) -> None:
-        self.model = replace(self.model, version=self.model.version + 1, **changes)
+        self.model = self.model.changed(version=self.model.version + 1, **changes)
 
     def _teach_shipped(self) -> None:
         """Teach the intruders and the starting prototypes.
@@ -372,14 +374,14 @@ class Learner:
         if progress.intruders_learned == progress.serial:
             self._publish(intruders=intruders, patterns=patterns)
         else:
-            self.model = replace(self.model, intruders=intruders, patterns=patterns)
+            self.model = self.model.changed(intruders=intruders, patterns=patterns)
         progress.intruders_learned = progress.serial
         progress.intruders_stale = False
 
     def _catch_up(self) -> None:
         progress = self.progress
         if not progress.frozen and progress.learned < progress.serial:
-            codebook = self._taught(self.model.codebook, progress.learned, self._unlabelled())
+            codebook = self._taught(self.model.codebook, progress.learned, self._sampled.unlabelled)
             self._publish(codebook=codebook, labels=self.model.labels + progress.serial - progress.learned)
             for example in self._examples_after(progress.learned):
                 example.versions += (self.model.version,)
@@ -396,26 +398,26 @@ class Learner:
         live = self.model.codebook
         if live and live.has_population and all(self._examples_by_class.values()):
             rng = np.random.default_rng([self.training.seed, self.model.version])
-            lines = self._unlabelled()
+            lines = self._sampled.unlabelled
             codebook = live
             for _ in range(SURVEY_ROUNDS):
                 codebook = self._stepped(codebook, self._rehearsal(rng), lines, rng)
-            self.model = replace(self.model, codebook=codebook)
+            self.model = self.model.changed(codebook=codebook)
 
     def _set_threshold(self) -> None:
         """It goes out with the version whose codebook or sample it is for. With no sample, the last one stays."""
         if not self.samples:
             return
         frauds = self._examples_by_class[True][-RECENT:]
-        sampled = len(self._sampled()) / max(
+        sampled = len(self._sampled.cells) / max(
             sum(sample.active or len(sample.keys) for sample in self.samples.values()), 1
         )
-        lines = self._unlabelled()
+        lines = self._sampled.unlabelled
         threshold, refusal = codebook_threshold(self.model, lines, frauds, sampled, self.training.false_alerts)
         if len(self.examples) < self.progress.origin_labels and not refusal:  # most of what it knows is not from here
             threshold = self.progress.origin_threshold
         self.refusals += [refusal] if refusal else []
-        self.model = replace(self.model, threshold=threshold)
+        self.model = self.model.changed(threshold=threshold)
 
     def _set_novelty_times(self) -> None:
         past_days = self.filled_minutes / DAY_MINUTES - 1
@@ -424,7 +426,7 @@ class Learner:
             cells = np.concatenate(list(calm))
             times = peers.times_expected(peers.with_a_past(cells), past_days, np.zeros(peers.N_KINDS)).max(1)
             rare = math.exp(rare_level(np.log(times), self.training.false_alerts))
-            self.model = replace(self.model, novelty_times=max(rare, peers.LEAST_TIMES))
+            self.model = self.model.changed(novelty_times=max(rare, peers.LEAST_TIMES))
 
     def _taught(self, codebook: Codebook | None, after: int, lines: np.ndarray) -> Codebook | None:
         """The codebook after a step for each later verdict. The margin rule rehearses earlier ones with each."""
@@ -460,6 +462,6 @@ class Learner:
         """Stored examples, the classes in turn. Squaring the draw favours recent ones, to follow drift."""
         if self.training.rule == "paper" or not all(self._examples_by_class.values()):
             return []
-        classes = cycle([self._examples_by_class[True], self._examples_by_class[False]])
-        draws = zip(rng.random(REHEARSED).tolist(), classes, strict=False)
-        return [examples[-1 - int(draw**2 * len(examples))] for draw, examples in draws]
+        frauds, normals = self._examples_by_class[True], self._examples_by_class[False]
+        ages = (rng.random((REHEARSED // 2, 2)) ** 2 * (len(frauds), len(normals))).astype(int).tolist()
+        return [example for fraud, normal in ages for example in (frauds[~fraud], normals[~normal])]

@@ -131,38 +131,13 @@ def step(
 ) -> Codebook:
     """The codebook after one step on each example in `order`."""
     new = codebook.copy()
-    log_theta = new.log_theta.T.copy()
-    weights = np.exp(new.log_weights).T.copy()
-    work = np.empty_like(weights)
+    profiles, doubts, truth = training_set
+    histograms = layout.table, layout.row_of_cell
     if training.rule == "paper":
-        paper_steps(
-            layout.table,
-            training_set.profiles,
-            training_set.fraud,
-            order,
-            log_theta,
-            new.fraud,
-            new.rates,
-            PAPER_RATE,
-            work,
-        )
+        paper_steps(*histograms, profiles, truth, order, new.log_theta, new.fraud, new.rates, PAPER_RATE)
     elif new.complete:
-        margin_steps(
-            layout.table,
-            training_set.profiles,
-            training_set.doubts,
-            training_set.fraud,
-            order,
-            paces,
-            margin,
-            log_theta,
-            weights,
-            new.fraud,
-            new.use,
-            work,
-        )
-    new.log_theta = log_theta.T.copy()
-    new.log_weights = np.log(weights).T.copy()
+        learned = new.log_theta, new.log_weights, new.fraud, new.use
+        margin_steps(*histograms, profiles, doubts, truth, order, paces, margin, *learned)
     return new
 
 
@@ -182,7 +157,7 @@ def make_room(
 
     if codebook is None:
         return at_the_example()
-    own = np.flatnonzero(codebook.fraud == kind)
+    own = (codebook.fraud == kind).nonzero()[0]
     most = training.most_prototypes(len(layout.histograms))
     if training.rule == "paper" or not codebook.complete:
         return codebook.joined(at_the_example()) if len(own) < most else codebook

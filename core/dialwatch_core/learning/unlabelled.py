@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from operator import itemgetter
 
 import numpy as np
 
@@ -29,10 +28,33 @@ FRAUDS_FOR_ALL = 50  # the fraud verdicts with which it has the whole score
 NORMALS_FOR_ALL = 200  # or the normal ones; the two add up
 
 
-def without_verdicts(keys: np.ndarray, cells: np.ndarray, identities: Iterable[tuple[int, int]]) -> np.ndarray:
-    """The cells of the sampled lines that no example is about. An example's identity begins with its line's key."""
-    judged = np.fromiter(map(itemgetter(0), identities), np.uint64)
-    return cells.compress(~np.isin(keys, judged), axis=0)
+class SampledLines:
+    """The sampled lines of all partitions, kept apart from those that a stored example is about."""
+
+    def __init__(self, keys: np.ndarray, cells: np.ndarray, judged: Iterable[int]) -> None:
+        """`judged` has each example's key."""
+        self.cells = cells
+        self._keys = keys
+        self._verdicts = dict.fromkeys(keys.tolist(), 0)
+        self._is_unlabelled = np.ones(len(keys), bool)
+        self._unlabelled: np.ndarray | None = cells
+        for key in judged:
+            self.count_verdict(key, 1)
+
+    def count_verdict(self, key: int, change: int) -> None:
+        if (before := self._verdicts.get(key)) is None:
+            return
+        self._verdicts[key] = before + change
+        if not (before and before + change):
+            self._is_unlabelled[self._keys == np.uint64(key)] = bool(before)
+            self._unlabelled = None
+
+    @property
+    def unlabelled(self) -> np.ndarray:
+        """Their cells. Functions take them as `lines`."""
+        if self._unlabelled is None:
+            self._unlabelled = self.cells.compress(self._is_unlabelled, axis=0)
+        return self._unlabelled
 
 
 def are_evidence(layout: Layout, lines: np.ndarray, training: Training) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dialwatch_core.jit import no_alloc
 from dialwatch_core.model.profiles import Layout
 from dialwatch_core.windows.channels import ALL_CELLS
 
@@ -48,13 +49,13 @@ class Codebook:
     @property
     def complete(self) -> bool:
         """Whether it has prototypes of both classes, without which it cannot score."""
-        return bool(self.fraud.any() and not self.fraud.all())
+        return 0 < int(np.count_nonzero(self.fraud)) < len(self.fraud)
 
     def pick(self, which: np.ndarray) -> Codebook:
         return replace(self, **{name: getattr(self, name)[which] for name in _BY_PROTOTYPE})
 
     def copy(self) -> Codebook:
-        return self.pick(np.arange(len(self)))
+        return replace(self, **{name: getattr(self, name).copy() for name in _BY_PROTOTYPE})
 
     def joined(self, other: Codebook) -> Codebook:
         """With more prototypes, which start from the weights learned so far."""
@@ -77,9 +78,19 @@ class Codebook:
 def distance_table(layout: Layout, log_theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Rows whose product with a profile is the weighted sum of its histograms' divergences."""
     table = np.zeros((len(log_theta), layout.width), np.float32)
-    table[:, :ALL_CELLS] = -log_theta * (weights @ layout.membership)
-    table[:, ALL_CELLS : ALL_CELLS + len(layout.histograms)] = weights
+    _fill_table(layout.table, np.ascontiguousarray(log_theta), np.ascontiguousarray(weights), table)
     return table
+
+
+@no_alloc
+def _fill_table(histograms: np.ndarray, log_theta: np.ndarray, weights: np.ndarray, table: np.ndarray) -> None:
+    for h in range(len(histograms)):
+        first = np.uint64(histograms[h, 0])
+        for k in range(len(table)):
+            table[k, ALL_CELLS + h] = weights[k, h]
+        for j in range(first, first + np.uint64(histograms[h, 1] * histograms[h, 2])):
+            for k in range(len(table)):
+                table[k, j] = -log_theta[k, j] * weights[k, h]
 
 
 def divergences(layout: Layout, profiles: np.ndarray, log_theta: np.ndarray) -> np.ndarray:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,21 @@ class Model:
     def blank(cls, shape: Shape) -> Model:
         return cls(shape, Population.of(Layout.of(shape), np.zeros((0, ALL_CELLS), np.int32), False))
 
-    @property
+    def changed(self, **changes: Any) -> Model:
+        """Like `replace`, but it keeps the tables that the changes leave true. So the two share their work space."""
+        if not changes.keys() <= _FIELDS:
+            raise TypeError(f"a model has no {changes.keys() - _FIELDS}")
+        kept = _kept_with(tuple(changes))
+        model = object.__new__(Model)
+        vars(model).update({name: value for name, value in vars(self).items() if name in kept}, **changes)
+        return model
+
+    def after(self, earlier: Model) -> Model:
+        """This model, with an earlier version's tables for the kinds of prototype that are the same in both."""
+        same = {name for name in ("intruders", "patterns") if getattr(self, name) == getattr(earlier, name)}
+        return earlier.changed(**{name: getattr(self, name) for name in sorted(_FIELDS - same)})
+
+    @cached_property
     def layout(self) -> Layout:
         return Layout.of(self.shape)
 
@@ -92,28 +107,32 @@ class Model:
     @cached_property
     def prototype_of_row(self) -> np.ndarray:
         """For each row of the scorer's table, its prototype's number. Row 0 is the population, and has -1."""
-        normal_first = np.argsort(self.codebook.fraud, kind="stable") if self.codebook else np.zeros(0)
-        return np.concatenate([[-1], normal_first]).astype(int)
+        normal_first = self.codebook.fraud.argsort(kind="stable").tolist() if self.codebook else []
+        return np.array([-1, *normal_first])
+
+    @cached_property
+    def _population_row(self) -> np.ndarray:
+        return _population_row(self.layout, self.population.log_theta)
 
     @cached_property
     def scorer(self) -> Scorer:
-        table = _population_row(self.layout, self.population.log_theta)
-        first_fraud = 0
-        if self.codebook and self.codebook.complete:
-            table = np.concatenate([table, self.codebook.table(self.layout)[self.prototype_of_row[1:]]])
-            first_fraud = 1 + int((~self.codebook.fraud).sum())
-        padded = aligned_zeros((len(table) + -len(table) % 4, self.layout.width), np.float32)
-        padded[: len(table)] = table
+        codebook = self.codebook if self.basis == "codebook" else None
+        rows = 1 + len(codebook or ())
+        space = aligned_zeros((rows + -rows % 4 + 1, self.layout.width), np.float32)
+        table = space[:-1]
+        table[0] = self._population_row
+        if codebook:
+            table[1:rows] = codebook.table(self.layout).take(self.prototype_of_row[1:], 0)
         return Scorer(
             histograms=self.layout.table,
-            table=padded,
-            rows=len(table),
-            first_fraud=first_fraud,
+            table=table,
+            rows=rows,
+            first_fraud=rows - int(np.count_nonzero(codebook.fraud)) if codebook else 0,
             threshold=float(self.threshold),
             codebook_share=float(self.codebook.share) if self.codebook else 0.0,
             rare_distance=self.population.rare_distance,
-            profile=aligned_zeros((self.layout.width,), np.float32),
-            distances=np.zeros(len(padded)),
+            profile=space[-1],
+            distances=np.zeros(len(table)),
         )
 
     @cached_property
@@ -212,6 +231,25 @@ class Model:
             if roles.habits is not None:
                 _require("habits", roles.habits, (k, N_KINDS), 0, 1e12)
             _require("surprises", np.diff(roles.surprise), (1,), 0.5, 1e9)
+
+
+_FIELDS = {one.name for one in fields(Model)}
+_MADE_FROM = {
+    "layout": {"shape"},
+    "basis": {"codebook"},
+    "prototype_of_row": {"codebook"},
+    "_population_row": {"shape", "population"},
+    "scorer": {"shape", "population", "codebook", "threshold"},
+    "role_scorer": {"shape", "roles"},
+    "chains": {"intruders"},
+    "matcher": {"patterns"},
+    "usual": {"network"},
+}
+
+
+@cache
+def _kept_with(changes: tuple[str, ...]) -> set[str]:
+    return _FIELDS | {table for table, sources in _MADE_FROM.items() if sources.isdisjoint(changes)}
 
 
 def _require(name: str, values: np.ndarray, shape: tuple[int, ...], low: float, high: float) -> None:

@@ -55,6 +55,15 @@ class Layout:
             member[h, histogram.cells] = 1
         return member
 
+    @cached_property
+    def row_of_cell(self) -> np.ndarray:
+        """Up to its last cell. The rows of all histograms are numbered from 1, and other channels' cells have 0."""
+        rows = np.zeros(self.histograms[-1].cells.stop, np.uint32)
+        for histogram in self.histograms:
+            own = np.arange(histogram.kind.rows).repeat(len(histogram.kind.cells) // histogram.kind.rows)
+            rows[histogram.cells] = rows.max() + 1 + own
+        return rows
+
     def profiles(self, cells: np.ndarray) -> np.ndarray:
         return _profiles(self.table, cells, self.width)
 

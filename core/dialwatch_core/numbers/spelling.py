@@ -59,7 +59,7 @@ def without_point_zero(texts: Texts) -> Texts:
 
 def _places_subscribers(plan: NumberPlan) -> bool:
     """With no region, only if some reading takes a number as it stands."""
-    return plan.home != OWN_COUNTRY or bool(plan.prefix_ends[1 : len(plan.readings) + 1].any())
+    return plan.home != OWN_COUNTRY or any(plan.prefix_ends[1 : len(plan.readings) + 1].tobytes())
 
 
 def _normalise(plan: NumberPlan, texts: Texts, dialled: bool) -> Texts:

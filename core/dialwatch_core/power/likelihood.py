@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from dialwatch_core.jit import inline, no_alloc, reordered
+from dialwatch_core.jit.simd import LOG_2, split
 from dialwatch_core.power.table import MISSING, Floats, Observations, Theta
 
-LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LEAST_LOG_DENSITY = -500.0  # relative to the best role; keeps num above zero
 ROUNDING = 1e-13  # bounds the relative error of a sum over roles
@@ -66,14 +66,6 @@ def add_role(sums: Floats, f: Floats, weights: Floats, role: int) -> None:
         weight = weights[role, j]
         sums[0, j] += weight * f[role, j]
         sums[1, j] += weight
-
-
-@inline
-def split(x: float) -> tuple[float, int]:
-    """m in [1, 2) and e such that x = m 2**e, for x > 0. Unlike `frexp`, this compiles to SIMD."""
-    bits = np.float64(x).view(np.uint64)
-    mantissa = np.uint64((bits & np.uint64(0x000F_FFFF_FFFF_FFFF)) | np.uint64(0x3FF0_0000_0000_0000))
-    return mantissa.view(np.float64), np.int64(bits >> np.uint64(52)) - 1023  # type: ignore[return-value]
 
 
 @reordered

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dialwatch_core.jit import fused, inline, no_alloc
-from dialwatch_core.power.likelihood import LOG_2, add_role, clear, fill_likelihoods, log_likelihood, split
+from dialwatch_core.jit import inline, no_alloc, simd
+from dialwatch_core.power.likelihood import add_role, clear, fill_likelihoods, log_likelihood
 from dialwatch_core.power.table import MISSING, Floats, Observations, Theta
 
 Flags = NDArray[np.bool_]
@@ -35,16 +35,6 @@ def _uniforms(place: int) -> tuple[float, float]:
     high = np.int32(z >> np.uint64(33))
     low = np.int32(z & np.uint64(0x7FFF_FFFF))
     return (np.float64(high) + 0.5) * 2.0**-31, (np.float64(low) + 0.5) * 2.0**-31
-
-
-@fused
-def _log(x: float) -> float:
-    """log(x) within 1e-12, from log(m) = 2 atanh((m - 1) / (m + 1)). Unlike libm's, it compiles to SIMD."""
-    mantissa, exponent = split(x)
-    s = (mantissa - math.sqrt(2.0)) / (mantissa + math.sqrt(2.0))
-    t = s * s
-    series = 1 + t * (1 / 3 + t * (1 / 5 + t * (1 / 7 + t * (1 / 9 + t * (1 / 11 + t * (1 / 13))))))
-    return 2 * s * series + (np.float64(np.int32(exponent)) + 0.5) * LOG_2
 
 
 @no_alloc
@@ -102,7 +92,7 @@ def _tally_row(
         point[j] *= first
         dominant[j] = second  # borrowed: the logarithms are quicker in a loop of their own
     for j in range(d):
-        u[j] = -_log(dominant[j]) / u[j] * (codes[j] != MISSING)
+        u[j] = -simd.log(dominant[j]) / u[j] * (codes[j] != MISSING)
         dominant[j] = 0.0
     previous = 0
     for i in range(k):

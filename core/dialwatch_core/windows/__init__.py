@@ -8,4 +8,6 @@ To save memory, `packing` turns idle lines into the bytes of `codec`, and back w
 
 Three modules serve calls that are out of time. `timelines` keeps a wrong clock from spoiling its own lines' windows,
 `hindsight` counts a line as of a late call, and `gaps` makes late calls cheap on a trunk.
+
+`preview` counts a call on a copy of its line, for a prediction that must change nothing.
 """

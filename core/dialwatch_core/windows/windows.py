@@ -205,6 +205,10 @@ def _draw_lots(store: Store, since_ms: int, salt: int) -> tuple[np.ndarray, np.n
     return slots[:n], lots[:n]
 
 
+def first_room(calls: int) -> int:
+    return min(ROOM_A_CALL * calls + FIRST_ROOM, MOST_FIRST_ROOM)
+
+
 def _name_of(subscriber: str) -> np.ndarray:
     return np.frombuffer(bytearray(subscriber, "utf-8"), np.uint8)
 
@@ -388,8 +392,7 @@ class Windows:
 
     def cells_from(self, subscriber: str, at_ms: int, parts: list[Calls]) -> np.ndarray:
         """Counts as of any moment, from these calls alone."""
-        room = min(ROOM_A_CALL * sum(map(len, parts)) + FIRST_ROOM, MOST_FIRST_ROOM)
-        alone = Windows(self.shape, 0, self.locality, room)
+        alone = Windows(self.shape, 0, self.locality, first_room(sum(map(len, parts))))
         alone.move_clock(at_ms)
         for calls in parts:
             alone.add(calls[calls.ends <= at_ms], ticking=False)

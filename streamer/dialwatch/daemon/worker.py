@@ -291,7 +291,7 @@ class Worker:
         published = next(models.sound(reversed(self.models.rows.values())), None)
         self.models.rows.clear()
         if published and published.model.shape.serves(self.context.shape):
-            self.model = published.model
+            self.model = published.model.after(self.model)
             self._published = published
             self.metrics.model_time.set(published.at_ms / 1000)
             for partition in self.partitions:

@@ -20,7 +20,7 @@ from dialwatch_core.learning.onset import lookahead_ms
 from dialwatch_core.learning.patterns import runs_among, teach_patterns
 from dialwatch_core.learning.refresh import fit_model
 from dialwatch_core.learning.training import Training
-from dialwatch_core.learning.unlabelled import without_verdicts
+from dialwatch_core.learning.unlabelled import SampledLines
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.shape import Shape
 
@@ -33,7 +33,7 @@ class Gathered:
     keys: np.ndarray  # of the sample's lines
 
     def unlabelled(self, examples: Iterable[Example]) -> np.ndarray:
-        return without_verdicts(self.keys, self.sample, (example.identity for example in examples))
+        return SampledLines(self.keys, self.sample, (example.key for example in examples)).unlabelled
 
 
 def gather(shape: Shape, batches: Iterable[Calls], labels: Sequence[Label], until: int, seed: int = 0) -> Gathered:

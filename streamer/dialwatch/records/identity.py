@@ -90,7 +90,7 @@ class RowIds:
 
 def mark_made_up(rows: np.ndarray, ids: Column) -> None:
     """Keep a made-up `ident` below MADE_UP_IDENTS, so that the engine can tell, and make it its own call's alone."""
-    parts = np.where(rows["ident"] == 0, rows["caller"] ^ rows["source"], 0)  # on a trunk, only these may differ
+    parts = (rows["caller"] ^ rows["source"]) * (rows["ident"] == 0)  # on a trunk, only these may differ
     if _MARK.encode() in ids.data.tobytes():
         sized = np.flatnonzero(np.diff(ids.offsets) == _SIZE)
         marked = sized[ids.data[ids.offsets[sized]] == ord(_MARK)]

@@ -80,7 +80,11 @@ class CallDecoder:
         """One plain call from a dict. The caller must not change it."""
         if not isinstance(call, Mapping):
             raise UserError(f"a call is a dict of its fields, not {type(call).__name__}")
-        texts = {path: _python_text(look_up(call, path)) for key, path in self._paths_by_key if key in call}
+        texts = {
+            path: _python_text(call[key] if key == path else look_up(call, path))
+            for key, path in self._paths_by_key
+            if key in call
+        }
         last_texts, calls = self._last
         if calls is None or texts != last_texts:  # an estimator is asked about a call, and then learns it
             columns = {path: col.of_one(text) for path, text in texts.items() if text}
@@ -94,9 +98,9 @@ class CallDecoder:
 
 def _python_text(value: Any) -> str:
     """NaN and NaT are how an empty cell of a data frame arrives."""
-    if value is None or isinstance(value, str):
-        return as_text(value).encode(errors="replace").decode()
-    if type(value) is int:
+    if isinstance(value, str):
+        return value.strip().encode(errors="replace").decode()
+    if value is None or type(value) is int:
         return as_text(value)
     if isinstance(value, bool) or not isinstance(value, Real | Decimal | datetime):
         return as_text(value if isinstance(value, bool) else {})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
@@ -43,42 +42,42 @@ class Packed(NamedTuple):
 def read_plain(batch: RecordBatch, received_ms: np.ndarray, namer: Namer | None = None) -> Packed:
     """The calls of the records that are left `usable`."""
     paths = batch.dialect.call_paths
-    nothing = col.blank(batch.rows)
-    fields = defaultdict(lambda: nothing, {field: batch[path] for field, path in paths.items()})
-    subscriber, peer, ident = fields["subscriber"], fields["peer"], fields["id"]
+    subscriber, peer, ident = map(batch.field, ("subscriber", "peer", "id"))
     direction: Any = batch.directions(paths["direction"]) if "direction" in paths else UNKNOWN
     if "from" in paths or "to" in paths:
         is_incoming = np.broadcast_to(direction == IN, batch.rows)
-        subscriber = col.first_set(subscriber, col.where(is_incoming, fields["to"], fields["from"]))
-        peer = col.first_set(peer, col.where(is_incoming, fields["from"], fields["to"]))
+        caller, called = batch.field("from"), batch.field("to")
+        subscriber = col.first_set(subscriber, col.where(is_incoming, called, caller))
+        peer = col.first_set(peer, col.where(is_incoming, caller, called))
     batch.require("subscriber", ~col.is_set(subscriber))
     batch.check_subscribers(subscriber)
 
     # Records may have a field of this name with another meaning, which is an end.
-    event = np.maximum(scanners.find_words(fields["event"], EVENTS), END)
+    events = batch.field("event")
+    event = END if col.is_blank(events) else np.maximum(scanners.find_words(events, EVENTS), END)
     start_ms, duration_ms = _times(batch, event, ident)
     batch.check_text("peer", peer)
     batch.check_text("id", ident)
     batch.refuse_the_future(start_ms + duration_ms, received_ms)
 
     facts = {"start_ms": start_ms, "duration_ms": duration_ms, "direction": direction}
-    if event.any():
+    if np.count_nonzero(event):
         facts["event"] = np.where((duration_ms == 0) & col.is_set(ident), event, END)
-    if not col.is_blank(fields["cost"]):
-        facts["cost"] = batch.costs(fields["cost"])
-    optional = (batch.optional(fields[field]) for field in ("account", *SIGNALLING_FIELDS))
+    if not col.is_blank(cost := batch.field("cost")):
+        facts["cost"] = batch.costs(cost)
+    optional = (batch.optional(batch.field(name)) for name in ("account", *SIGNALLING_FIELDS))
     ident = namer(batch, ident, start_ms) if namer else ident
     packed = pack(batch.dialect, subscriber, peer, ident, *optional, **facts)
-    return packed if batch.usable.all() else packed.take(np.flatnonzero(batch.usable))
+    return packed if np.count_nonzero(batch.usable) == batch.rows else packed.take(np.flatnonzero(batch.usable))
 
 
-def _times(batch: RecordBatch, event: np.ndarray, ident: Column) -> tuple[np.ndarray, np.ndarray]:
+def _times(batch: RecordBatch, event: np.ndarray | int, ident: Column) -> tuple[np.ndarray, np.ndarray]:
     """The start and the duration. With an `end`, either of them may be missing."""
     paths = batch.dialect.call_paths
     starts = paths.get("start", "")
     start_ms = batch.times("start", starts, batch.usable)
     duration_ms = batch.durations(paths.get("duration", ""), batch.usable)
-    if min(start_ms.min(initial=0), duration_ms.min(initial=0)) == ABSENT:
+    if np.count_nonzero(np.minimum(start_ms, duration_ms) == ABSENT):
         is_event = (duration_ms == ABSENT) & (event != END)
         batch.require("id", is_event & ~col.is_set(ident))
         duration_ms[is_event] = 0
@@ -149,11 +148,11 @@ def _calls_for_help(region: str | None, prefixes: tuple[str, ...]) -> tuple[tupl
 
 def _mark_odd_prefixes(rows: np.ndarray, dialled: Column, peers: Column, dialect: Dialect) -> Column:
     """An intruder tries a number behind prefix after prefix. Such attempts are passed on as they were dialled."""
-    if rows["duration_ms"].all():
+    if np.count_nonzero(rows["duration_ms"]) == len(rows):
         return peers
     sizes = peers.offsets[1:] - peers.offsets[:-1]
     longer = dialled.offsets[1:] - dialled.offsets[:-1] - sizes
-    if not len(tried := np.flatnonzero((longer > 0) & (rows["duration_ms"] == 0))):
+    if not len(tried := ((longer > 0) & (rows["duration_ms"] == 0)).nonzero()[0]):
         return peers
     tried = tried[(rows["direction"][tried] != IN) & (rows["event"][tried] == END) & (sizes[tried] > 7)]
     tried = tried[dialled.data[dialled.offsets[tried]] <= ord("9")]  # and not behind sip: or a name

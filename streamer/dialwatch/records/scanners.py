@@ -46,7 +46,7 @@ def read_times(column: Column, timezone: str | None) -> np.ndarray:
     times = np.empty(count(column), np.int64)
     is_local = np.empty(len(times), np.bool_)
     _read_times(*column, times, is_local)
-    if is_local.any():
+    if np.count_nonzero(is_local):
         times[is_local] = in_utc(times[is_local], timezone) if timezone else UNREAD
     return times
 

@@ -21,7 +21,7 @@ from river import base
 from river.utils import dataframe
 
 from dialwatch.errors import UserError
-from dialwatch.records.messages import CallDecoder
+from dialwatch.river.calls import CallKeeper
 from dialwatch.river.checks import CHECKS_ON_OTHER_DATA, check_label
 from dialwatch.river.features import cells_in, features_of, names_of, shape_in
 from dialwatch.river.frames import labelled_rows, map_rows, rows_of
@@ -37,12 +37,11 @@ from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import LEAST_ROWS, N_ROLES, Roles, spelled_share
 from dialwatch_core.windows.shape import Shape
-from dialwatch_core.windows.windows import Windows
 
 __all__ = ["CallRoles", "CallWindows", "IntruderLVQ", "ProbabilisticLVQ"]
 
 
-class CallWindows(base.MiniBatchTransformer):
+class CallWindows(CallKeeper, base.MiniBatchTransformer):
     """Turns a call into its subscriber's counts as of that call's end.
 
     `learn_one` records a call, once however often it is shown, and whatever its label.
@@ -74,9 +73,7 @@ class CallWindows(base.MiniBatchTransformer):
         self.bare_numbers = bare_numbers
         self.dial_prefixes = dial_prefixes
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
-        self._dialect = settings.dialect
-        self._windows = Windows(settings.shape, settings.criteria.horizon(settings.shape))
-        self._decoder = CallDecoder(self._dialect)
+        self._keep_calls(settings)
 
     @classmethod
     def for_model(cls, path: Path | str, **params: Any) -> CallWindows:
@@ -96,9 +93,7 @@ class CallWindows(base.MiniBatchTransformer):
         self._windows.add(self._decoder.one(x))
 
     def transform_one(self, x: Mapping[Any, Any]) -> dict[Hashable, Any]:
-        call = self._decoder.one(x)
-        cells = self._windows.cells_at(call.subscribers()[0], int(call.ends[0]), also=call)
-        return features_of(self._windows.shape, cells)
+        return features_of(self._windows.shape, self._preview.count(self._decoder.one(x)))
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         for x in rows_of(X):
@@ -107,14 +102,6 @@ class CallWindows(base.MiniBatchTransformer):
     def transform_many(self, X: Any) -> Any:
         """A row does not see the others in its batch, unless they have been learned. It never sees a later call."""
         return map_rows(X, self.transform_one, names_of(self._windows.shape))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_decoder"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            {"bare_numbers": None, "dial_prefixes": None} | state, _decoder=CallDecoder(state["_dialect"])
-        )
 
     def _unit_test_skips(self) -> set[str]:
         of_batches = {"check_learn_many_matches_learn_one", "check_transform_many_matches_transform_one"}

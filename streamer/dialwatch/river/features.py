@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -19,9 +19,10 @@ _ALWAYS = Layout.of(Shape(60, ("minute", "duration")))  # they tell the window's
 
 
 class Features(dict[Hashable, Any]):
-    """A dict that also remembers the settings that it was counted under."""
+    """A dict that also remembers the settings that it was counted under, and its values as they were made."""
 
     shape: Shape
+    counts: np.ndarray
 
 
 @cache
@@ -37,10 +38,17 @@ def names_of(shape: Shape) -> list[str]:
 
 
 def features_of(shape: Shape, cells: np.ndarray) -> Features:
-    names, places = _places(Layout.of(shape))
-    features = Features(zip(names, cells[places].tolist(), strict=True))
+    layout = Layout.of(shape)
+    counts = cells.take(_places(layout)[1]).astype(np.int32, copy=False)
+    features = Features(_named(layout, counts.tobytes()))
     features.shape = shape
+    features.counts = counts
     return features
+
+
+@lru_cache(maxsize=1)  # a pipeline asks for a call's counts to predict, and again to learn
+def _named(layout: Layout, counts: bytes) -> dict[Hashable, int]:
+    return dict(zip(_places(layout)[0], np.frombuffer(counts, np.int32).tolist(), strict=True))
 
 
 def shape_in(x: Mapping[Any, Any]) -> Shape | None:
@@ -64,14 +72,23 @@ def shape_in(x: Mapping[Any, Any]) -> Shape | None:
 
 def cells_in(x: Mapping[Any, Any], shape: Shape) -> np.ndarray | None:
     """None if x has no counts. One that is missing is 0."""
-    names, places = _places(Layout.of(shape))
-    if not any(name in x for name in names):
+    layout = Layout.of(shape)
+    names, places = _places(layout)
+    if isinstance(x, Features) and x.shape == shape and x == _named(layout, x.counts.tobytes()):
+        counts = x.counts
+    elif any(name in x for name in names):
+        counts = _checked_counts(x, shape, names)
+    else:
         return None
-    if isinstance(x, Features) and x.shape != shape and (differences := shape.misfits(x.shape)):
+    cells = np.zeros(ALL_CELLS, np.int32)
+    cells[places] = counts
+    return cells
+
+
+def _checked_counts(x: Mapping[Any, Any], shape: Shape, names: tuple[str, ...]) -> np.ndarray:
+    if isinstance(x, Features) and (differences := shape.misfits(x.shape)):
         raise UserError(f"the model does not fit CallWindows: {'; '.join(differences)}")
     counts = np.array(list(map(x.get, names, repeat(0))), float)
     if not ((counts >= 0) & (counts < 2**31) & (counts == np.rint(counts))).all():
         raise UserError("these are not the counts that CallWindows gave: put no scaler after it")
-    cells = np.zeros(ALL_CELLS, np.int32)
-    cells[places] = counts
-    return cells
+    return counts

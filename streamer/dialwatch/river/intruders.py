@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from river import base
 
-from dialwatch.records.messages import CallDecoder
+from dialwatch.river.calls import CallKeeper
 from dialwatch.river.checks import CHECKS_ON_OTHER_DATA, check_label
 from dialwatch.river.reasons import listed
 from dialwatch.settings import settings_from, spans
@@ -22,10 +21,10 @@ from dialwatch_core.incidents.story import Story
 from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.learning.intruders import MOST_EXAMPLES, JudgedCalls, teach_intruders
 from dialwatch_core.model.model import Model
-from dialwatch_core.windows.windows import Windows
+from dialwatch_core.windows.preview import SLOT
 
 
-class IntruderLVQ(base.Classifier):
+class IntruderLVQ(CallKeeper, base.Classifier):
     """The chance that an intruder is making a line's high-cost calls, as of a call's end. It needs no labels.
 
     It takes calls, not the counts of `CallWindows`. `learn_one(call, None)` only records the call, as the line's past.
@@ -50,9 +49,7 @@ class IntruderLVQ(base.Classifier):
         self.bare_numbers = bare_numbers
         self.dial_prefixes = dial_prefixes
         settings = settings_from({name: value for name, value in vars(self).items() if value is not None})
-        self._dialect = settings.dialect
-        self._decoder = CallDecoder(self._dialect)
-        self._windows = Windows(settings.shape, settings.criteria.horizon(settings.shape))
+        self._keep_calls(settings)
         self._tariff = settings.tariff()
         self._meter = RiskMeter(self._windows, settings.criteria, self._tariff)
         self._model = Model.blank(settings.shape)
@@ -90,7 +87,7 @@ class IntruderLVQ(base.Classifier):
             self._judged.append(JudgedCalls(evidence, bool(y), was_missed=bool(y)))
             model = self._model
             intruders = teach_intruders(model.intruders, self._origin, list(self._judged), model.usual.shares)
-            self._model = replace(model, intruders=intruders)
+            self._model = model.changed(intruders=intruders)
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         chance = float(self._assess(self._decoder.one(x)).risk["probability"])
@@ -102,10 +99,9 @@ class IntruderLVQ(base.Classifier):
 
     def debug_one(self, x: Mapping[Any, Any]) -> str:
         """The line's high-cost calls of the last 24 hours, and what in them speaks for an intruder."""
-        call = self._decoder.one(x)
-        copy, slot = self._with(call)
-        meter = RiskMeter(copy, self._meter.criteria, self._tariff)
-        story = Story(meter, Register(meter.pricer), self._model, slot, self._assess(call), None)
+        assessment = self._assess(self._decoder.one(x))
+        meter = RiskMeter(self._preview.copy, self._meter.criteria, self._tariff)
+        story = Story(meter, Register(meter.pricer), self._model, SLOT, assessment, None)
         if not story:
             return "No high-cost calls in the last 24 hours"
         intruder = story.intruder()
@@ -114,27 +110,8 @@ class IntruderLVQ(base.Classifier):
         return listed(heading + f", most like this kind: {intruder['prototype']}" * bool(reasons), reasons)
 
     def _assess(self, call: Calls) -> Assessment:
-        copy, slot = self._with(call)
-        return Assessment.of(copy.opened([slot]), slot, self._meter.assessor(self._model), int(call.ends[0]))
-
-    def _with(self, call: Calls) -> tuple[Windows, int]:
-        """A copy of the line's window, to which the call is added, and the line's slot in it."""
-        subscriber = call.subscribers()[0]
-        end_ms = int(call.ends[0])
-        copy = Windows(self._windows.shape, self._windows.horizon_minutes, self._windows.locality)
-        if (slot := self._windows.slot(subscriber)) is not None:
-            earlier = self._windows.calls_of(slot)
-            copy.add(earlier[earlier.ends <= end_ms], ticking=False)
-        copy.add(call, ticking=False)
-        return copy, copy.admit(subscriber)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_decoder"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            {"bare_numbers": None, "dial_prefixes": None} | state, _decoder=CallDecoder(state["_dialect"])
-        )
+        self._preview.count(call)
+        return Assessment.of(self._preview.copy.store, SLOT, self._meter.assessor(self._model), int(call.ends[0]))
 
     def _unit_test_skips(self) -> set[str]:
         of_classifiers = {"check_predict_proba_one", "check_predict_proba_one_binary"}

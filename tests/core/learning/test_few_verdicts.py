@@ -54,7 +54,8 @@ def test_five_verdicts_and_a_correction_leave_the_population_alone(gathered):
 
 def test_the_codebooks_share_of_the_score_grows_with_its_verdicts(gathered):
     learner = learner_of(gathered)
-    learner.samples[0].keys = np.arange(len(gathered.sample), dtype=np.uint64)  # so that none has a verdict
+    keys = np.arange(len(gathered.sample), dtype=np.uint64)  # so that none has a verdict
+    learner.take_sample(replace(learner.samples[0], keys=keys))
     shares = []
     for i in np.random.default_rng(0).permutation(len(gathered.examples)):
         learner.learn(gathered.examples[i])

@@ -185,3 +185,16 @@ def test_a_weekend_does_not_replace_fridays_sample_but_a_lasting_lull_does(gathe
         learner.take_sample(Sample(0, gathered.keys[:lines], gathered.sample[:lines], True, at_ms=day * DAY))
         rows.append(len(learner.samples[0].keys))
     assert rows == [200, 200, 200, 190, 190, 190, 190, 190, 40]
+
+
+def test_a_sampled_line_is_unlabelled_while_no_stored_example_is_about_it(learner, gathered, examples):
+    rng = np.random.default_rng(0)
+    for _ in range(80):
+        key = int(rng.choice(gathered.keys[:4]))
+        example = replace(examples[0], key=key, moment_ms=int(rng.integers(2)), fraud=bool(rng.integers(2)))
+        [learner.learn, learner.learn, learner.withdraw][rng.integers(3)](example)
+        if rng.random() < 0.1:
+            learner.take_sample(Sample(0, gathered.keys, gathered.sample, True))
+        judged = {key for key, _ in learner.examples}
+        expected = gathered.sample[[key not in judged for key in gathered.keys.tolist()]]
+        assert np.array_equal(learner.plan_refresh().lines, expected)

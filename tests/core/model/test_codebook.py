@@ -1,15 +1,17 @@
-from dataclasses import replace
+import pickle
+from dataclasses import fields, replace
+from functools import cached_property
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax, rel_entr, softmax
+from scipy.special import expit, log_softmax, rel_entr, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from dialwatch_core.learning import lvq
 from dialwatch_core.learning.examples import auc, calibrate, cells_of
 from dialwatch_core.learning.training import Training
-from dialwatch_core.model.codebook import Codebook
+from dialwatch_core.model.codebook import Codebook, divergences
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.profiles import Layout
 from dialwatch_core.windows.channels import ALL_CELLS, DURATION, HISTOGRAM_NAMED
@@ -89,6 +91,60 @@ def test_identical_prototypes_extreme_windows_and_one_class_stay_finite(rule, cl
         for codebook in (start, lvq.train(LAYOUT, start, training_set, Training(rule))):
             (model := replace(Model.blank(PAPER), codebook=codebook)).check()
             assert all(0 <= score <= 1 for score in model.judge(cells)["score"])
+
+
+def test_a_changed_model_keeps_just_the_tables_that_are_still_true(trained):
+    tables = [name for name, value in vars(Model).items() if isinstance(value, cached_property)]
+
+    def tables_of(model):
+        return [pickle.dumps(getattr(model, name)) for name in tables]
+
+    model = replace(trained)
+    tables_of(model)
+    other = replace(
+        Model.blank(replace(trained.shape, window_minutes=60)),
+        intruders=trained.intruders[:-1],
+        patterns=trained.patterns[:-1],
+        threshold=0.123,
+    )
+    for field in fields(Model):
+        change = {field.name: getattr(other, field.name)}
+        if field.name == "shape":
+            change["codebook"] = None
+        assert tables_of(model.changed(**change)) == tables_of(replace(model, **change)), field.name
+    assert tables_of(other.after(model)) == tables_of(other)
+    assert (
+        model.changed(codebook=None).chains is pickle.loads(pickle.dumps(trained)).after(model).chains is model.chains
+    )
+    with pytest.raises(TypeError, match="has no"):
+        model.changed(versions=1)
+
+
+def test_margin_steps_follow_their_formulas(trained, gathered):
+    layout, codebook = trained.layout, trained.codebook
+    examples = lvq.TrainingSet.of(layout, cells_of(gathered.examples[:12]), np.arange(12) % 2 == 0)
+    log_theta, weights = codebook.log_theta.copy(), np.exp(codebook.log_weights)
+    for profile, doubt, fraud in zip(*examples, strict=True):
+        profile = profile.astype(float)
+        parts = weights * [divergences(layout, profile, one) for one in log_theta]
+        distances = doubt + parts.sum(1)
+        right, wrong = (np.where(codebook.fraud == kind, distances, np.inf).argmin() for kind in (fraud, not fraud))
+        near, far = distances[[right, wrong]]
+        pull = 0.7 * expit(-lvq.FINE.sharpness * (far - near) / (far + near)) * 2 / (far + near)
+        for k, step in (right, lvq.FINE.rate * pull * far), (wrong, -lvq.FINE.rate * pull * near):
+            for histogram in layout.histograms:
+                for row in np.arange(ALL_CELLS)[histogram.cells].reshape(histogram.kind.rows, -1):
+                    if mass := profile[row].sum():
+                        gradient = np.minimum(profile[row] / mass / np.exp(log_theta[k, row]) - 1, 3)
+                        moved = log_theta[k, row] + step * min(mass, 1) * gradient
+                        log_theta[k, row] = np.maximum(log_softmax(moved), -18)
+        change = 0.05 * pull * 2 / (far + near) * np.array([-far * parts[right], near * parts[wrong]])
+        shared = np.exp(0.4 * change.sum(0)) * len(weights) / weights.sum()
+        weights[[right, wrong]] *= np.exp(0.6 * change)
+        weights = np.maximum(weights * shared, 1e-4)
+    stepped = lvq.step(layout, codebook, examples, np.arange(12), np.full(12, 0.7), Training())
+    assert stepped.log_theta == pytest.approx(log_theta, abs=1e-9)
+    assert stepped.log_weights == pytest.approx(np.log(weights), abs=1e-9)
 
 
 def test_a_blend_weighs_each_prototype_by_its_share_and_its_weights():

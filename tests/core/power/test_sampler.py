@@ -1,7 +1,6 @@
 """The sampler draws from the model's posterior, and these checks notice when it does not."""
 
 import functools
-import math
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from dialwatch_core.power import parameters as parameters_module
 from dialwatch_core.power.chain import Chain
 from dialwatch_core.power.likelihood import log_likelihood
 from dialwatch_core.power.parameters import Parameters, Priors
-from dialwatch_core.power.rows import _log
 from dialwatch_core.power.table import Observations, Theta
 from tools.bench.gibbs import NumpyChain
 
@@ -208,11 +206,6 @@ def test_enumeration_exposes_wrong_weights(monkeypatch, family, enumerate_patter
 
 def test_benchmark_reference_makes_the_same_step(enumerate_patterns):
     assert row_step_error("bernoulli", enumerate_patterns, NumpyChain) < 0.008
-
-
-def test_series_logarithm():
-    values = 2.0 ** np.random.default_rng(0).uniform(-32, 0, 2000)
-    assert max(abs(_log(value) - math.log(value)) for value in values) < 1e-12
 
 
 @pytest.mark.parametrize("d", [1, 7, 1000, 2503])

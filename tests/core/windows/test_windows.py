@@ -1,4 +1,5 @@
 import copy
+import pickle
 import random
 from collections import Counter
 
@@ -7,6 +8,7 @@ import pytest
 from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.windows import packing
 from dialwatch_core.windows.channels import CELLS, DESTINATION, HISTOGRAM_NAMED, HISTOGRAMS, LEAST_CHANNELS
+from dialwatch_core.windows.preview import Preview
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import Windows, subscriber_key
 from tests.reference import Call, amounts, columns, latest_counts, minute_counts, named_counts
@@ -81,6 +83,28 @@ def test_counts_as_of_a_past_moment(seed):
         assert named(windows.cells_at(calls[0].subscriber, at), 0) == named_counts(calls, at, 2000, 2000, ZONE)
         cells = windows.cells_at(calls[0].subscriber, at)
         assert [cells[h.start] for h in HISTOGRAMS if h.channel == "amounts"] == amounts(calls, at, 2000)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_preview_has_the_counts_as_of_its_call_and_changes_nothing(seed, monkeypatch):
+    monkeypatch.setattr(packing, "MOST_OPEN", [2, 100][seed % 2])
+    rng = random.Random(seed)
+    calls = random_calls(rng, 400, rng.choice([HOUR, 6 * DAY]), [1, 7, 7][seed % 3])
+    lateness = rng.choice([0, HOUR])
+    calls.sort(key=lambda c: c.start + c.duration + rng.randint(0, lateness))
+    windows, untouched = (Windows(Shape(2000, timezone=ZONE), 2000) for _ in range(2))
+    preview = Preview(windows)
+    for i, call in enumerate(calls):
+        one, at = columns([call]), call.start + call.duration
+        expected = untouched.cells_at(call.subscriber, at, one).tolist()
+        assert preview.count(one).tolist() == expected
+        windows.add(one)
+        untouched.add(one)
+        assert preview.count(one).tolist() == expected
+        if i % 100 == 99:
+            own = [c for c in calls[: i + 1] if c.subscriber == call.subscriber]
+            assert named(preview.count(one), 0) == named_counts(own, at, 2000, 2000, ZONE)
+    assert pickle.dumps(windows.store) == pickle.dumps(untouched.store)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -127,7 +127,8 @@ def _stored_learner(
         model = live if published else replace(live, shape=live.shape.moved_to(shape), version=live.version + 1)
         learner = Learner(model, settings.training, checkpoint.progress, shape.channels)
         learner.restore(state.all("example", Example))
-        learner.samples = {sample.partition: sample for sample in state.all("sample", Sample)}
+        for sample in state.all("sample", Sample):
+            learner.take_sample(sample)
         checkpoint.shape = shape
         return learner, checkpoint, published
 
