@@ -25,7 +25,7 @@ from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.criteria import Criteria, sweep_minutes
-from dialwatch_core.incidents.incident import WATCH_CAUSES, Alert, Incident, Standing, incident_id
+from dialwatch_core.incidents.incident import WATCH_CAUSES, Alert, Crossing, Incident, Standing, incident_id
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
@@ -572,6 +572,11 @@ class Engine:
         """Raise an alert on a trunk that is here, or on an account whose worst line is."""
         busy = self._in_progress.table.lines.get(alert["subscriber"])
         self._incidents.pass_on(alert, len(busy.calls) if busy else 0)
+
+    def pass_on_crossing(self, crossing: Crossing) -> None:
+        """Of an account whose worst line is here."""
+        if not self.allowed.allows_everything(crossing.account, crossing.at_ms):
+            self._incidents.crossings.append(crossing)
 
     def _incident_judged(self, label: Label) -> Incident | None:
         """The alert that a verdict names, by its id or by its exact time."""

@@ -112,13 +112,18 @@ class Link:
             self.engine.involve(word)
         if message.account_alert:
             self.engine.pass_on(cast(Alert, message.account_alert))
+        if message.crossing:
+            self.engine.pass_on_crossing(message.crossing)
         for target, word in watch.involvements:
             self.outgoing.to(target).involvements.append(word)
         for target, alert in watch.account_alerts:
             self.outgoing.to(target).account_alert = dict(alert)
-        has_effect = bool(watch.involvements or watch.account_alerts or message.involvements or message.account_alert)
-        watch.involvements.clear()
-        watch.account_alerts.clear()
+        for target, crossing in watch.crossings:
+            self.outgoing.to(target).crossing = crossing
+        sent = (watch.involvements, watch.account_alerts, watch.crossings)
+        has_effect = any((*sent, message.involvements, message.account_alert, message.crossing))
+        for its in sent:
+            its.clear()
         return has_effect
 
     def drain(self) -> tuple[list[Alert], dict[str, int]]:
@@ -137,6 +142,7 @@ class Link:
         engine = self.engine
         ceilings = _for_accounts(engine.criteria.ceilings.in_money(engine.tariff.prices.scale))
         self.watch.use(engine.tariff, ceilings, self._set_ceilings, engine.least_at_stake)
+        self.watch.block_over = engine.criteria.block_account_over or math.inf
 
 
 def _for_accounts(ceilings: Ceilings) -> AccountCeilings:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from phonenumbers import SUPPORTED_REGIONS, PhoneMetadata
 
-from dialwatch.blocks.gate import Gate, blocked_caller_id
+from dialwatch.blocks.gate import Gate, Question, blocked_caller_id
 from dialwatch.blocks.table import BlockTable
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import settings_from
@@ -20,7 +20,7 @@ def refused(region, peers, all_calls, kind="line", target="201", **settings):
     gate = Gate(settings_from({"region": region, **settings}))
     gate.table = BlockTable()
     gate.table.apply("block/a", Block("a", kind, target, 0, NEVER_MS, "ana", all_calls=all_calls))
-    return [peer for peer in peers if gate.decide("201", peer).outcome == "refused"]
+    return [peer for peer in peers if gate.decide(Question("201", peer), 0).outcome == "refused"]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def gate_with(region="GB", kind="line", **narrowing):
     gate = Gate(settings_from({"region": region}))
     gate.table = BlockTable()
     gate.table.apply("block/a", Block("a", kind, "gw", 0, NEVER_MS, "ana", all_calls=True, **narrowing))
-    return lambda peer, caller_id, line="gw", **more: gate.decide(line, peer, caller_id=caller_id, **more).outcome
+    return lambda peer, shown, line="gw", **more: gate.decide(Question(line, peer, caller_id=shown, **more), 0).outcome
 
 
 def test_a_narrow_block_refuses_only_its_part_of_its_trunk():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
+from os.path import commonprefix
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -15,9 +16,11 @@ from dialwatch_core.attacks.totals import MOST_RANGES, Sum, Totals, amount, by_d
 from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.numbers.plan import MOBILE
-from dialwatch_core.numbers.prefixes import e164_numbers, packed_ranges
+from dialwatch_core.numbers.prefixes import are_within, e164_numbers, is_destination_or_within, packed_ranges
 
 MOST_HOURS = 1000  # past that, the oldest are summed by the day
+MOST_CALLERS = 100  # prefixes that a flood is told by
+FEWEST_FROM_CALLERS = 10
 _QUARTER_MS = 15 * MINUTE  # every zone's offset is a multiple of it
 
 _NOTHING = Sum()
@@ -67,6 +70,30 @@ def count_different(totals: Totals, calls: np.ndarray) -> None:
     totals.counted_calls = len(finished)
     totals.numbers = int(np.count_nonzero(np.unique(finished["peer"])))
     totals.caller_ids = int(np.count_nonzero(np.unique(finished["caller"][~finished["incoming"]])))
+    totals.callers = _busy_callers(finished[finished["incoming"]])
+
+
+def _busy_callers(calls: np.ndarray) -> dict[str, int]:
+    """The narrowest prefixes that each make many of the calls. At home, none is wider than a range."""
+    numbers = e164_numbers(np.array(calls["peer"])).astype(np.uint64)
+    least = max(FEWEST_FROM_CALLERS, len(calls) // MOST_CALLERS // 2)
+
+    def busy(groups: np.ndarray, among: np.ndarray) -> list[np.ndarray]:
+        keys, counts = np.unique(groups[among], return_counts=True)
+        return [among & (groups == key) for key in keys[counts >= least]]
+
+    def prefix_of(group: np.ndarray, outliers: float = 0.0) -> str:
+        ordered = np.sort(numbers[group])
+        skipped = int(outliers * len(ordered))
+        return "+" + commonprefix([str(ordered[skipped]), str(ordered[-1 - skipped])])[1:]  # noqa: RUF071
+
+    ranges = busy(packed_ranges(numbers), numbers > 0)
+    is_left = (numbers > 0) & calls["abroad"] & ~np.any(ranges, axis=0)
+    countries = [prefix_of(group, 0.05) for group in busy(calls["destination"], is_left)]
+    wide = tuple(filter(is_destination_or_within, countries))
+    prefixes = [*wide, *(prefix for prefix in map(prefix_of, ranges) if not prefix.startswith(wide))]
+    counts = {prefix: int(are_within(numbers, prefix).sum()) for prefix in prefixes}
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_CALLERS])
 
 
 def add_calls(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray, alerted_ms: int, sign: int = 1) -> None:

@@ -59,6 +59,7 @@ class Totals:
     numbers: int = 0  # different ones, as are the caller ids, among so many of its calls
     caller_ids: int = 0
     counted_calls: int = 0
+    callers: dict[str, int] = field(default_factory=dict)  # of a flood: calls, by each prefix that makes many
 
     @property
     def total(self) -> Sum:

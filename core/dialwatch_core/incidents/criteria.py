@@ -55,6 +55,7 @@ class Criteria:
     ceilings: Ceilings = field(default_factory=Ceilings)
     in_progress_minutes: int = 240  # after which a call with no end is dropped
     block_over: float | None = None  # the money at risk at which the driver is told to block a line
+    block_account_over: float | None = None  # likewise an account, for what an attack on it has cost in a day
     least_pattern_odds: float = 0.0  # the log odds at which a starting prototype raises an alert
 
     def __post_init__(self) -> None:

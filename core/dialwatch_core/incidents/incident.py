@@ -9,7 +9,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 
 from dialwatch_core.attacks.totals import Kind
-from dialwatch_core.calls import DAY, HOUR
+from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.assessment import Evidence
 from dialwatch_core.windows.channels import CHANNEL_NAMES
 
@@ -17,6 +17,7 @@ SLOW_FRAUD = "slow fraud"
 MONEY_CAUSES = ("intruder", "ceiling")
 WATCH_CAUSES = ("account", "trunk")  # of the alerts that a watch sends to a line's partition
 QUIET_MS = DAY  # with no sign for this long, an incident closes
+CROSSING_AGAIN_MS = 5 * MINUTE  # a block may have been refused by its cap, or have run out
 
 
 class Reason(TypedDict):
@@ -117,12 +118,16 @@ class Standing:
 
 @dataclass
 class Crossing:
-    """A line whose money at risk is over the limit for blocking."""
+    """A line or an account that is over a limit for blocking."""
 
-    subscriber: str
+    subscriber: str  # the line, or the account's worst
     at_ms: int  # of the calls that took it there
     alert: str  # the id of its open incident
     at_risk: float
+    account: str = ""  # if that is to be blocked
+    lines: list[str] = field(default_factory=list)  # that are known to be the account's
+    reason: str = ""  # a profile's limit, in words. With none, it is the operator's limit on money at risk
+    all_calls: bool = False  # or only the high-cost ones
 
 
 @dataclass

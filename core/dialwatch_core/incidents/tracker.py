@@ -22,13 +22,14 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import Attack, day_cost
 from dialwatch_core.attacks.attribution import Attribution
-from dialwatch_core.calls import DAY, MINUTE, SECOND
+from dialwatch_core.calls import DAY, SECOND
 from dialwatch_core.incidents import scores
 from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.budget import Quota, share_of
 from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import (
+    CROSSING_AGAIN_MS,
     QUIET_MS,
     WATCH_CAUSES,
     Alert,
@@ -54,7 +55,6 @@ from dialwatch_core.windows.windows import Windows, subscriber_key
 REMEMBER_DAYS = 90
 MOST_REMEMBERED = 50_000
 MOST_HELD = 1000  # each sweep scores every held incident, so their number is bounded
-CROSSING_AGAIN_MS = 5 * MINUTE  # a block may have been refused by its cap, or have run out
 _CALM = {"novelty": "its calling is no longer unusual for it"}
 
 

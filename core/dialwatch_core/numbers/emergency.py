@@ -41,6 +41,8 @@ _BEHIND_AN_AREA_CODE = re.compile(r"[09]?0[1-9]\d{1,4}(?:1922[02]|19240|116117)"
 _SERVICE_CODES = "|".join([*SERVICE_CODES.values(), "1800[12]|3651|067|1167|1182"])
 _BEHIND_A_LEAD = re.compile(rf"(?:[089]|[09]?(?:{_SERVICE_CODES}))\d{{2,6}}|(?:00|9[019]|1)\d{{2,5}}")
 _CODE_AND_EMERGENCY = re.compile(rf"[09]?(?:{_SERVICE_CODES})(?:11[02]|911|999|988|116\d{{3}})|(112|911|999)\1\1?")
+_ENDS_IN_A_CALL_FOR_HELP = re.compile(r"\d{0,4}(?:112|911|999|988|116\d{3})")
+_A_WHOLE_NUMBER = re.compile(r"(?!.*(?:11[02]|911|999|988|116...)$)\+?[0-9]{10,}")
 
 _USER = re.compile(r"""(?:(?:"[^"]*")?[^<]*<)?\s*(?:[a-z]+:)*([^@;>?:]*)""", re.I)
 _FEATURE_CODE = re.compile(r"^(?:[*#]{1,2}\d{2,3}[*#]|\*\d\d)")  # such as #31# and *67
@@ -53,9 +55,7 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     So may a peer with no digits, such as urn:service:sos, or the `s` that a dial plan sends by mistake.
     """
     text = plainly(peer).strip()
-    user = _USER.match(text)
-    assert user is not None  # the pattern matches any text
-    parts = re.findall("[0-9]+", _SEPARATORS.sub("", _FEATURE_CODE.sub("", user[1])))
+    user, parts = _dialled(text)
     digits = "".join(parts)
     read = peer_text(int(number.peer)) or ""
     is_whole = read.startswith("+") and number.kind != INVALID
@@ -66,7 +66,7 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     helplines = _helpline_spellings()
     if read in helplines or (not is_high_cost and (digits in helplines or _BEHIND_AN_AREA_CODE.fullmatch(digits))):
         return True
-    if _CODE_AND_EMERGENCY.fullmatch(digits) and "+" not in user[1]:
+    if _CODE_AND_EMERGENCY.fullmatch(digits) and "+" not in user:
         return True
     if len(digits) <= LONGEST_EXTENSION and is_whole and number.abroad and "phone-context" in text.lower():
         return _is_a_code_behind_its_country(read, number)  # or the end of a whole number, which the context begins
@@ -77,7 +77,7 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
     if _is_a_code_behind_its_country(read, number) or (not is_whole and _BEHIND_A_LEAD.fullmatch(digits)):
         return True
     # An account's code may come first, and a frightened caller may go on pressing keys.
-    is_high_cost_by_chance = read[1:] == digits and "+" not in user[1] and len(parts) == 2  # as 4321#116117 is Austrian
+    is_high_cost_by_chance = read[1:] == digits and "+" not in user and len(parts) == 2  # as 4321#116117 is Austrian
     if len(parts) < 2 or (is_high_cost and not is_high_cost_by_chance):
         return False
     if parts[-1] in _EVERYWHERE or _EUROPEAN_HELPLINE.fullmatch(parts[-1]):
@@ -89,6 +89,28 @@ def may_be_for_help(peer: str, number: Number, region: str | None, listed: Colle
         and (is_short or parts[0] in _EVERYWHERE)
         and (not is_whole or (is_short and is_whole_by_chance))
     )
+
+
+def may_call_back(peer: str) -> bool:
+    """Whether it may be an emergency service or a crisis line. Unlike `may_be_for_help`, not every short code is."""
+    if _A_WHOLE_NUMBER.fullmatch(peer):  # as nearly every peer is, and the gate asks this of them all
+        return peer in _helpline_spellings() or peer in _emergency_spellings()
+    digits = "".join(_dialled(plainly(peer).strip())[1])
+    if digits in _emergency_spellings() or digits in _helpline_spellings() or _CODE_AND_EMERGENCY.fullmatch(digits):
+        return True
+    return bool(_ENDS_IN_A_CALL_FOR_HELP.fullmatch(digits)) or "sos" in peer.lower()
+
+
+def emergency_services(region: str | None) -> set[str]:
+    """Their own numbers, as a line that is one of them would be named."""
+    return {*_EVERYWHERE, *(own_emergency_numbers(region) if region else ())}
+
+
+def _dialled(text: str) -> tuple[str, list[str]]:
+    """The user of an address, and its runs of digits."""
+    user = _USER.match(text)
+    assert user is not None  # the pattern matches any text
+    return user[1], re.findall("[0-9]+", _SEPARATORS.sub("", _FEATURE_CODE.sub("", user[1])))
 
 
 def without_dial_prefixes(peer: str, prefixes: Collection[str]) -> list[str]:

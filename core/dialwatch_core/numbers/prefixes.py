@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 import numpy as np
-from phonenumbers import PhoneMetadata, country_code_for_region
+from phonenumbers import PhoneMetadata, country_code_for_region, example_number
 
 from dialwatch_core.calls import MAX_DIGITS, OPAQUE
 from dialwatch_core.jit import inline, kernel, wide
@@ -107,6 +107,15 @@ def e164_numbers(peers: np.ndarray) -> np.ndarray:
 def range_of(number: str) -> str:
     """The number less its last four digits, or three where a small country's numbers have ten or fewer."""
     return number[:-4] if len(number) > 11 else number[:-3]
+
+
+def is_wider_than_a_range_at_home(region: str, prefix: str) -> bool:
+    example = example_number(region)
+    lead = prefix[1:5]
+    is_at_home = home_leads(region)[int(lead.ljust(4, "0")) : int(lead.ljust(4, "9")) + 1].any()
+    return bool(
+        is_at_home and example and len(prefix) < len(range_of(f"+{example.country_code}{example.national_number}"))
+    )
 
 
 def destination_of(number: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dialwatch_core.attacks.attack import Involvement
+from dialwatch_core.incidents.incident import Crossing
 from dialwatch_core.ranges.sightings import SIGHTING, Sightings, are_sound, select, targets_of
 
 # In one message, so that it fits Kafka's limit.
@@ -53,6 +54,7 @@ class Message:
     involvements: list[Involvement] = field(default_factory=list)  # for the partition of their lines
     notice: Notice | None = None
     account_alert: dict[str, Any] | None = None  # for the partition of its trunk or worst line, to complete and raise
+    crossing: Crossing | None = None  # of an account, which follows its alert there
     watermark_ms: int | None = None  # how far the source has come, or IDLE if it waits for calls
     transit_ms: int = 0  # with a watermark: since when the source has been in transit, or 0
 
@@ -120,6 +122,6 @@ class Outgoing:
 
 
 def _is_full(message: Message) -> bool:
-    if message.notice or message.account_alert or message.watermark_ms is not None:
+    if message.notice or message.account_alert or message.crossing or message.watermark_ms is not None:
         return True
     return len(message.involvements) >= MOST_INVOLVEMENTS

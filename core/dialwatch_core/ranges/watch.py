@@ -16,7 +16,7 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import Involvement
 from dialwatch_core.calls import DAY, HOUR, NEVER_MS
-from dialwatch_core.incidents.incident import Alert, Incident
+from dialwatch_core.incidents.incident import CROSSING_AGAIN_MS, Alert, Crossing, Incident
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle, is_much_worse
 from dialwatch_core.incidents.meter import SERIOUS
 from dialwatch_core.intruders.claims import BOTH_WAYS, HIGH_COST_ONLY, OUTGOING
@@ -163,11 +163,13 @@ class Watch:
         self._marks = np.zeros((0, 3), np.int64)
         self._looks = np.zeros(4, LOOK)
         self.use(tariff, AccountCeilings(), AccountCeilings())
+        self.block_over = np.inf  # what an attack on an account may cost in a day
 
-        # Its link drains these four.
+        # Its link drains these five.
         self.involvements: list[tuple[int, Involvement]] = []  # each with the partition of its line
         self.range_alerts: list[Alert] = []
         self.account_alerts: list[tuple[int, Alert]] = []  # each with the partition of its trunk or its worst line
+        self.crossings: list[tuple[int, Crossing]] = []  # likewise
         self.suspects: dict[str, int] = {}  # the ranges whose suspicion has changed: until when, or 0
 
     def use(
@@ -398,6 +400,31 @@ class Watch:
                 self._note_sign(subject, spell, finding)
         if finding or not is_left.all():
             self._put(subject)
+            if isinstance(subject, Account) and self.block_over < np.inf:
+                self._weigh_attack(subject, finding.at_ms if finding else int(moments_ms.max()), finding)
+
+    def _weigh_attack(self, account: Account, at_ms: int, finding: Finding | None) -> None:
+        """An incident that began at a ceiling has the account's own spend in it, so there only a sign tells."""
+        spell = account.spell_at(at_ms)
+        if spell is None:
+            return
+        spent = finding.at_risk if finding and finding.cause == "attack" else 0.0
+        if spell.incident.cause == "attack":
+            spent = max(spent, sum(cost for hour_ms, cost in spell.hours.items() if hour_ms > at_ms - DAY))
+        if spent >= self.block_over:
+            self._note_crossing(account, spell, at_ms, spent)
+
+    def _note_crossing(self, account: Account, spell: Spell, at_ms: int, spent: float, reason: str = "") -> None:
+        """Only its own profile blocks an account with a trunk, since a block would take all who are behind that."""
+        incident = spell.incident
+        if not incident.is_open or at_ms < incident.crossed_ms + CROSSING_AGAIN_MS:
+            return
+        calls = self._evidence(account).calls(at_ms - DAY, at_ms + DAY)
+        if len(calls) and (reason or not self.wholesale.has_cells_of(subscriber_key(account.name))):
+            incident.crossed_ms = at_ms
+            lines = alerts.lines_of(calls, self.retail)["lines"]
+            crossing = Crossing(incident.subscriber, at_ms, incident.id, spent, account.name, lines, reason)
+            self.crossings.append((spell.partition, crossing))
 
     def _is_much_worse(self, spell: Spell, finding: Finding) -> bool:
         """A young incident's growth shows in its case. One that has lasted must hide no attack, and no surge."""

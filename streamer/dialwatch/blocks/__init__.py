@@ -4,5 +4,5 @@ Blocks are records on one compacted topic, which whoever reads it holds in memor
 `gate` decides one call from that table, and is what `dialwatch serve` answers the switch with.
 
 `dialwatch block` writes through `manual`, and the page and the API through `cases.group`. `terms` reads what they name.
-Automatic blocks are made by `daemon.learner.blocks`.
+`automatic` has the rules by which the workers block, and `callbacks` keeps a line open after a call for help.
 """

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialwatch.blocks.callbacks import Callbacks
 from dialwatch.blocks.table import BlockTable
-from dialwatch.records.times import now_ms
 from dialwatch.settings import Settings
 from dialwatch.settings.shared import Shared
 from dialwatch.storage.blocks import Block
@@ -20,7 +20,7 @@ from dialwatch_core.intruders.pricer import listed_ranges
 from dialwatch_core.intruders.pricing import PRICED, Pricing, price
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.intruders.wholesale import Wholesale
-from dialwatch_core.numbers.emergency import may_be_for_help, without_dial_prefixes
+from dialwatch_core.numbers.emergency import emergency_services, may_be_for_help, may_call_back, without_dial_prefixes
 from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.spelling import normalise_peer, normalise_peers, normalise_subscriber
@@ -34,6 +34,17 @@ LONGEST_NAME = 1000
 _AS_SHOWN = re.compile(r"\+0[0-9]*|#[0-9a-f]{16}")
 
 
+class Question(NamedTuple):
+    """The numbers are as the switch has them."""
+
+    subscriber: str
+    peer: str  # the number that it dials, or the caller
+    account: str = ""
+    aliases: Sequence[str] = ()  # other names that its records may give the line
+    caller_id: str = ""
+    incoming: bool = False
+
+
 class Decision(NamedTuple):
     outcome: str  # one of OUTCOMES; only "refused" stops the call
     block: Block | None = None  # that refuses it, or would if it were not report-only
@@ -42,11 +53,14 @@ class Decision(NamedTuple):
 class Gate:
     def __init__(self, settings: Settings) -> None:
         self.table: BlockTable | None = None  # None while the blocks are not known to be up to date
+        self.callbacks = Callbacks()
         self._plan = settings.dialect.plan
         self._plan_of_callers = settings.dialect.plan_of_callers
         self._dial_prefixes = settings.dial_prefixes
         self._region = settings.region
         self._never_blocked = {self._packed(number) for number in settings.actions.never_block}
+        self._listed_helplines = {"".join(filter(str.isdigit, one))[-7:] for one in settings.actions.never_block}
+        self._services = emergency_services(settings.region)
         self._line = lru_cache(REMEMBERED)(partial(normalise_subscriber, self._plan))
         self._own = Shared.of(settings)
         self.use(Tariff.built_in(settings.region))
@@ -63,41 +77,55 @@ class Gate:
         """Load the kernels, so that no call waits for that."""
         line = normalise_subscriber(self._plan, "sip:+442079460123@example.org")
         self._is_high_cost(line, self._packed("tel:112"), 0)
+        self._may_call_back("112")
         self._may_be_for_help("sip:1234567@example.org", self._packed("+33#1234567"))
 
-    def decide(
-        self, subscriber: str, peer: str, account: str = "", aliases: Sequence[str] = (), caller_id: str = ""
-    ) -> Decision:
-        """The numbers are as the switch has them. `aliases` are other names that its records may give the line."""
+    def decide(self, call: Question, at_ms: int) -> Decision:
+        names = [self._line(name.strip()[:LONGEST_NAME]) for name in (call.subscriber, *call.aliases)]
+        account = call.account.strip()
+        if not call.incoming and self._may_call_back(call.peer.strip()):
+            self.callbacks.expect((*names, account, self._line(call.caller_id.strip()[:LONGEST_NAME])), at_ms)
         table = self.table
         if table is None:
             return Decision("unchecked")
-        at_ms = now_ms()
-        line, *others = (self._line(name.strip()[:LONGEST_NAME]) for name in (subscriber, *aliases))
-        blocks = list(table.of("account", account.strip()))
-        for name in (line, *others):
-            blocks += (*table.of("line", name), *(() if account.strip() else table.of("member", name)))
+        blocks = list(table.of("account", account))
+        for name in names:
+            blocks += (*table.of("line", name), *(() if account else table.of("member", name)))
         if not blocks and not table.has_any("range"):  # as for nearly every call, whose peer then needs no look
             return Decision("allowed")
 
-        packed = self._packed(peer.strip())
-        if self._may_be_for_help(peer, packed):
+        packed = self._packed(call.peer.strip(), self._plan_of_callers if call.incoming else None)
+        if self._may_be_for_help(call.peer, packed):
             return Decision("emergency")
         number = _international(packed)
-        shown = _spellings(self._plan_of_callers, caller_id) if any(block.caller_id for block in blocks) else ()
-        blocks = [
-            block
-            for block in (*blocks, *_ranges_around(table, number))
-            if (not block.caller_id or block.caller_id in shown)
-            and number.startswith(block.destination)
-            and table.is_live(block, at_ms)
-        ]
-        if not all(block.all_calls for block in blocks) and not self._is_high_cost(line, packed, at_ms):
-            blocks = [block for block in blocks if block.all_calls]
+        blocks = [block for block in (*blocks, *_ranges_around(table, number)) if table.is_live(block, at_ms)]
+        if call.incoming:
+            blocks = [block for block in blocks if block.callers and number.startswith(block.callers)]
+            is_to_help = any(name in self._services or name[-7:] in self._listed_helplines for name in names)
+            if blocks and (is_to_help or self.callbacks.are_expected(table, (*names, account), at_ms)):
+                return Decision("emergency")
+        else:
+            blocks = self._barring(blocks, call, names[0], packed, at_ms)
         if not blocks:
             return Decision("allowed")
         block = min(blocks, key=lambda block: (block.report_only, -block.until_ms))
         return Decision("reported" if block.report_only else "refused", block)
+
+    def _barring(self, blocks: list[Block], call: Question, line: str, packed: int, at_ms: int) -> list[Block]:
+        """Those that are on an outgoing call."""
+        number = _international(packed)
+        shown = _spellings(self._plan_of_callers, call.caller_id) if any(block.caller_id for block in blocks) else ()
+        blocks = [block for block in blocks if not block.callers and number.startswith(block.destination)]
+        blocks = [block for block in blocks if not block.caller_id or block.caller_id in shown]
+        if all(block.all_calls for block in blocks) or self._is_high_cost(line, packed, at_ms):
+            return blocks
+        return [block for block in blocks if block.all_calls]
+
+    def _may_call_back(self, peer: str) -> bool:
+        """The operator's own helplines are told by their last digits, which every spelling has."""
+        if may_call_back(peer) or peer[-7:] in self._listed_helplines:
+            return True
+        return bool(self._dial_prefixes) and any(map(may_call_back, without_dial_prefixes(peer, self._dial_prefixes)))
 
     def _packed(self, peer: str, plan: NumberPlan | None = None) -> int:
         return int(pack_peers(*normalise_peers(plan or self._plan, Texts.of([peer])))[0])

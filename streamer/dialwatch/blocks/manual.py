@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import msgspec
 from confluent_kafka import Message
 
+from dialwatch.blocks.callbacks import key_of
 from dialwatch.blocks.table import BlockTable, read_table, write
 from dialwatch.errors import UserError
 from dialwatch.kafka import intake, topics
@@ -50,7 +51,7 @@ def _lifts(blocks: list[Block], author: str) -> list[Change]:
 def erase(cluster: Cluster, name: str) -> int:
     """Delete every record's mention of a subscriber. Returns how many of its own blocks were still live."""
     table = read_table(cluster)
-    changes: list[Change] = []
+    changes: list[Change] = [(f"help/{key}", None) for key in table.calls_for_help if key.startswith(key_of(name))]
     for block in table.blocks.values():
         if block.kind != "range" and block.target == name:
             changes += [(f"block/{block.id}", None), (f"lift/{block.id}", None)]

@@ -11,7 +11,7 @@ from typing import Any
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
 from dialwatch.kafka.table import Change, Table, by_kind, records_of
 from dialwatch.kafka.writer import Writer
-from dialwatch.storage.blocks import Block, Lift, Target
+from dialwatch.storage.blocks import Block, CallForHelp, Lift, Target
 from dialwatch_core.calls import DAY
 
 KEPT_AFTER_END_MS = 7 * DAY
@@ -21,6 +21,7 @@ class BlockTable:
     def __init__(self) -> None:
         self.blocks: dict[str, Block] = {}  # by id, ended ones too
         self.lifts: dict[str, Lift] = {}  # by the block's id
+        self.calls_for_help: dict[str, CallForHelp] = {}  # by KEY/HOUR
         # By kind and then by name. A "member" is a line of a blocked account. The tuples are replaced, never changed.
         self._index: dict[str, dict[str, tuple[Block, ...]]] = {"line": {}, "account": {}, "range": {}, "member": {}}
 
@@ -28,10 +29,12 @@ class BlockTable:
         kind, _, name = key.partition("/")
         if kind == "block":
             self._replace(name, record)
-        elif kind == "lift" and record is None:
-            self.lifts.pop(name, None)
-        elif kind == "lift":
-            self.lifts[name] = record
+        else:
+            records: dict[str, Any] = self.lifts if kind == "lift" else self.calls_for_help
+            if record is None:
+                records.pop(name, None)
+            else:
+                records[name] = record
 
     def topic(self, cluster: Cluster) -> Table:
         """To load or follow, which fills this table."""
@@ -40,7 +43,8 @@ class BlockTable:
             for change in changes:
                 self.apply(*change)
 
-        return Table(cluster, cluster.blocks, decode=by_kind({"block": Block, "lift": Lift}), apply=apply)
+        kinds = {"block": Block, "lift": Lift, "help": CallForHelp}
+        return Table(cluster, cluster.blocks, decode=by_kind(kinds), apply=apply)
 
     def of(self, kind: str, name: str) -> tuple[Block, ...]:
         """The blocks of a line, an account, a range or a member, narrow and ended ones too."""
@@ -49,6 +53,9 @@ class BlockTable:
     def on(self, target: Target, at_ms: int) -> list[Block]:
         """The live blocks on exactly that, and on nothing wider or narrower."""
         return [block for block in self.of(*target.subject) if block.scope == target and self.is_live(block, at_ms)]
+
+    def of_kind(self, kind: str) -> list[Block]:
+        return [block for blocks in self._index[kind].copy().values() for block in blocks]
 
     def has_any(self, kind: str) -> bool:
         return bool(self._index[kind])
@@ -70,6 +77,9 @@ class BlockTable:
         for name, lift in self.lifts.copy().items():
             if lift.at_ms < long_ago_ms and name not in self.blocks:  # only after its block, or that would hold again
                 yield f"lift/{name}", None
+        for name, call in self.calls_for_help.copy().items():
+            if call.at_ms < at_ms - DAY:
+                yield f"help/{name}", None
 
     def _replace(self, name: str, new: Block | None) -> None:
         """The new block is entered before the old one is taken out, so that a look-up never falls between them."""

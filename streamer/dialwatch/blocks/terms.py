@@ -11,14 +11,19 @@ from dialwatch.records.rules import check_subscriber
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.settings import Settings
 from dialwatch.storage.blocks import Block, Kind, Target
-from dialwatch_core.numbers.prefixes import is_destination_or_within, spellings_of_prefix
+from dialwatch_core.numbers.prefixes import is_destination_or_within, is_wider_than_a_range_at_home, spellings_of_prefix
 from dialwatch_core.numbers.spelling import normalise_subscriber
 
 MOST_DIGITS = 15
 
 
 def target_of(
-    settings: Settings, kind: Kind, name: str, caller_id: str | None = None, destination: str | None = None
+    settings: Settings,
+    kind: Kind,
+    name: str,
+    caller_id: str | None = None,
+    destination: str | None = None,
+    callers: str | None = None,
 ) -> Target:
     """As it was typed, in the gate's spelling."""
     most = settings.limits.max_subscriber_chars
@@ -31,6 +36,13 @@ def target_of(
         raise UserError(f"the name of {'a line' if kind == 'line' else 'an account'} is text of 1 to {most} characters")
     elif kind == "line":
         name = check_subscriber(normalise_subscriber(settings.dialect.plan, name), settings.dialect)
+    if callers is not None:
+        if (caller_id, destination) != (None, None):
+            raise UserError("a block of incoming calls names their callers, and neither a caller id nor a destination")
+        callers = _callers_of(callers, settings.region)
+        if kind == "range" and callers != name:
+            raise UserError("the callers of a range's incoming calls are that range")
+        return Target(kind, name, callers=callers)
     if caller_id is not None:
         typed = caller_id.encode(errors="replace").decode().strip()
         caller_id = blocked_caller_id(settings.dialect.plan_of_callers, typed)
@@ -56,6 +68,16 @@ def prefix_of(text: str, region: str | None) -> str:
     )
 
 
+def _callers_of(text: str, region: str | None) -> str:
+    prefix = prefix_of(text, region)
+    if region and is_wider_than_a_range_at_home(region, prefix):
+        raise UserError(
+            f"{prefix} is too wide, since the emergency services may call from any number at home. "
+            "Give a whole number, or all but its last few digits"
+        )
+    return prefix
+
+
 def block_record(table: BlockTable, block: Block) -> dict[str, Any]:
     lift = table.lifts.get(block.id)
     state = "report_only" if block.report_only else "active"
@@ -67,6 +89,8 @@ def block_record(table: BlockTable, block: Block) -> dict[str, Any]:
         "target": block.target,
         "caller_id": block.caller_id or None,
         "destination": block.destination or None,
+        "direction": "in" if block.callers else "out",
+        "callers": block.callers or None,
         "calls": "all" if block.all_calls else "dear",
         "state": state,
         "made": format_time(block.made_ms // 1000 * 1000),

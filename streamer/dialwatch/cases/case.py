@@ -79,6 +79,11 @@ class Case(Struct, frozen=True, gc=False):
         return self.parts[0].totals.pattern if self.parts else ""
 
     @property
+    def is_a_flood(self) -> bool:
+        """Its lines are the victims, and made none of its calls."""
+        return bool(self.parts) and all(part.totals.pattern and part.totals.incoming for part in self.parts)
+
+    @property
     def worst(self) -> CaseIncident | None:
         """The incident that speaks for it: the worst of its own subject's, if that has any."""
         shown = self.current.incidents if self.current else ()

@@ -167,8 +167,7 @@ def copy_block(table: CaseTable, block: Block) -> Change | None:
     """Of an automatic block. People's blocks are actions already."""
     action = Action(block.id, block.kind, block.target, "block", block.author, block.made_ms, result=f"{block.reason}.")
     action = replace(action, until_ms=block.until_ms, anchor=block.alert, automatic=True)
-    if block.scope.is_narrow:
-        action = replace(action, scopes=(block.scope,), everything=block.all_calls)
+    action = replace(action, scopes=(block.scope,) * block.scope.is_narrow, everything=block.all_calls)
     is_new = block.automatic and not block.report_only and not table.has(key_of(action))
     return (key_of(action), action) if is_new else None
 

@@ -150,14 +150,14 @@ class Effects:
         return "The gate now refuses them. Emergency calls pass."
 
     def _restore_blocks(self, action: Action) -> str:
-        """The automatic blocks of its lines hold again, if whatever lifted them no longer stands.
+        """The automatic blocks of its lines and accounts hold again, if whatever lifted them no longer stands.
 
         This server may not have read a lift yet, so it takes back those that it does not know of too.
         """
         table = self._detector.blocks()
         if table is None:
             return ""  # this process does not follow them
-        blocks = [block for kind, line in action.subjects if kind == "line" for block in table.of(kind, line)]
+        blocks = [block for kind, name in action.subjects if kind != "model" for block in table.of(kind, name)]
         blocks = [block for block in blocks if block.automatic and block.until_ms > now_ms()]
         due = [block.id for block in blocks if not self._stays_lifted(block, table.lifts.get(block.id))]
         lifted = [name for name in due if name in table.lifts]
@@ -166,11 +166,12 @@ class Effects:
         return "Its automatic block holds again." if lifted else ""
 
     def _stays_lifted(self, block: Block, lift: Lift | None) -> bool:
-        line: Subject = ("line", block.target)
-        later = [one for one in self._table.actions_on(*line) if line in one.subjects and one.at_ms >= block.made_ms]
+        subject = block.scope.subject
+        actions = self._table.actions_on(*subject)
+        later = [one for one in actions if subject in one.subjects and one.at_ms >= block.made_ms]
         verdicts = [one.verb for one in later if one.verb in VERDICTS]
         lifts = [one for one in later if one.verb == "unblock"]
-        allowance = self._table.allowance(*line)
+        allowance = self._table.allowance(*subject)
         return (
             (lift is not None and lift.cause == "removed")
             or any(block.id in one.lifts if one.lifts else block.scope in one.blocked for one in lifts)
@@ -204,7 +205,7 @@ class Effects:
         """Says so, and names any other block that still refuses the same calls."""
         table = self._detector.blocks() or BlockTable()
         others = [block for target in action.blocked for block in table.on(target, now_ms())]
-        for kind, name in action.subjects:
+        for kind, name in dict.fromkeys(target.subject for target in action.blocked if not target.callers):
             wider = (*table.of(kind, name), *(table.of("member", name) if kind == "line" else ()))
             others += [block for block in wider if not block.scope.is_narrow and table.is_live(block, now_ms())]
         if other := next((block for block in others if block.id not in ids and not block.report_only), None):
@@ -213,19 +214,20 @@ class Effects:
 
 
 def block_of(action: Action, target: Target) -> Block:
-    """An action has one block at most on each subject."""
+    """An action has one block at most on each subject, and on each of its callers."""
     kind, name = target.subject
     return Block(
-        id=action.id if action.targets is None else f"{action.id}-{case_id(kind, name)}",
+        id=action.id if action.targets is None else f"{action.id}-{case_id(kind, name + target.callers)}",
         kind=kind,
         target=name,
         made_ms=action.at_ms,
         until_ms=action.until_ms,
         author=action.author,
         reason=action.text,
-        all_calls=action.everything or kind == "range",
+        all_calls=action.everything or kind == "range" or bool(target.callers),
         caller_id=target.caller_id,
         destination=target.destination,
+        callers=target.callers,
     )
 
 

@@ -162,7 +162,7 @@ def _add_calls(report: PeriodReport, case: Case, period: range) -> None:
 def _add_saved(report: PeriodReport, case: Case, period: range, now_ms: int) -> None:
     """A line counts once, for the first block that stopped it, in the period in which that was made."""
     blocks = [action for action in case.in_force if action.verb == "block"] if case.actions else []
-    spans = [(block, set(block.subjects), min(_end_ms(case, block), now_ms)) for block in blocks]
+    spans = [(block, _barred(block), min(_end_ms(case, block), now_ms)) for block in blocks]
     saved = 0.0
     for part in case.parts if spans else ():
         totals = part.totals
@@ -174,6 +174,11 @@ def _add_saved(report: PeriodReport, case: Case, period: range, now_ms: int) -> 
                 break
     report.saved += saved
     report.blocked_frauds += saved > 0
+
+
+def _barred(block: Action) -> set[tuple[str, str]]:
+    """To refuse incoming calls saves no money."""
+    return {target.subject for target in block.blocked if not target.callers}
 
 
 def _end_ms(case: Case, block: Action) -> int:

@@ -31,7 +31,7 @@ class Choice:
     left_out: Collection[str] = ()  # lines
     only: str = ""  # a line
     moment_ms: int | None = None  # that a verdict is on, if no incident was shown
-    narrow: Target | None = None  # what to block on a trunk, if not what its worst alert names
+    narrow: Target | None = None  # the one offer to block, if not the usual
     whole: bool = False  # to block a whole trunk
     listed_ms: int | None = None  # when the newest block or allowance that they saw was made
 
@@ -50,6 +50,8 @@ def scoped(action: Action, case: Case, choice: Choice) -> Action:
     verb = action.verb
     if verb == "undo" and (undone := case.undoable):
         return replace(action, undoes=undone.id, anchor=undone.anchor or action.anchor)
+    if verb == "block" and action.targets is None and (scopes := _with_incoming(case, choice)):
+        return _with_scopes(action, scopes)
     if verb == "block" and not choice.whole and (named := _on_trunks(case, choice)):
         if not (target := choice.narrow or next((one for one in named if one.is_narrow), None)):
             raise UserError("Nothing was blocked. No alert names a part of this trunk, so choose what to block.")
@@ -73,14 +75,42 @@ def scoped(action: Action, case: Case, choice: Choice) -> Action:
     return _deciding(action, case, choice, incidents, parts)
 
 
+def _with_incoming(case: Case, choice: Choice) -> list[Target]:
+    """What to block, if any of that is incoming calls."""
+    if choice.narrow:
+        return [choice.narrow] if choice.narrow.callers else []
+    targets = to_block(case, choice)
+    if case.is_a_flood and not targets:
+        raise UserError("Nothing was blocked. The flood's callers share no number or range that could be refused.")
+    is_on_a_trunk = _on_trunks(case, choice) and not choice.whole and not case.is_a_flood
+    return targets if any(one.callers for one in targets) and not is_on_a_trunk else []
+
+
 def _on_trunks(case: Case, choice: Choice) -> list[Target]:
     return [one for one in case.on_trunks if not choice.only or one.subject == ("line", choice.only)]
+
+
+def incoming_offers(case: Case) -> list[Target]:
+    """A flood's busiest callers, for its line alone; or a wangiri's range, for every line."""
+    if case.is_a_flood:
+        return [Target("line", part.line, callers=prefix) for part in case.parts for prefix in part.totals.callers]
+    ringing = dict.fromkeys(one.opening.name for one in case.incidents if one.opening.cause == "wangiri")
+    return [Target("range", prefix, callers=prefix) for prefix in ringing]
+
+
+def to_block(case: Case, choice: Choice | None = None) -> list[Target]:
+    """The whole of it. A flood's victim keeps its outgoing calls."""
+    if case.is_a_flood:
+        return incoming_offers(case)
+    rings = [] if choice and choice.only else incoming_offers(case)
+    return [*as_targets(targets_of(case, "block", choice)), *rings][:MOST_TARGETS]
 
 
 def narrow_offers(case: Case) -> list[Target]:
     """Exactly what its alerts name. After those come their caller ids, wherever they may call next."""
     named = [one for one in case.on_trunks if one.is_narrow]
-    return list(dict.fromkeys([*named, *(one._replace(destination="") for one in named if one.caller_id)]))
+    anywhere = [one._replace(destination="") for one in named if one.caller_id]
+    return list(dict.fromkeys([*named, *anywhere, *incoming_offers(case)]))
 
 
 def narrow_targets_of(case: Case, choice: Choice | None = None) -> list[Target]:

@@ -97,15 +97,25 @@ def narrowing(target: Target) -> str:
     parts = (
         target.caller_id and f"with caller id {target.caller_id}",
         target.destination and f"to {target.destination}",
+        target.callers and f"coming in from {target.callers}",
     )
     return " ".join(filter(None, parts))
 
 
 def which_calls(target: Target) -> str:
     """What follows "calls", such as "to range +25261" or "from line trunk-1 to +84"."""
-    return f"{'to' if target.kind == 'range' else 'from'} {target.kind} {target.name} {narrowing(target)}".removesuffix(
-        " "
-    )
+    if target.callers:
+        return incoming([target])
+    whose = f"{'to' if target.kind == 'range' else 'from'} {target.kind} {target.name}"
+    return f"{whose} {narrowing(target)}".removesuffix(" ")
+
+
+def incoming(targets: Sequence[Target]) -> str:
+    """What follows "calls", such as "from +25261 to any line" or "from 14 numbers or ranges to line 201"."""
+    prefixes = list(dict.fromkeys(target.callers for target in targets))
+    callers = " and ".join(prefixes) if len(prefixes) <= 2 else f"{len(prefixes):,} numbers or ranges"
+    called = list(dict.fromkeys(target.subject for target in targets if target.kind != "range"))
+    return f"from {callers} to {named(called) if called else 'any line'}"
 
 
 def deed(action: Action, case: Case) -> str:
@@ -147,6 +157,10 @@ def _is_on_another_moment(action: Action, case: Case) -> bool:
 def _as_done(action: Action, case: Case) -> str:
     length = lasting(action.until_ms - action.at_ms)
     is_on_a_part = action.subjects != ((case.kind, case.name),)
+    if action.verb == "block" and (rings := [target for target in action.scopes if target.callers]):
+        outgoing: list[Subject] = [target.subject for target in action.scopes if not target.callers]
+        also = f"{blocked_calls(outgoing, action.everything)}, and " * bool(outgoing)
+        return f"blocked {also}all calls {incoming(rings)} for {length}"
     if action.is_narrow:
         calls = " and ".join(f"calls {which_calls(target)}" for target in action.scopes)
         if action.verb == "unblock":

@@ -23,6 +23,9 @@ def block(
     account: Annotated[str | None, Option(help="Block every line of this account.")] = None,
     caller_id: Annotated[str | None, Option(help="Block only its calls that show this caller id.")] = None,
     destination: Annotated[str | None, Option(metavar="PREFIX", help="Block only its calls to these numbers.")] = None,
+    callers: Annotated[
+        str | None, Option("--from", metavar="PREFIX", help="Refuse incoming calls from these numbers instead.")
+    ] = None,
     length: Annotated[str | None, Option("--for", help=f"How long it lasts (default {DEFAULT_LENGTH}).")] = None,
     all_calls: Annotated[
         bool, Option("--all-calls", help="Not only the high-cost ones. Emergency calls pass.")
@@ -35,7 +38,7 @@ def block(
     brokers: o.Brokers = None,
     config: o.Config = None,
 ) -> None:
-    """Have the switch refuse a line's high-cost calls, an account's, all calls to a range, or a part of a trunk's."""
+    """Have the switch refuse a line's high-cost calls, an account's, a part of a trunk's, or a range's either way."""
     cluster = o.cluster_for_numbers(locals())
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import BlockTable
@@ -53,11 +56,15 @@ def block(
         )
     if not given and (caller_id, destination) != (None, None):
         raise UserError("--caller-id and --destination narrow the block of a trunk: name its line, or its --account")
+    if prefix is not None and callers is not None:
+        raise UserError("--range blocks calls to those numbers and --from calls from them: give each its own command")
+    if not given and callers is not None:
+        given = [("range", callers)]
     if not given:
         if remove or length or all_calls or reason:
             raise UserError("name a subscriber, a --range or an --account")
         return _list(cluster, ended, as_json)
-    target = target_of(cluster.settings, *given[0], caller_id, destination)
+    target = target_of(cluster.settings, *given[0], caller_id, destination, callers)
     if ended:
         raise UserError("--ended is for the list, and takes no subscriber, range or account")
     if remove and (length or all_calls):
@@ -102,18 +109,21 @@ def _remove(cluster: "Cluster", target: "Target", author: str) -> None:
     from dialwatch.blocks import manual
     from dialwatch.blocks.table import read_table
     from dialwatch.cases.commands import new_action, noted
-    from dialwatch.cases.wording import narrowing
+    from dialwatch.cases.wording import narrowing, which_calls
     from dialwatch.records.times import now_ms
 
     kind, name = target.subject
     what = f"{kind} {name}" + f" {narrowing(target)}" * target.is_narrow
+    if target.callers:
+        what = f"calls {which_calls(target)}"
     table = read_table(cluster)
     if lifted := table.on(target, now_ms()):
         on = {"scopes": (target,) * target.is_narrow, "lifts": tuple(block.id for block in lifted)}
         with noted(cluster, new_action(kind, name, "unblock", author, **on)):
             manual.lift(cluster, table, target, author)
     if not lifted:
-        screen.say(f"{what[0].upper()}{what[1:]} has no block: `dialwatch block` lists those in force.")
+        has = "have" if target.callers else "has"
+        screen.say(f"{what[0].upper()}{what[1:]} {has} no block: `dialwatch block` lists those in force.")
     elif any(block.automatic for block in lifted):
         screen.say(f"The block of {what} is lifted, and none is made automatically in its place.")
     else:

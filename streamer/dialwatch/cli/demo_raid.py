@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 import numpy as np
 
-from dialwatch.blocks.gate import Gate
+from dialwatch.blocks.gate import Gate, Question
 from dialwatch.blocks.table import BlockTable
 from dialwatch.cli import screen
 from dialwatch.cli.embedded import Daemon
@@ -49,7 +49,7 @@ def stop_a_raid(daemon: Daemon, line: str) -> None:
 
         def is_refused() -> bool:
             blocks.poll()
-            return gate.decide(line, peers[0]).outcome == "refused"
+            return gate.decide(Question(line, peers[0]), now_ms()).outcome == "refused"
 
         daemon.wait_for(is_refused)
 
@@ -67,7 +67,8 @@ def stop_a_raid(daemon: Daemon, line: str) -> None:
     screen.say(
         f"The raid cost {spent:,.0f} of {planned:,.0f} in relative units, which saved {1 - spent / planned:.0%}."
     )
-    screen.say(f"A call to 112 from that line: {gate.decide(line, '112').outcome}, so it goes through.")
+    outcome = gate.decide(Question(line, "112"), now_ms()).outcome
+    screen.say(f"A call to 112 from that line: {outcome}, so it goes through.")
 
 
 def _cost(line: str, peers: list[str], answers_ms: np.ndarray, talk_ms: np.ndarray | int) -> float:

@@ -75,7 +75,7 @@ class WorkerMetrics:
             "followed_calls", "High-cost calls in progress, by what became of them.", fate=FATES
         )
         self.automatic_blocks = self._counter(
-            "automatic_blocks", "Lines over actions.block_over.", outcome=("made", "reported", "capped", "too_old")
+            "automatic_blocks", "Crossings of a limit that blocks.", outcome=("made", "reported", "capped", "too_old")
         )
         self.rejects = Counter("dialwatch_rejects", "Dead letters.", ["record", "reason"], registry=self.registry)
         for reason in (*REASONS, "miskeyed", TOO_OLD_REASON):

@@ -98,7 +98,7 @@ def of_workers(cluster: Cluster) -> tuple[list[str], list[str]]:
     written = [topics.alerts, cluster.range_alerts, topics.dead_letters, *both, cluster.replies, cluster.totals]
     if topics.scores:
         written.append(topics.scores)
-    if cluster.settings.actions.block_over is not None:
+    if cluster.settings.actions.block_over or cluster.settings.actions.block_account_over:
         written.append(cluster.blocks)
     return [topics.calls, topics.labels, *both, cluster.control, cluster.queries, cluster.erasures], written
 

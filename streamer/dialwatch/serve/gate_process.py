@@ -14,14 +14,13 @@ import socket
 import subprocess
 import sys
 import threading
-from functools import partial
 
 from dialwatch.errors import UserError
 from dialwatch.logs import log_as_json
 from dialwatch.serve import updates
 from dialwatch.serve.context import Context
 from dialwatch.serve.front import Front
-from dialwatch.serve.jobs import Job, started
+from dialwatch.serve.jobs import started
 from dialwatch.serve.questions import Answerer
 
 
@@ -68,10 +67,7 @@ def main() -> None:
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     log_as_json()
     context = Context.of(settings)
-    jobs: dict[str, Job] = {
-        "gate.blocks": partial(updates.follow_blocks, context),
-        "gate.rates": partial(updates.follow_rates, context, settings.tariff()),
-    }
+    jobs = {f"gate.{name}": job for name, job in updates.jobs_of_the_gate(context, settings.tariff()).items()}
     with started(jobs):
         context.gate.warm()
         favour_requests()

@@ -7,15 +7,15 @@ import re
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
 import msgspec
 
-from dialwatch.blocks.gate import Gate
-from dialwatch.records.times import format_time
+from dialwatch.blocks.gate import Gate, Question
+from dialwatch.records.times import format_time, now_ms
 from dialwatch.settings import Settings
 from dialwatch.storage.blocks import Block
 
@@ -58,12 +58,12 @@ def has_token(settings: Settings, authorization: str) -> bool:
     return token is not None and secrets.compare_digest(given.strip(), token.get_secret_value().encode())
 
 
-def ask(gate: Gate, names: Sequence[str], peer: str, account: str, caller_id: str) -> tuple[dict[str, Any], Timing]:
+def ask(gate: Gate, call: Question) -> tuple[dict[str, Any], Timing]:
     """The body of the answer."""
     began = time.perf_counter()
-    texts = (peer, account, caller_id, *names[:MOST_NAMES])
+    texts = (call.peer, call.account, call.caller_id, call.subscriber, *call.aliases[: MOST_NAMES - 1])
     peer, account, caller_id, subscriber, *aliases = (_LOST_PLUS.sub("+", text) for text in texts)
-    decision = gate.decide(subscriber, peer, account, aliases, caller_id)
+    decision = gate.decide(Question(subscriber, peer, account, aliases, caller_id, *call[5:]), now_ms())
     body: dict[str, Any] = {"allow": True}
     if decision.block and decision.outcome == "refused":
         body = {"allow": False, "reason": _reason(decision.block)}
@@ -75,6 +75,8 @@ def _reason(block: Block) -> str:
     calls = "calls" if block.all_calls else "high-cost calls"
     whose = "to this range" if block.kind == "range" else f"from this {block.kind}"
     whose += " with this caller id" * bool(block.caller_id) + " to this destination" * bool(block.destination)
+    if block.callers:
+        whose = "from this caller"
     return f"{calls} {whose} are blocked until {format_time(block.until_ms // 1000 * 1000)}"
 
 
@@ -96,10 +98,12 @@ class Answerer:
         if has_body or not has_token(self._settings, headers.get("authorization", "")):
             return None
         query = parse_qs(question[1].decode(), keep_blank_values=True)
-        if "subscriber" not in query or "peer" not in query:
+        direction = query.get("direction", ["out"])[-1]
+        if "subscriber" not in query or "peer" not in query or direction not in ("out", "in"):
             return None
+        subscriber, *aliases = query["subscriber"]
         peer, account, caller_id = (query.get(name, [""])[-1] for name in ("peer", "account", "caller_id"))
-        answer, timing = ask(self._gate, query["subscriber"], peer, account, caller_id)
+        answer, timing = ask(self._gate, Question(subscriber, peer, account, aliases, caller_id, direction == "in"))
         self._timings.append(timing)
         body = msgspec.json.encode(answer)
         closes = question[2] == b"0" or "close" in headers.get("connection", "").lower()

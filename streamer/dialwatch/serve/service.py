@@ -35,7 +35,7 @@ log = structlog.get_logger()
 def jobs_of(context: Context, group: Group) -> dict[str, Job]:
     """The background jobs, by the name that the log and the metrics give them."""
     jobs: dict[str, Job] = {
-        "blocks": partial(updates.follow_blocks, context),
+        "accounts": partial(updates.complete_accounts, context),
         "tidying": partial(updates.look_after_blocks, context),
     }
     for name, receiver in context.settings.notify.items():
@@ -77,7 +77,7 @@ def running(
         courier = Courier(context.cluster)
         group = Group(context.cluster, lambda: context.gate.table)
         jobs = jobs_of(context, group)
-        jobs |= {"rates": partial(updates.follow_rates, context, own_deck), "calls": courier.run}
+        jobs |= updates.jobs_of_the_gate(context, own_deck) | {"calls": courier.run}
         app = make_app(context, courier)
         site = Site(settings, Casework(group.table, group), access or Access(settings.serve))
         add_api(app, site)

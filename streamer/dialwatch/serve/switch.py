@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import JSONResponse
@@ -12,6 +12,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
+from dialwatch.blocks.gate import Question
 from dialwatch.kafka.writer import Record
 from dialwatch.records.faults import Fault, Reject
 from dialwatch.serve import questions
@@ -97,13 +98,15 @@ def switch_routes(context: Context, courier: Courier) -> APIRouter:
 
     @router.get("/gate", response_model=GateAnswer)
     async def gate(
-        subscriber: Annotated[list[str], Query(description="The line that calls. Repeat it for each of its names.")],
-        peer: Annotated[str, Query(description="The number that it dials.")],
+        subscriber: Annotated[list[str], Query(description="Your own line. Repeat it for each of its names.")],
+        peer: Annotated[str, Query(description="The number that it dials, or the caller of an incoming call.")],
         account: Annotated[str, Query(description="The line's account.")] = "",
         caller_id: Annotated[str, Query(description="The number that the call shows.")] = "",
+        direction: Literal["out", "in"] = "out",
     ) -> JSONResponse:
         """Whether a call may be put through. Refuse it only on a 200 with `"allow": false`."""
-        body, timing = questions.ask(context.gate, subscriber, peer, account, caller_id)
+        call = Question(subscriber[0], peer, account, subscriber[1:], caller_id, direction == "in")
+        body, timing = questions.ask(context.gate, call)
         metrics.count_answer(timing)
         return JSONResponse(body, headers={"Cache-Control": "no-store"})
 

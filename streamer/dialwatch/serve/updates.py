@@ -6,10 +6,13 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from itertools import product
 
 import structlog
+from msgspec.structs import replace
 
+from dialwatch.blocks import manual
 from dialwatch.blocks.table import BlockTable, write
 from dialwatch.kafka import topics
 from dialwatch.kafka.agreement import Disagreement, require_same_reading
@@ -17,15 +20,26 @@ from dialwatch.kafka.cluster import Unreachable
 from dialwatch.kafka.rates import RatesTopic
 from dialwatch.records.times import now_ms
 from dialwatch.serve.context import Context
+from dialwatch.serve.jobs import Job
 from dialwatch_core.numbers.tariff import Tariff
 
 WATCH_SECONDS = 1.0
+SHARE_SECONDS = 0.25
 OUT_OF_TOUCH_SECONDS = 30.0  # longer than a leader's election, or a dead worker's open transaction
 COUNT_SECONDS = 15.0
 COUNTED_AT_ONCE = 200
 TIDY_SECONDS = 3600.0
 
 log = structlog.get_logger()
+
+
+def jobs_of_the_gate(context: Context, own_deck: Tariff) -> dict[str, Job]:
+    """Each process that has a gate runs these."""
+    return {
+        "blocks": partial(follow_blocks, context),
+        "callbacks": partial(share_calls_for_help, context),
+        "rates": partial(follow_rates, context, own_deck),
+    }
 
 
 def follow_blocks(context: Context, stop: threading.Event) -> None:
@@ -46,6 +60,26 @@ def follow_blocks(context: Context, stop: threading.Event) -> None:
                     log.info("the gate has the blocks", blocks=len(table.blocks))
         finally:
             context.gate.table = None
+
+
+def share_calls_for_help(context: Context, stop: threading.Event) -> None:
+    while not stop.wait(SHARE_SECONDS):
+        table = context.gate.table
+        if table and (changes := context.gate.callbacks.unshared(table)):
+            write(context.cluster, changes)
+
+
+def complete_accounts(context: Context, stop: threading.Event) -> None:
+    """The workers know only the lines that an attack has used. Add the others, as a block by hand does."""
+    searched: set[str] = set()
+    while not stop.wait(WATCH_SECONDS):
+        if table := context.gate.table:
+            live = [block for block in table.of_kind("account") if block.automatic and table.is_live(block, now_ms())]
+            for block in [block for block in live if block.id not in searched]:
+                lines = manual.as_many_as_fit(sorted({*block.lines, *manual.lines_of(context.cluster, block.target)}))
+                if table.blocks.get(block.id) is block and not set(lines) <= set(block.lines):
+                    write(context.cluster, [(f"block/{block.id}", replace(block, lines=lines))])
+            searched = {block.id for block in live}
 
 
 def look_after_blocks(context: Context, stop: threading.Event) -> None:

@@ -38,6 +38,7 @@ class ActionSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     block_over: float | None = Field(default=None, gt=0, le=1e15)
+    block_account_over: float | None = Field(default=None, gt=0, le=1e15)
     report_only: bool = False
     block_for: Annotated[Span, AfterValidator(block_length)] = "24h"
     blocks_an_hour: int = Field(default=20, ge=1, le=10_000)

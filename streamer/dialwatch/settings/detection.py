@@ -79,6 +79,7 @@ class DetectionSettings(RecordSettings, ActingSettings):
             price_scale=self.price_scale,
             ceilings=Ceilings(**ceilings),
             block_over=self.actions.block_over,
+            block_account_over=self.actions.block_account_over,
             in_progress_minutes=spans.minutes(self.max_in_progress),
         )
 

@@ -1,7 +1,8 @@
-"""The records of the blocks topic. It is compacted, and has these keys, neither of which holds a number:
+"""The records of the blocks topic. It is compacted, and has these keys, none of which holds a number:
 
     block/ID      a Block
     lift/ID       the Lift that undid that block
+    help/KEY/HOUR a CallForHelp, by the hash of a name that made one and the hour in which it did
 
 Times are milliseconds since the epoch, by the clock on the wall unless a field says event time.
 """
@@ -16,12 +17,16 @@ Kind = Literal["line", "account", "range"]
 
 
 class Target(NamedTuple):
-    """What a block is on. With a caller id, a destination or both, it is on only those calls of its subject."""
+    """What a block is on. With a caller id, a destination or both, it is on only those calls of its subject.
+
+    With `callers`, it is on incoming calls instead, and bars no outgoing one. A range's callers are the range itself.
+    """
 
     kind: Kind
     name: str
     caller_id: str = ""
     destination: str = ""  # an E.164 prefix
+    callers: str = ""  # likewise
 
     @property
     def subject(self) -> tuple[Kind, str]:
@@ -29,7 +34,7 @@ class Target(NamedTuple):
 
     @property
     def is_narrow(self) -> bool:
-        return bool(self.caller_id or self.destination)
+        return bool(self.caller_id or self.destination or self.callers)
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -47,12 +52,13 @@ class Block(Struct, frozen=True, gc=False):
     automatic: bool = False
     report_only: bool = False
     alert: str = ""  # the id of the alert behind an automatic block
-    caller_id: str = ""  # this and the next narrow it: see Target
+    caller_id: str = ""  # this and the next two narrow it: see Target
     destination: str = ""
+    callers: str = ""
 
     @property
     def scope(self) -> Target:
-        return Target(self.kind, self.target, self.caller_id, self.destination)
+        return Target(self.kind, self.target, self.caller_id, self.destination, self.callers)
 
 
 class Lift(Struct, frozen=True):
@@ -61,20 +67,28 @@ class Lift(Struct, frozen=True):
     cause: Literal["removed", "verdict", "allowed"]
 
 
+class CallForHelp(Struct, frozen=True):
+    """For some hours after it, no call to its line is refused, since that may be the call back."""
+
+    at_ms: int
+
+
 class Made(Struct):
     """What the worker that blocks automatically remembers of one block, in the state topic."""
 
     id: str
-    key: int  # of the subscriber
+    key: int  # of the line, or of the account's worst
     made_ms: int
     until_ms: int
     crossed_ms: int  # event time
     report_only: bool
     lifted: bool = False
+    account_key: int = 0  # if the block is on an account
+    all_calls: bool = False
 
 
 class Release(Struct):
-    """From a line's partition: a reason to lift its automatic block."""
+    """From the partition of a line or an account: a reason to lift its automatic block."""
 
     key: int
     cause: Literal["verdict", "allowed"]

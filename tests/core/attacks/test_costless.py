@@ -163,3 +163,17 @@ def test_a_line_that_was_judged_normal_is_news_again_only_when_it_is_far_busier(
     engine.take_verdict(Label(LINE, False, opened(engine)[0]["id"]), MORNING)
     engine.feed(both[both.ends >= MORNING + DAY])
     assert (opened(engine)[-1]["at"] > MORNING + DAY) == is_news
+
+
+@pytest.mark.parametrize(
+    ("peer", "numbers", "callers"),
+    [
+        ("+447700900{:03}", 1, ["+447700900000"]),
+        ("+447700900{:03}", 1000, ["+447700900"]),
+        ("+25261{:07}", 10**7, ["+25261"]),
+        ("+4474{:08}", 10**7, []),
+    ],
+)
+def test_a_flood_is_told_by_the_narrowest_prefixes_of_its_callers(peer, numbers, callers):
+    (totals,) = detect(batch(burst(1000, HOUR, [0, 0, 2, 3], direction=IN, peer=peer, numbers=numbers))).totals
+    assert totals.callers == dict.fromkeys(callers, 1000)

@@ -108,3 +108,32 @@ def test_spend_accrues_in_silence_and_across_a_restart_but_not_for_history(site,
     worker.reach("followed_calls_total", 6, fate="ended")
     site.drain()
     assert len(site.values("scores")) == 12
+
+
+def test_an_attack_on_an_account_blocks_all_its_lines_until_it_is_allowed(site, serve, cli):
+    site.settings["actions"] = {"block_account_over": 20}
+    server = serve()
+    site.start()
+    start = int(time.time()) - 4000
+    call = {"account": "firm", "direction": "out", "duration": 600}
+    server.post(call | {"subscriber": "299", "start": start, "peer": "02079460123"})
+    for line in range(8):
+        server.post(call | {"subscriber": f"20{line}", "start": start + 400 * line, "peer": f"+2526{line}2345678"})
+    until(lambda: not server.allows("299"), "the block of a line that the attack has not used")
+    assert not server.allows("new", account="firm") and server.allows("299", "02079460123") and server.allows("300")
+    assert [(block["kind"], block["automatic"]) for block in blocks(cli, site).values()] == [("account", True)]
+    cli("allow", "firm", "--everything", *site.config)
+    until(lambda: server.allows("299"), "the lift")
+
+
+def test_a_callers_block_gives_way_on_every_server_to_the_call_back_after_a_call_for_help(site, serve, cli):
+    first, second = serve(), serve()
+    assert "from +25261 to any line" in cli("block", "--from", "0025261", *site.config).out
+    until(lambda: not second.allows("201", direction="in"), "the block")
+    assert second.allows("201") and second.allows("201", direction="out")
+    assert second.get("/v1/gate?subscriber=201&peer=1&direction=up").status_code == 400
+    assert first.allows("201", "112")
+    until(lambda: second.allows("201", direction="in"), "word of the call for help")
+    assert not second.allows("202", direction="in")
+    cli("block", "--from", "+25261", "--remove", *site.config)
+    until(lambda: second.allows("202", direction="in"), "the lift")

@@ -100,11 +100,13 @@ class Commands:
         engine.allow(name, command.until_ms, command.habits_only)
         self._keep_allow_list()
         holds_the_line = engine.windows.slot(name) is not None
+        kind = "line" if holds_the_line else "account" if self._link.watch.knows(name) else None
         if command.until_ms:
-            self._output.release(name, "allowed")
+            if kind:
+                self._output.release(name, "allowed")
             if self._tells_the_watches(holds_the_line):
                 self._link.send_allowed(name)
-        return "line" if holds_the_line else "account" if self._link.watch.knows(name) else None
+        return kind
 
     def _judge_range(self, prefix: str, action: str) -> None:
         if action == "range_normal":

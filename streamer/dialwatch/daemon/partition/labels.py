@@ -126,7 +126,7 @@ class Labels:
             self._link.send_verdict(example, engine.take_verdict(label, example.moment_ms))
         elif engine.windows.slot(label.subscriber) is not None:
             self._outbox.announce("receipt", Receipt(origin, "no_such_moment"))
-        if not label.fraud and not label.withdrawn:
+        if not label.fraud and not label.withdrawn and engine.windows.slot(label.subscriber) is not None:
             self._output.release(label.subscriber, "verdict", example.moment_ms if example else label.at)
         quoted = b"" if example else (message.value() or b"")[:LABEL_QUOTED_BYTES]
         return Answer(origin, example, quoted, label.withdrawn, topic_id)

@@ -57,10 +57,9 @@ class PartitionOutput:
         self.is_urgent |= bool(output.alerts or output.crossings)
 
     def release(self, subscriber: str, cause: Literal["verdict", "allowed"], at_ms: int | None = None) -> None:
-        """Have the line's automatic block lifted, if the line is this partition's."""
-        if self.engine.windows.slot(subscriber) is not None:
-            self.drain()  # the crossings go first
-            self.outbox.report(LearnerReport(releases=[Release(subscriber_key(subscriber), cause, at_ms)]))
+        """Have the automatic block of a line or an account lifted."""
+        self.drain()  # the crossings go first
+        self.outbox.report(LearnerReport(releases=[Release(subscriber_key(subscriber), cause, at_ms)]))
 
     def report_sample(self, sample: Sample, command: Command | None = None) -> None:
         fitting = replace(sample, keys=sample.keys[:MOST_SAMPLE_ROWS], cells=sample.cells[:MOST_SAMPLE_ROWS])

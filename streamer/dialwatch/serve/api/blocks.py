@@ -44,7 +44,7 @@ def list_blocks(site: TheSite, user: Viewer, asked: Annotated[BlockQuestion, Que
 @router.post("/blocks", status_code=201, response_model=BlockRecord, responses={202: _UNDER_WAY})
 def add_block(site: TheSite, user: Analyst, asked: BlockRequest, key: Key = None) -> Response:
     """It stands beside any others on the same calls. Emergency calls always pass."""
-    target = target_of(site.settings, asked.kind, asked.target, asked.caller_id, asked.destination)
+    target = target_of(site.settings, asked.kind, asked.target, asked.caller_id, asked.destination, asked.callers)
     site.detector.catch_up()
     case = site.table.find(*target.subject)
     attempt = Attempt(site, user, "blocks", asked, key)

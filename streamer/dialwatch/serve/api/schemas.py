@@ -166,6 +166,7 @@ class Subject(BaseModel):
     name: str
     caller_id: str | None
     destination: str | None
+    callers: str | None
 
 
 class ActionRecord(BaseModel):
@@ -206,6 +207,7 @@ class BlockQuestion(Paged):
 class BlockRequest(Lasting):
     kind: Kind = "line"
     target: Name = Field(description="The line, the account, or a range's prefix.")
+    callers: Name | None = Field(None, description="Refuse incoming calls from this prefix. A range's is itself.")
 
 
 class Lifted(BaseModel):
@@ -219,6 +221,8 @@ class BlockRecord(BaseModel):
     target: str
     caller_id: str | None
     destination: str | None
+    direction: Literal["out", "in"]
+    callers: str | None = Field(description="The prefix whose incoming calls it refuses.")
     calls: Literal["all", "dear"] = Field(description="`dear` is only the high-cost ones.")
     state: Literal["active", "report_only", "lifted", "expired"]
     made: Time

@@ -53,7 +53,7 @@ def _take_off(site: Site, user: User, form: QueryParams) -> Action:
     kind, name, verb = listed.get("kind"), listed.get("name"), form.get("verb")
     if verb not in ("unblock", "disallow") or kind not in ("line", "account", "range") or not name:
         raise Refused(400, "The form is not complete.")
-    target = Target(kind, name, listed.get("caller_id", ""), listed.get("destination", ""))  # type: ignore[arg-type]
+    target = Target(kind, name, *(listed.get(field, "") for field in Target._fields[2:]))  # type: ignore[arg-type]
     at_ms = int(number_in(listed.get("at", ""), "The time"))
     once = action_id(user, form, verb, str(listed))
     if verb == "unblock":
@@ -123,7 +123,7 @@ def _show(
 
 
 def _bears_on(block: Block, words: Sequence[str], accounts: Container[str]) -> bool:
-    prefix = block.target if block.kind == "range" else block.destination
+    prefix = block.target if block.kind == "range" else block.destination or block.callers
     return (
         mentions("\n".join((*block.scope[1:], *block.lines)).lower(), words)
         or (block.kind == "account" and block.target in accounts)

@@ -31,7 +31,8 @@ def ask_first(site: Site, case: Case, action: Action) -> None:
         raise NeedsConfirming(
             "undo", f"That was not your action: {what}. Undo it all the same?", f"Undo what {undone.author} did"
         )
-    if action.verb == "block" and (prefixes := [one.name for one in action.blocked if one.kind == "range"]):
+    prefixes = [one.name for one in action.blocked if one.kind == "range" and not one.callers]
+    if action.verb == "block" and prefixes:
         _ask_of_ranges(site, case, action, prefixes)
 
 

@@ -25,7 +25,7 @@ from dialwatch.cases.casework import Casework
 from dialwatch.cases.health import lasting
 from dialwatch.cases.links import case_id
 from dialwatch.cases.periods import period_of
-from dialwatch.cases.scope import as_targets, narrow_offers, narrow_targets_of, targets_of
+from dialwatch.cases.scope import incoming_offers, narrow_offers, narrow_targets_of, targets_of, to_block
 from dialwatch.errors import UserError
 from dialwatch.records.outputs import plain
 from dialwatch.records.times import now_ms, parse_time, zone
@@ -134,6 +134,8 @@ class Site:
             "blocks_on": self.blocks_on,
             "is_all_blocked": self.is_all_blocked,
             "to_block": lambda case: targets_of(case, "block"),
+            "incoming_offers": incoming_offers,
+            "incoming": wording.incoming,
             "narrow_choices": self.narrow_choices,
             "named": wording.named,
             "narrowing": wording.narrowing,
@@ -193,7 +195,7 @@ class Site:
     def is_all_blocked(self, case: Case) -> bool:
         """Whether to block it would add nothing."""
         blocked = {block.scope for block in self.blocks_on(case) if not block.report_only}
-        return bool(blocked) and blocked.issuperset(as_targets(targets_of(case, "block")))
+        return bool(blocked) and blocked.issuperset(to_block(case))
 
     def narrow_choices(self, case: Case) -> dict[str, Target]:
         """Its narrow offers that are not yet blocked, by the keys that stand for them in forms."""
