@@ -18,7 +18,7 @@ from dialwatch_core.jit import kernel
 def run(x):
     return double(x) + STEP
 
-print(run(1), sum(run.stats.cache_hits.values()))
+print(run(1), sum(run.whole.stats.cache_hits.values()))
 """
 CALLEE = """
 from dialwatch_core.jit import kernel
@@ -53,7 +53,7 @@ def test_a_compiled_kernel_loads_without_the_compiler_and_a_new_one_still_compil
         command = [sys.executable, "-B", "-c", f"import sys\nfrom tripling import triple\n{program}"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
 
-    first = "print(triple(2), 'numba.np.linalg' in sys.modules)"
+    first = "print(triple(2), bool({'numba.np.linalg', 'numba.np.arrayobj'} & sys.modules.keys()))"
     assert printed(first) == "6 True\n"
     assert printed(f"{first}\nprint(triple(0.5))") == "6 False\n1.5\n"
 

@@ -68,3 +68,9 @@ def test_a_model_file_brings_its_shape_and_refuses_another(load, files):
     assert load(f'model = "{files / "model"}"\ntimezone = "Asia/Tokyo"').first_model().shape.timezone == "Asia/Tokyo"
     with pytest.raises(UserError, match="20160 and is now 1440"):
         load('window = "1d"', model=files / "model").first_model()
+
+
+def test_a_name_may_be_in_any_case_and_a_flag_still_wins(tmp_path):
+    (tmp_path / "c.toml").write_text('Window = "2d"\nGROUP = "a"')
+    settings = load_settings(tmp_path / "c.toml", group="b")
+    assert (settings.window, settings.group) == ("2d", "b")

@@ -6,6 +6,7 @@ all of them. An upgrade compiles again just the kernels that it changed.
 """
 
 import hashlib
+import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.environment import Environment, lookup_environment
 from numba.core.runtime import rtsys
 
 NO_FOLDER = (
@@ -22,7 +24,25 @@ NO_FOLDER = (
 )
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return _environment if name == "_rebuild_env" else super().find_class(module, name)
+
+
+def _environment(module: str, constants: list[Any], name: str) -> Environment:
+    """numba would import the module of each function that a kernel holds, for globals that machine code never reads."""
+    if (environment := lookup_environment(name)) is None:
+        environment = Environment._memo[name] = Environment({"__name__": module})
+        environment.consts[:] = constants
+        environment.env_name = name
+    return environment
+
+
 class _Index(IndexDataCacheFile):
+    def _load_data(self, name: str) -> Any:
+        with open(self._data_path(name), "rb") as file:
+            return _Unpickler(file).load()
+
     def _load_index(self) -> Any:
         """An earlier build's index names the classes of its kernels' arguments, which may have moved since."""
         try:
@@ -60,10 +80,10 @@ def cache_for(function: Callable[..., Any]) -> FunctionCache | NullCache:
 
 def awaits_storing(kernel: Any) -> bool:
     """Whether the kernel can be kept on disk, and is not there yet for this build and processor."""
-    store = getattr(kernel, "_cache", None)
+    store = kernel.whole._cache if hasattr(kernel, "whole") else None
     if not isinstance(store, _BuildCache):
         return False
-    wanted = kernel.targetctx.codegen().magic_tuple(), digest_of(kernel.py_func)
+    wanted = kernel.whole.targetctx.codegen().magic_tuple(), digest_of(kernel.py_func)
     return not any((numbas_key[1], digest) == wanted for numbas_key, digest in store._cache_file._load_index())
 
 

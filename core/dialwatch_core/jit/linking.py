@@ -4,13 +4,14 @@ numba takes every function the whole way: a wrapper for calls from Python, full 
 caller then uses none of that. It links the function's LLVM code into its own, and optimises it all again. Our kernels
 are a few hundred small functions, five or six deep, so most of the time would go on code that never runs.
 
-So a kernel has two forms. Python calls the ordinary one. Another kernel calls its *part*, which stops at LLVM code.
+So a kernel has two forms. Python calls its *whole*. Another kernel calls its *part*, which stops at LLVM code.
 """
 
 import logging
 import time
 from collections.abc import Callable
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from llvmlite.binding import Linkage, parse_assembly
@@ -53,15 +54,20 @@ class CompilerLog:
 progress = CompilerLog()
 
 
-class Kernel(CPUDispatcher):
+class Kernel:
+    """Each form is made on first use. A command imports hundreds of kernels, and calls few of them."""
+
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function, targetoptions=options, pipeline_class=_KernelCompiler)
-        del self._cache
+        self.py_func = function
+        self.targetoptions = options
+
+    __call__: Any = property(attrgetter("whole"))  # so that no Python runs on the way
 
     @cached_property
-    def _cache(self) -> Any:
-        """Made on first use, since that writes to the disk, and Python calls few of the kernels."""
-        return cache_for(self.py_func)
+    def whole(self) -> CPUDispatcher:
+        whole = CPUDispatcher(self.py_func, targetoptions=self.targetoptions, pipeline_class=_KernelCompiler)
+        whole._cache = cache_for(self.py_func)  # type: ignore[attr-defined]
+        return whole
 
     @cached_property
     def _part(self) -> CPUDispatcher:

@@ -123,6 +123,16 @@ def destination_of(number: str) -> str:
     return _destination_of(number[:5])
 
 
+def all_destinations() -> list[str]:
+    """In order of their digits. Each number of four digits or more begins with just one."""
+    found: list[str] = []
+    lead = 0
+    while lead < 10_000:
+        found.append(destination_of(f"+{lead:04}"))
+        lead += 10 ** (len("+0000") - len(found[-1]))
+    return found
+
+
 def has_calling_code(prefix: str) -> bool:
     """Whether some real numbers begin so, as far as their calling code tells."""
     return any(prefix.startswith(code) or code.startswith(prefix) for code in _CALLING_CODES)

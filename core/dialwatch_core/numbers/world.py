@@ -49,11 +49,11 @@ class World(NamedTuple):
 
 @cache
 def world() -> World:
-    if not hasattr(pack_peers, "stats"):  # NUMBA_DISABLE_JIT is set, so there is no cache
+    if not hasattr(pack_peers, "whole"):  # NUMBA_DISABLE_JIT is set, so there is no cache
         return _compile()
     sources = b"".join(Path(__file__).with_stem(name).read_bytes() for name in ("world", "automaton", "destinations"))
     name = f"numbers-{phonenumbers.__version__}-{zlib.crc32(sources):08x}.npz"
-    path = Path(pack_peers.stats.cache_path, name)
+    path = Path(pack_peers.whole.stats.cache_path, name)
     with suppress(OSError, BadZipFile, EOFError), np.load(path) as stored:
         return World(**stored)
     compiled = _compile()

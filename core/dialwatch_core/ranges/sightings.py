@@ -12,7 +12,7 @@ from dialwatch_core.calls import IN, NEVER_MS, Calls, Texts, hash_bytes, pack_pe
 from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.intruders.wholesale import PASSER_BY, RETAIL, TRUNK
 from dialwatch_core.jit import inline, kernel, no_alloc, wide
-from dialwatch_core.numbers.prefixes import destination_of, e164_number
+from dialwatch_core.numbers.prefixes import all_destinations, e164_number
 from dialwatch_core.windows.store import NONE, row_with_key
 from dialwatch_core.windows.windows import subscriber_key
 
@@ -68,9 +68,10 @@ SIGHTING = np.dtype(
 )
 
 # By a packed number's first four digits: its destination, packed likewise, and the hash that places that.
-_STARTS = [destination_of(f"+{lead:04}") for lead in range(10_000)]
-_DESTINATIONS = np.array([int(f"2{start[1:]}") for start in _STARTS])
-_DESTINATION_CRCS = np.array([zlib.crc32(start.encode()) for start in _STARTS])
+_STARTS = all_destinations()
+_LEADS = [10 ** (len("+0000") - len(start)) for start in _STARTS]
+_DESTINATIONS = np.repeat([int(f"2{start[1:]}") for start in _STARTS], _LEADS)
+_DESTINATION_CRCS = np.repeat([zlib.crc32(start.encode()) for start in _STARTS], _LEADS)
 _CRC_STEPS = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
 
 

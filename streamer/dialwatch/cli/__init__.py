@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Callable
 
@@ -52,10 +53,10 @@ app.add_typer(admin.model, name="model", rich_help_panel="Administrators")
 
 
 def main() -> None:
-    from confluent_kafka import KafkaException
-
-    # Imports make several hundred thousand objects that live to the end. Walking them, then or on exit, frees nothing.
-    gc.set_threshold(50_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, and its idle threads spin
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would look through every installed package for them
+    # Imports make over 100,000 objects that live to the end. Walking them, then or on exit, frees nothing.
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     if err.is_terminal:  # elsewhere, only a service's log and a demo tell of it
         show_compiling()
@@ -65,7 +66,11 @@ def main() -> None:
         cause = str(error)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except KafkaException as error:
+    except Exception as error:
+        from confluent_kafka import KafkaException  # which a command on files never needs
+
+        if not isinstance(error, KafkaException):
+            raise
         cause = f"Kafka: {error.args[0].str()}"
     print(f"dialwatch: {plain(cause)}", file=sys.stderr)
     sys.exit(2)

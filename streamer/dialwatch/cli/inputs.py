@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 from rich.console import Console
@@ -27,7 +27,9 @@ from dialwatch.settings import Settings
 from dialwatch.settings.costs import CostCheck
 from dialwatch_core.calls import Calls
 from dialwatch_core.learning.labels import Label
-from dialwatch_core.model.model import Model
+
+if TYPE_CHECKING:
+    from dialwatch_core.model.model import Model
 
 
 class Rejects:

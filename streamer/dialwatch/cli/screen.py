@@ -8,7 +8,6 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.logging import RichHandler
 from rich.progress import Progress
 from rich.table import Table
 
@@ -27,6 +26,8 @@ def progress() -> Progress:
 
 
 def show_compiling() -> None:
+    from rich.logging import RichHandler
+
     log = logging.getLogger("dialwatch.compiling")
     log.handlers = [RichHandler(console=err, show_time=False, show_level=False, show_path=False)]
     log.setLevel(logging.INFO)

@@ -6,11 +6,10 @@ import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-from pydantic_settings import NoDecode
 
 from dialwatch.errors import UserError
 from dialwatch.settings import spans
-from dialwatch.settings.values import Span
+from dialwatch.settings.values import NotJson, Span
 
 
 def _flat(table: Any, prefix: str = "") -> Any:
@@ -55,7 +54,7 @@ class KafkaSettings(BaseModel):
     topics: Topics = Topics()
     kafka: Annotated[dict[str, Any], BeforeValidator(_flat), Field(repr=False)] = {}
     oauth_callback: str | None = Field(None, pattern=r"^[\w.]+:[\w.]+$")
-    schema_registry: Annotated[dict[str, Any], NoDecode, BeforeValidator(_registry), Field(repr=False)] = {}
+    schema_registry: Annotated[dict[str, Any], NotJson, BeforeValidator(_registry), Field(repr=False)] = {}
     create_topics: bool = True
     partitions: int = Field(4, ge=1, le=1024)
     replicas: int | None = Field(None, ge=1, le=32)

@@ -8,8 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from dialwatch.errors import UserError
 from dialwatch.records.formats import FORMATS, read_formats
@@ -22,14 +21,10 @@ PREFIX = "DIALWATCH_"
 _NOT_SETTINGS = ("config", "data")
 
 
-class Settings(BaseSettings, KafkaSettings, DetectionSettings):
+class Settings(KafkaSettings, DetectionSettings):
     """docs/settings.md describes each one."""
 
-    model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter="__", extra="forbid")
-
-    @classmethod
-    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, **_: Any) -> tuple[Any, ...]:  # type: ignore[override]
-        return (init_settings,)  # load_settings has merged the sources
+    model_config = ConfigDict(extra="forbid", validate_default=True)
 
     @model_validator(mode="after")
     def _rekey_where_needed(self) -> Settings:
@@ -59,19 +54,26 @@ class Settings(BaseSettings, KafkaSettings, DetectionSettings):
 
 def load_settings(path: Path | None = None, **flags: Any) -> Settings:
     """Flags that are None were not given."""
-    for variable in os.environ:
-        name = variable.lower().removeprefix(PREFIX.lower()).split("__")[0]
-        if variable.upper().startswith(PREFIX) and name not in (*Settings.model_fields, *_NOT_SETTINGS):
-            raise UserError(f"unknown setting {variable}{_suggestion(name)}")
+    from_environment = _from_environment()
     try:
         values = {} if path is None else tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
-    try:
-        values = _overlaid(values, EnvSettingsSource(Settings)())
-    except SettingsError as error:
-        raise UserError(str(error)) from None
+    values = _overlaid(values, from_environment)
     return settings_from(values | {name: value for name, value in flags.items() if value is not None})
+
+
+def _from_environment() -> dict[str, Any]:
+    ours = [variable for variable in os.environ if variable.upper().startswith(PREFIX)]
+    for variable in ours:
+        name = variable.lower().removeprefix(PREFIX.lower()).split("__")[0]
+        if name not in (*Settings.model_fields, *_NOT_SETTINGS):
+            raise UserError(f"unknown setting {variable}{_suggestion(name)}")
+    if not ours:
+        return {}
+    from dialwatch.settings.environment import read_variables  # whose library is slow to import
+
+    return read_variables(Settings, PREFIX)
 
 
 def _overlaid(below: Any, above: Any) -> Any:
@@ -82,11 +84,10 @@ def _overlaid(below: Any, above: Any) -> Any:
 
 
 def settings_from(values: dict[str, Any]) -> Settings:
-    """From these values alone."""
-    if private := [name for name in values if name.startswith("_")]:
-        raise UserError(f"unknown setting {private[0]}")
+    """From these values alone. A name may be in any case."""
+    values = {name.lower() if name.lower() in Settings.model_fields else name: value for name, value in values.items()}
     try:
-        settings = Settings(**values)
+        settings = Settings.model_validate(values)
         _check(settings)
     except ValidationError as error:
         raise UserError("; ".join(map(_complaint, error.errors(include_input=False)))) from None

@@ -8,10 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
-from pydantic_settings import NoDecode
 
 from dialwatch.records.dialect import Dialect, parse_codes, parse_map
-from dialwatch.settings.values import Items
+from dialwatch.settings.values import Items, NotJson
 
 
 def _region(text: str) -> str:
@@ -42,9 +41,9 @@ def _dial_prefixes(value: Any) -> Any:
 
 
 Region = Annotated[str, AfterValidator(_region)]
-FieldMap = Annotated[dict[str, str], NoDecode, BeforeValidator(_field_map)]
-Codes = Annotated[dict[str, list[str]], NoDecode, BeforeValidator(_codes)]
-DialPrefixes = Annotated[list[str], NoDecode, BeforeValidator(_dial_prefixes)]
+FieldMap = Annotated[dict[str, str], NotJson, BeforeValidator(_field_map)]
+Codes = Annotated[dict[str, list[str]], NotJson, BeforeValidator(_codes)]
+DialPrefixes = Annotated[list[str], NotJson, BeforeValidator(_dial_prefixes)]
 
 
 class Limits(BaseModel):

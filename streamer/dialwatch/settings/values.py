@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
-from pydantic_settings import NoDecode
 
 from dialwatch.settings import spans
+
+
+class NotJson:
+    """Marks a list or a table whose environment variable has a spelling of its own."""
 
 
 def _span(text: str) -> str:
@@ -20,4 +23,4 @@ def _items(value: Any) -> Any:
 
 
 Span = Annotated[str, AfterValidator(_span)]
-Items = Annotated[list[str], NoDecode, BeforeValidator(_items)]
+Items = Annotated[list[str], NotJson, BeforeValidator(_items)]
