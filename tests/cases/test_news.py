@@ -83,7 +83,7 @@ def test_each_decision_is_told_once_in_order_and_stays_told_when_cases_merge():
 def told_to_the_customer(table, lines):
     notices = []
     for name in [case.id for case in table.all()]:
-        while share := customers.share_of(table.get(name), lambda line, account: line in lines):
+        while share := customers.share_of(table.get(name), lambda line, account, _: line in list(lines)):
             if not (news := news_of(share, Interest("acme", T, 0.0, 2.0))):
                 break
             table.apply([news.change])
@@ -114,6 +114,7 @@ def test_what_a_customer_is_told_is_the_same_whatever_other_lines_and_analysts_d
     assert [one[1] for one in notices[::2]] == ["lines.alerted", "lines.blocked", "lines.worsened"]
     assert [notices[0][4][field] for field in ("lines", "calls", "cost")] == [["4", "5"], 2, 6]
     assert [one["name"] for one in notices[2][4]["block"]["on"]] == ["4"]
+    assert "blocked high-cost calls from line 4 for 23 h" in notices[2][3]
 
 
 def test_a_customer_hears_once_of_a_line_whose_totals_come_late_or_that_joins_a_known_fraud():
@@ -125,3 +126,12 @@ def test_a_customer_hears_once_of_a_line_whose_totals_come_late_or_that_joins_a_
     desk.act("r", "fraud")
     assert told_to_the_customer(desk.table, "1") == []
     assert told_to_the_customer(add(desk.table, *ring(6)), "5")[0][4]["cost"] == 15
+
+
+def test_a_customer_with_one_line_in_another_s_account_learns_nothing_of_that_account():
+    shared = opening("f", 900, name="firm", kind="account", line="1", account="firm", lines=("1", "2"))
+    block = action("b", "block", name="firm", kind="account", anchor="f", until_ms=T + DAY)
+    table = table_of(shared, part("1", "f", [5]), part("2", "f", [895]), block)
+    notices = told_to_the_customer(table, "1")
+    assert [(one[4]["lines"], one[4]["cost"]) for one in notices[::2]] == [(["1"], 5)]
+    assert "firm" not in repr(notices)

@@ -58,7 +58,8 @@ def test_tokens_may_come_from_variables_must_differ_and_are_never_shown(tmp_path
     assert "hunter2" not in repr(settings)
     one = {"role": "admin", "token": "hunter2"}
     spaced = {"tokens": {"a": one | {"token": "hunter2 x"}}}
-    for serve in ({"tokens": {"a": one, "b": one}}, {"tokens": {"a": one}, "switch_token": "hunter2"}, spaced):
+    twins = [{"tokens": {"a": one, "b": one}}, {"tokens": {"a": one}, "switch_token": "hunter2"}]
+    for serve in (*twins, spaced, {"tokens": {"a": one}, "users": {"A": {"role": "admin"}}}):
         with pytest.raises(UserError, match=r"tokens\.a") as error:
             settings_from({"serve": serve})
         assert "hunter2" not in str(error.value)
@@ -152,7 +153,6 @@ def test_a_decision_is_overwritten_only_by_whoever_has_seen_it(live):
     assert "ticket 7" in ana.open(RAID).text
     for verb in ("normal", "fraud", "undo"):
         assert bot.act(RAID, verb, 409)["needs"] == "version"
-    assert crm.act(RAID, "normal", 409)["needs"] == "version"
     assert "crm marked it as fraud" in bot.act(RAID, "normal", 409, version=unseen)["error"]
     seen = bot.get(RAID)["version"]
     assert bot.act(RAID, "undo", 409, version=seen)["needs"] == "confirm"
@@ -160,6 +160,7 @@ def test_a_decision_is_overwritten_only_by_whoever_has_seen_it(live):
     assert bot.act(RAID, "undo")["case"]["by"] == "crm"
     history = [(one["author"], one["action"], one["undone"]) for one in crm.get(f"{RAID}/actions")["actions"]]
     assert history == [("crm", "fraud", False), ("crm", "note", False), ("bot", "normal", True), ("bot", "undo", False)]
+    assert crm.act(RAID, "normal")["case"]["decision"] == "normal"
 
     other = path_of(RAIDED_EARLIER)
     for own, theirs in (("take", "release"), ("snooze", "snooze"), ("block", "unblock"), ("allow", "disallow")):
@@ -221,6 +222,29 @@ def test_blocks_are_added_listed_and_lifted_with_their_history(live):
         assert crm.send("DELETE", f"/blocks/{line['id']}")["lifted"]["author"] == "crm"
     assert [crm.get("/blocks", target="02079460000", ended=ended)["total"] for ended in (False, True)] == [0, 1]
     assert block(target="020 7946 0000", reason="hacked", **{"for": "4h"})["state"] == "active"
+
+
+def test_incoming_calls_are_blocked_with_a_case_or_without(live):
+    crm = Program(live.url)
+    add(live.review.table, opening("w", name="+25399", kind="range", cause="wangiri", lines=("1", "2")))
+    assert "from +25399 to any line" in crm.act("/cases/w", "block", 400, callers="+25398")["error"]
+    crm.act("/cases/w", "block", callers="0025399")
+    crm.send("POST", "/blocks", 201, json={"target": "2005", "callers": "+25261234"})
+    crm.send("POST", "/blocks", 201, json={"kind": "range", "target": "+25277", "callers": "+25277"})
+    blocks = sorted(crm.all("/blocks"), key=lambda one: one["target"])
+    expected = [("+25277", "in", "+25277"), ("+25399", "in", "+25399"), ("2005", "in", "+25261234")]
+    assert [(one["target"], one["direction"], one["callers"]) for one in blocks] == expected
+    assert [crm.send("DELETE", f"/blocks/{one['id']}")["state"] for one in blocks] == ["lifted"] * 3
+
+
+def test_over_a_file_the_policy_is_shown_and_cannot_be_changed(start, tmp_path):
+    (tmp_path / "policy.toml").write_text('[profiles.shop]\nline_day = 5000\n[lines]\n"200?" = "shop"\n')
+    server = start(settings={"policy": str(tmp_path / "policy.toml")}, tokens=TOKENS)
+    ops, page = Program(server.url, "ops"), server.visitor("adam").open(RAID)
+    assert "the profile shop , by a pattern. A line's spend in a day: 5000" in page.text
+    assert "profile-limits" not in page.html
+    assert ops.get("/policy")["lines"] == {"200?": "shop"}
+    assert "over a file" in ops.send("PATCH", "/policy", 400, json={"lines": {"7": "shop"}})["error"]
 
 
 def test_a_bad_request_names_its_fault_and_changes_nothing(live):

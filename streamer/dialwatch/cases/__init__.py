@@ -9,5 +9,5 @@ records. `accounts` finds lines by their account, and `versions` the verdicts be
 `casework` records an action, whose `scope` says what it is on, and `effects` carries it out on a `detector`: the
 running `group`, or a file's replay. `topic` keeps the records in Kafka, and `health` says whether the group is at
 work. `erasure` takes a subscriber out of them, `commands` serves the command line, and `wording` has the sentences
-that it shares with the page.
+that it shares with the page. `policies` follows the policy and changes it, for the page, the API and notifications.
 """

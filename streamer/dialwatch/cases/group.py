@@ -193,7 +193,7 @@ class Group:
             raise NoAnswer("Kafka does not answer")
 
     def _write(self, name: str, changes: Sequence[Change]) -> Origin:
-        with _as_no_answer():
+        with as_no_answer():
             return self._writer.write(records_of(name, changes))
 
     def _ask(self, action: Any, seconds: float, first: bool = False, **details: Any) -> dict[int, Any]:
@@ -201,7 +201,7 @@ class Group:
         if not self.health().answers:
             raise NoAnswer("no worker is answering")
         partitions = max(heartbeat.partitions for heartbeat in self._heartbeats.latest.values())
-        with _as_no_answer():
+        with as_no_answer():
             return self._requests.ask(action, partitions, seconds, first, **details)
 
     # What a Detector does
@@ -217,7 +217,7 @@ class Group:
         if not self.is_loaded:
             raise NoAnswer(self._failures.get(_COPYING, "the cases are still being loaded"))
         source = (self._cluster.cases, 0)
-        with _as_no_answer():
+        with as_no_answer():
             end = self._cluster.ends([source])[source]
         self._read_up_to(end)
 
@@ -236,12 +236,12 @@ class Group:
 
     def accounts(self) -> Accounts:
         self._need_kafka()
-        with _as_no_answer():
+        with as_no_answer():
             self._accounts.catch_up(self._cluster)
         return self._accounts
 
     def judge(self, label: Label, at_ms: int) -> Receipt:
-        with _as_no_answer():
+        with as_no_answer():
             origin = self._requests.send_label(label, {topic.FROM_THE_PAGE: b"1"}, at_ms)
         if (receipt := self._requests.receipt(origin, ORDER_SECONDS * self.health().answers)) is None:
             raise NoAnswer("the workers have not answered")
@@ -270,7 +270,7 @@ class Group:
         """An account's known lines are blocked at once, since the search for its others takes a while."""
         self._change_blocks([(f"block/{block.id}", block) for block in blocks])
         for block in [block for block in blocks if block.kind == "account"]:
-            with _as_no_answer():
+            with as_no_answer():
                 lines = manual.as_many_as_fit(sorted({*block.lines, *manual.lines_of(self._cluster, block.target)}))
             self._change_blocks([(f"block/{block.id}", replace(block, lines=lines))])
 
@@ -293,12 +293,12 @@ class Group:
 
     def models(self) -> list[models.Published]:
         self._need_kafka()
-        with _as_no_answer():
+        with as_no_answer():
             self._cluster.require(read=[self._cluster.models])
             return models.history(self._cluster) if self._cluster.models in self._cluster.partition_counts() else []
 
     def roll_back(self, version: int, request: str) -> int:
-        with _as_no_answer():
+        with as_no_answer():
             chosen = models.find(self._cluster, version).model
         return self._ask("rollback", ORDER_SECONDS, id=request, model=pack("model", chosen))[LEARNER]
 
@@ -309,7 +309,7 @@ def stand(table: CaseTable, heartbeat: Heartbeat, at_ms: int) -> None:
 
 
 @contextmanager
-def _as_no_answer() -> Iterator[None]:
+def as_no_answer() -> Iterator[None]:
     try:
         yield
     except (KafkaException, Unreachable) as error:

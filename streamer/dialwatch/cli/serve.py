@@ -101,7 +101,7 @@ def password() -> None:
 
 
 def notify(
-    receiver: Annotated[str | None, Argument(help="One receiver's name (default: all).")] = None,
+    receiver: Annotated[str | None, Argument(help="One receiver's name (default: all but customers').")] = None,
     config: o.Config = None,
 ) -> None:
     """Send a test notification to the receivers in the settings."""
@@ -113,7 +113,9 @@ def notify(
         raise UserError("the settings have no receiver: add a table such as [notify.oncall], with a url")
     if receiver is not None and receiver not in settings.notify:
         raise UserError(f"there is no receiver {receiver!r}: choose from {', '.join(settings.notify)}")
-    names = [receiver] if receiver else settings.notify
+    names = [receiver] if receiver else [name for name, one in settings.notify.items() if not one.customer]
+    if not names:
+        raise UserError(f"every receiver is a customer's, so name the one to test: {', '.join(settings.notify)}")
     senders = {single: send for name in names for single, send in senders_for(name, settings.notify[name]).items()}
     failed = False
     for name, send in senders.items():

@@ -113,6 +113,12 @@ class PolicyTopic:
         if max(len(author), len(note)) > MOST_TEXT_CHARS:
             raise UserError(f"a policy's author and note may each be {MOST_TEXT_CHARS} characters at most")
         cluster = self._cluster
+        for name, profile in policy.profiles.items():
+            if (receiver := cluster.settings.notify.get(profile.receiver or "")) and not receiver.customer:
+                raise UserError(
+                    f"profiles.{name}.receiver: [notify.{profile.receiver}] is told of everybody's lines. "
+                    "If it is a customer's, give it customer = true"
+                )
         cluster.require(read=[cluster.policy], write=[cluster.policy])
         topics.ensure(cluster, only=cluster.policy)
         checksum = checksum_of(policy)

@@ -11,49 +11,94 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from msgspec.structs import replace
+
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import LinePart
 from dialwatch.cases.export import case_record, targets_record
 from dialwatch.cases.incident import CaseIncident, Round
-from dialwatch.cases.wording import named, which_calls
+from dialwatch.cases.policies import Policies
+from dialwatch.cases.wording import deed, named
 from dialwatch.notify.news import News
 from dialwatch.notify.notices import MOST_NAMED, Notification
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.storage.cases import Action, Opening, Subject
+from dialwatch_core.policy.policy import Policy
 
-IsOwn = Callable[[str, str], bool]  # of a line and its account. With no line, it is about the whole account
+# Of a line, its account, and when its attack came to be known. With no line, it is about the whole account.
+IsOwn = Callable[[str, str, int], bool]
 
 _FIELDS = ("lines", "accounts", "calls", "seconds", "cost", "in_progress", "is_money", "destinations", "pattern")
 _TYPES = {"opened": "lines.alerted", "worsened": "lines.worsened", "blocked": "lines.blocked"}
 _HEADLINES = {"opened": "Suspected fraud on", "worsened": "Much more suspected fraud on", "blocked": "A block on"}
 
 
+class Customer:
+    """A line is its own if its profile names the receiver now, and did when the attack came to be known.
+
+    So a number that passes to another customer does not take its cases along.
+    """
+
+    def __init__(self, receiver: str, policies: Policies) -> None:
+        self._receiver = receiver
+        self._policies = policies
+
+    def catch_up(self) -> None:
+        self._policies.fresh()
+
+    def news_of(self, case: Case, of_a_share: Callable[[Case], News | None]) -> News | None:
+        """Earlier versions take long to load, so they are asked only where there would be news."""
+        for is_own in (self._is_own_now, self._was_own_too):
+            if not (share := share_of(case, is_own)) or not (news := of_a_share(share)):
+                return None
+        return news
+
+    def _is_own_now(self, line: str, account: str, known_ms: int) -> bool:
+        live = self._policies.live
+        return self._has(live.policy if live else None, line, account)
+
+    def _was_own_too(self, line: str, account: str, known_ms: int) -> bool:
+        return self._is_own_now(line, account, known_ms) and self._has(self._policies.at(known_ms), line, account)
+
+    def _has(self, policy: Policy | None, line: str, account: str) -> bool:
+        profile = policy.profile_for(line, account) if policy else None
+        return profile is not None and profile.receiver == self._receiver
+
+
 def share_of(case: Case, is_own: IsOwn) -> Case | None:
     """It has the case's id and what has been told, for the notifier alone. Lines that were found honest have none."""
     alerts = {one.id: one for one in case.incidents if not one.held_by and not one.is_audit}
-    parts = [
-        LinePart(part.totals, part.ended, part.up, waits=part.waits or part.is_fraud)
-        for part in case.parts
-        if (part.waits or part.is_fraud or not part.verdict)
-        and not alerts.keys().isdisjoint(part.totals.incidents)
-        and is_own(part.line, part.totals.account)
-    ]
-    shown = case.current.incidents if case.current else ()
-    own = [one for one in shown if one.id in alerts and one.opening.kind != "range"]
-    own = [one for one in own if is_own(one.line, one.opening.account)]
-    if not (parts if case.has_totals else own):
-        return None
+    parts = []
+    incidents = []
+    names = []  # of each line and its account
 
-    incidents = [_bare(one.id, _whose(one.line, one.opening.account), one) for one in own]
-    for part in parts:  # a line of a ring may have no alert of its own
-        first = min((alerts[name] for name in part.totals.incidents if name in alerts), key=lambda one: one.seniority)
-        incidents.append(_bare(part.totals.id, _whose(part.line, part.totals.account), first))
+    def add(id: str, line: str, account: str, alert: CaseIncident, known_ms: int) -> bool:
+        """A line may be the customer's, and yet be in an account that is not."""
+        if not is_own(line, account, known_ms):
+            return False
+        names.append((line, account if is_own("", account, known_ms) else ""))
+        incidents.append(_bare(id, _whose(line, account), alert))
+        return True
+
+    for part in case.parts:  # a line of a ring may have no alert of its own
+        totals = part.totals
+        its = [alerts[name] for name in totals.incidents if name in alerts]
+        if its and (part.waits or part.is_fraud or not part.verdict):
+            first = min(its, key=lambda one: one.seniority)
+            if add(totals.id, part.line, totals.account, first, max(first.opening.written_ms, totals.first_ms)):
+                parts.append(LinePart(totals, part.ended, part.up, waits=part.waits or part.is_fraud))
+    if case.has_totals and not parts:
+        return None
+    own = [one for one in (case.current.incidents if case.current else ()) if one.id in alerts]
+    own = [one for one in own if one.opening.kind != "range"]
+    own = [one for one in own if add(one.id, one.line, one.opening.account, one, one.opening.written_ms)]
     if parts:
-        names = [(part.line, part.totals.account) for part in parts]
+        del names[len(parts) :]
         is_open = any(part.waits for part in parts)
-    else:
-        names = [(one.line, one.opening.account) for one in own]
+    elif own:
         is_open = any(one in case.waiting for one in own) or bool(case.decision and case.decision.verb == "fraud")
+    else:
+        return None
     lines, accounts = (tuple(filter(None, dict.fromkeys(column))) for column in zip(*names, strict=True))
     subjects = {*(("line", line) for line in lines), *(("account", account) for account in accounts)}
     harm = sum(part.weight for part in parts) if parts else max(one.at_risk for one in own)
@@ -86,6 +131,7 @@ def _block_on(subjects: set[tuple[str, str]], block: Action) -> Action | None:
     if not (scopes := tuple(one for one in block.blocked if one.subject in subjects)):
         return None
     terms: dict[str, Any] = {"until_ms": block.until_ms, "everything": block.everything, "scopes": scopes}
+    terms["targets"] = tuple(dict.fromkeys(one.subject for one in scopes))
     return Action(block.id, *scopes[0].subject, "block", "", block.at_ms, block.status, **terms)
 
 
@@ -106,7 +152,7 @@ def notice_of(storm: Sequence[News], zone: ZoneInfo) -> Notification:
 
 def _headline(news: News) -> str:
     share = news.case
-    whose: Sequence[Subject] = _subjects(news.block) if news.block else [("line", one) for one in share.lines]
+    whose: Sequence[Subject] = news.block.subjects if news.block else [("line", one) for one in share.lines]
     return f"{_HEADLINES[news.kind]} {named(whose or [(share.kind, share.name)])}"
 
 
@@ -114,13 +160,8 @@ def _record(news: News, zone: ZoneInfo) -> dict[str, Any]:
     whole = case_record(news.case, now_ms(), zone)
     record = {field: whole[field] for field in _FIELDS} | {"summary": whole["summary"] or "Unusual calling"}
     if block := news.block:
-        calls = "all" if block.everything else "high-cost"
         until = format_time(block.until_ms // 1000 * 1000)
-        which = which_calls(block.scopes[0]) if len(block.scopes) == 1 else f"from {named(_subjects(block))}"
-        record["summary"] += f". {calls.capitalize()} calls {which} are blocked until {until}"
+        nameless = replace(news.case, name="")  # so that the words name the lines
+        record["summary"] += f". Your operator has {deed(block, nameless)}, until {until}"
         record["block"] = {"on": targets_record(block), "all_calls": block.everything, "until": until}
     return record
-
-
-def _subjects(block: Action) -> list[Subject]:
-    return [one.subject for one in block.scopes]

@@ -12,20 +12,21 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import structlog
 from confluent_kafka import Consumer, TopicPartition
 
+from dialwatch.cases.case import Case
 from dialwatch.cases.group import Group
 from dialwatch.cases.table import Change
 from dialwatch.kafka.alerts import alerts_among
 from dialwatch.kafka.cluster import Cluster
 from dialwatch.kafka.permissions import reading_as
 from dialwatch.kafka.tail import OffsetGone, read, sift
-from dialwatch.notify import notices
+from dialwatch.notify import customers, notices
 from dialwatch.notify.news import MUCH_WORSE, Interest, News, decisions_of, news_of
 from dialwatch.notify.receivers import NotDelivered, Send
 from dialwatch.notify.retries import Retries, Unsent
@@ -52,7 +53,7 @@ class _Waiting(NamedTuple):
 
 
 class Notifier:
-    """`count` is told the outcome of each attempt: "sent", "failed" or "dropped"."""
+    """`count` is told the outcome of each attempt: "sent", "failed" or "dropped". A `customer` hears its share."""
 
     def __init__(
         self,
@@ -62,6 +63,7 @@ class Notifier:
         wishes: ReceiverSettings,
         send: Send,
         count: Callable[[str], object],
+        customer: customers.Customer | None = None,
     ) -> None:
         self._cluster = cluster
         self._group = group
@@ -69,6 +71,7 @@ class Notifier:
         self._wishes = wishes
         self._send = send
         self._count = count
+        self._customer = customer
         self._zone = zone(cluster.settings.timezone or "UTC")
         self._began_ms = now_ms()
         self._interest: Interest | None = None  # while it is this server's turn
@@ -145,15 +148,22 @@ class Notifier:
         """A huge case that changes all the time takes long to derive, and is then looked at less often."""
         began = time.monotonic()
         if began >= self._look_at:
-            for case in self._group.table.changed(self._name):
+            changed = self._group.table.changed(self._name)
+            if changed and self._customer:
+                self._customer.catch_up()
+            for case in changed:
                 if case.kind != "line" and case.id in self._put_off:  # it has joined
                     self._put_off.remove(case.id)
                     del self._waiting[case.id]
-                if news := news_of(case, interest, self._unsent_told):
+                if news := self._news_of(case, interest):
                     self._wait(news, began)
                 if decisions_of(case, interest):
                     self._decided[case.id] = None
             self._look_at = time.monotonic() + min(4 * (time.monotonic() - began), 2)
+
+    def _news_of(self, case: Case, interest: Interest) -> News | None:
+        untold = partial(news_of, interest=interest, unsent=self._unsent_told)
+        return self._customer.news_of(case, untold) if self._customer else untold(case)
 
     def _wait(self, news: News, now: float) -> None:
         since = self._waiting[news.case.id].since if news.case.id in self._waiting else now
@@ -197,7 +207,7 @@ class Notifier:
         settled = [name for name in names if self._waiting[name].since <= now - SETTLING_SECONDS]
         for name in heapq.nlargest(most, settled, key=lambda name: self._waiting[name].weight):
             since, weight = self._waiting.pop(name)
-            if not (case := self._group.table.get(name)) or not (news := news_of(case, interest, self._unsent_told)):
+            if not (case := self._group.table.get(name)) or not (news := self._news_of(case, interest)):
                 continue
             around = [("range", prefix) for prefix in case.ranges] + [("account", one) for one in case.accounts]
             may_join = news.kind == "opened" and case.kind == "line" and name not in self._put_off
@@ -211,7 +221,9 @@ class Notifier:
 
     def _add(self, storm: list[News], now: float) -> None:
         """One notice of these."""
-        if len(storm) > 1:
+        if self._customer:
+            notice = customers.notice_of(storm, self._zone)
+        elif len(storm) > 1:
             notice = notices.of_storm(storm, self._zone)
         else:
             alert = self._record_of(storm[0].alert) if storm[0].kind == "opened" else None

@@ -59,8 +59,12 @@ def read_policy(path: Path, dialect: Dialect) -> Policy:
 
 
 def parse_policy(text: str, dialect: Dialect) -> Policy:
+    return policy_from(tables_of(text), dialect)
+
+
+def tables_of(text: str) -> dict[str, Any]:
     try:
-        return policy_from(tomllib.loads(text), dialect)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         at = re.search(r"at line (\d+)", str(error))
         line = f": {_shown(text.split(chr(10))[int(at[1]) - 1].strip())}" if at else ""

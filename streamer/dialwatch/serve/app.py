@@ -22,6 +22,7 @@ def bare_app() -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,  # which would name this server's own scheme and host, and not a proxy's
+        separate_input_output_schemas=False,  # two with one title defeat openapi-python-client
         generate_unique_id_function=lambda route: route.name,
     )
 

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from fastapi.responses import PlainTextResponse
 
 from dialwatch.cases.casework import Casework
+from dialwatch.cases.policies import Policies
 from dialwatch.serve import listening
 from dialwatch.serve.api.routes import add_api
 from dialwatch.serve.app import bare_app
@@ -27,7 +28,7 @@ def running(
 ) -> Iterator[str]:
     """Serve in a thread for as long as the block lasts. Yields the link that signs `user` in."""
     access = Access(settings.serve, user)
-    site = Site(settings, casework, access)
+    site = Site(settings, casework, access, Policies(settings))
     app = bare_app()
     app.get("/healthz", include_in_schema=False)(lambda: PlainTextResponse("alive\n"))
     add_page(app, site)

@@ -12,6 +12,8 @@ import structlog
 
 from dialwatch.cases.casework import Casework
 from dialwatch.cases.group import Group
+from dialwatch.cases.policies import Policies
+from dialwatch.notify.customers import Customer
 from dialwatch.notify.notifier import Notifier
 from dialwatch.notify.receivers import senders_for
 from dialwatch.serve import front, gate_process, listening, updates
@@ -32,7 +34,7 @@ FINISHING_SECONDS = 2.0  # between looks for actions on cases that were left unf
 log = structlog.get_logger()
 
 
-def jobs_of(context: Context, group: Group) -> dict[str, Job]:
+def jobs_of(context: Context, group: Group, policies: Policies) -> dict[str, Job]:
     """The background jobs, by the name that the log and the metrics give them."""
     jobs: dict[str, Job] = {
         "accounts": partial(updates.complete_accounts, context),
@@ -40,8 +42,9 @@ def jobs_of(context: Context, group: Group) -> dict[str, Job]:
     }
     for name, receiver in context.settings.notify.items():
         count = context.metrics.counting_notifications(name)
+        customer = Customer(name, policies) if receiver.customer else None
         for single, send in senders_for(name, receiver).items():
-            jobs[f"notify.{single}"] = Notifier(context.cluster, group, single, receiver, send, count).run
+            jobs[f"notify.{single}"] = Notifier(context.cluster, group, single, receiver, send, count, customer).run
     return jobs
 
 
@@ -76,14 +79,15 @@ def running(
 
         courier = Courier(context.cluster)
         group = Group(context.cluster, lambda: context.gate.table)
-        jobs = jobs_of(context, group)
+        policies = Policies(settings, context.cluster)
+        jobs = jobs_of(context, group, policies)
         jobs |= updates.jobs_of_the_gate(context, own_deck) | {"calls": courier.run}
         app = make_app(context, courier)
-        site = Site(settings, Casework(group.table, group), access or Access(settings.serve))
+        site = Site(settings, Casework(group.table, group), access or Access(settings.serve), policies)
         add_api(app, site)
         has_page = bool(access or settings.serve.has_page)
         if has_page or settings.serve.tokens or settings.notify:
-            jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}
+            jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts, "profiles": policies.follow}
         if has_page or settings.serve.tokens:
             jobs |= {"replies": group.follow_replies, "actions": partial(_finish_actions, site.casework, group)}
         if has_page:

@@ -54,6 +54,8 @@ class ServeSettings(PageSettings):
         """Or a switch could read cases, and the history could name the wrong program."""
         holders = {self.switch_token: "switch_token"}
         for name, one in self.tokens.items():
+            if name in self.users:
+                raise ValueError(f"tokens.{name} has a user's name, so the history could not tell them apart")
             if (other := holders.setdefault(one.token, f"tokens.{name}")) != f"tokens.{name}":
                 raise ValueError(f"{other} and tokens.{name} have the same token, and each needs its own")
         return self
@@ -75,11 +77,18 @@ class ReceiverSettings(BaseModel):
     secret: Annotated[SecretStr, AfterValidator(_signing_secret)] | None = None
     over: float = Field(default=0, ge=0, le=1e15)
     decisions: bool | None = None
+    customer: bool = False  # it is told only of the lines whose profile names it
 
     @property
     def hears_decisions(self) -> bool:
         """By default a program does, and people do not."""
-        return self.secret is not None if self.decisions is None else self.decisions
+        return self.secret is not None and not self.customer if self.decisions is None else self.decisions
+
+    @model_validator(mode="after")
+    def _decisions_stay_inside(self) -> ReceiverSettings:
+        if self.customer and self.decisions:
+            raise ValueError("a customer is never told of analysts' decisions, so leave `decisions` out")
+        return self
 
 
 class ActingSettings(BaseModel):

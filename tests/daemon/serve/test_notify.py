@@ -6,6 +6,7 @@ import json
 import socket
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -69,12 +70,20 @@ class HookHandler(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def hook():
+@contextmanager
+def listening_hook():
     with Hook() as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def hook():
+    with listening_hook() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -229,6 +238,49 @@ def test_two_servers_share_the_api_and_a_webhook_hears_of_each_decision_once(sit
         ("case.verdict", "202", "another system"),
     ]
     assert all("(alert_a" in mail.get_payload(decode=True).decode() for mail in mailbox)
+
+
+def test_each_customer_hears_of_its_own_lines_and_a_line_that_moves_takes_no_case_along(site, serve, hook, monkeypatch):
+    def attack(line, account, incidents, cost):
+        totals = part(line, incidents, [cost], began_ms).totals
+        totals.account, totals.revision = account, cost
+        site.send("totals", [(totals.id, pack("totals", totals))])
+
+    def heard(receiver, count):
+        until(lambda: len({name for name, _, _ in receiver.attempts}) >= count, f"{count} notices")
+        notices = {name: one for name, one, _ in receiver.attempts}.values()  # a restart may repeat one
+        return [(one["type"], one["data"]["lines"], one["data"]["accounts"], one["data"]["cost"]) for one in notices]
+
+    be_patient(monkeypatch)
+    monkeypatch.setattr(notifier, "JOINING_SECONDS", 0)
+    topics.ensure(site.cluster, site.cluster.settings.shape, only=site.cluster.totals)
+    began_ms = now_ms()
+    with listening_hook() as other:
+        notify = {"acme": hook.settings | {"customer": True}, "zen": other.settings | {"customer": True}}
+        settings = {"notify": notify, "serve": site.settings["serve"] | {"tokens": TOKENS}}
+        for n, account in enumerate(["ACME", "ACME", "ZEN", "NOBODY"]):
+            attack(f"20{n}", account, f"a{n} r", 10 + n)
+        send(site, range(4))
+        server = serve(**settings)
+        ops = Program(server.url, "ops")
+        until(lambda: ops.get("/cases", None).get("total") == 1, "the ring")
+        profiles = {name: {"receiver": name} for name in notify}
+        ops.send("PUT", "/policy", json={"profiles": profiles, "accounts": {"AC*": "acme", "ZEN": "zen"}})
+        ops.act("/cases/a0", "note", text="between us")
+        assert heard(hook, 1) == [("lines.alerted", ["201", "200"], ["ACME"], 21)]
+        heard(other, 1)
+        ops.act("/cases/a0", "block", line="202")
+        assert heard(other, 2) == [(kind, ["202"], ["ZEN"], 12) for kind in ("lines.alerted", "lines.blocked")]
+
+        until(lambda: len(read_stored(site.cluster).get("a0").told) == 2, "the notices to be stored", pause=0.3)
+        ops.send("PATCH", "/policy", json={"lines": {"200": "zen", "203": "zen"}})
+        attack("200", "ACME", "a0 r", 10_000)
+        server.stop()
+        serve(**settings)
+        attack("209", "ZEN", "a9", 7)
+        send(site, [9])
+        assert heard(other, 3)[2:] == [("lines.alerted", ["209"], ["ZEN"], 7)]
+        assert heard(hook, 2)[1:] == [("lines.alerted", ["201"], ["ACME"], 11)]
 
 
 def test_attacks_of_dozens_of_alerts_are_each_told_once(site, serve, hook, tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ or an Idempotency-Key that is exact. With neither, a request is a repeat if it m
 """
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -42,7 +41,7 @@ _VERBS_OF = {  # a field
     "leave_out": (*CLOSING_VERBS, "block"),
     "at": VERDICTS,
     "everything": ("allow",),
-    **dict.fromkeys(("all_calls", "caller_id", "destination", "reason", "scope"), ("block",)),
+    **dict.fromkeys(("all_calls", "caller_id", "destination", "callers", "reason", "scope"), ("block",)),
 }
 
 Key = Annotated[
@@ -110,17 +109,18 @@ def _decide(site: Site, case: Case, asked: ActionRequest, attempt: "Attempt") ->
     elif verb in VERDICTS and case.kind == "line" and not (case.incidents or case.decision):
         held = site.detector.dossier(case.name, export.query_for(case, case.name))
         choice = replace(choice, moment_ms=held.around_ms if held else None)
-    if (asked.caller_id, asked.destination) != (None, None):
-        choice = replace(choice, narrow=_part_of_a_trunk(site, case, asked, choice))
+    if (asked.caller_id, asked.destination, asked.callers) != (None, None, None):
+        choice = replace(choice, narrow=_offer(site, case, asked, choice))
     terms = lasting_terms(site, case, verb, asked, asked.all_calls or asked.everything)
     return attempt.take(case, verb, seen.step, choice, **terms)
 
 
-def _part_of_a_trunk(site: Site, case: Case, asked: ActionRequest, choice: Choice) -> Target:
+def _offer(site: Site, case: Case, asked: ActionRequest, choice: Choice) -> Target:
+    """A part of a trunk, or some incoming calls."""
     offers = [one for one in narrow_offers(case) if not choice.only or one.subject == ("line", choice.only)]
-    wanted = narrowing(target_of(site.settings, "account", "any", asked.caller_id, asked.destination))
+    wanted = narrowing(target_of(site.settings, "account", "any", asked.caller_id, asked.destination, asked.callers))
     if choice.whole or not (found := [one for one in offers if narrowing(one) == wanted]):
-        offered = "; ".join(f"calls {which_calls(one)}" for one in offers[:10]) or "no part of a trunk"
+        offered = "; ".join(f"calls {which_calls(one)}" for one in offers[:10]) or "no part of a trunk, and no callers"
         raise Refused(400, f"Nothing was blocked. This case offers {offered}. /v1/blocks takes any other.")
     return found[0]
 
@@ -184,7 +184,7 @@ class Attempt:
 
 
 def _overwritten(site: Site, case: Case, action: Action) -> str:
-    """Words for what somebody has decided, if this action would take its place."""
+    """Words for what somebody else has decided, if this action would take its place."""
     verb = action.verb
     standing: list[Action | None] = []
     if closes(action):
@@ -196,19 +196,17 @@ def _overwritten(site: Site, case: Case, action: Action) -> str:
             standing = [one for one in standing if one and one.verb != verb]  # to say the same of what has come back
         else:
             standing.append(case.decision)
-    others: Sequence[Action | None] = ()
     if verb == "undo":
-        others = [case.undoable]
+        standing.append(case.undoable)
     elif verb in ("allow", "disallow"):
-        others = [entry for subject, entry in site.casework.allowances(case).items() if subject in action.subjects]
+        standing += [entry for subject, entry in site.casework.allowances(case).items() if subject in action.subjects]
     elif (verb in ("take", "release") and case.owner) or (verb == "snooze" and case.state(now_ms()) == "snoozed"):
-        others = [one for one in case.in_force if one.verb == ("snooze" if verb == "snooze" else "take")][-1:]
+        standing += [one for one in case.in_force if one.verb == ("snooze" if verb == "snooze" else "take")][-1:]
     elif verb == "unblock" and (table := site.detector.blocks()):
         for block in filter(None, map(table.blocks.get, action.lifts)):
             if not block.automatic and block.author != action.author:
                 return f"{block.author} blocked calls {which_calls(block.scope)}"
-    standing += [one for one in others if one and one.author != action.author]
-    return next((f"{one.author} {deed(one, case)}" for one in standing if one), "")
+    return next((f"{one.author} {deed(one, case)}" for one in standing if one and one.author != action.author), "")
 
 
 def _digest(*content: object) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import hmac
+import json
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Annotated, Any
 
@@ -11,12 +13,15 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from dialwatch.errors import UserError
+from dialwatch.kafka.policies import PolicyConflict
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.outputs import plain
+from dialwatch.records.policies import tables_of
 from dialwatch.serve.api.schemas import Refusal
 from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.questions import NeedsConfirming
@@ -71,18 +76,23 @@ class _Guarded(APIRoute):
             try:
                 user = holder_of(request.app.state.site.settings.serve, request.headers.get("authorization", ""))
                 request.state.user = user
-                is_a_policy = request.method == "PUT" and user.may("admin")
-                return await handle(
-                    await _with_its_body(request, MOST_POLICY_BYTES if is_a_policy else MOST_BODY_BYTES)
-                )
+                is_a_policy = request.method in ("PUT", "PATCH")
+                if is_a_policy:
+                    user.having("admin")
+                most_bytes = MOST_POLICY_BYTES if is_a_policy else MOST_BODY_BYTES
+                return await handle(await _with_its_body(request, most_bytes))
             except RequestValidationError as error:
                 return _refusal(400, "; ".join(map(_complaint, error.errors()[:MOST_COMPLAINTS])))
             except HTTPException:  # FastAPI's own, for bytes that are no text
                 return _refusal(400, "The body is not JSON in UTF-8")
+            except UnicodeEncodeError:
+                return _refusal(400, "Some text in the body has half of a surrogate pair")
             except NeedsConfirming as question:
                 return _refusal(409, f'{question.sentence} To go ahead, add "confirm": true.', "confirm")
             except Refused as refusal:
                 return _refusal(refusal.status, refusal.sentence, "version" * isinstance(refusal, NeedsVersion))
+            except PolicyConflict as conflict:
+                return _refusal(409, f"Nothing was changed, because {conflict}.")
             except NoAnswer as silence:
                 return _refusal(503, f"That cannot be answered now, since {silence}.")
             except UserError as error:
@@ -92,7 +102,7 @@ class _Guarded(APIRoute):
 
 
 async def _with_its_body(request: Request, most_bytes: int) -> Request:
-    """It is JSON whatever its type says, since `curl -d` calls it a form."""
+    """It is JSON whatever its type says, since `curl -d` calls it a form. Only a whole policy may be TOML instead."""
     too_large = Refused(413, f"A body may be {most_bytes:,} bytes at most.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -105,12 +115,22 @@ async def _with_its_body(request: Request, most_bytes: int) -> Request:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise Refused(408, f"The body did not come whole within {BODY_SECONDS} s.") from None
+    if request.method == "PUT" and not body.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
+        body = bytearray(await run_in_threadpool(_toml_as_json, body))
 
     async def receive() -> dict[str, Any]:
         return {"type": "http.request", "body": bytes(body)}
 
     headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
     return Request({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, receive)
+
+
+def _toml_as_json(body: bytearray) -> bytes:
+    """msgspec would make null of inf, and so no limit of a faulty one."""
+    try:
+        return json.dumps(tables_of(body.decode("utf-8-sig")), default=str).encode()
+    except UnicodeError:
+        raise Refused(400, "The body is not text in UTF-8.") from None
 
 
 def _complaint(problem: dict[str, Any]) -> str:

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SkipValidation
 
 from dialwatch.blocks.manual import MOST_TEXT_CHARS
 from dialwatch.cases.case import State
+from dialwatch.kafka.policies import MOST_TEXT_CHARS as MOST_POLICY_NOTE_CHARS
 from dialwatch.settings.acting import block_length
 from dialwatch.storage.blocks import Kind
 from dialwatch.storage.cases import Status, Verb
+from dialwatch_core.policy import profile
 
 MOST_ON_A_PAGE = 1000
 
@@ -144,6 +146,7 @@ class Lasting(Given):
     all_calls: bool = Field(False, description="Block all calls, and not only high-cost ones.")
     caller_id: Name | None = Field(None, description="Block only the calls of a trunk that show this.")
     destination: Name | None = Field(None, description="Block only the calls of a trunk to this prefix.")
+    callers: Name | None = Field(None, description="Refuse incoming calls from this prefix. A range's is itself.")
     reason: str | None = Field(None, max_length=MOST_TEXT_CHARS, description="Of a block.")
     confirm: bool = Field(False, description="Go ahead where the page would ask first.")
 
@@ -152,7 +155,7 @@ class ActionRequest(Lasting):
     action: Literal[
         "fraud", "normal", "close", "allow", "disallow", "block", "unblock", "take", "release", "snooze", "note", "undo"
     ]
-    version: Name | None = Field(None, description="The case's, as you saw it. It is needed to overwrite a decision.")
+    version: Name | None = Field(None, description="The case's, as you saw it. It is needed to overrule another.")
     text: str | None = Field(None, description="A note, which any action may have.")
     line: Name | None = Field(None, description="Act on only this line of the case.")
     leave_out: list[Name] = Field([], description="Lines that stay as they are.")
@@ -207,7 +210,6 @@ class BlockQuestion(Paged):
 class BlockRequest(Lasting):
     kind: Kind = "line"
     target: Name = Field(description="The line, the account, or a range's prefix.")
-    callers: Name | None = Field(None, description="Refuse incoming calls from this prefix. A range's is itself.")
 
 
 class Lifted(BaseModel):
@@ -239,3 +241,56 @@ class BlockPage(BaseModel):
     blocks: list[BlockRecord]
     next: Next
     total: int
+
+
+# The policy. Its tables are checked as a file's are, so that a fault is told in the same words.
+
+
+class Profile(profile.Profile):
+    """As in a policy file. A limit that is absent is the settings' own, and one of 0 is off."""
+
+
+class PolicyRecord(BaseModel):
+    version: int = Field(description="It is 0 until a policy is published.")
+    author: str | None
+    at: Time | None
+    profiles: dict[str, Profile]
+    accounts: dict[str, str] = Field(description="The name of a profile, by an account's name or a pattern.")
+    lines: dict[str, str] = Field(description="Likewise. A line's own entry wins over its account's.")
+
+
+class PolicyChange(Given):
+    version: int | None = Field(None, ge=0, description="The live one, as you saw it.")
+    note: str = Field("", max_length=MOST_POLICY_NOTE_CHARS, description="For the list of versions.")
+
+
+class WholePolicy(PolicyChange):
+    profiles: SkipValidation[dict[str, Profile]]
+    accounts: SkipValidation[dict[str, str]] = {}
+    lines: SkipValidation[dict[str, str]] = {}
+    author: str | None = Field(None, description="This and `at` are ignored, so that an answer can be sent back.")
+    at: str | None = None
+
+
+class Amendment(PolicyChange):
+    profiles: SkipValidation[dict[str, Profile | None]] = {}
+    accounts: SkipValidation[dict[str, str | None]] = {}
+    lines: SkipValidation[dict[str, str | None]] = {}
+
+
+class UndoRequest(Given):
+    version: int = Field(ge=1, description="The live one, which is to be undone.")
+
+
+class PolicyVersion(BaseModel):
+    version: int
+    author: str
+    at: Time
+    note: str
+    profiles: int = Field(description="How many it has, as are the next two.")
+    accounts: int
+    lines: int
+
+
+class PolicyVersions(BaseModel):
+    versions: list[PolicyVersion]

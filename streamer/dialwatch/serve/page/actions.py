@@ -1,7 +1,7 @@
-"""Acting on a case, or on some of its lines."""
+"""Acting on a case or on some of its lines, and changing a line's profile."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, get_args
 
@@ -10,18 +10,22 @@ from starlette.datastructures import QueryParams
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Conflict
+from dialwatch.cases.policies import Edition
 from dialwatch.cases.scope import Choice, narrow_offers
 from dialwatch.cases.table import key_of
 from dialwatch.errors import UserError
+from dialwatch.kafka.policies import PolicyConflict
 from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.times import LATEST, now_ms
 from dialwatch.serve.page.access import Refused, User
-from dialwatch.serve.page.case import RUN, lines_among, saw_in, show_case
+from dialwatch.serve.page.case import RUN, line_shown, lines_among, saw_in, show_case
+from dialwatch.serve.page.profile import Profiled
 from dialwatch.serve.page.questions import ask_first
-from dialwatch.serve.page.site import Analyst, Form, Site, TheSite, action_id, key_of_target, number_in, redirect
+from dialwatch.serve.page.site import Admin, Analyst, Form, Site, TheSite, action_id, key_of_target, number_in, redirect
 from dialwatch.settings.acting import LONGEST_BLOCK_DAYS
 from dialwatch.storage.cases import Action, Verb
 from dialwatch_core.calls import HOUR
+from dialwatch_core.policy.policy import Policy
 
 MOST_REASON_CHARS = 300
 
@@ -52,6 +56,47 @@ def act(request: Request, site: TheSite, user: Analyst, form: Form, name: str, l
     return redirect(site.url_of(site.table.holding(action), "", **kept, saw=saw, after=key_of(action)))
 
 
+@router.post("/cases/{name}/profile")
+def change_profile(
+    request: Request, site: TheSite, user: Admin, form: Form, name: str, line: str = "", show: str = ""
+) -> Response:
+    """It makes a new version of the policy, and a note in the case's history. The case's own guard stays as it was."""
+    case = site.case(name, line)
+    seen = int(number_in(form.get("version", ""), "The version"))
+    deeds = []
+
+    def make(live: Edition) -> Policy:
+        profiled = Profiled.of(case, line_shown(case, show), live)
+        if form.get("whose") != profiled.key:
+            raise Refused(409, "Nothing was changed, because the case shows another line by now.")
+        if live.number != seen:
+            raise PolicyConflict(live.version)
+        whom = form.get("whom", profiled.kind)
+        if form.get("change") == "limits":
+            change = profiled.limited(form, whom == "all")
+        else:
+            change = profiled.given(whom, form.get("profile", ""))
+        deeds.append(change.deed)
+        policy = site.policies.amended(live.policy, change.tables)
+        if form.get("sure") != f"{form.get('profile')} {whom}":
+            profiled.ask_about_receivers(policy, whom)
+        return policy
+
+    try:
+        with refusing():
+            made = site.policies.change(make, user.name, f"on the page, in case {case.id}", seen)
+    except Refused as refusal:
+        return show_case(request, site, user, case, refusal, profile_form=None if refusal.status == 409 else form)
+    after = ""
+    if made.version and made.number > seen:
+        text = f"{deeds[-1]}, as version {made.number} of the policy."
+        with suppress(UserError):  # the policy's own history has it
+            note = site.casework.act(case, "note", user.name, id=f"policy-{made.version.id}", text=text)
+            case, after = site.table.holding(note), key_of(note)
+    kept = {name: request.query_params.get(name) for name in (*RUN, "saw")}
+    return redirect(site.url_of(case, "", **kept, after=after))
+
+
 @contextmanager
 def refusing() -> Iterator[None]:
     """Around an action."""
@@ -59,6 +104,8 @@ def refusing() -> Iterator[None]:
         yield
     except Conflict as conflict:
         raise Refused(409, str(conflict)) from None
+    except PolicyConflict as conflict:
+        raise Refused(409, f"Nothing was changed, because {conflict}.") from None
     except NoAnswer as silence:
         raise Refused(503, f"That is not confirmed, since {silence}. Send it again: it will count once.") from None
     except UserError as error:

@@ -26,6 +26,7 @@ from dialwatch.errors import UserError
 from dialwatch.records.times import LATEST, now_ms, parse_time
 from dialwatch.serve.page import charts
 from dialwatch.serve.page.access import Refused, User
+from dialwatch.serve.page.profile import LABELS, MOST_OFFERED, Profiled
 from dialwatch.serve.page.questions import NeedsConfirming
 from dialwatch.serve.page.site import Site, TheSite, Viewer, download_csv, number_in, page_in
 from dialwatch.storage.cases import Action
@@ -64,7 +65,7 @@ def case_page(request: Request, site: TheSite, user: Viewer, name: str, line: st
 def calls_csv(request: Request, site: TheSite, user: Viewer, name: str, line: str = "", show: str = "") -> Response:
     """What the page lists, on all its pages."""
     case = site.case(name, line)
-    if not (subscriber := _line_shown(case, show)):
+    if not (subscriber := line_shown(case, show)):
         raise Refused(404, "This case has no line of its own. Its lines' cases have their calls.")
     query = _query(site, case, subscriber, {"only": "all", **request.query_params})
     calls = export.all_calls(partial(site.detector.dossier, subscriber), query)
@@ -98,7 +99,7 @@ def lines_among(case: Case, keys: Collection[str]) -> list[str]:
     return [line for line in case.lines if case_id("line", line) in keys] if any(keys) else []
 
 
-def _line_shown(case: Case, key: str) -> str:
+def line_shown(case: Case, key: str) -> str:
     """Whose calls the case shows: the chosen line's, or else its worst line's. A range with no totals has none."""
     if chosen := lines_among(case, [key]):
         return chosen[0]
@@ -132,16 +133,17 @@ def show_case(
     refusal: Refused | None = None,
     form: QueryParams | None = None,
     draft: str = "",
+    profile_form: Mapping[str, str] | None = None,
 ) -> Response:
-    """The choices in a `form` that was refused are not lost, and nor is a note that was not kept, the `draft`."""
+    """The choices in a form that was refused are not lost, and nor is a note that was not kept, the `draft`."""
     asked = request.query_params
     typed = form or QueryParams()
     status = refusal.status if refusal else 200
-    step, listed_ms = _seen(site, case, "" if status == 409 else saw_in(typed) if form else asked.get("saw", ""))
+    step, listed_ms = _seen(site, case, asked.get("saw", "") if not form else "" if status == 409 else saw_in(typed))
     lines_page, lines_pages = page_in(asked.get("lines", ""), len(case.lines), PAGE_LINES)
     until_ms = int(number_in(asked.get("until", "0"), "The time", 0, LATEST))
     show = asked.get("show", "") if lines_among(case, [asked.get("show", "")]) else ""
-    line = _line_shown(case, show)
+    line = line_shown(case, show)
     at = asked.get("at", "") if case.waits_as == "closed" else ""
     query = _query(site, case, line, asked)
     page = int(number_in(asked.get("page", "1"), "The page", 1, 1e6))
@@ -161,6 +163,7 @@ def show_case(
     incidents = case.current.incidents if case.current else ()
     alerts_ms = [one.opening.at_ms for one in incidents if one.line in ("", line)]
     linked = site.table.linked(case)
+    profiled = Profiled.of(case, line, live) if (live := site.policies.live) else None
     return site.render(
         request,
         "case.html",
@@ -180,6 +183,10 @@ def show_case(
         worst=worst,
         details=details_of(worst.opening) if worst else Details(),
         line=line,
+        profiled=profiled if profiled and (profiled.line or profiled.account) else None,
+        profile_form=profile_form or {},
+        limit_labels=LABELS,
+        most_profiles=MOST_OFFERED,
         line_total=sum(part.ended.calls for part in case.parts if part.line == line),
         dossier=dossier,
         no_calls=no_calls,

@@ -25,6 +25,7 @@ from dialwatch.cases.casework import Casework
 from dialwatch.cases.health import lasting
 from dialwatch.cases.links import case_id
 from dialwatch.cases.periods import period_of
+from dialwatch.cases.policies import Policies
 from dialwatch.cases.scope import incoming_offers, narrow_offers, narrow_targets_of, targets_of, to_block
 from dialwatch.errors import UserError
 from dialwatch.records.outputs import plain
@@ -93,12 +94,13 @@ def weekday(iso: str) -> str:
 
 
 class Site:
-    def __init__(self, settings: Settings, casework: Casework, access: Access) -> None:
+    def __init__(self, settings: Settings, casework: Casework, access: Access, policies: Policies) -> None:
         self.settings = settings
         self.casework = casework
         self.table = casework.table
         self.detector = casework.detector
         self.access = access
+        self.policies = policies
         self.clock = LocalTime(zone(settings.timezone or "UTC"))
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
