@@ -80,6 +80,7 @@ class EvidenceSet(NamedTuple):
 @no_alloc
 def _differentiate(
     chains: Chains,
+    theta: np.ndarray,
     calls: Described,
     bounds: np.ndarray,
     posteriors: np.ndarray,
@@ -89,7 +90,7 @@ def _differentiate(
     log_odds: np.ndarray,
     gradients: np.ndarray,
 ) -> None:
-    """Equation 6, but for the softmax's own term, which `log_odds_and_gradients` subtracts."""
+    """Equation 6: the expected counts, less the softmax's own term."""
     for j in range(len(bounds) - 1):
         for k in range(len(chains.fraud)):
             log_z[k] = forward_backward(chains, k, calls, bounds[j], bounds[j + 1], posteriors[k], expected_moves[k])
@@ -105,6 +106,13 @@ def _differentiate(
                 for trait in range(N_TRAITS):
                     weight = chains.describes[k, trait] * calls.weights[i, trait]
                     gradient[calls.cells[i, trait]] += pull * posteriors[k, i] * weight
+            for trait in range(N_TRAITS):
+                cells = range(np.uint64(FIRST_CELL[trait]), np.uint64(FIRST_CELL[trait + 1]))
+                total = 0.0
+                for cell in cells:
+                    total += gradient[cell]
+                for cell in cells:
+                    gradient[cell] -= total * theta[k, cell]
 
 
 def log_odds_and_gradients(chains: Chains, calls: Described, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,9 +123,8 @@ def log_odds_and_gradients(chains: Chains, calls: Described, bounds: np.ndarray)
     posteriors = np.zeros((prototypes, len(calls.volume)))
     expected_moves = np.zeros((prototypes, 3, 2))
     log_z, shares = np.zeros((2, prototypes))
-    _differentiate(chains, calls, bounds, posteriors, expected_moves, log_z, shares, log_odds, gradients)
-    counts = gradients[..., :N_CELLS]
-    counts -= np.add.reduceat(counts, FIRST_CELL[:-1], axis=-1)[..., TRAIT_OF_CELL] * np.exp(chains.log_theta)
+    theta = np.exp(chains.log_theta)
+    _differentiate(chains, theta, calls, bounds, posteriors, expected_moves, log_z, shares, log_odds, gradients)
     return log_odds, gradients
 
 
@@ -151,7 +158,7 @@ def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int,
         trust = importance / (1 + np.exp(-margins - WINDOW))
         weights = weights_of(chains)
         slope = np.einsum("j,jkw->kw", trust * wrongness * taught.signs, gradients) - ties * (weights - start)
-        curvature = np.einsum("j,jkw->kw", trust * wrongness, gradients**2) + ties
+        curvature = np.einsum("j,jkw->kw", trust * wrongness, np.square(gradients, out=gradients)) + ties
         weights = np.clip(weights + PACE * np.clip(slope / curvature, -1, 1), -20, 12)
         if not may_widen:
             odds = np.where(chains.fraud, np.minimum(weights.T, start.T), np.maximum(weights.T, start.T))[LOG_PRIOR]
@@ -198,11 +205,11 @@ def judged_among(examples: Iterable[Example]) -> list[JudgedCalls]:
     ]
 
 
-def _to_learn_from(origin: tuple[Prototype, ...], judged: Sequence[JudgedCalls]) -> list[JudgedCalls]:
+def _to_learn_from(origin: Chains, judged: Sequence[JudgedCalls]) -> list[JudgedCalls]:
     """Without the frauds that something else found, such as a ring or the slow sum, when their calls showed nothing."""
     if not judged:
         return []
-    shows = _margins(chains_of(origin), EvidenceSet.of(judged))[0] >= FRAUD_MARGIN
+    shows = _margins(origin, EvidenceSet.of(judged))[0] >= FRAUD_MARGIN
     return [one for one, is_shown in zip(judged, shows, strict=True) if is_shown or one.was_missed or not one.fraud]
 
 
@@ -217,7 +224,8 @@ def teach_intruders(
     `origin` is what they are tied to. With no `current` ones, as after a correction, they start again from there.
     `like` has the network's shares, by cell.
     """
-    judged = _to_learn_from(origin, judged[-MOST_EXAMPLES:])
+    first_chains = chains_of(origin)
+    judged = _to_learn_from(first_chains, judged[-MOST_EXAMPLES:])
     if not judged:
         return current or origin
     taught = EvidenceSet.of(judged)
@@ -227,9 +235,9 @@ def teach_intruders(
     # A prototype that verdicts added has no origin, so only its odds are tied down.
     start = weights_of(chains)
     start[:, LOG_PRIOR] = math.log(NEW_ODDS)
-    for k, first in enumerate(origin[: len(prototypes)]):
-        if first.name == prototypes[k].name:
-            start[k] = weights_of(chains_of([first]))[0]
+    for k, (now, first, weights) in enumerate(zip(prototypes, origin, weights_of(first_chains), strict=False)):
+        if first.name == now.name:
+            start[k] = weights
     chains = _descend(
         chains, start, taught, STEPS if current else STEPS_FROM_THE_START, any(one.was_missed for one in judged)
     )

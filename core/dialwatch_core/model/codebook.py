@@ -108,10 +108,12 @@ def centre(layout: Layout, profiles: np.ndarray, prior: np.ndarray | None = None
 
 def _normalised(layout: Layout, shares: np.ndarray) -> np.ndarray:
     """For each prototype, the log theta that is in proportion to its shares within every row of a histogram."""
+    rows = layout.row_of_cell
+    cells = np.flatnonzero(rows)
+    own = shares[:, cells]
+    totals = np.add.reduceat(own, np.flatnonzero(np.diff(rows[cells], prepend=0)), axis=1)
     log_theta = np.zeros_like(shares)
-    for histogram in layout.histograms:
-        rows = shares[:, histogram.cells].reshape(len(shares), histogram.kind.rows, -1)
-        log_theta[:, histogram.cells] = np.log(rows / rows.sum(2, keepdims=True)).reshape(len(shares), -1)
+    log_theta[:, cells] = np.log(own / totals[:, rows[cells] - 1])
     return log_theta
 
 
