@@ -3,13 +3,16 @@
 import json
 import math
 import time
+import zlib
 from collections import Counter
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from dialwatch.daemon import watermark
+from dialwatch.daemon.learner import schedule
 from dialwatch.daemon.watermark import Look, Pacer
 from dialwatch.kafka.cluster import Commit
 from dialwatch.kafka.models import Published
@@ -23,6 +26,7 @@ from dialwatch_core.windows.shape import Shape
 from tools.schedules.world import simulated
 
 FULL_MINUTES = 4 * 1440
+SETTLED = SimpleNamespace(population=SimpleNamespace(settled=True))
 SETTINGS = {"window": "4d", "label_horizon": "4d", "refresh_every": "1d", "refresh_pause": "1h", "false_alerts": 100}
 
 
@@ -108,6 +112,33 @@ def test_a_partition_that_stands_still_costs_one_hold(make_world, week):
     assert len({one.answered_ms for one in published(world)}) >= 4
 
 
+def answers_to_a_backlog(make_world, lines_by_day):
+    """When the learner answered each round, on the simulated clock. All the calls are in one partition of two."""
+    world = make_world(refresh_every="0m", window="14d", label_horizon="14d")
+    names = [name for name in map(str, range(100)) if zlib.crc32(name.encode()) % 2 == 0]
+    for i in range(200 * len(lines_by_day)):
+        name = names[i % lines_by_day[i // 200]]
+        send(world, [{"subscriber": name, "start": 1_600_000_000 + 432 * i, "duration": 30}])
+    world.start()
+    drain(world)
+    return sorted({one.answered_ms: one.at_ms for one in published(world)[::-1] if one.answered_ms}.values())
+
+
+def test_a_backlog_does_not_wait_for_samples_from_a_partition_with_no_calls(make_world, monkeypatch):
+    monkeypatch.setattr(schedule, "GATHER_SECONDS", 15)
+    answered_at_ms = answers_to_a_backlog(make_world, [12] * 14)
+    assert len(answered_at_ms) >= 8
+    assert np.diff(answered_at_ms).max() < 15 * SECOND
+
+
+def test_a_backlog_of_too_few_lines_for_novelty_stops_waiting(make_world):
+    assert len(answers_to_a_backlog(make_world, [3] * 14)) <= 3
+
+
+def test_a_backlog_that_outgrows_a_handful_of_lines_waits_again(make_world):
+    assert len(answers_to_a_backlog(make_world, [3] * 6 + [12] * 8)) >= 6
+
+
 def test_a_backlog_is_not_answered_until_there_are_roles(make_world, week):
     world = make_world()
     world.refresh_seconds = lambda job: 10 if job.model.population.settled and not job.model.roles else 0.5
@@ -175,7 +206,7 @@ def sample_at(at_ms, filled_minutes=2000):
 
 
 def answer(at_ms, frozen=False):
-    return Published(None, "sample", frozen, 0, at_ms)
+    return Published(SETTLED, "sample", frozen, 0, at_ms)
 
 
 @pytest.mark.parametrize("published", [answer(DAY), answer(0, frozen=True)])

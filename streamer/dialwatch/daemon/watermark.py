@@ -105,6 +105,9 @@ class Pacer:
     Novelty raises no alert in windows that are far fuller than those that the model was measured on. Live, the learner
     answers a sample within seconds, but in a backlog those may be weeks of calls. So a partition that has run on past
     an unanswered sample stops. The answer is a header on a published model: the time of the latest sample dealt with.
+
+    Nor does novelty raise alerts among a handful of lines. Once an answer shows that the group has too few, the
+    partition waits again only when it has more lines than it had then.
     """
 
     def __init__(self, shape: Shape, partition: int) -> None:
@@ -117,11 +120,15 @@ class Pacer:
         self._deadline: float | None = None  # on the monotonic clock, while it waits
         self._answered_ms = 0
         self._learner_answers = True
+        self._asked_lines = 0  # that were active in that sample
+        self._too_few_lines = -1
 
     def sent(self, sample: Sample) -> None:
         """Before windows have settled, novelty raises no alert anyway. Once they are full, models age slowly."""
-        if sample.settled and self._asked_ms is None and sample.at_ms > self._answered_ms:
+        matters = sample.settled and sample.active > self._too_few_lines
+        if matters and self._asked_ms is None and sample.at_ms > self._answered_ms:
             self._asked_ms = sample.at_ms
+            self._asked_lines = sample.active
             full_grace_minutes = max(self._window_minutes // 2, DAY_MINUTES)
             self._grace_ms = (self._sweep_minutes if self._filling else full_grace_minutes) * MINUTE
         self._filling = sample.filled_minutes < self._window_minutes or not sample.settled
@@ -130,6 +137,10 @@ class Pacer:
         if published.frozen or published.answered_ms > self._answered_ms:
             self._learner_answers = not published.frozen
         self._answered_ms = published.answered_ms
+        if published.model.population.settled:
+            self._too_few_lines = -1
+        elif self._asked_ms is not None and published.answered_ms >= self._asked_ms and not published.frozen:
+            self._too_few_lines = self._asked_lines
         if published.frozen or published.answered_ms >= (self._asked_ms or 0):
             self._asked_ms = None
             self._deadline = None

@@ -109,7 +109,7 @@ class Schedule:
             self._refresh_wanted = True
 
     def _take_round(self, look: Look | None) -> bool:
-        """A round is complete when every partition has sent a new sample, or the others are late."""
+        """A round is complete when every partition that can has sent a new sample, or the others are late."""
         if not self._fresh:
             return False
         now = time.monotonic()
@@ -118,13 +118,14 @@ class Schedule:
         unanswered = [sample for sample in samples if sample.settled and sample.at_ms > self._surveyed_ms]
         due_ms = min((sample.at_ms for sample in unanswered), default=0)
         self.awaits_watermark = bool(unanswered) and is_behind(due_ms) and not self._survey_is_commanded
-        if len(self._fresh) < self._context.partitions and now - since <= GATHER_SECONDS:
+        look = look if look and look.began >= since and self.awaits_watermark else None
+        if self._may_yet_send(look) - self._fresh.keys() and now - since <= GATHER_SECONDS:
             return False
 
         ahead = []
         if self.awaits_watermark:
             topic = self._context.cluster.keyed_calls
-            watermark_ms = look.watermark_ms(topic, MOST_HOLD_SECONDS) if look and look.began >= since else 0
+            watermark_ms = look.watermark_ms(topic, MOST_HOLD_SECONDS) if look else 0
             if watermark_ms < due_ms:
                 if now - since <= MOST_HOLD_SECONDS:
                     return False
@@ -135,6 +136,12 @@ class Schedule:
         self._fresh = dict.fromkeys(ahead, now)
         self.awaits_watermark = bool(ahead)
         return True
+
+    def _may_yet_send(self, look: Look | None) -> set[int]:
+        """In a backlog, a partition that has no calls left sends no sample, unless a forwarder may bring it more."""
+        if look and all(topic == self._context.cluster.keyed_calls for topic, _ in look.still_since):
+            return {partition for _, partition in look.still_since}
+        return set(range(self._context.partitions))
 
     def _slack_ms(self, sample: Sample) -> int:
         """Samples that are this near in event time belong to one round."""

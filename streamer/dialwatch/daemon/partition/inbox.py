@@ -116,23 +116,20 @@ class Inbox:
                 self._note_done(source)
                 yield item
 
-    def take_early(self, is_due: Callable[[Item], bool]) -> list[Item]:
-        """Those that are due, wherever they stand. `is_due` is asked in the order in which they were sent."""
-        taken = []
+    def take_early(self, take: Callable[[Item], bool]) -> None:
+        """Offer each item, in the order in which they were sent. Those that `take` has dealt with leave."""
         for source, queue in self._queues.items():
             left: deque[Item] = deque()
             for item in queue:
                 place = offset_of(item.message) - self.done[source]
-                if place < MOST_EARLY_BITS // len(self._queues) and is_due(item):
+                if place < MOST_EARLY_BITS // len(self._queues) and take(item):
                     self._early[source] |= 1 << place
-                    taken.append(item)
+                    self.waiting -= 1
+                    self._bytes -= len(item.message)
                 else:
                     left.append(item)
             self._queues[source] = left
             self._note_done(source)
-        self.waiting -= len(taken)
-        self._bytes -= sum(len(item.message) for item in taken)
-        return taken
 
     def early_bits(self) -> dict[int, tuple[int, bytes]]:
         """For the checkpoint."""

@@ -20,6 +20,7 @@ from dialwatch.kafka.cluster import offset_of, partition_of
 from dialwatch.records.messages import Reject
 from dialwatch.storage.schema import Answer, LearnerReport, Receipt
 from dialwatch_core.calls import MINUTE
+from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.network import Link
 from dialwatch_core.windows.watermark import ROUND
@@ -88,41 +89,49 @@ class Labels:
         well_past = WELL_PAST * (1 + self._outbox.cluster.settings.rekey)
         must_make_room = self.inbox.is_full
         overtaken: set[str] = set()  # the lines of those that go on waiting
+        answers: list[Answer] = []
 
-        def is_due(item: Item) -> bool:
+        def answer_if_due(item: Item) -> bool:
             label = item.content
             if not isinstance(label, Label):
+                self._report([item])
                 return True
             is_ripe = engine.has_raised(label.alert)
             if label.at is not None and self._horizon_ms:
                 age = (now_ms - label.at) / self._horizon_ms
                 is_ripe = (is_ripe or age >= well_past) and (age >= URGENT or label.subscriber not in overtaken)
-            if is_ripe and (must_make_room or engine.example(label, item.message.timestamp()[1])):
-                return True
-            overtaken.add(label.subscriber)
-            return False
+            example = engine.example(label, item.message.timestamp()[1]) if is_ripe else None
+            if not (example or (is_ripe and must_make_room)):
+                overtaken.add(label.subscriber)
+                return False
+            answers.append(self._answer_to(label, item.message, example))
+            if len(answers) == ANSWERS_AT_ONCE:
+                self._outbox.report(LearnerReport(answers.copy()))
+                answers.clear()
+            return True
 
-        items = self.inbox.take_early(is_due)
-        for first in range(0, len(items), ANSWERS_AT_ONCE):
-            self._report(items[first : first + ANSWERS_AT_ONCE])
+        self.inbox.take_early(answer_if_due)
+        if answers:
+            self._outbox.report(LearnerReport(answers))
 
     def _report(self, items: list[Item]) -> None:
         answers = []
         for item in items:
             if isinstance(item.content, Label):
-                answers.append(self._answer_to(item.content, item.message))
+                example = self._engine.example(item.content, item.message.timestamp()[1])
+                answers.append(self._answer_to(item.content, item.message, example))
             elif isinstance(item.content, Reject) and self._outbox.partition == 0:
                 self._outbox.reject("label", item.content, item.message)
         if answers:
             self._outbox.report(LearnerReport(answers))
 
-    def _answer_to(self, label: Label, message: Message) -> Answer:
+    def _answer_to(self, label: Label, message: Message, example: Example | None) -> Answer:
         engine = self._engine
         origin = (partition_of(message)[1], offset_of(message))
         topic_id = self._checkpoint.topic_ids[self.inbox.topic]
         if self._erased.covers(subscriber_key(label.subscriber), message.timestamp()[1]):
             return Answer(origin, None, b"", topic_id=topic_id, erased=True)
-        if example := engine.example(label, message.timestamp()[1]):
+        if example:
             self._link.send_verdict(example, engine.take_verdict(label, example.moment_ms))
         elif engine.windows.slot(label.subscriber) is not None:
             self._outbox.announce("receipt", Receipt(origin, "no_such_moment"))
