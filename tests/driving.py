@@ -6,7 +6,7 @@ from dialwatch.storage.calls import pack_calls, unpack_calls
 from dialwatch.storage.envelope import pack, unpack
 from dialwatch_core.attacks.attack import Attack
 from dialwatch_core.engine import Engine
-from dialwatch_core.in_progress.table import BusyLine
+from dialwatch_core.in_progress.follower import BusyLine
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.incident import Incident, TrackerState
 from dialwatch_core.output import Snapshot

@@ -27,7 +27,7 @@ from dialwatch.storage.schema import (
 )
 from dialwatch_core.attacks.attack import Attack
 from dialwatch_core.attacks.totals import Totals
-from dialwatch_core.in_progress.table import BusyLine
+from dialwatch_core.in_progress.follower import BusyLine
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.refresh import Sample

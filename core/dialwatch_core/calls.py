@@ -214,6 +214,14 @@ def hash_bytes(data: np.ndarray, first: int, stop: int) -> np.uint64:
     return mix(h)
 
 
+@inline
+def copy_names(names: np.ndarray, first: int, size: int, into: np.ndarray, at: int) -> int:
+    """Returns where the copy ends."""
+    for k in range(size):
+        into[at + k] = names[first + k]
+    return at + size
+
+
 @kernel
 def _hash_names(rows: np.ndarray, names: np.ndarray) -> np.ndarray:
     out = np.empty(len(rows), np.uint64)

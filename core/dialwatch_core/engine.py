@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -19,17 +19,29 @@ from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.attacks.blame import rented_numbers
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind
-from dialwatch_core.calls import DAY, END, IN, MINUTE, NEVER_MS, Calls, peer_text
-from dialwatch_core.hot_path import EVENT, HIGH_SCORE, PATTERN, PAUSED, SCORED, STORE_FULL, Triggers, score_calls
+from dialwatch_core.calls import CALL, DAY, IN, MINUTE, NEVER_MS, Calls, peer_text
+from dialwatch_core.hot_path import (
+    CHECKED,
+    HIGH_SCORE,
+    PATTERN,
+    PAUSED,
+    SCORED,
+    STORE_FULL,
+    TABLE_FULL,
+    Agenda,
+    Triggers,
+    score_calls,
+)
+from dialwatch_core.in_progress.checks import Schedule
 from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.criteria import Criteria, sweep_minutes
 from dialwatch_core.incidents.incident import WATCH_CAUSES, Alert, Crossing, Incident, Standing, incident_id
+from dialwatch_core.incidents.leeway import Notes
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
-from dialwatch_core.intruders.assessment import Assessment
 from dialwatch_core.intruders.claims import EVERY_CALL_OF
 from dialwatch_core.intruders.screening import BUSY, MONEY, SLOW
 from dialwatch_core.intruders.survey import survey
@@ -48,13 +60,14 @@ from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Figures, Output, Snapshot
 from dialwatch_core.patterns.prototypes import Run, match
 from dialwatch_core.patterns.traits import SIDES, describe_run, side_of
-from dialwatch_core.ranges.sightings import PAST, TAKEN, Sighting, Sightings
+from dialwatch_core.ranges.sightings import PAST, TAKEN, Sighted, Sightings
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, WINDOW, calls_in
 from dialwatch_core.windows.gaps import close_gaps
 from dialwatch_core.windows.hindsight import scratch_store
 from dialwatch_core.windows.windows import Windows, subscriber_key
 
 LEAST_FOR_A_PROFILE = 5  # calls of an attack
+_NO_CALLS = Calls(np.zeros(0, CALL), np.zeros(0, np.uint8))
 
 
 class Engine:
@@ -84,7 +97,10 @@ class Engine:
         self._attacks = Register(self._meter.pricer)
         self._attribution = Attribution(self._attacks)
         self._incidents = IncidentTracker(self._meter, self._attribution, model, partition, partitions)
-        self._in_progress = Follower(self._incidents, self._attacks)
+        self._in_progress = Follower(self.windows, partition)
+        self._meter.pricer.calls_so_far = self._in_progress.calls_so_far
+        self._agenda = Agenda(Sighted.empty(), Notes.empty(), np.zeros(1, bool))
+        self._names = _NO_CALLS.names  # of the batch that the kernel's sightings point into
         self._sweep_ms = sweep_minutes(model.shape) * MINUTE
         self._sample_ms = criteria.sample_every(model.shape) * MINUTE
         self._cells = np.zeros(ALL_CELLS, np.int32)
@@ -126,17 +142,17 @@ class Engine:
     def send_sightings(self, send: Callable[[Sightings], object]) -> None:
         """It gets the foreign and high-cost calls before the next sweep, and those that are up as they go."""
         self._send = send
-        self._in_progress.on_sightings = self._send_calls_up
         self._incidents.trunks.on_found = self._send_past_of_a_trunk
         self._attacks.on_taken = self._send_taken
 
-    def _send_calls_up(self, calls: list[Sighting]) -> None:
-        """They are of one line, as of one moment."""
-        windows = self.windows
-        if self._send and (not windows.watermark_ms or calls[0].end_ms <= windows.watermark_ms + windows.far_ms):
-            self._send(Sightings.of(calls))
+    def _send_sighted(self) -> None:
+        if self._agenda.sighted.size[0]:
+            sightings = self._agenda.sighted.take(self._names, self._in_progress.table.names, self.partition)
+            if self._send:
+                self._send(sightings)
 
     def _send_past_of_a_trunk(self, slot: int, calls: np.ndarray) -> None:
+        self._send_sighted()
         self._send_retained(slot, calls, TRUNK, PAST)
 
     def _send_taken(self, slot: int, calls: np.ndarray) -> None:
@@ -159,7 +175,7 @@ class Engine:
 
     def drain(self) -> Output:
         incidents = self._incidents
-        table = self._in_progress.table
+        busy_lines, followed = self._in_progress.drain()
         attacks, erased = self._attacks.drain()
         output = Output(
             incidents.alerts,
@@ -167,12 +183,11 @@ class Engine:
             incidents.changed,
             attacks,
             erased,
-            table.changed,
+            busy_lines,
             incidents.tally,
-            table.tally,
+            followed,
         )
         incidents.alerts, incidents.crossings, incidents.changed, incidents.tally = [], [], {}, Counter()
-        table.changed, table.tally = {}, Counter()
         return output
 
     def snapshot(self) -> Snapshot:
@@ -184,13 +199,13 @@ class Engine:
             [*incidents.alerted.values(), *held],
             list(self._attacks),
             incidents.allowed,
-            list(self._in_progress.table.lines.values()),
+            self._in_progress.lines(),
         )
 
     def restore(self, snapshot: Snapshot) -> None:
         self._incidents.restore(snapshot.alerting, snapshot.allowed, snapshot.incidents)
         self._attacks.restore(snapshot.attacks)
-        self._in_progress.table.restore(snapshot.busy_lines)
+        self._in_progress.restore(snapshot.busy_lines)
 
     def adopt(self, other: Engine) -> None:
         """Take over what another engine has found in the same calls, to show them and to learn from them."""
@@ -203,112 +218,123 @@ class Engine:
     # Calls
 
     def feed(
-        self, calls: Calls, after_sweep: Callable[[], bool | None] = lambda: None, heard_ms: int | None = None
+        self,
+        calls: Calls,
+        after_sweep: Callable[[], bool | None] = lambda: None,
+        heard_ms: int | None = None,
+        must_pause: Callable[[], bool] = lambda: False,
     ) -> np.ndarray:
         """Count and score each call. Returns a row of SCORED for each; alerts gather until `drain`.
 
-        If `after_sweep` returns True, the remaining calls are not taken, and have no rows.
+        If `after_sweep` returns True, the remaining calls are not taken, and have no rows. So it is with `must_pause`,
+        which is asked whenever the kernel hands back.
 
         A live driver gives `heard_ms`, the time on its own clock, and calls `tick`. Without it, the rows are taken to
         come in order and on time, so that each shows how long the calls in progress have lasted.
         """
         self.windows.pack_idle()
-        if self._in_progress.table.lines or calls.rows["event"].any():
-            return self._feed_with_events(calls, after_sweep, heard_ms)
-        scored = np.zeros(len(calls), SCORED)
-        stopped_at = self._feed_finished(calls, scored, after_sweep)
-        return scored[:stopped_at]
-
-    def tick(self, clock_ms: int) -> None:
-        """Let calls in progress go on, up to a time on the driver's clock. It must have fed every record up to then."""
-        self._in_progress.tick(clock_ms)
-
-    def _feed_with_events(
-        self, calls: Calls, after_sweep: Callable[[], bool | None], heard_ms: int | None
-    ) -> np.ndarray:
-        """Finished calls go to the kernel in runs, between the rows and the checks that bear on calls in progress."""
-        finished_rows = np.flatnonzero(calls.rows["event"] == END)
-        finished = calls[finished_rows]
-        finished_scores = np.zeros(len(finished_rows), SCORED)
-        taken = len(calls)
-        done = 0  # of the finished calls
-        for row, due_ms in self._pauses(calls, checks_follow_rows=heard_ms is None):
-            stop = max(int(finished_rows.searchsorted(row)), done)
-            stopped_at = self._feed_finished(finished[done:stop], finished_scores[done:stop], after_sweep)
-            if stopped_at is not None:
-                taken = finished_rows[done + stopped_at - 1] + 1
-                break
-            done = stop
-            if due_ms is not None:
-                self.tick(due_ms)
-            elif row < len(calls):
-                self._follow_row(calls[row : row + 1], heard_ms, finished_scores[done : done + 1])
-
-        scored = np.zeros(len(calls), SCORED)
-        scored["outcome"] = EVENT
-        scored[finished_rows] = finished_scores
-        return scored[:taken]
-
-    def _pauses(self, calls: Calls, checks_follow_rows: bool) -> Iterator[tuple[int, int | None]]:
-        """The rows before which the kernel must pause, and last the end of the batch.
-
-        A pause is for a check that is due at the time given, or else for the row itself.
-        """
-        times_ms = calls.ends
-        for row in [*self._in_progress.rows_that_matter(calls).tolist(), len(calls)]:
-            while checks_follow_rows:
-                due_ms = self._in_progress.table.next_due_ms()
-                first_later_row = int(times_ms.searchsorted(due_ms, "right"))
-                if first_later_row > row or first_later_row == len(calls):
-                    break
-                yield first_later_row, due_ms
-            yield row, None
-
-    def _follow_row(self, row: Calls, heard_ms: int | None, scored: np.ndarray) -> None:
-        """Begin a call in progress, or end one. An end is about to be scored, in `scored`."""
-        if row.rows[0]["event"] != END:
-            self._in_progress.begin(row, heard_ms or int(row.ends[0]))
-            return
-        call = self._in_progress.end(row)
-        if call and call.sighting:
-            scored["sighted_as"] = call.ident
-            scored["cost_before"] = call.sighting.cost
-
-    def _feed_finished(self, calls: Calls, scored: np.ndarray, after_sweep: Callable[[], bool | None]) -> int | None:
-        """Fill `scored`. If `after_sweep` stops it, returns how many calls it has taken."""
+        self._names = calls.names
         keys = calls.keys()
+        scored = np.zeros(len(calls), SCORED)
         done = 0
-        told = 0  # how many calls the sightings have covered
         while done < len(calls):
             before_ms = self.windows.watermark_ms
             trial_days = self.windows.days_on_trial
-            next_sweep_ms = (before_ms // self._sweep_ms + 1) * self._sweep_ms
-            taken, stopped_by, slot = self._score(calls[done:], keys[done:], scored[done:], next_sweep_ms)
-            done += taken
-            if stopped_by == STORE_FULL:
-                self.windows.store = self.windows.store.grown()
-            elif stopped_by != PAUSED:
-                self._follow_up(stopped_by, slot, calls[done - 1 : done], scored[done - 1])
-
+            done += self._run_kernel(calls[done:], keys[done:], scored[done:], heard_ms or 0)
             now_ms = self.windows.watermark_ms
-            has_waited_a_day = self.windows.days_on_trial > trial_days
-            if now_ms >= next_sweep_ms or has_waited_a_day or done == len(calls):
-                self._tell_sightings(calls[told:done], scored[told:done])
-                told = done
             if now_ms < before_ms:
                 self._incidents.state.go_back(now_ms)
-            elif now_ms >= next_sweep_ms or has_waited_a_day:
+            elif now_ms >= self._next_sweep_ms(before_ms) or self.windows.days_on_trial > trial_days:
+                self._send_sighted()
                 self._sweep(before_ms)
                 if after_sweep():
-                    return done
-        return None
+                    break
+            if done and must_pause():
+                break
+        self._send_sighted()
+        return scored[:done]
 
-    def _tell_sightings(self, calls: Calls, scored: np.ndarray) -> None:
-        if self.windows.channels == CHANNEL_NAMES and len(high_cost := scored["high_cost"].nonzero()[0]):
-            self._incidents.state.has_own_costs |= bool((calls.rows["cost"][high_cost] > 0).any())
-            if self._send:
-                scale = self.tariff.prices.scale
-                self._send(Sightings.counted(calls, scored, self.partition, scale, self.windows.far_ms))
+    def tick(self, clock_ms: int, must_pause: Callable[[], bool] = lambda: False) -> None:
+        """Let calls in progress go on, up to a time on the driver's clock. It must have fed every record up to then.
+
+        The lines that a pause leaves are due at the next tick.
+        """
+        while self._in_progress.next_due_ms <= clock_ms:
+            self._run_kernel(_NO_CALLS, np.zeros(0, np.uint64), np.zeros(0, SCORED), tick_ms=clock_ms)
+            if must_pause():
+                break
+        self._send_sighted()
+
+    def _next_sweep_ms(self, now_ms: int) -> int:
+        return (now_ms // self._sweep_ms + 1) * self._sweep_ms
+
+    def _run_kernel(
+        self, calls: Calls, keys: np.ndarray, scored: np.ndarray, heard_ms: int = 0, tick_ms: int = 0
+    ) -> int:
+        """Once, under the model and the thresholds as they are now; and see to what it stopped for.
+
+        Returns how many rows it took.
+        """
+        model, criteria, windows, incidents = self.model, self.criteria, self.windows, self._incidents
+        next_sweep_ms = self._next_sweep_ms(windows.watermark_ms)
+        triggers = Triggers(
+            entry_threshold=float(incidents.quota.entry_threshold),
+            release_threshold=float(incidents.quota.release_threshold(next_sweep_ms)),
+            novel_beyond=model.novel_beyond(incidents.state.filled_minutes),
+            novelty_times=float(model.novelty_times) if model.shape.spans > 1 else 0.0,
+            next_sweep_ms=next_sweep_ms,
+            money=self._meter.limits,
+            least_pattern_odds=float(criteria.least_pattern_odds),
+            began_ms=incidents.state.began_ms or NEVER_MS,
+        )
+        taken, stopped_by, slot = score_calls(
+            windows.store,
+            self._scratch,
+            windows.locality,
+            windows.clock,
+            model.scorer,
+            model.role_scorer,
+            self._meter.assessor(model),
+            model.matcher,
+            triggers,
+            Schedule(heard_ms, tick_ms, criteria.in_progress_minutes * MINUTE, float(criteria.block_over or np.inf)),
+            self._agenda,
+            self._in_progress.table,
+            calls.rows,
+            keys,
+            calls.names,
+            scored,
+            self._cells,
+            self._judged,
+        )
+        close_gaps(windows.store)
+        scored["model"][:taken] = model.version
+        scored["codebook"][:taken] = model.basis == "codebook"
+        self._take_up_agenda()
+        if stopped_by == STORE_FULL:
+            windows.store = windows.store.grown()
+        elif stopped_by == TABLE_FULL:
+            self._send_sighted()
+            self._in_progress.make_room()
+        elif stopped_by == CHECKED:
+            now_ms, account = self._in_progress.present_of(slot)
+            incidents.follow_money(Moment(slot, self._cells, now_ms, account or None), self._meter.left_on(slot))
+        elif stopped_by != PAUSED:
+            self._follow_up(stopped_by, slot, calls[taken - 1 : taken], scored[taken - 1])
+        return taken
+
+    def _take_up_agenda(self) -> None:
+        """What the kernel has written down. Sightings wait while there is room, so that they go as one array."""
+        state = self._incidents.state
+        state.transit = tuple(self._meter.pricer.wholesale.transit.tolist())
+        state.has_own_costs |= bool(self._agenda.has_own_costs[0])
+        work = self._meter.work
+        if owned := int(work.owned_count[0]):
+            work.owned_count[0] = 0
+            self._attacks.add(work.owned[:owned])
+        self._incidents.follow_notes(self._agenda.notes)
+        if 2 * self._agenda.sighted.size[0] > len(self._agenda.sighted.rows):
+            self._send_sighted()
 
     def _follow_up(self, stopped_by: int, slot: int, call: Calls, scored: np.void) -> None:
         """Hand the call that stopped the kernel to the tracker, with the counts and the assessment that it left."""
@@ -316,12 +342,12 @@ class Engine:
         late_end_ms = int(call.ends[0]) if scored["late_ms"] > self.windows.late_ms else 0
         moment = Moment(slot, self._cells, at_ms, call.accounts()[0] or None, late_end_ms)
         if stopped_by & MONEY:
-            assessment = Assessment.left_in(self._meter.work)  # before another takes its place
+            assessment = self._meter.left_on(slot)  # before another takes its place
         if stopped_by & PATTERN:
             side = side_of(int(call.rows[0]["direction"]), int(scored["kind"]))
             self._incidents.follow_pattern(moment, Run(side, tuple(self.model.matcher.values.tolist())))
         if stopped_by & MONEY:
-            if stopped_by & PATTERN or self._meter.pricer.calls_so_far(slot, at_ms):  # the kernel has not seen those
+            if stopped_by & PATTERN:  # whose claims the kernel has not seen
                 assessment = self._meter.assess(self.model, slot, assessment.as_of_ms)
             self._incidents.follow_money(moment, assessment)
         if stopped_by & SLOW:
@@ -330,45 +356,6 @@ class Engine:
             self._incidents.follow_score(moment)
         if stopped_by & BUSY:
             self._incidents.trunks.consider(slot, moment.as_of_ms)
-
-    def _score(self, calls: Calls, keys: np.ndarray, scored: np.ndarray, next_sweep_ms: int) -> tuple[int, int, int]:
-        """One run of the kernel, under the model and the thresholds as they are now."""
-        triggers = Triggers(
-            entry_threshold=float(self._incidents.quota.entry_threshold),
-            release_threshold=float(self._incidents.quota.release_threshold(next_sweep_ms)),
-            novel_beyond=self.model.novel_beyond(self._incidents.state.filled_minutes),
-            novelty_times=float(self.model.novelty_times) if self.model.shape.spans > 1 else 0.0,
-            next_sweep_ms=next_sweep_ms,
-            money=self._meter.limits,
-            least_pattern_odds=float(self.criteria.least_pattern_odds),
-            began_ms=self._incidents.state.began_ms or NEVER_MS,
-        )
-        taken, stopped_by, slot = score_calls(
-            self.windows.store,
-            self._scratch,
-            self.windows.locality,
-            self.windows.clock,
-            self.model.scorer,
-            self.model.role_scorer,
-            self._meter.assessor(self.model),
-            self.model.matcher,
-            triggers,
-            calls.rows,
-            keys,
-            calls.names,
-            scored,
-            self._cells,
-            self._judged,
-        )
-        close_gaps(self.windows.store)
-        self._incidents.state.transit = tuple(self._meter.pricer.wholesale.transit.tolist())
-        work = self._meter.work
-        if owned := int(work.owned_count[0]):
-            work.owned_count[0] = 0
-            self._attacks.add(work.owned[:owned])
-        scored["model"][:taken] = self.model.version
-        scored["codebook"][:taken] = self.model.basis == "codebook"
-        return taken, stopped_by, slot
 
     def _sweep(self, before_ms: int) -> None:
         """The work that is due by event time. However far the watermark has jumped, it is done once."""
@@ -396,7 +383,7 @@ class Engine:
 
     def move_to(self, at_ms: int) -> None:
         """Say that time has come to `at_ms`. Only a driver that has every call up to then may."""
-        while (due_ms := self._in_progress.table.next_due_ms()) <= at_ms:
+        while (due_ms := self._in_progress.next_due_ms) <= at_ms:
             self.tick(due_ms)
         self.windows.move_clock(at_ms)
         self._incidents.sweep()
@@ -570,7 +557,7 @@ class Engine:
 
     def pass_on(self, alert: Alert) -> None:
         """Raise an alert on a trunk that is here, or on an account whose worst line is."""
-        busy = self._in_progress.table.lines.get(alert["subscriber"])
+        busy = self._in_progress.line(alert["subscriber"])
         self._incidents.pass_on(alert, len(busy.calls) if busy else 0)
 
     def pass_on_crossing(self, crossing: Crossing) -> None:
@@ -593,7 +580,7 @@ class Engine:
         """Erase a subscriber, and say whether it had a window here."""
         self._incidents.forget(key)
         self._attacks.forget(key)
-        self._in_progress.table.forget(key)
+        self._in_progress.forget(key)
         before = len(self.windows)
         self.windows.forget(key)
         return len(self.windows) < before
@@ -630,13 +617,13 @@ class Engine:
     def figures(self) -> Figures:
         live = self._incidents.live.values()
         at_risk = {state: [one.at_risk for one in live if one.state == state] for state in ("open", "held")}
-        return Figures(at_risk, len(self._in_progress.table), self._incidents.quota.threshold)
+        return Figures(at_risk, len(self._in_progress), self._incidents.quota.threshold)
 
     def explain(self, subscriber: str) -> dict[str, Any] | None:
         if (slot := self.windows.slot(subscriber)) is None:
             return None
         cells, at_ms = self.windows.current(subscriber)
-        if busy := self._in_progress.table.lines.get(subscriber):
+        if busy := self._in_progress.line(subscriber):
             at_ms = max(at_ms, busy.now_ms)
         incident = self._incidents.live.get(slot)
         assessment = self._meter.assess(self.model, slot, at_ms)

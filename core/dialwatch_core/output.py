@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from dialwatch_core.attacks.attack import Attack
 from dialwatch_core.attacks.totals import Totals
-from dialwatch_core.in_progress.table import BusyLine
+from dialwatch_core.in_progress.follower import BusyLine
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.incident import Alert, Crossing, Incident, TrackerState
 

@@ -18,6 +18,8 @@ import numpy as np
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
 from dialwatch.settings import settings_from
+from dialwatch_core.attacks.counting import add_named_calls
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import ANSWER, Calls, Texts
 from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.engine import Engine
@@ -136,6 +138,7 @@ def warm_scoring() -> None:
     engine = Engine(Model.blank(Shape()), Criteria(), lambda sample: None)
     engine.send_sightings(lambda sightings: None)
     engine.feed(_some_calls())
+    engine.explain("1")
     dossier_of(engine, "1", Query())
     engine.example(Label("1", False, at=engine.windows.watermark_ms), 0)
 
@@ -152,6 +155,7 @@ def warm_watching() -> None:
     watch = Watch(Tariff.built_in(None))
     for _, message in outgoing.take():
         watch.take(message)
+    add_named_calls(Totals("", ""), sightings.rows[:1], [""], "UTC", 0, 1)
     has_wholesale(watch.retail.book, 0, 0)
 
 

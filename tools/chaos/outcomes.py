@@ -15,7 +15,7 @@ from dialwatch.kafka.table import by_kind
 from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import RECORD_TYPES, Action
 from dialwatch.storage.envelope import unpack
-from dialwatch_core.in_progress.table import BusyLine
+from dialwatch_core.in_progress.follower import BusyLine
 from tools.chaos import checker, sums
 from tools.chaos.checker import Findings
 from tools.chaos.outside import ANALYST

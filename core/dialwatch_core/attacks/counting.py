@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
 from os.path import commonprefix
-from typing import Any, TypeVar
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from dialwatch_core.attacks.blame import owners
 from dialwatch_core.attacks.totals import MOST_RANGES, Sum, Totals, amount, by_destination, counted, listed
-from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND
+from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND, mix
 from dialwatch_core.intruders.pricer import Pricer
+from dialwatch_core.jit import kernel, wide
 from dialwatch_core.numbers.plan import MOBILE
-from dialwatch_core.numbers.prefixes import are_within, e164_numbers, is_destination_or_within, packed_ranges
+from dialwatch_core.numbers.prefixes import (
+    are_within,
+    e164_number,
+    e164_numbers,
+    is_destination_or_within,
+    packed_ranges,
+    range_in,
+)
 
 MOST_HOURS = 1000  # past that, the oldest are summed by the day
 MOST_CALLERS = 100  # prefixes that a flood is told by
@@ -25,6 +32,10 @@ _QUARTER_MS = 15 * MINUTE  # every zone's offset is a multiple of it
 
 _NOTHING = Sum()
 _RESIDUE = 1e-7  # of money, that rounding may leave when calls are taken out again
+
+# The sum of some calls that have a quarter of an hour, a destination or a range in common.
+_GROUP = np.dtype([("by", "i8"), ("key", "i8"), ("calls", "i8"), ("ms", "i8"), ("cost", "f8"), ("before", "f8")])
+_BY_QUARTER, _BY_DESTINATION, _BY_RANGE = range(3)
 
 K = TypeVar("K")
 
@@ -37,7 +48,7 @@ def _local_starts_ms(quarter: int, timezone: str) -> tuple[int, int]:
     return quarter * _QUARTER_MS - local.minute * MINUTE, round(midnight.timestamp() * SECOND)
 
 
-def _add(sums: dict[K, Sum], key: K, part: Sum) -> None:
+def _add(sums: dict[K, Sum], key: K, part: tuple[int, int, float, float]) -> None:
     held = sums.get(key, _NOTHING)
     cost, before = (round(one, 9) if abs(one) > _RESIDUE else 0.0 for one in (held[2] + part[2], held[3] + part[3]))
     sums[key] = Sum(held[0] + part[0], held[1] + part[1], cost, before)
@@ -45,23 +56,41 @@ def _add(sums: dict[K, Sum], key: K, part: Sum) -> None:
         del sums[key]
 
 
-def _summed(keys: np.ndarray, parts: np.ndarray) -> Iterator[tuple[Any, Sum]]:
-    distinct, sums = keys[:1], parts.sum(0, keepdims=True)
-    if len(keys) > 1 and (keys != keys[0]).any():
-        distinct, places = np.unique(keys, return_inverse=True)
-        sums = np.column_stack([np.bincount(places, column) for column in parts.T])
-    for key, (calls, ms, *costs) in zip(distinct.tolist(), sums.tolist(), strict=True):
-        yield key, Sum(round(calls), round(ms), *costs)
+@kernel
+def _summed(calls: np.ndarray, places: np.ndarray, alerted_ms: int) -> tuple[np.ndarray, int, int, int, bool]:
+    """Rows of _GROUP; the first start and the last end; how many are incoming; and whether the switch rated any."""
+    groups = np.zeros(3 * len(calls), _GROUP)
+    table = np.zeros(2 * len(groups), np.int64)  # by hash, 1 more than a group's row
+    size = incoming = last_ms = 0
+    first_ms = NEVER_MS
+    is_rated = False
+    for i, call in enumerate(calls):
+        first_ms = min(first_ms, call["start_ms"])
+        last_ms = max(last_ms, call["end_ms"])
+        incoming += call["incoming"]
+        is_rated |= call["rated"]
+        for by, key in enumerate((call["start_ms"] // _QUARTER_MS, places[i], range_in(e164_number(call["peer"])))):
+            at = wide(mix(np.uint64(key)) % np.uint64(len(table)))
+            while table[at] and (groups[table[at] - 1]["by"] != by or groups[table[at] - 1]["key"] != key):
+                at = (at + 1) % len(table)
+            if not table[at]:
+                size += 1
+                table[at] = size
+            group = groups[table[at] - 1]
+            group["by"] = by
+            group["key"] = key
+            group["calls"] += 1
+            group["ms"] += call["end_ms"] - call["start_ms"]
+            group["cost"] += call["cost"]
+            group["before"] += call["cost"] * (call["end_ms"] <= alerted_ms)
+    return groups[:size], first_ms, last_ms, incoming, is_rated
 
 
-def _add_ranges(ranges: dict[str, int], peers: np.ndarray, sign: int) -> None:
-    prefixes, counts = np.unique(packed_ranges(e164_numbers(np.array(peers)).astype(np.uint64)), return_counts=True)
-    for packed, count in zip(map(str, prefixes.tolist()), counts.tolist(), strict=True):
-        prefix = f"+{packed[1:]}"
-        if packed != "0" and (prefix in ranges or len(ranges) < MOST_RANGES):
-            ranges[prefix] = ranges.get(prefix, 0) + sign * count
-            if ranges[prefix] <= 0:
-                del ranges[prefix]
+def _add_range(ranges: dict[str, int], prefix: str, calls: int) -> None:
+    if prefix in ranges or len(ranges) < MOST_RANGES:
+        ranges[prefix] = ranges.get(prefix, 0) + calls
+        if ranges[prefix] <= 0:
+            del ranges[prefix]
 
 
 def count_different(totals: Totals, calls: np.ndarray) -> None:
@@ -108,24 +137,25 @@ def add_named_calls(
     totals: Totals, calls: np.ndarray, names: list[str], timezone: str, alerted_ms: int, sign: int
 ) -> None:
     """With the name of each call's destination. The calls may be sightings too."""
-    totals.is_money |= bool(calls["rated"].any())
-    lengths_ms = calls["end_ms"] - calls["start_ms"]
-    is_early = calls["end_ms"] <= (alerted_ms or NEVER_MS)
-    parts = sign * np.column_stack([np.ones(len(calls)), lengths_ms, calls["cost"], calls["cost"] * is_early])
-    for quarter, part in _summed(calls["start_ms"] // _QUARTER_MS, parts):
-        _add(totals.hours, _local_starts_ms(quarter, timezone)[0], part)
-    places = {name: place for place, name in enumerate(sorted(set(names)))}
-    for name, (_, part) in zip(places, _summed(np.array(list(map(places.get, names))), parts), strict=True):
-        _add(totals.destinations, name, part)
+    distinct = sorted(set(names))
+    places = np.fromiter(map({name: place for place, name in enumerate(distinct)}.__getitem__, names), np.int64)
+    groups, first_ms, last_ms, incoming, is_rated = _summed(calls, places, alerted_ms or NEVER_MS)
+    for by, key, count, ms, cost, before in sorted(groups.tolist()):
+        part = (sign * count, sign * ms, sign * cost, sign * before)
+        if by == _BY_QUARTER:
+            _add(totals.hours, _local_starts_ms(key, timezone)[0], part)
+        elif by == _BY_DESTINATION:
+            _add(totals.destinations, distinct[key], part)
+        elif key and not totals.pattern:
+            _add_range(totals.ranges, f"+{str(key)[1:]}", sign * count)
     if totals.pattern:
-        totals.answered += sign * int(np.count_nonzero(lengths_ms))
+        totals.answered += sign * int(np.count_nonzero(calls["end_ms"] - calls["start_ms"]))
         totals.mobiles += sign * int((calls["kind"] == MOBILE).sum())
-    else:
-        _add_ranges(totals.ranges, calls["peer"], sign)
-    totals.incoming += sign * int(calls["incoming"].sum())
+    totals.is_money |= bool(is_rated)
+    totals.incoming += sign * int(incoming)
     if sign > 0:
-        totals.first_ms = min(totals.first_ms or NEVER_MS, int(calls["start_ms"].min()))
-        totals.last_ms = max(totals.last_ms, int(calls["end_ms"].max()))
+        totals.first_ms = min(totals.first_ms or NEVER_MS, int(first_ms))
+        totals.last_ms = max(totals.last_ms, int(last_ms))
     if len(totals.hours) > MOST_HOURS and sign > 0:
         for start_ms in sorted(totals.hours)[: -MOST_HOURS * 3 // 4]:
             _add(totals.hours, _local_starts_ms(start_ms // _QUARTER_MS, timezone)[1], totals.hours.pop(start_ms))
@@ -133,26 +163,31 @@ def add_named_calls(
 
 def note_calls_up(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray) -> None:
     """Set what is in progress, from the attack's recent calls. A call that still rings has no talk."""
-    up = calls[calls["up"] > 0]
+    if not totals.up:
+        totals.ended_at_once = totals.at_once
     totals.up = {}
-    if len(up):
+    is_up = calls["up"] > 0
+    is_made = ~calls["incoming"]
+    totals.at_once = totals.ended_at_once = max(totals.ended_at_once, _most_at_once(calls, is_made & ~is_up))
+    if len(up := calls.compress(is_up)):
         totals.is_money |= pricer.tariff.is_money
-        totals.first_ms = min(totals.first_ms or int(up["start_ms"].min()), int(up["start_ms"].min()))
-        for name, call in zip(pricer.names_of(slot, up["peer"]), up, strict=True):
-            talk_ms = int(call["end_ms"] - call["start_ms"]) * bool(call["answered"])
-            _add(totals.up, name, Sum(1, talk_ms, float(call["cost"])))
-    totals.at_once = max(
-        totals.at_once, most_at_once(calls[~calls["incoming"] & (calls["answered"] | (calls["up"] == 0))])
-    )
+        totals.first_ms = min(totals.first_ms or NEVER_MS, int(up["start_ms"].min()))
+        talks_ms = ((up["end_ms"] - up["start_ms"]) * up["answered"]).tolist()
+        for name, talk_ms, cost in zip(pricer.names_of(slot, up["peer"]), talks_ms, up["cost"].tolist(), strict=True):
+            _add(totals.up, name, (1, talk_ms, cost, 0.0))
+        totals.at_once = max(totals.at_once, _most_at_once(calls, is_made & (calls["answered"] | ~is_up)))
 
 
-def most_at_once(calls: np.ndarray) -> int:
-    """Where times are only to the minute, calls that are shorter than that may not have met."""
-    is_coarse = not (calls["start_ms"] % MINUTE).any()
-    talks = calls[calls["end_ms"] - calls["start_ms"] >= (MINUTE if is_coarse else 1)]
-    starts_ms = np.sort(talks["start_ms"])
-    ended = np.sort(talks["end_ms"]).searchsorted(starts_ms, "right")
-    return int((np.arange(1, len(talks) + 1) - ended).max(initial=0))
+def _most_at_once(calls: np.ndarray, which: np.ndarray) -> int:
+    starts_ms, ends_ms = calls["start_ms"][which], calls["end_ms"][which]
+    # Where times are only to the minute, calls that are shorter than that may not have met.
+    is_talk = ends_ms - starts_ms >= (1 if np.count_nonzero(starts_ms % MINUTE) else MINUTE)
+    starts_ms, ends_ms = starts_ms[is_talk], ends_ms[is_talk]
+    if len(starts_ms) < 2:
+        return len(starts_ms)
+    starts_ms.sort()
+    ends_ms.sort()
+    return int((np.arange(1, len(starts_ms) + 1) - ends_ms.searchsorted(starts_ms, "right")).max())
 
 
 def remark_on(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray, own: np.ndarray) -> str:

@@ -16,13 +16,14 @@ from dialwatch_core.attacks import counting
 from dialwatch_core.attacks.attack import Attack, Claim
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import NEVER_MS
-from dialwatch_core.intruders.claims import BUCKETS, SPARED, bounds_of
+from dialwatch_core.intruders.claims import BUCKETS, SPARED, bounds_of, first_claim
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.windows.store import NONE
 from dialwatch_core.windows.windows import subscriber_key
 
 MOST_ENDED = 50_000
 ALWAYS_RECOUNTED = 10_000  # calls of a costless attack. Beyond that, it is recounted as it grows, and at sweeps.
+_NO_LEEWAY = (0, 0, 0.0, 0)
 
 
 def _differs_since(attack: Attack, claims: list[Claim], until_ms: int) -> int:
@@ -102,12 +103,9 @@ class Register:
 
     def add(self, calls: np.ndarray) -> None:
         """Rows of PRICED that the kernel has just counted, and found owned."""
-        rows = self.pricer.claims.rows
         for head in dict.fromkeys(calls["claim"].tolist()):
-            attack = self._by_line[int(rows["key"][head])][int(rows["rank"][head])]
-            attack.until_ms = int(rows["until_ms"][head])
-            self._installed[attack.id] = (attack.claims, attack.until_ms)
-            own = calls[calls["claim"] == head]
+            attack = self._prolonged(head)
+            own = calls.compress(calls["claim"] == head)
             counting.add_calls(
                 attack.totals, self.pricer, self.windows.admit(attack.totals.line), own, attack.alerted_ms
             )
@@ -127,7 +125,7 @@ class Register:
         touched = [attack for attack in attacks if ((before == attack.rank) != (after == attack.rank)).any()]
         # A remark compares with the line's whole past. A costless attack has none, and nor has one on a trunk.
         starts_ms = [one.totals.first_ms * one.is_costless for one in touched if not one.is_on_a_trunk]
-        reach_ms = min([since_ms, *starts_ms])
+        reach_ms = self._or_since_calls_up(slot, min([since_ms, *starts_ms])) if touched else since_ms
         retained = calls if reach_ms == since_ms else self.calls_of(slot, reach_ms)
         for attack in touched:
             totals = attack.totals
@@ -139,7 +137,7 @@ class Register:
             if len(lost) and len(finished) == totals.total.calls:  # or else the earliest are no longer retained
                 totals.first_ms = int(finished["start_ms"].min()) if len(finished) else 0
                 totals.last_ms = int(finished["end_ms"].max(initial=0))
-                totals.at_once = 0
+                totals.at_once = totals.ended_at_once = 0
             counting.note_calls_up(totals, self.pricer, slot, retained[own])
             if attack.is_costless:
                 counting.count_different(totals, retained[own])
@@ -164,8 +162,14 @@ class Register:
         """Bring up to date what takes a look at its calls: those in progress, and the most at once."""
         since_ms = self._unsettled.pop(attack.id, None)
         if since_ms is not None and (slot := self.windows.slot(attack.totals.line)) is not None:
-            calls = self.calls_of(slot, since_ms)
-            counting.note_calls_up(attack.totals, self.pricer, slot, calls[self.ranks_of(calls) == attack.rank])
+            calls = self.calls_of(slot, self._or_since_calls_up(slot, since_ms))
+            counting.note_calls_up(
+                attack.totals, self.pricer, slot, calls.compress(self.ranks_of(calls) == attack.rank)
+            )
+
+    def _or_since_calls_up(self, slot: int, since_ms: int) -> int:
+        """Far enough back for the finished calls that met one in progress."""
+        return min([since_ms, *self.pricer.calls_so_far(slot, NEVER_MS)["start_ms"][:1].tolist()])
 
     def date_alert(self, attack: Attack, alerted_ms: int) -> None:
         """An earlier alert has turned out to take in its line."""
@@ -221,6 +225,32 @@ class Register:
 
     # The kernels' table
 
+    def give_leeway(self, slot: int, attack: Attack, leeway: tuple[int, int, float, int]) -> None:
+        """If its claims are its line's first. The values are those that end a row of CLAIM."""
+        rows = self.pricer.claims.rows
+        head = self._head(slot)
+        if head != NONE and rows["rank"][head] == attack.rank:
+            rows[head] = (*rows[head].item()[: -len(leeway)], *leeway)
+
+    def end_leeway(self, slot: int) -> None:
+        if (head := self._head(slot)) != NONE:
+            self.pricer.claims.rows["leeway_ms"][head] = 0
+
+    def under_leeway(self, slot: int) -> Attack:
+        """The attack that the kernel has made a note on."""
+        return self._prolonged(self._head(slot))
+
+    def _head(self, slot: int) -> int:
+        return int(first_claim(self.pricer.claims, self.windows.store.lines["key"][slot]))
+
+    def _prolonged(self, head: int) -> Attack:
+        """The attack with that head, as far as the kernel has made it last."""
+        row = self.pricer.claims.rows[head]
+        attack = self._by_line[int(row["key"])][int(row["rank"])]
+        attack.until_ms = int(row["until_ms"])
+        self._installed[attack.id] = (attack.claims, attack.until_ms)
+        return attack
+
     def _install(self, key: int) -> None:
         """Write a line's rows anew. A catch-all comes last, so that it has only what no other attack wants."""
         attacks = sorted(self._by_line[key].values(), key=lambda attack: (attack.is_a_catch_all, -attack.rank))
@@ -235,7 +265,15 @@ class Register:
             for claim in attack.claims:
                 chain.append(self._free_rows.pop())
                 of_attack = (attack.rank, attack.until_ms, attack.lingers, attack.is_habit, attack.verdict == "normal")
-                rows[chain[-1]] = (key, *bounds_of(claim.prefix), *claim[1:], NONE, chain[head], *of_attack)
+                rows[chain[-1]] = (
+                    key,
+                    *bounds_of(claim.prefix),
+                    *claim[1:],
+                    NONE,
+                    chain[head],
+                    *of_attack,
+                    *_NO_LEEWAY,
+                )
         rows["next"][chain] = [*chain[1:], NONE][: len(chain)]
         buckets[key % BUCKETS] = chain[0] if chain else NONE
 

@@ -47,6 +47,7 @@ class Totals:
     ranges: dict[str, int] = field(default_factory=dict)  # calls, by prefix; no more than MOST_RANGES are listed
     incoming: int = 0  # how many of the calls rang the line, as in wangiri
     at_once: int = 0  # the most that were up together
+    ended_at_once: int = 0  # and of the finished calls alone, since one in progress may turn out to have ended
     up: dict[str, Sum] = field(default_factory=dict)  # so far, by destination
     probability: float = 0.0  # that it is a fraud: an estimate
     is_money: bool = False  # or else costs are in relative units

@@ -1,218 +1,247 @@
-"""The high-cost calls that are up, by line.
+"""The high-cost calls that are up, by line, as the kernels keep them.
 
 Each line has its own time, so that no other line's records can lengthen its calls. That time is the line's latest
 event, plus what has passed on the driver's clock since the event was heard.
+
+`lines` is a hash table, and a line's calls are a chain in order of start. Nothing is ever freed: when the table is
+full, what is still up moves to a new one.
 """
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.calls import ANSWER, IN, MADE_UP_IDENTS, MINUTE, NEVER_MS, SECOND
-from dialwatch_core.intruders.assessment import CallSoFar
-from dialwatch_core.intruders.pricing import MOST_UP
-from dialwatch_core.ranges.sightings import Sighting
-from dialwatch_core.windows.channels import ends_of
-from dialwatch_core.windows.locality import local_hour
-from dialwatch_core.windows.windows import Windows, subscriber_key
+from dialwatch_core.calls import NEVER_MS, copy_names
+from dialwatch_core.jit import by_reference, inline, no_alloc, wide
+from dialwatch_core.windows.store import NONE
 
 MOST_LINES = 20_000
-LOOK_BACK_CALLS = 5000  # of a line's finished calls, for one that an event belongs to
-LONGEST_RINGING_MS = 5 * MINUTE
-SAME_MOMENT_MS = 2 * SECOND
-OUT_OF_ORDER_MS = MINUTE  # by which an answer may be older than its line's time
+LEAST_ROOM = 256  # calls
+SPARE_BYTES = 1 << 17  # enough for the longest subscriber and account
 
+BUSY_LINE = np.dtype(
+    [
+        ("key", "u8"),
+        ("now_ms", "i8"),  # the event time up to which its calls are taken to have lasted
+        ("lead_ms", "i8"),  # its event time, less the driver's clock
+        ("due_ms", "i8"),  # of its next check, on the driver's clock
+        ("first", "i4"),
+        ("size", "i4"),
+        ("is_taken", "?"),  # the row has a key, though the line may have no call up any longer
+        ("is_changed", "?"),  # since the last drain
+        ("is_stored", "?"),
+    ],
+    align=True,
+)
+
+CALL_UP = np.dtype(
+    [
+        ("ident", "u4"),  # this and the next three are as in CALL
+        ("caller", "u4"),
+        ("caller_id", "u8"),
+        ("peer", "u8"),
+        ("dialled_ms", "i8"),
+        ("answered_ms", "i8"),  # 0 while it rings; later than the answer, if that came out of order
+        ("hour", "u1"),  # local
+        ("new_number", "?"),
+        ("name_at", "i8"),  # of its line, which its account follows
+        ("name_size", "u2"),
+        ("account_size", "u2"),
+        ("next", "i4"),
+        # What the ranges were last told of it.
+        ("told_ms", "i8"),  # 0 if nothing
+        ("duration_ms", "i8"),
+        ("cost", "f8"),
+        ("rate", "f8"),
+        ("abroad", "?"),
+        ("new_destination", "?"),
+        ("sort", "u1"),
+    ],
+    align=True,
+)
+
+# Indexes into CallsUp.totals. The first three count what became of calls.
 FATES = ("ended", "dropped", "over_limit")
+ENDED, DROPPED, OVER_LIMIT, LINES_UP, CALLS_UP, LINES_USED, CALLS_USED, BYTES_USED = range(8)
 
 
-@dataclass(slots=True)
-class CallUp:
-    ident: int  # the hash of its id
-    peer: int
-    account: str
-    dialled_ms: int
-    hour: int  # local
-    new_number: bool
-    answered_ms: int = 0  # 0 while it rings; later than the answer, if that came out of order
-    sighting: Sighting | None = None  # what the ranges were last told of it
-    caller_id: int = 0  # this and the next are as in CALL
-    caller: int = 0
+@by_reference
+class CallsUp(NamedTuple):
+    lines: np.ndarray  # a power of two of them, and then one that stays empty
+    soonest: np.ndarray  # a tournament: node i has the line that is due first, of those at 2i and 2i + 1
+    calls: np.ndarray
+    names: np.ndarray
+    totals: np.ndarray
 
-    @property
-    def start_ms(self) -> int:
-        return self.answered_ms or self.dialled_ms
-
-
-@dataclass(slots=True)
-class BusyLine:
-    subscriber: str
-    now_ms: int  # the event time up to which its calls are taken to have lasted
-    lead_ms: int  # its event time, less the driver's clock
-    due_ms: int = 0  # of its next check, on the driver's clock
-    calls: list[CallUp] = field(default_factory=list)  # in order of start
-
-
-class BusyLines:
-    def __init__(self, windows: Windows) -> None:
-        self.windows = windows
-        self.lines: dict[str, BusyLine] = {}
-        self.idents: Counter[int] = Counter()  # of the calls that are up, as is the next
-        self.peers: Counter[int] = Counter()
-        self._due: list[tuple[int, str]] = []  # a heap, in which entries that were put off are left behind
-
-        # The driver takes these two, and clears them.
-        self.changed: dict[int, BusyLine | None] = {}  # by the subscriber's key; None for a line with no call up
-        self.tally: Counter[str] = Counter()  # of FATES
-
-    def __len__(self) -> int:
-        return sum(len(line.calls) for line in self.lines.values())
-
-    def restore(self, lines: list[BusyLine]) -> None:
-        for line in lines:
-            self.lines[line.subscriber] = line
-            self.check_at(line, line.due_ms)
-            for call in line.calls:
-                self._index(call, 1)
-
-    # Events
-
-    def begin(self, subscriber: str, account: str, row: np.void, heard_ms: int) -> BusyLine | None:
-        """Take a START or an ANSWER. Returns its line, unless the event changed nothing."""
-        at_ms = int(row["start_ms"])
-        line = self.lines.get(subscriber) or BusyLine(subscriber, at_ms, at_ms - heard_ms)
-        call = next((call for call in line.calls if call.ident == row["ident"]), None)
-        if call is None:
-            call = self._new_call(line, account, row) if row["peer"] else None
-            if call is None:
-                return None
-            line.calls.append(call)
-            self._index(call, 1)
-        elif row["event"] != ANSWER or call.answered_ms:
-            return None
-        if row["event"] == ANSWER:
-            at_ms = self._counted_from_ms(line, at_ms)
-            call.answered_ms = at_ms
-        line.calls.sort(key=lambda call: call.start_ms)
-        line.now_ms = max(line.now_ms, at_ms)
-        line.lead_ms = max(line.lead_ms, at_ms - heard_ms)
-        self.lines[subscriber] = line
-        self.note_change(line)
-        return line
-
-    def end(self, subscriber: str, row: np.void) -> CallUp | None:
-        """Take out the call that a finished one is. A record with no id is known by its number and its start."""
-        if (line := self.lines.get(subscriber)) is None:
-            return None
-        call = next((call for call in line.calls if call.ident == row["ident"] != 0), None)
-        if call is None and row["ident"] < MADE_UP_IDENTS:
-            likely = [call for call in line.calls if _may_be(call, row)]
-            call = min(likely, key=lambda call: _distance_ms(call, int(row["start_ms"])), default=None)
-        if call:
-            self.remove(line, call, "ended")
-        return call
-
-    def remove(self, line: BusyLine, call: CallUp, fate: str) -> None:
-        line.calls.remove(call)
-        self._index(call, -1)
-        self.tally[fate] += 1
-        if not line.calls:
-            del self.lines[line.subscriber]
-        self.note_change(line)
-
-    def forget(self, key: int) -> None:
-        for subscriber in [name for name in self.lines if subscriber_key(name) == key]:
-            for call in self.lines.pop(subscriber).calls:
-                self._index(call, -1)
-            self.changed[key] = None
-
-    def note_change(self, line: BusyLine) -> None:
-        self.changed[subscriber_key(line.subscriber)] = line if line.calls else None
-
-    def _index(self, call: CallUp, change: int) -> None:
-        for counts, value in ((self.idents, call.ident), (self.peers, call.peer)):
-            counts[value] += change
-            if not counts[value]:
-                del counts[value]
-
-    def _counted_from_ms(self, line: BusyLine, answered_ms: int) -> int:
-        """Records that overtook an answer may have overtaken its end too, so they show nothing of its length."""
-        slot = self.windows.slot(line.subscriber)
-        latest_ms = 0 if slot is None else int(self.windows.store.lines[slot]["latest_ms"])
-        now_ms = max(line.now_ms, latest_ms)
-        return now_ms if now_ms - answered_ms > OUT_OF_ORDER_MS else answered_ms
-
-    def _new_call(self, line: BusyLine, account: str, row: np.void) -> CallUp | None:
-        peer = int(row["peer"])
-        at_ms = int(row["start_ms"])
-        slot = self.windows.slot(line.subscriber)
-        finished = self.windows.store.calls[:0] if slot is None else self.windows.latest_calls(slot, LOOK_BACK_CALLS)
-        if _has_ended(row, finished):
-            return None
-        if len(line.calls) >= MOST_UP or (not line.calls and len(self.lines) >= MOST_LINES):
-            self.tally["over_limit"] += 1
-            return None
-        is_known = np.any(finished["peer"] == row["peer"]) or any(call.peer == peer for call in line.calls)
-        hour = int(local_hour(self.windows.locality, at_ms))
-        shown = {"caller_id": int(row["caller_id"]), "caller": int(row["caller"])}
-        return CallUp(int(row["ident"]), peer, account, at_ms, hour, not is_known, sighting=None, **shown)
-
-    # Checks
-
-    def check_at(self, line: BusyLine, clock_ms: int) -> None:
-        line.due_ms = clock_ms
-        heapq.heappush(self._due, (clock_ms, line.subscriber))
-
-    def next_due_ms(self) -> int:
-        """When the first line is due for a check, on the driver's clock."""
-        while self._due:
-            due_ms, subscriber = self._due[0]
-            if (line := self.lines.get(subscriber)) and line.due_ms == due_ms:
-                return due_ms
-            heapq.heappop(self._due)
-        return NEVER_MS
-
-    def take_due(self, clock_ms: int) -> BusyLine | None:
-        return self.lines[heapq.heappop(self._due)[1]] if self.next_due_ms() <= clock_ms else None
-
-    def calls_so_far(self, slot: int, as_of_ms: int) -> list[CallSoFar]:
-        """Each lasts at least a millisecond, so that calls which begin together count as parallel."""
-        line = self.lines.get(self.windows.store.name(slot)) if self.lines else None
-        if line is None:
-            return []
-        end_ms = min(as_of_ms, line.now_ms)
-        return [
-            CallSoFar(
-                call.peer, call.start_ms, end_ms + 1, call.hour, call.answered_ms > 0, call.new_number, call.caller
-            )
-            for call in line.calls
-            if call.start_ms <= end_ms
-        ]
+    @classmethod
+    def around(cls, lines: np.ndarray, calls: np.ndarray, names: np.ndarray) -> CallsUp:
+        """A table with those lines and their calls, and room for as many again."""
+        room = max(LEAST_ROOM, 1 << (2 * (len(lines) + int(lines["size"].sum()))).bit_length())
+        size = 2 * room
+        table = cls(
+            lines=np.zeros(size + 1, BUSY_LINE),
+            soonest=np.full(2 * size, size, np.int32),
+            calls=np.zeros(room, CALL_UP),
+            names=np.empty(2 * _bytes_named(lines, calls) + SPARE_BYTES, np.uint8),
+            totals=np.zeros(BYTES_USED + 1, np.int64),
+        )
+        table.lines["due_ms"] = NEVER_MS
+        table.lines["first"] = NONE
+        _move_in(table, lines, calls, names)
+        return table
 
 
-def _may_be(call: CallUp, finished: np.void) -> bool:
-    """A finished call's start may be when it was dialled, or when it was answered. That answer may have been lost."""
-    if call.peer != finished["peer"] or (call.answered_ms and not finished["duration_ms"]):
-        return False
-    start_ms = int(finished["start_ms"])
-    latest_ms = min(call.answered_ms or NEVER_MS, call.dialled_ms + LONGEST_RINGING_MS)
-    return call.dialled_ms <= start_ms <= latest_ms or _distance_ms(call, start_ms) <= SAME_MOMENT_MS
+@inline
+def start_of(call: np.void) -> int:
+    return call["answered_ms"] or call["dialled_ms"]
 
 
-def _distance_ms(call: CallUp, start_ms: int) -> int:
-    return min(abs(call.dialled_ms - start_ms), abs(call.start_ms - start_ms))
+@inline
+def place_of(table: CallsUp, key: np.uint64) -> int:
+    """The line's row, or the empty one that it would take."""
+    mask = len(table.lines) - 2
+    place = wide(key & np.uint64(mask))
+    while table.lines[place]["is_taken"] and table.lines[place]["key"] != key:
+        place = (place + 1) & mask
+    return place
 
 
-def _has_ended(event: np.void, finished: np.ndarray) -> bool:
-    """Whether the end of an event's call came before the event. A failed attempt may be tried again under its id."""
-    at_ms = int(event["start_ms"])
-    ends_ms = ends_of(finished)
-    was_talk = (finished["duration_ms"] > 0) | (event["event"] != ANSWER)
-    by_id = finished["ident"] == event["ident"]
-    by_id &= ends_ms >= at_ms - np.where(was_talk, LONGEST_RINGING_MS, SAME_MOMENT_MS)
-    by_number = (finished["ident"] < MADE_UP_IDENTS) & (finished["peer"] == event["peer"])
-    by_number &= finished["direction"] != IN
-    return bool(np.any(by_id | (by_number & (ends_ms > at_ms))))
+@inline
+def has_room(table: CallsUp, name_bytes: int) -> bool:
+    """For one more call."""
+    totals = table.totals
+    has_rows = max(totals[LINES_USED], totals[CALLS_USED]) < len(table.calls)
+    return has_rows and totals[BYTES_USED] + name_bytes <= len(table.names)
+
+
+@inline
+def take_place(table: CallsUp, line: np.void, key: np.uint64) -> None:
+    table.totals[LINES_USED] += not line["is_taken"]
+    line["is_taken"] = True
+    line["key"] = key
+
+
+@inline
+def add_call(table: CallsUp, line: np.void) -> int:
+    """A blank row. The caller fills it, and links it in."""
+    table.totals[LINES_UP] += line["size"] == 0
+    table.totals[CALLS_UP] += 1
+    table.totals[CALLS_USED] += 1
+    line["size"] += 1
+    return table.totals[CALLS_USED] - 1
+
+
+@no_alloc
+def link(table: CallsUp, line: np.void, call: int, after_ms: int) -> None:
+    """Put a call in the line's chain, after those that began by then."""
+    before = NONE
+    following = wide(line["first"])
+    while following != NONE and start_of(table.calls[following]) <= after_ms:
+        before = following
+        following = wide(table.calls[following]["next"])
+    table.calls[call]["next"] = following
+    if before == NONE:
+        line["first"] = call
+    else:
+        table.calls[before]["next"] = call
+
+
+@no_alloc
+def unlink(table: CallsUp, line: np.void, call: int) -> None:
+    before = wide(line["first"])
+    if before == call:
+        line["first"] = table.calls[call]["next"]
+        return
+    while table.calls[before]["next"] != call:
+        before = wide(table.calls[before]["next"])
+    table.calls[before]["next"] = table.calls[call]["next"]
+
+
+@no_alloc
+def remove(table: CallsUp, place: int, call: int, fate: int) -> None:
+    """Its row can still be read."""
+    line = table.lines[place]
+    unlink(table, line, call)
+    line["size"] -= 1
+    line["is_changed"] = True
+    table.totals[fate] += 1
+    table.totals[CALLS_UP] -= 1
+    if not line["size"]:
+        table.totals[LINES_UP] -= 1
+        check_at(table, place, NEVER_MS)
+
+
+@no_alloc
+def check_at(table: CallsUp, place: int, clock_ms: int) -> None:
+    """Lines that are due together go by their keys, so that their order outlasts a restore."""
+    table.lines[place]["due_ms"] = clock_ms
+    node = len(table.soonest) // 2 + place
+    table.soonest[node] = place
+    while node > 1:
+        one, other = table.lines[table.soonest[node]], table.lines[table.soonest[node ^ 1]]
+        is_first = one["due_ms"] < other["due_ms"] or (one["due_ms"] == other["due_ms"] and one["key"] < other["key"])
+        table.soonest[node >> 1] = table.soonest[node if is_first else node ^ 1]
+        node >>= 1
+
+
+@inline
+def next_due_ms(table: CallsUp) -> int:
+    """When the first line is due for a check, on the driver's clock."""
+    return table.lines[table.soonest[1]]["due_ms"]
+
+
+@no_alloc
+def calls_so_far(table: CallsUp, key: np.uint64, as_of_ms: int, out: np.ndarray) -> int:
+    """Fill rows of UP, and say how many. Each lasts a millisecond at least, so calls that begin together overlap."""
+    line = table.lines[place_of(table, key)]
+    end_ms = min(as_of_ms, line["now_ms"])
+    count = 0
+    at = wide(line["first"])
+    while at != NONE and start_of(table.calls[at]) <= end_ms:
+        call, up = table.calls[at], out[count]
+        up["peer"] = call["peer"]
+        up["start_ms"] = start_of(call)
+        up["end_ms"] = end_ms + 1
+        up["hour"] = call["hour"]
+        up["answered"] = call["answered_ms"] > 0
+        up["new_number"] = call["new_number"]
+        up["caller"] = call["caller"]
+        count += 1
+        at = wide(call["next"])
+    return count
+
+
+@no_alloc
+def _bytes_named(lines: np.ndarray, calls: np.ndarray) -> int:
+    size = 0
+    for line in lines:
+        at = wide(line["first"])
+        while at != NONE:
+            size += wide(calls[at]["name_size"]) + wide(calls[at]["account_size"])
+            at = wide(calls[at]["next"])
+    return size
+
+
+@no_alloc
+def _move_in(table: CallsUp, lines: np.ndarray, calls: np.ndarray, names: np.ndarray) -> None:
+    totals = table.totals
+    for i in range(len(lines)):
+        place = place_of(table, lines[i]["key"])
+        table.lines[place] = lines[i]
+        line = table.lines[place]
+        totals[LINES_USED] += 1
+        line["size"] = 0
+        line["first"] = totals[CALLS_USED] if lines[i]["size"] else NONE
+        at = wide(lines[i]["first"])
+        while at != NONE:
+            moved = add_call(table, line)
+            table.calls[moved] = calls[at]
+            call = table.calls[moved]
+            at = wide(call["next"])
+            call["next"] = NONE if at == NONE else moved + 1
+            name_at, size = call["name_at"], wide(call["name_size"]) + wide(call["account_size"])
+            call["name_at"] = totals[BYTES_USED]
+            totals[BYTES_USED] = copy_names(names, name_at, size, table.names, totals[BYTES_USED])
+        check_at(table, place, line["due_ms"])

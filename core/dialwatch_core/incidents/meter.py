@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from dialwatch_core.calls import MINUTE
+from dialwatch_core.calls import MINUTE, NEVER_MS
 from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.intruders.pricer import Pricer
-from dialwatch_core.intruders.risk import Assessor, RiskLimits, Workspace, breaks_a_ceiling, ceilings_of
+from dialwatch_core.intruders.risk import Assessor, RiskLimits, Workspace, breaks_a_ceiling, shows_an_intruder
 from dialwatch_core.intruders.slow import TIMES_THE_THRESHOLD, slow_sum
 from dialwatch_core.model.model import Model
 from dialwatch_core.numbers.tariff import Tariff
@@ -35,6 +35,7 @@ class RiskMeter:
     def use(self, tariff: Tariff) -> None:
         """Take up other prices. Limits that the operator has not set follow their scale."""
         self.pricer.tariff = tariff.scaled(self.criteria.price_scale)
+        self.pricer.claims.rows["leeway_ms"] = 0
         scale = self.pricer.scale
         ceilings = self.criteria.ceilings.in_money(scale)
         threshold = RISK_THRESHOLD * scale if self.criteria.risk_threshold is None else self.criteria.risk_threshold
@@ -50,10 +51,6 @@ class RiskMeter:
             set_at_once=float(self.criteria.ceilings.line_parallel or np.inf),
         )
 
-    @property
-    def has_set_ceilings(self) -> bool:
-        return min(ceilings_of(self.limits, True)) < np.inf
-
     def assessor(self, model: Model) -> Assessor:
         return Assessor(self.pricer.pricing, model.usual, model.chains, self.work)
 
@@ -62,15 +59,22 @@ class RiskMeter:
         store = self.windows.opened([slot])
         return Assessment.of(store, slot, self.assessor(model), as_of_ms, allows_habits, up)
 
+    def left_on(self, slot: int) -> Assessment:
+        """The assessment that the scoring kernel has just made of a line."""
+        return Assessment.left_in(self.work, self.pricer.calls_so_far(slot, int(self.work.risk["as_of_ms"][0])))
+
     def known_risk(self, model: Model, slot: int, assessment: Assessment, allows_habits: bool) -> float:
         """The money at risk that a block may rest on. A call in progress counts only in a burst: it may have ended."""
-        answers = [call.start_ms for call in assessment.up if call.answered]
-        spans = zip(answers, answers[BURST_CALLS - 1 :], strict=False)
-        bursts = [(first, last) for first, last in spans if last - first <= BURST_MS]
-        up = [call for call in assessment.up if any(first <= call.start_ms <= last for first, last in bursts)]
-        believed_ms = BELIEVED_MS << max(len(up) - BURST_CALLS, 0)
-        up = [call._replace(end_ms=min(call.end_ms, call.start_ms + believed_ms)) for call in up]
-        if up == list(assessment.up):
+        starts_ms = assessment.up["start_ms"]
+        answers = starts_ms[assessment.up["answered"]].tolist()
+        is_in_a_burst = np.zeros(len(starts_ms), bool)
+        for first, last in zip(answers, answers[BURST_CALLS - 1 :], strict=False):
+            if last - first <= BURST_MS:
+                is_in_a_burst |= (first <= starts_ms) & (starts_ms <= last)
+        up = assessment.up.compress(is_in_a_burst)
+        believed_ms = min(BELIEVED_MS << max(len(up) - BURST_CALLS, 0), NEVER_MS)
+        up["end_ms"] = np.minimum(up["end_ms"], up["start_ms"] + believed_ms)
+        if np.array_equal(up["end_ms"], assessment.up["end_ms"]):
             return assessment.at_risk
         store = self.windows.opened([slot])
         return Assessment.of(store, slot, self.assessor(model), assessment.as_of_ms, allows_habits, up).at_risk
@@ -89,7 +93,7 @@ class RiskMeter:
 
     def cause_of(self, assessment: Assessment) -> str | None:
         """Why the line's money raises an alert, if it does."""
-        if assessment.risk["at_stake"] >= self.limits.at_stake:
+        if shows_an_intruder(assessment.risk, self.limits):
             return "intruder"
         return "ceiling" if self.is_at_a_ceiling(assessment) else None
 

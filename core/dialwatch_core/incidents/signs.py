@@ -14,9 +14,11 @@ from dialwatch_core.incidents.incident import SLOW_FRAUD, Incident, Reason
 from dialwatch_core.incidents.lifecycle import TIMES_ITS_PACE, is_much_worse
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import TELLING_NATS
-from dialwatch_core.intruders.assessment import Assessment
+from dialwatch_core.intruders.assessment import BLAMED_SHARE, Assessment
 from dialwatch_core.intruders.pricing import PRICED
+from dialwatch_core.intruders.risk import RiskLimits, shows_an_intruder
 from dialwatch_core.intruders.screening import is_stray
+from dialwatch_core.jit import no_alloc
 from dialwatch_core.model.explanation import MOST_REASONS
 from dialwatch_core.model.model import Model
 from dialwatch_core.patterns.prototypes import Run, match
@@ -37,16 +39,29 @@ class Sign(NamedTuple):
     reasons: tuple[Reason, ...] = ()  # for a costless one
 
 
+@no_alloc
+def mark_blamed(calls: np.ndarray, risk: np.void, limits: RiskLimits) -> float:
+    """Of an assessment that has reached a limit. Returns the chance that the calls which are blamed are a fraud."""
+    is_intruder = shows_an_intruder(risk, limits) or risk["probability"] >= LIKELY
+    is_intruder &= not risk["is_wholesale"]  # there, it is for the watch to say whose calls are whose
+    likeliest = 0.0
+    for call in calls:
+        likeliest = max(likeliest, call["posterior"])
+    cost = at_risk = 0.0
+    for call in calls:
+        call["is_blamed"] = call["listed"] or (is_intruder and call["posterior"] > BLAMED_SHARE * likeliest)
+        cost += call["is_blamed"] * call["cost"]
+        at_risk += call["is_blamed"] * call["cost"] * call["posterior"]
+    return at_risk / cost if at_risk else risk["probability"] * (not risk["is_wholesale"])
+
+
 def sign_of(meter: RiskMeter, assessment: Assessment) -> Sign | None:
     """If the line's last 24 hours reach a limit."""
     if not (cause := meter.cause_of(assessment)):
         return None
     calls = assessment.calls
-    is_intruder = cause == "intruder" or assessment.risk["probability"] >= LIKELY
-    is_intruder &= not assessment.risk["is_wholesale"]  # there, it is for the watch to say whose calls are whose
-    blamed = calls[(assessment.blamed & is_intruder) | calls["listed"]]
-    chance = float(blamed["posterior"] @ blamed["cost"] / blamed["cost"].sum()) if blamed["cost"].any() else 0.0
-    chance = chance or float(assessment.risk["probability"]) * (not assessment.risk["is_wholesale"])
+    chance = float(mark_blamed(calls, assessment.risk, meter.limits))
+    blamed = calls.compress(calls["is_blamed"])
     return Sign(
         cause, blamed, chance, assessment.at_risk, meter.is_serious(assessment), meter.is_at_a_ceiling(assessment)
     )

@@ -22,7 +22,7 @@ import numpy as np
 
 from dialwatch_core.attacks.attack import Attack, day_cost
 from dialwatch_core.attacks.attribution import Attribution
-from dialwatch_core.calls import DAY, SECOND
+from dialwatch_core.calls import DAY, NEVER_MS, SECOND
 from dialwatch_core.incidents import scores
 from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
 from dialwatch_core.incidents.allow_list import AllowList
@@ -40,6 +40,7 @@ from dialwatch_core.incidents.incident import (
     TrackerState,
     incident_id,
 )
+from dialwatch_core.incidents.leeway import Notes, leeway_of
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.signs import Sign, Signs, is_active, pattern_sign, sign_of, slow_sign
@@ -125,6 +126,7 @@ class IncidentTracker:
 
     def follow_money(self, moment: Moment, assessment: Assessment) -> None:
         """After a high-cost call that took its line to a limit, or that may belong to an attack."""
+        self._attacks.end_leeway(moment.slot)
         self._end_if_quiet(moment)
         if self.allowed.allows_habits(self.windows.store.name(moment.slot), assessment.as_of_ms):
             assessment = self._assess(moment.slot, assessment.as_of_ms)
@@ -134,8 +136,37 @@ class IncidentTracker:
                 assessment = self._assess(moment.slot, assessment.as_of_ms)
         if sign := sign_of(self.meter, assessment):
             self._follow_sign(moment, sign, assessment)
+            self._give_leeway(moment.slot, assessment.as_of_ms)
         elif not assessment.risk["is_wholesale"]:
             self._signs.gather_strays(moment.slot, assessment)
+
+    def _give_leeway(self, slot: int, now_ms: int) -> None:
+        incident = self._under(slot)
+        attack = incident and self._attacks.get(incident.attack)
+        if not incident or not attack or self.allowed.has(incident.subscriber, now_ms):
+            return
+        latest_ms = self.windows.store.lines["latest_ms"][slot]
+        if not any(
+            one.lingers and one.until_ms >= latest_ms for one in self._attacks.of_line(slot) if one is not attack
+        ):
+            until_ms, cost = leeway_of(attack, now_ms, self.meter.serious, self.meter.pricer.scale)
+            leeway = (now_ms, min(until_ms, incident.closes_ms), cost, incident.crossed_ms + CROSSING_AGAIN_MS)
+            self._attacks.give_leeway(slot, attack, leeway)
+
+    def follow_notes(self, notes: Notes) -> None:
+        """Take up what the kernel has noted of attacks, and gone on from."""
+        for slot, up_since_ms, alarmed_ms, assessed_ms, chance, is_at_a_ceiling in notes.take():
+            if alarmed_ms:
+                incident = self.live[slot]
+                incident.alarmed_ms = alarmed_ms
+                incident.assessed_ms = assessed_ms
+                self.changed[incident.id] = incident
+                attack = self._attacks.under_leeway(slot)
+                attack.totals.probability = max(attack.totals.probability, chance)
+                attack.was_at_a_ceiling |= is_at_a_ceiling
+                self._attacks.note_change(attack)
+            if up_since_ms != NEVER_MS:
+                self._attacks.note_calls_up(slot, up_since_ms)
 
     def follow_slow(self, moment: Moment) -> None:
         """After a call that has lifted its line's slow sum. That sum knows no habits, so any entry silences it."""
@@ -267,6 +298,7 @@ class IncidentTracker:
         slot = self.windows.slot(subscriber)
         if slot not in self.live:
             return
+        self._attacks.end_leeway(slot)
         incident = self.live[slot]
         now_ms = self.windows.now_ms(slot)
         if until_ms <= now_ms:
@@ -500,6 +532,7 @@ class IncidentTracker:
     def _end(self, slot: int, why: str) -> None:
         """Drop the line's incident if it is held, or close it if it is open."""
         incident = self.live.pop(slot)
+        self._attacks.end_leeway(slot)
         self.windows.store.watch[slot] = CALM
         if incident.state == "held":
             self.changed[incident.id] = None
@@ -592,6 +625,7 @@ class IncidentTracker:
     def _attach(self, slot: int, incident: Incident) -> None:
         """Make it the line's live incident, and tell the kernel what to watch the line for."""
         self._wake(incident.subscriber)
+        self._attacks.end_leeway(slot)
         self.live[slot] = incident
         waits = incident.state == "held" and not self.allowed.has(incident.subscriber, incident.at_ms)
         self.windows.store.watch[slot] = HELD if waits else SILENCED

@@ -2,30 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.intruders.pricing import MOST_PAST, MOST_TODAY
+from dialwatch_core.intruders.pricing import MOST_PAST, MOST_TODAY, UP
 from dialwatch_core.intruders.risk import Assessor, Workspace, assess
 from dialwatch_core.intruders.traits import N_CELLS, N_TRAITS, TRAIT_NAMES, TRAIT_OF_CELL, Described
 from dialwatch_core.windows.store import Store
 
 MOST_EVIDENCE = 48  # high-cost calls that are kept for a verdict to learn from
+BLAMED_SHARE = 0.5  # of the likeliest call's posterior
 
-
-class CallSoFar(NamedTuple):
-    """A call in progress, at some moment: a row of UP."""
-
-    peer: int
-    start_ms: int
-    end_ms: int
-    hour: int
-    answered: bool
-    new_number: bool
-    caller: int
+NONE_UP = np.zeros(0, UP)
 
 
 @dataclass
@@ -66,10 +55,10 @@ class Assessment:
     calls: np.ndarray  # PRICED: those of the last 24 hours
     described: Described  # the same calls
     known_days: float  # that the line's records cover, before the last 24 hours
-    up: Sequence[CallSoFar] = ()
+    up: np.ndarray  # UP: the calls in progress that it took in
 
     @classmethod
-    def left_in(cls, work: Workspace, up: Sequence[CallSoFar] = ()) -> Assessment:
+    def left_in(cls, work: Workspace, up: np.ndarray) -> Assessment:
         found = work.found[0]
         return cls(
             risk=copied(work.risk)[0],
@@ -87,11 +76,11 @@ class Assessment:
         assessor: Assessor,
         as_of_ms: int,
         allows_habits: bool = False,
-        up: Sequence[CallSoFar] = (),
+        up: np.ndarray = NONE_UP,
     ) -> Assessment:
         """`up` holds at most MOST_UP calls in progress, in order of start."""
         work = assessor.work
-        work.up[: len(up)] = list(up)
+        work.up[: len(up)] = up
         work.found["up"] = len(up)
         assess(store, slot, assessor, as_of_ms, allows_habits)
         work.found["up"] = 0  # kernels that assess other lines see only finished calls
@@ -113,7 +102,7 @@ class Assessment:
     @property
     def blamed(self) -> np.ndarray:
         """Whether each call is the intruder's, if there is one."""
-        return self.calls["posterior"] > 0.5 * self.calls["posterior"].max(initial=0)
+        return self.calls["posterior"] > BLAMED_SHARE * self.calls["posterior"].max(initial=0)
 
     def evidence(self, stake_to_alert: float) -> Evidence | None:
         """There is none where the prototypes have not decided: in a surge, in a probe, or on a trunk."""

@@ -50,6 +50,11 @@ CLAIM = np.dtype(
         ("lingers", "?"),  # each further call moves `until_ms` on
         ("is_habit", "?"),  # its calls count as the owner's past
         ("is_excused", "?"),  # an analyst has said that they are the owner's
+        # See `incidents.leeway`.
+        ("looked_ms", "i8"),
+        ("leeway_ms", "i8"),  # until when it has one, or 0
+        ("leeway_cost", "f8"),
+        ("crossing_ms", "i8"),  # from when its money may block its line again
     ],
     align=True,
 )

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dialwatch_core.calls import MINUTE, NEVER_MS
-from dialwatch_core.intruders.assessment import CallSoFar
+from dialwatch_core.intruders.assessment import NONE_UP
 from dialwatch_core.intruders.claims import Claims
-from dialwatch_core.intruders.pricing import PRICED, UP, Pricing, list_calls, list_up, oldest_kept
+from dialwatch_core.intruders.pricing import PRICED, Pricing, list_calls, list_up, oldest_kept
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.intruders.wholesale import Wholesale, sort_of
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
@@ -26,8 +26,8 @@ def listed_ranges(prefixes: Sequence[str], region: str | None) -> Suspects:
     return Suspects.of(dict.fromkeys(prefixes, NEVER_MS))
 
 
-def _none_in_progress(slot: int, as_of_ms: int) -> Sequence[CallSoFar]:
-    return ()
+def _none_in_progress(slot: int, as_of_ms: int) -> np.ndarray:
+    return NONE_UP
 
 
 class Pricer:
@@ -37,7 +37,7 @@ class Pricer:
         self.suspects = Suspects.of({})
         self.claims = Claims.empty()
         self.wholesale = Wholesale.empty()
-        self.calls_so_far: Callable[[int, int], Sequence[CallSoFar]] = _none_in_progress
+        self.calls_so_far: Callable[[int, int], np.ndarray] = _none_in_progress  # rows of UP
         self._listed = listed_ranges(listed, windows.shape.region)
 
     @property
@@ -60,8 +60,8 @@ class Pricer:
         )
         calls = np.zeros(size - earlier + len(up), PRICED)
         count = list_calls(store, slot, self.pricing, since_ms, every, calls)
-        if up:
-            count += list_up(store, slot, self.pricing, np.array(list(up), UP), calls[count:])
+        if len(up):
+            count += list_up(store, slot, self.pricing, up, calls[count:])
         return calls[:count]
 
     def sort_of(self, slot: int) -> int:

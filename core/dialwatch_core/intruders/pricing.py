@@ -65,6 +65,7 @@ PRICED = np.dtype(
         ("was_abused", "?"),  # an intruder has had its number
         ("in_surge", "?"),
         ("is_probe", "?"),  # filled only by an assessment
+        ("is_blamed", "?"),  # and this by a sign
         ("answered", "?"),  # filled only for a call that is up
     ],
     align=True,

@@ -86,6 +86,16 @@ def breaks_a_ceiling(risk: np.void, limits: RiskLimits) -> bool:
 
 
 @inline
+def shows_an_intruder(risk: np.void, limits: RiskLimits) -> bool:
+    return risk["at_stake"] >= limits.at_stake
+
+
+@inline
+def reaches_a_limit(risk: np.void, limits: RiskLimits) -> bool:
+    return shows_an_intruder(risk, limits) or breaks_a_ceiling(risk, limits)
+
+
+@inline
 def is_alarming(risk: np.void, limits: RiskLimits) -> bool:
     return risk["at_stake"] >= limits.at_stake or breaks_a_ceiling(risk, limits) or risk["surges"] > 0
 

@@ -138,6 +138,9 @@ def _add_to_attack(assessor: Assessor, line: np.void, call: np.void) -> None:
     work.owned[work.owned_count[0]] = call
     work.owned_count[0] += 1
     head = assessor.pricing.claims.rows[call["claim"]]
+    head["leeway_cost"] -= call["cost"]
+    if call["start_ms"] < head["leeway_ms"] - DAY + HOUR:  # it would count as an earlier day's
+        head["leeway_ms"] = 0
     if head["lingers"] and call["end_ms"] >= line["latest_ms"]:
         head["until_ms"] = max(head["until_ms"], call["end_ms"] + LINGERS_MS)
 

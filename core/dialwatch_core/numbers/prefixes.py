@@ -164,6 +164,12 @@ def _destination_of(start: str) -> str:
     return start[: len(code) + _SHARED_CODES.get(code, 0)]
 
 
+@inline
+def range_in(number: int) -> int:
+    """`range_of`, for an `e164_number`."""
+    return number // (10_000 if number >= 10**11 else 1000)
+
+
 def packed_ranges(peers: np.ndarray) -> np.ndarray:
     """`range_of`, for packed peers. A short code or a name is a range by itself."""
     divisors = np.where(peers >= 10**11, 10_000, 1000).astype(np.uint64)

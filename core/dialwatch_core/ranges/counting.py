@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from dialwatch_core.jit import inline, no_alloc
-from dialwatch_core.numbers.prefixes import e164_number
+from dialwatch_core.numbers.prefixes import e164_number, range_in
 from dialwatch_core.ranges.accounts import count_for_account
 from dialwatch_core.ranges.counters import OF_ACCOUNT, OF_DESTINATION, OF_RANGE, Book, append, at, subject_of
 from dialwatch_core.ranges.destinations import count_for_destination
 from dialwatch_core.ranges.ranges import count_for_range
 from dialwatch_core.ranges.routes import count_for_route
-from dialwatch_core.ranges.sightings import ACCOUNT, DESTINATION, NEW, RANGE, ROUTE, TAKEN, destination_in, range_in
+from dialwatch_core.ranges.sightings import ACCOUNT, DESTINATION, NEW, RANGE, ROUTE, TAKEN, destination_in
 from dialwatch_core.ranges.subjects import COVERED, NOBODY, Rules, standing
 
 

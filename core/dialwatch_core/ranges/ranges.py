@@ -18,6 +18,7 @@ import numpy as np
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
 from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.jit import inline, no_alloc
+from dialwatch_core.numbers.prefixes import range_in
 from dialwatch_core.ranges.counters import (
     CALLS,
     COST,
@@ -36,7 +37,7 @@ from dialwatch_core.ranges.counters import (
     subject_of,
     total,
 )
-from dialwatch_core.ranges.sightings import RANGE, destination_in, lengths_of, range_in
+from dialwatch_core.ranges.sightings import RANGE, destination_in, lengths_of
 from dialwatch_core.ranges.subjects import (
     NOBODY,
     UNMARKED,

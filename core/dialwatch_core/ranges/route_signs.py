@@ -12,6 +12,7 @@ from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.intruders.claims import HIGH_COST_ONLY, OUTGOING, bounds_of
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.numbers.kinds import POWERS
+from dialwatch_core.numbers.prefixes import range_in
 from dialwatch_core.ranges.counters import CALLS, COST, OF_CALLER, OF_NUMBERS, OF_ROUTE, Counters, subject_of
 from dialwatch_core.ranges.routes import (
     CALLER,
@@ -26,7 +27,7 @@ from dialwatch_core.ranges.routes import (
     SURGE_OF,
     WEAK,
 )
-from dialwatch_core.ranges.sightings import A_LINES, ROUTE, destination_in, lengths_of, range_in, ranges_of
+from dialwatch_core.ranges.sightings import A_LINES, ROUTE, destination_in, lengths_of, ranges_of
 from dialwatch_core.ranges.subjects import between
 
 AHEAD_MS = 2 * HOUR  # that a claim on a caller id or a destination reaches on. One on numbers reaches on for a day.

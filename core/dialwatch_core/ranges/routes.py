@@ -22,6 +22,7 @@ from dialwatch_core.calls import DAY, HOUR, MINUTE
 from dialwatch_core.intruders.habits import REAL_MONEY, SEVERAL_DAYS, STEEP, SURGE, SURGE_CALLS, TIMES_USUAL
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import inline, no_alloc, wide
+from dialwatch_core.numbers.prefixes import range_in
 from dialwatch_core.ranges.counters import (
     CALLS,
     COST,
@@ -43,7 +44,7 @@ from dialwatch_core.ranges.counters import (
     subject_of,
     total,
 )
-from dialwatch_core.ranges.sightings import NEW, ROUTE, destination_in, range_in
+from dialwatch_core.ranges.sightings import NEW, ROUTE, destination_in
 from dialwatch_core.ranges.subjects import Rules, added_cost
 from dialwatch_core.windows.store import NONE
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.calls import IN, NEVER_MS, Calls, Texts, hash_bytes, pack_peers
+from dialwatch_core.calls import IN, NEVER_MS, Texts, copy_names, hash_bytes, pack_peers
 from dialwatch_core.intruders.pricing import CHEAP
 from dialwatch_core.intruders.wholesale import PASSER_BY, RETAIL, TRUNK
-from dialwatch_core.jit import inline, kernel, no_alloc, wide
+from dialwatch_core.jit import by_reference, inline, kernel, no_alloc, wide
 from dialwatch_core.numbers.prefixes import all_destinations, e164_number
 from dialwatch_core.windows.store import NONE, row_with_key
 from dialwatch_core.windows.windows import subscriber_key
@@ -29,6 +29,7 @@ PAST = 1  # it was made before its line was known to be a trunk, and raises no a
 TAKEN = 2  # it was sent before, and an attack on its line has taken it since
 
 A_LINES = -1  # as an `owner`
+MOST_SIGHTED = 2048  # that wait for Python to send them
 
 # Messages and stored pages hold these bytes as they are.
 SIGHTING = np.dtype(
@@ -76,7 +77,7 @@ _CRC_STEPS = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for by
 
 
 class Sighting(NamedTuple):
-    """One by itself, as a call in progress keeps it. It is stored by position, so a new field goes last."""
+    """One by itself, as it is stored with a call in progress. It is stored by position, so a new field goes last."""
 
     end_ms: int
     known_ms: int
@@ -105,12 +106,6 @@ class Sighting(NamedTuple):
 class Sightings(NamedTuple):
     rows: np.ndarray
     names: np.ndarray
-
-    @classmethod
-    def counted(cls, calls: Calls, scored: np.ndarray, partition: int, scale: float, far_ms: int) -> Sightings:
-        """Of the calls whose rows of SCORED say that they are foreign or high-cost."""
-        rows = np.zeros(np.count_nonzero(scored["high_cost"]), SIGHTING)
-        return cls(*_sight(calls.rows, calls.names, scored, partition, scale, far_ms, rows))
 
     @classmethod
     def of(cls, calls: Sequence[Sighting]) -> Sightings:
@@ -163,64 +158,76 @@ def are_sound(rows: np.ndarray, names_size: int) -> bool:
     return bool(np.all(is_sound & (rows["end_ms"] >= 0) & (rows["end_ms"] < NEVER_MS >> 14)))
 
 
-@kernel
-def _sight(
-    calls: np.ndarray,
-    names: np.ndarray,
-    scored: np.ndarray,
-    partition: int,
-    scale: float,
-    far_ms: int,
-    rows: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """A call that is dated far ahead is left out. It would keep incidents open, and the past from expiring."""
-    size = 0
-    for i in range(len(calls)):
-        size += (calls[i]["name_size"] + calls[i]["account_size"]) * scored[i]["high_cost"]
-    kept = np.empty(size, np.uint8)
-    count = at = 0
-    for i in range(len(calls)):
-        call, score = calls[i], scored[i]
-        if (
-            not score["high_cost"]
-            or score["ahead_ms"] > far_ms
-            or (call["direction"] == IN and not score["new_number"])
-        ):
-            continue
-        row = rows[count]
-        count += 1
-        row["start_ms"] = call["start_ms"]
-        row["end_ms"] = call["start_ms"] + call["duration_ms"]
-        row["known_ms"] = score["at_ms"]
-        row["key"] = hash_bytes(names, call["name_at"], call["name_at"] + call["name_size"])
-        row["peer"] = call["peer"]
-        row["caller_id"] = call["caller_id"]
-        row["caller"] = call["caller"]
-        row["cost"] = score["cost"]
-        row["cost_before"] = score["cost_before"]
-        row["rate"] = score["rate"] / scale
-        row["ident"] = score["sighted_as"]
-        row["owner"] = A_LINES * (score["is_owned"] and score["sort"] == PASSER_BY)
-        row["partition"] = partition
-        row["sort"] = score["sort"]
-        row["incoming"] = call["direction"] == IN
-        row["abroad"] = score["abroad"]
-        row["new_number"] = score["new_number"]
-        row["new_destination"] = score["new_destination"]
-        row["rated"] = call["cost"] > 0
-        row["name_at"] = at
-        row["name_size"] = call["name_size"]
-        row["account_size"] = call["account_size"]
-        at = _copy(names, call["name_at"], wide(row["name_size"]), kept, at)
-        at = _copy(names, call["account_at"], wide(row["account_size"]), kept, at)
-    return rows[:count], kept
+@by_reference
+class Sighted(NamedTuple):
+    """The sightings that the scoring kernel has made, in order. Their names are still where it found them."""
+
+    rows: np.ndarray
+    accounts_at: np.ndarray
+    size: np.ndarray
+
+    @classmethod
+    def empty(cls) -> Sighted:
+        return cls(np.zeros(MOST_SIGHTED, SIGHTING), np.zeros(MOST_SIGHTED, np.int64), np.zeros(1, np.int64))
+
+    def take(self, names: np.ndarray, names_of_calls_up: np.ndarray, partition: int) -> Sightings:
+        """`names` are those of the batch."""
+        made = self.rows[: self.size[0]].view(np.uint8)
+        rows = made.copy().view(SIGHTING)
+        made[:] = self.size[0] = 0
+        rows["partition"] = partition
+        return Sightings(rows, _gather_names(rows, self.accounts_at, names, names_of_calls_up))
 
 
 @inline
-def _copy(names: np.ndarray, first: int, size: int, into: np.ndarray, at: int) -> int:
-    for k in range(size):
-        into[at + k] = names[first + k]
-    return at + size
+def add_sighting(sighted: Sighted, key: np.uint64, call: np.void) -> np.void:
+    """Its row, with what a finished call and one in progress have alike."""
+    row = sighted.rows[sighted.size[0]]
+    sighted.size[0] += 1
+    row["key"] = key
+    row["peer"] = call["peer"]
+    row["caller_id"] = call["caller_id"]
+    row["caller"] = call["caller"]
+    row["name_at"] = call["name_at"]
+    row["name_size"] = call["name_size"]
+    row["account_size"] = call["account_size"]
+    return row
+
+
+@no_alloc
+def sight(sighted: Sighted, key: np.uint64, call: np.void, score: np.void, scale: float) -> np.void:
+    """A foreign or high-cost call that has just been counted, with its row of SCORED."""
+    sighted.accounts_at[sighted.size[0]] = call["account_at"]
+    row = add_sighting(sighted, key, call)
+    row["start_ms"] = call["start_ms"]
+    row["end_ms"] = call["start_ms"] + call["duration_ms"]
+    row["known_ms"] = score["at_ms"]
+    row["cost"] = score["cost"]
+    row["rate"] = score["rate"] / scale
+    row["owner"] = A_LINES * (score["is_owned"] and score["sort"] == PASSER_BY)
+    row["sort"] = score["sort"]
+    row["incoming"] = call["direction"] == IN
+    row["abroad"] = score["abroad"]
+    row["new_number"] = score["new_number"]
+    row["new_destination"] = score["new_destination"]
+    row["rated"] = call["cost"] > 0
+    return row
+
+
+@kernel
+def _gather_names(rows: np.ndarray, accounts_at: np.ndarray, names: np.ndarray, of_calls_up: np.ndarray) -> np.ndarray:
+    size = 0
+    for row in rows:
+        size += wide(row["name_size"]) + wide(row["account_size"])
+    kept = np.empty(size, np.uint8)
+    at = 0
+    for i, row in enumerate(rows):
+        source = of_calls_up if row["is_up"] else names
+        name_at, row["name_at"] = row["name_at"], at
+        account_at = name_at + wide(row["name_size"]) if row["is_up"] else accounts_at[i]
+        at = copy_names(source, name_at, wide(row["name_size"]), kept, at)
+        at = copy_names(source, account_at, wide(row["account_size"]), kept, at)
+    return kept
 
 
 @inline
@@ -234,11 +241,6 @@ def _lead(number: int) -> int:
 def destination_in(number: int) -> int:
     """`packed_destination`, for a `number` that is not 0."""
     return _DESTINATIONS[_lead(number)]
-
-
-@inline
-def range_in(number: int) -> int:
-    return number // (10_000 if number >= 10**11 else 1000)
 
 
 @kernel
@@ -349,6 +351,6 @@ def select(
         into[count] = rows[i]
         into[count]["to"] &= to
         into[count]["name_at"] = at
-        at = _copy(names, rows[i]["name_at"], size, kept, at)
+        at = copy_names(names, rows[i]["name_at"], size, kept, at)
         count += 1
     return len(rows), count, at

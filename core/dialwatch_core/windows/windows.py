@@ -54,17 +54,24 @@ MOST_FIRST_ROOM = 16_384
 
 
 @inline
+def open_line(store: Store, key: np.uint64, names: np.ndarray, at: int, size: int) -> int:
+    """The subscriber's slot, made or unpacked if need be; or NONE for lack of room."""
+    slot = find(store, key, names, at, size)
+    if slot == NONE:
+        return admit(store, key, names, at, size)
+    if store.lines[slot]["row"] != NONE:
+        store.lines[slot]["was_used"] = True
+    elif not packing.unpack(store, slot):
+        return NONE
+    return slot
+
+
+@inline
 def record(
     store: Store, locality: Locality, clock: np.ndarray, row: np.void, key: np.uint64, names: np.ndarray, ticking: bool
 ) -> tuple[int, int]:
     """Take one call. Returns its subscriber's slot, and what became of it."""
-    slot = find(store, key, names, row["name_at"], row["name_size"])
-    if slot == NONE:
-        slot = admit(store, key, names, row["name_at"], row["name_size"])
-    elif store.lines[slot]["row"] != NONE:
-        store.lines[slot]["was_used"] = True
-    elif not packing.unpack(store, slot):
-        return slot, NO_ROOM
+    slot = open_line(store, key, names, row["name_at"], wide(row["name_size"]))
     if slot == NONE:
         return slot, NO_ROOM
     end_ms = row["start_ms"] + row["duration_ms"]

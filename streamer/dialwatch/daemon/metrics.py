@@ -14,7 +14,7 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from dialwatch.records.faults import REASONS
 from dialwatch.records.notes import SENTENCES
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
-from dialwatch_core.engine import EVENT
+from dialwatch_core.hot_path import EVENT
 from dialwatch_core.in_progress.table import FATES
 from dialwatch_core.incidents.alerts import CAUSES
 from dialwatch_core.output import Output

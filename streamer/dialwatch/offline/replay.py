@@ -12,7 +12,8 @@ import numpy as np
 
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import MINUTE, NEVER_MS, Calls
-from dialwatch_core.engine import EVENT, Engine
+from dialwatch_core.engine import Engine
+from dialwatch_core.hot_path import EVENT
 from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import Alert
 from dialwatch_core.learning.examples import Example

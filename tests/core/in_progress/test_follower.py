@@ -223,3 +223,43 @@ def test_a_live_replay_sees_no_duration_before_the_end(week, whole_week):
     assert replayed([longer], cut)[1] == replayed([week], cut)[1]
     told = np.concatenate([calls.rows for calls in with_answers([week], DAY)])
     assert not told["duration_ms"][told["event"] != END].any()
+
+
+def test_calls_outlast_the_growth_of_the_table_and_only_those_that_were_stored_are_deleted():
+    lives = [life(number, line=f"line {number // 2}", peer="+3361234567{}", account="é" * 50) for number in range(1500)]
+    live = engine()
+    live.feed(rows([one[1] for one in lives[:600]]), heard_ms=NIGHT)
+    stored = live.drain().busy_lines
+    live.feed(rows([one[2] for one in lives[:400]]), heard_ms=NIGHT)
+    live.feed(rows([one[1] for one in lives[600:]] + [one[2] for one in lives[600:1400]]), heard_ms=NIGHT)
+    output = live.drain()
+    assert output.followed == {"ended": 1200}
+    assert {key for key, line in output.busy_lines.items() if not line} == {
+        subscriber_key(f"line {line}") for line in range(200)
+    }
+    left = {line.subscriber: line for line in (stored | output.busy_lines).values() if line}
+    assert left == {line.subscriber: line for line in live.snapshot().busy_lines}
+    assert left.keys() == {f"line {line}" for line in (*range(200, 300), *range(700, 750))}
+    assert {tuple(call.account for call in line.calls) for line in left.values()} == {("é" * 50,) * 2}
+
+
+def test_a_tick_that_pauses_leaves_the_other_lines_to_the_next():
+    events = rows([life(0, line=f"2{line:02}")[1] for line in range(10)])
+    steady, pausing = (engine(block_over=5) for _ in range(2))
+    for live in (steady, pausing):
+        live.feed(events, heard_ms=NIGHT)
+    steady.tick(NIGHT + HOUR)
+    before = len(pausing.alerts)
+    pausing.tick(NIGHT + HOUR, must_pause=lambda: True)
+    assert before <= len(pausing.alerts) < len(steady.alerts)
+    for _ in range(9):
+        pausing.tick(NIGHT + HOUR, must_pause=lambda: True)
+    assert pausing.alerts == steady.alerts
+
+
+def test_a_call_whose_end_was_lost_is_not_counted_among_those_at_once():
+    live = engine(in_progress_minutes=60)
+    live.feed(rows([life(number)[1] for number in range(3)] + [life(number, minutes=10)[2] for number in range(2)]))
+    assert [one.at_once for one in live.totals] == [3]
+    live.move_to(NIGHT + 2 * HOUR)
+    assert [one.at_once for one in live.totals] == [2]

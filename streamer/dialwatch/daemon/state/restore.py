@@ -29,7 +29,7 @@ from dialwatch.storage.ranges import WatchCheckpoint
 from dialwatch.storage.schema import Command, ErasureMark, PartitionCheckpoint, RecordCounts
 from dialwatch_core.attacks.attack import Attack
 from dialwatch_core.calls import SECOND
-from dialwatch_core.in_progress.table import BusyLine
+from dialwatch_core.in_progress.follower import BusyLine
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.incident import Incident
 from dialwatch_core.output import Snapshot

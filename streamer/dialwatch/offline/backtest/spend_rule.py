@@ -15,7 +15,7 @@ import numpy as np
 
 from dialwatch.offline.backtest.ledger import Ledger
 from dialwatch_core.calls import DAY, HOUR, MINUTE
-from dialwatch_core.in_progress.follower import pause_ms
+from dialwatch_core.in_progress.checks import pause_ms
 
 USUAL_DAYS = 14
 MOST_PARALLEL = 20
