@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tools.bench import gate, gibbs, limits, offline, page, scaling
+from tools.bench import doors, gate, gibbs, limits, offline, page, scaling
 from tools.bench.contenders import BUILD, CONTENDERS
 from tools.bench.load import Load
 from tools.bench.race import ENTRIES, Race, fastest, ratios
@@ -91,6 +91,9 @@ def main() -> None:
         if "page" in args.parts:
             print("The review page", flush=True)
             save({"page": page.measure(broker, Path(folder))})
+    if "doors" in args.parts:
+        print("River, and a small file", flush=True)
+        save(doors.measure())
     if "offline" in args.parts:
         print("The sampler, awkward traffic, and replay", flush=True)
         sweeps = gibbs.measure()
