@@ -164,6 +164,37 @@ def test_a_pipeline_learns_from_a_mini_batch_what_it_would_call_by_call(stream, 
     assert len(on_roles.predict_many(X)) == 30
 
 
+@pytest.mark.parametrize("batch", [arrow, pandas])
+def test_a_frame_with_gaps_gives_what_its_rows_give(counts, batch):
+    rows = [dict(x) for x, _ in counts[::25]]
+    rows[3] |= {"window.duration.unanswered": None}
+    rows[5] = dict.fromkeys(rows[5])
+    labels = [None if i == 7 else i % 3 == 0 for i in range(len(rows))]
+    X, y = batch(rows, labels)
+    rows = [{name: value for name, value in row.items() if value is not None} for row in rows]
+    singly, batched = ((ProbabilisticLVQ(), CallRoles()) for _ in range(2))
+    for one, many in zip(singly, batched, strict=True):
+        many.learn_many(X, y)
+        for row, label in zip(rows, labels, strict=True):
+            one.learn_one(row, label)
+
+    def table(frame):
+        return (frame if batch is pandas else frame.to_pandas()).to_numpy().tolist()
+
+    assert table(batched[0].predict_proba_many(X)) == [list(singly[0].predict_proba_one(x).values()) for x in rows]
+    assert table(batched[1].transform_many(X)) == [list(singly[1].transform_one(x).values()) for x in rows]
+
+
+def test_a_frame_of_calls_is_read_by_the_map_and_learned_whole_or_not_at_all():
+    calls = [{"who": {"number": "1"}, "start": 1_767_571_200 + 60 * i, "duration": 0} for i in range(3)]
+    windows = CallWindows(map={"subscriber": "who.number"})
+    with pytest.raises(UserError, match=r"row 1: .*negative"):
+        windows.learn_many(pd.DataFrame([calls[0], calls[1] | {"duration": -1}]))
+    assert windows.transform_one(calls[2])["window.duration.unanswered"] == 1
+    windows.learn_many(pd.DataFrame(calls))
+    assert windows.transform_many(pd.DataFrame(calls))["window.duration.unanswered"].tolist() == [1, 2, 3]
+
+
 def test_misuse_is_refused(files, stream):
     with pytest.raises(UserError, match="duration"):
         CallWindows().learn_one({"subscriber": "1", "start": 1_767_571_200})

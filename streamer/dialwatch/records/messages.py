@@ -1,7 +1,7 @@
 """JSON messages into calls and labels, and back. No bytes make a decoder raise."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -87,12 +87,24 @@ class CallDecoder:
         }
         last_texts, calls = self._last
         if calls is None or texts != last_texts:  # an estimator is asked about a call, and then learns it
-            columns = {path: col.of_one(text) for path, text in texts.items() if text}
-            batch = RecordBatch(Cut(columns, [call], {}), self.dialect)
-            calls = read_plain(batch, np.zeros(1, np.int64)).calls
-            for _, reason, detail in batch.rejects:
-                raise Fault(reason, detail)
+            calls = self._all_or_none({path: col.of_one(text) for path, text in texts.items() if text}, 1)
             self._last = texts, calls
+        return calls
+
+    def many(self, values_of: Callable[[str], Sequence[Any]], keys: Collection[Any], rows: int) -> Calls:
+        """Plain calls from a table with those keys, whose columns have None for a missing value."""
+        columns = {}
+        for key, path in self._paths_by_key:
+            if key in keys:
+                values = values_of(key) if key == path else [look_up({key: one}, path) for one in values_of(key)]
+                columns[path] = col.of(list(map(_python_text, values)))
+        return self._all_or_none(columns, rows)
+
+    def _all_or_none(self, columns: dict[str, col.Column], rows: int) -> Calls:
+        batch = RecordBatch(Cut(columns, range(rows), {}), self.dialect)
+        calls = read_plain(batch, np.zeros(rows, np.int64)).calls
+        for row, reason, detail in sorted(batch.rejects):
+            raise Fault(reason, f"row {row}: {detail}" if rows > 1 else detail)
         return calls
 
 

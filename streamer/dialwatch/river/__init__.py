@@ -23,8 +23,8 @@ from river.utils import dataframe
 from dialwatch.errors import UserError
 from dialwatch.river.calls import CallKeeper
 from dialwatch.river.checks import CHECKS_ON_OTHER_DATA, check_label
-from dialwatch.river.features import cells_in, features_of, names_of, shape_in
-from dialwatch.river.frames import labelled_rows, map_rows, rows_of
+from dialwatch.river.features import cells_in, cells_in_frame, features_of, frame_of, shape_in, shape_in_frame
+from dialwatch.river.frames import calls_of, frame_like, labels_of
 from dialwatch.river.intruders import IntruderLVQ
 from dialwatch.river.reasons import of_codebook
 from dialwatch.settings import settings_from, spans
@@ -36,6 +36,7 @@ from dialwatch_core.learning.training import Training
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import LEAST_ROWS, N_ROLES, Roles, spelled_share
+from dialwatch_core.windows.channels import ALL_CELLS
 from dialwatch_core.windows.shape import Shape
 
 __all__ = ["CallRoles", "CallWindows", "IntruderLVQ", "ProbabilisticLVQ"]
@@ -96,16 +97,25 @@ class CallWindows(CallKeeper, base.MiniBatchTransformer):
         return features_of(self._windows.shape, self._preview.count(self._decoder.one(x)))
 
     def learn_many(self, X: Any, y: Any = None) -> None:
-        for x in rows_of(X):
-            self.learn_one(x)
+        """If a row is no call, none is learned."""
+        self._windows.add(calls_of(X, self._decoder))
 
     def transform_many(self, X: Any) -> Any:
         """A row does not see the others in its batch, unless they have been learned. It never sees a later call."""
-        return map_rows(X, self.transform_one, names_of(self._windows.shape))
+        calls = calls_of(X, self._decoder)
+        cells = np.zeros((len(calls), ALL_CELLS), np.int32)
+        for row in range(len(calls)):
+            cells[row] = self._preview.count(calls[row : row + 1])
+        return frame_of(self._windows.shape, cells, X)
 
     def _unit_test_skips(self) -> set[str]:
         of_batches = {"check_learn_many_matches_learn_one", "check_transform_many_matches_transform_one"}
         return {*CHECKS_ON_OTHER_DATA, *of_batches, "check_transform_one"}
+
+
+def _teach(learner: Learner, cells: np.ndarray, y: Any) -> None:
+    learner.learn(Example(0, learner.progress.serial, bool(y), 0, cells))
+    learner.changed.clear()
 
 
 class ProbabilisticLVQ(base.MiniBatchClassifier):
@@ -142,9 +152,8 @@ class ProbabilisticLVQ(base.MiniBatchClassifier):
             return
         if self._learner is None and (shape := shape_in(x)) is not None:
             self._learner = Learner(Model.blank(shape), self._training)
-        if (learner := self._learner) and (cells := cells_in(x, learner.model.shape)) is not None:
-            learner.learn(Example(0, learner.progress.serial, bool(y), 0, cells))
-            learner.changed.clear()
+        if self._learner and (cells := cells_in(x, self._learner.model.shape)) is not None:
+            _teach(self._learner, cells, y)
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         score = 0.5
@@ -162,15 +171,27 @@ class ProbabilisticLVQ(base.MiniBatchClassifier):
 
     def learn_many(self, X: Any, y: Any) -> None:
         """The same as `learn_one` on each row in turn."""
-        for x, label in labelled_rows(X, y):
-            self.learn_one(x, label)
+        labels = labels_of(X, y)
+        if self._learner is None and any(y is not None for y in labels) and (shape := shape_in_frame(X)) is not None:
+            self._learner = Learner(Model.blank(shape), self._training)
+        if self._learner:
+            for row, cells in zip(*cells_in_frame(X, self._learner.model.shape), strict=True):
+                if labels[row] is not None:
+                    _teach(self._learner, cells.copy(), labels[row])
 
     def predict_proba_many(self, X: Any) -> Any:
-        return map_rows(X, self.predict_proba_one, (False, True))
+        scores = self._scores(X)
+        return frame_like(X, (False, True), np.c_[1 - scores, scores])
 
     def predict_many(self, X: Any) -> Any:
-        labels = np.array([self.predict_proba_one(x)[True] for x in rows_of(X)]) > 0.5
-        return dataframe.to_native_series(labels, name=None, like=dataframe.into_frame(X))
+        return dataframe.to_native_series(self._scores(X) > 0.5, name=None, like=dataframe.into_frame(X))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        scores = np.full(len(X), 0.5)
+        if self._learner and (model := self._learner.model).basis == "codebook":
+            rows, cells = cells_in_frame(X, model.shape)
+            scores[rows] = model.judge(cells, np.inf)["score"]
+        return scores
 
 
 class CallRoles(base.MiniBatchTransformer):
@@ -204,7 +225,11 @@ class CallRoles(base.MiniBatchTransformer):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any = None) -> None:
         self._shape = self._shape or shape_in(x)
-        if (levels := self._levels(x)) is None or not len(levels):
+        if (levels := self._levels(x)) is not None:
+            self._learn(levels)
+
+    def _learn(self, levels: np.ndarray) -> None:
+        if not len(levels):
             return
         self._seen += 1
         if len(self._sample) < SAMPLE_ROWS:
@@ -232,11 +257,17 @@ class CallRoles(base.MiniBatchTransformer):
         return "\n".join(lines) or "No role stands out"
 
     def learn_many(self, X: Any, y: Any = None) -> None:
-        for x in rows_of(X):
-            self.learn_one(x)
+        self._shape = self._shape or shape_in_frame(X)
+        if self._shape:
+            for levels in Attributes.of(self._shape).levels(cells_in_frame(X, self._shape)[1]):
+                self._learn(levels.copy())
 
     def transform_many(self, X: Any) -> Any:
-        return map_rows(X, self.transform_one, self.transform_one({}))
+        active = np.zeros((len(X), N_ROLES))
+        if self._roles and self._shape:
+            rows, cells = cells_in_frame(X, self._shape)
+            active[rows] = self._roles.infer_each(Attributes.of(self._shape).levels(cells))[0]
+        return frame_like(X, self.transform_one({}), active[:, 1:])
 
     def _levels(self, x: Mapping[Any, Any]) -> np.ndarray | None:
         if self._shape is None or (cells := cells_in(x, self._shape)) is None:

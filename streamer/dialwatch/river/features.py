@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dialwatch.errors import UserError
+from dialwatch.river.frames import first_whole_row, frame_like, numbers_of
 from dialwatch_core.model.profiles import Layout
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES
 from dialwatch_core.windows.shape import Shape
@@ -33,10 +34,6 @@ def _places(layout: Layout) -> tuple[tuple[str, ...], np.ndarray]:
     return tuple(places), np.array(list(places.values()))
 
 
-def names_of(shape: Shape) -> list[str]:
-    return list(_places(Layout.of(shape))[0])
-
-
 def features_of(shape: Shape, cells: np.ndarray) -> Features:
     layout = Layout.of(shape)
     counts = cells.take(_places(layout)[1]).astype(np.int32, copy=False)
@@ -49,6 +46,15 @@ def features_of(shape: Shape, cells: np.ndarray) -> Features:
 @lru_cache(maxsize=1)  # a pipeline asks for a call's counts to predict, and again to learn
 def _named(layout: Layout, counts: bytes) -> dict[Hashable, int]:
     return dict(zip(_places(layout)[0], np.frombuffer(counts, np.int32).tolist(), strict=True))
+
+
+def frame_of(shape: Shape, cells: np.ndarray, like: Any) -> Any:
+    names, places = _places(Layout.of(shape))
+    return frame_like(like, names, cells[:, places].astype(np.int64))
+
+
+def shape_in_frame(frame: Any) -> Shape | None:
+    return shape_in(first_whole_row(frame, _MINUTES))
 
 
 def shape_in(x: Mapping[Any, Any]) -> Shape | None:
@@ -77,7 +83,9 @@ def cells_in(x: Mapping[Any, Any], shape: Shape) -> np.ndarray | None:
     if isinstance(x, Features) and x.shape == shape and x == _named(layout, x.counts.tobytes()):
         counts = x.counts
     elif any(name in x for name in names):
-        counts = _checked_counts(x, shape, names)
+        if isinstance(x, Features) and (differences := shape.misfits(x.shape)):
+            raise UserError(f"the model does not fit CallWindows: {'; '.join(differences)}")
+        counts = _checked(np.array(list(map(x.get, names, repeat(0))), float))
     else:
         return None
     cells = np.zeros(ALL_CELLS, np.int32)
@@ -85,10 +93,18 @@ def cells_in(x: Mapping[Any, Any], shape: Shape) -> np.ndarray | None:
     return cells
 
 
-def _checked_counts(x: Mapping[Any, Any], shape: Shape, names: tuple[str, ...]) -> np.ndarray:
-    if isinstance(x, Features) and (differences := shape.misfits(x.shape)):
-        raise UserError(f"the model does not fit CallWindows: {'; '.join(differences)}")
-    counts = np.array(list(map(x.get, names, repeat(0))), float)
+def cells_in_frame(frame: Any, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the rows that have counts, and their cells."""
+    names, places = _places(Layout.of(shape))
+    numbers = numbers_of(frame, names)
+    is_missing = np.isnan(numbers)
+    rows = np.flatnonzero(~is_missing.all(1))
+    cells = np.zeros((len(rows), ALL_CELLS), np.int32)
+    cells[:, places] = _checked(np.where(is_missing, 0, numbers)[rows])
+    return rows, cells
+
+
+def _checked(counts: np.ndarray) -> np.ndarray:
     if not ((counts >= 0) & (counts < 2**31) & (counts == np.rint(counts))).all():
         raise UserError("these are not the counts that CallWindows gave: put no scaler after it")
     return counts
