@@ -224,6 +224,16 @@ def test_blocks_are_added_listed_and_lifted_with_their_history(live):
     assert block(target="020 7946 0000", reason="hacked", **{"for": "4h"})["state"] == "active"
 
 
+def test_a_line_with_no_alert_can_be_judged_and_allowed(live):
+    crm = Program(live.url)
+    assert crm.get(f"/cases/line:{RAIDED}") == crm.get(RAID)
+    assert crm.get("/cases/line:2005/calls")["total"] == 30
+    assert "The model learned it" in crm.act("/cases/line:2005", "fraud")["action"]["result"]
+    assert [crm.act("/cases/line:2006", "allow")["repeated"] for _ in range(2)] == [False, True]
+    assert [one.name for one in live.review.allowed()] == ["2006"]
+    assert "no alert and no call" in crm.act("/cases/line:2999", "fraud", 400)["error"]
+
+
 def test_incoming_calls_are_blocked_with_a_case_or_without(live):
     crm = Program(live.url)
     add(live.review.table, opening("w", name="+25399", kind="range", cause="wangiri", lines=("1", "2")))

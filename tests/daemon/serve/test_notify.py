@@ -263,7 +263,7 @@ def test_each_customer_hears_of_its_own_lines_and_a_line_that_moves_takes_no_cas
         send(site, range(4))
         server = serve(**settings)
         ops = Program(server.url, "ops")
-        until(lambda: ops.get("/cases", None).get("total") == 1, "the ring")
+        until(lambda: ops.get("/cases/a0", None).get("cost") == 46, "the ring")
         profiles = {name: {"receiver": name} for name in notify}
         ops.send("PUT", "/policy", json={"profiles": profiles, "accounts": {"AC*": "acme", "ZEN": "zen"}})
         ops.act("/cases/a0", "note", text="between us")
@@ -276,9 +276,9 @@ def test_each_customer_hears_of_its_own_lines_and_a_line_that_moves_takes_no_cas
         ops.send("PATCH", "/policy", json={"lines": {"200": "zen", "203": "zen"}})
         attack("200", "ACME", "a0 r", 10_000)
         server.stop()
-        serve(**settings)
         attack("209", "ZEN", "a9", 7)
         send(site, [9])
+        serve(**settings)
         assert heard(other, 3)[2:] == [("lines.alerted", ["209"], ["ZEN"], 7)]
         assert heard(hook, 2)[1:] == [("lines.alerted", ["201"], ["ACME"], 11)]
 

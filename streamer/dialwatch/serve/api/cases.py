@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from fastapi import Query, Response
 
+from dialwatch.blocks.terms import target_of
 from dialwatch.cases import export
 from dialwatch.cases.case import Case
 from dialwatch.cases.casework import Conflict
@@ -55,7 +56,7 @@ def list_cases(site: TheSite, user: Viewer, asked: Annotated[CaseQuestion, Query
 
 @router.get("/cases/{id}", response_model=CaseRecord)
 def get_case(site: TheSite, user: Viewer, id: str) -> Response:
-    """By any id that it has had, or that of any of its alerts."""
+    """By any id that it has had, or that of any of its alerts. `line:2001` is a line's, even with no alert."""
     return answer(record_of(site, case_with(site, id)))
 
 
@@ -96,6 +97,8 @@ def _filter(site: Site, user: User, asked: CaseQuestion) -> Filter:
 
 def case_with(site: Site, id: str) -> Case:
     site.detector.catch_up()
+    if id.startswith("line:"):
+        return site.table.find(*target_of(site.settings, "line", id.removeprefix("line:")).subject)
     if (case := site.table.get(id)) is None or case.kind == "model":
         raise Refused(404, "There is no such case. It may have been erased.")
     return case
