@@ -58,7 +58,7 @@ class Driven(Engine):
             windows.add(calls_since)
         fresh = Driven(self.model, self.criteria, self.on_sample, windows, tariff=self.tariff)
         fresh._kept, fresh._totals, fresh._stored = self._kept, self._totals, self._stored
-        fresh.suspects = self.suspects
+        fresh.suspects, fresh.policy = self.suspects, self.policy
         lists = {kind: [] for kind in _KINDS}
         for (kind, _), value in self._stored.items():
             lists[kind] += [unpack(kind, value, _KINDS[kind])] if value else []

@@ -9,6 +9,8 @@ import pytest
 import typer
 
 from dialwatch.cli import app
+from dialwatch.records.dialect import Dialect
+from dialwatch.records.policies import policy_from
 from dialwatch.settings import Settings, settings_from
 from dialwatch.settings.kafka import Topics
 from dialwatch.settings.records import Limits
@@ -32,7 +34,11 @@ def test_python_examples_run(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page, "toml")])
 def test_settings_examples_load(name):
     for block in blocks(PAGES[name], "toml"):
-        assert settings_from(tomllib.loads(block)) != settings_from({})
+        tables = tomllib.loads(block)
+        if "profiles" in tables:
+            assert policy_from(tables, Dialect(region="GB")).profiles
+        else:
+            assert settings_from(tables) != settings_from({})
 
 
 @each_page

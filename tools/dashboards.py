@@ -131,6 +131,12 @@ def service() -> list[Any]:
             {worker: own("rate_deck_rows"), "decks {{outcome}} an hour": hourly("rate_decks_total", "outcome")},
         ),
         graph(
+            "Policy",
+            "Every worker should have the same version. 0 is no policy.",
+            "short",
+            {worker: own("policy_version"), "refused an hour": hourly("policies_refused_total", "job")},
+        ),
+        graph(
             "Memory",
             "Resident in all processes of each instance.",
             "bytes",

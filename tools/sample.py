@@ -40,6 +40,10 @@ PATH = sample_path(envelope.VERSION)
 
 RAIDED = "+442079460999"
 VERDICT = Action("1", "line", RAIDED, "fraud", "sample", 1, step=0, covers={"a": 1.0}, judged=(Judged(RAIDED, "a", 1),))
+POLICY = """
+profiles.shop = {destinations = ["FR"], hours = "Sat", line_day = 20, action = "block"}
+accounts."shop-*" = "shop"
+"""
 DECK = "prefix,name,rate\n44,United Kingdom,0.01\n33,France,0.02\n252,Somalia,0.60\n"
 # A phone of a ring group that did not answer. Its leg waits for the rest of the call.
 WAITING_LEG = (
@@ -126,7 +130,9 @@ def record(bootstrap: str, folder: Path) -> dict[str, object]:
     cluster = Cluster(settings_from(settings | {"brokers": bootstrap}))
     traffic = simulate(60, 3, seed=3, fraud_share=0.1, intensity=0.5, label_delay_days=0.1, normal_labels=6)
     own = {"brokers": bootstrap, "snapshot_interval": "1s", "rates": str(deck), "actions": {"block_over": 2}}
-    worker = Process(folder, settings | own)
+    policy = folder / "policy.toml"
+    policy.write_text(POLICY)
+    worker = Process(folder, settings | own | {"policy": str(policy)})
 
     def wait(condition: Callable[[], object]) -> None:
         until(lambda: worker.running and condition(), "the worker")

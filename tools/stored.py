@@ -11,6 +11,7 @@ from dialwatch.settings.shared import Shared
 from dialwatch.storage.blocks import Block, Lift, Made
 from dialwatch.storage.cases import RECORD_TYPES, Action
 from dialwatch.storage.decks import Publication
+from dialwatch.storage.policies import Version
 from dialwatch.storage.ranges import Suspect, WatchCheckpoint
 from dialwatch.storage.schema import (
     Command,
@@ -54,13 +55,13 @@ KINDS: dict[str, Any] = {
     **FIRST_KINDS,
     **{"allowed_habits": dict[str, int], "publication": Publication, "checksum": str, "checkpoint": Checkpoint},
     **{"watch": WatchCheckpoint, "range": Range, "destination": Destination, "account": Account},
-    **{"episode": Episode, "page": Page},
+    **{"episode": Episode, "page": Page, "version": Version},
     **{"sightings": Message, "suspect": Suspect, "attack": Attack, "totals": Totals, "settings": Shared},
     **{"busy": BusyLine, "block": Block, "lift": Lift, "made": Made},
     **{"pulse": Heartbeat, "receipt": Receipt, "tally": LabelTally, "forwarder": ForwarderCheckpoint},
     **{**RECORD_TYPES, "actions": list[Action]},
 }
-_NEW_IN_3 = {"episode", "page", "attack", "totals", "settings", "part", "told", "receiver", "signout"}
+_NEW_IN_3 = {"episode", "page", "attack", "totals", "settings", "part", "told", "receiver", "signout", "version"}
 KINDS_OF_VERSION = {1: set(FIRST_KINDS), 2: KINDS.keys() - _NEW_IN_3, 3: KINDS.keys() - {"worst"}}
 HEAD = 10  # bytes of the envelope before its kind
 

@@ -21,6 +21,7 @@ from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind
 from dialwatch_core.calls import CALL, DAY, IN, MINUTE, NEVER_MS, Calls, peer_text
 from dialwatch_core.hot_path import (
+    BREACHED,
     CHECKED,
     HIGH_SCORE,
     PATTERN,
@@ -37,8 +38,9 @@ from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.criteria import Criteria, sweep_minutes
-from dialwatch_core.incidents.incident import WATCH_CAUSES, Alert, Crossing, Incident, Standing, incident_id
+from dialwatch_core.incidents.incident import BREACH, WATCH_CAUSES, Alert, Crossing, Incident, Standing, incident_id
 from dialwatch_core.incidents.leeway import Notes
+from dialwatch_core.incidents.limits import KINDS
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
@@ -60,6 +62,7 @@ from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.output import Figures, Output, Snapshot
 from dialwatch_core.patterns.prototypes import Run, match
 from dialwatch_core.patterns.traits import SIDES, describe_run, side_of
+from dialwatch_core.policy.policy import Policy
 from dialwatch_core.ranges.sightings import PAST, TAKEN, Sighted, Sightings
 from dialwatch_core.windows.channels import ALL_CELLS, CHANNEL_NAMES, WINDOW, calls_in
 from dialwatch_core.windows.gaps import close_gaps
@@ -111,7 +114,8 @@ class Engine:
     def _count_what_is_on(self) -> None:
         """With the minute channel alone and money off, that channel is all that is counted and scored."""
         self._cells[:] = 0
-        self.windows.count_every_channel(self.windows.shape.channels != ("minute",) or self.criteria.watches_money)
+        watches_money = self.criteria.watches_money or bool(self.policy)
+        self.windows.count_every_channel(self.windows.shape.channels != ("minute",) or watches_money)
 
     # What it works under
 
@@ -130,6 +134,19 @@ class Engine:
     @tariff.setter
     def tariff(self, tariff: Tariff) -> None:
         self._meter.use(tariff)
+
+    @property
+    def policy(self) -> Policy:
+        return self._meter.profiles.policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        """It holds from each line's next call on."""
+        if policy is not self.policy:
+            self._meter.profiles.use(policy)
+            self._meter.use(self.tariff)
+            self._incidents.trunks.restore(self._incidents.trunks.lines)  # which drops their headroom
+            self._count_what_is_on()
 
     @property
     def suspects(self) -> Suspects:
@@ -297,6 +314,7 @@ class Engine:
             self._meter.assessor(model),
             model.matcher,
             triggers,
+            self._meter.profiles.table,
             Schedule(heard_ms, tick_ms, criteria.in_progress_minutes * MINUTE, float(criteria.block_over or np.inf)),
             self._agenda,
             self._in_progress.table,
@@ -354,6 +372,9 @@ class Engine:
             self._incidents.follow_slow(moment)
         if stopped_by & HIGH_SCORE:
             self._incidents.follow_score(moment)
+        for kind in range(len(KINDS) * (stopped_by >= BREACHED)):
+            if stopped_by & BREACHED << kind:
+                self._incidents.follow_breach(moment, call.rows[0], kind)
         if stopped_by & BUSY:
             self._incidents.trunks.consider(slot, moment.as_of_ms)
 
@@ -454,7 +475,8 @@ class Engine:
             example.history = History.of(self.windows, slot, example.counted_ms)
         if incident is not None:
             example.evidence = incident.evidence
-            example.alerted_for_money |= incident.follows_an_attack or incident.cause in WATCH_CAUSES
+            example.alerted_for_money |= incident.follows_an_attack or incident.cause in (*WATCH_CAUSES, BREACH)
+            example.has_a_profile &= not (label.fraud and incident.cause == BREACH)  # one call shows in no count
         elif slot is not None:
             example.evidence = self._meter.evidence(self._meter.assess(self.model, slot, example.counted_ms))
         return example

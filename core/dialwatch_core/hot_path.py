@@ -16,6 +16,7 @@ from dialwatch_core.in_progress.checks import Schedule, assess_with_calls_up, ch
 from dialwatch_core.in_progress.events import begin, end, is_followed
 from dialwatch_core.in_progress.table import CALLS_UP, CallsUp, has_room, next_due_ms, place_of, start_of
 from dialwatch_core.incidents.leeway import Notes, is_within_leeway, note_calls_up
+from dialwatch_core.incidents.limits import Profiles, breaches_of, limits_under, note_profile, profile_of_call
 from dialwatch_core.intruders.claims import EVERY_CALL_OF, first_claim, has_claim_of, has_lingering_attack
 from dialwatch_core.intruders.pricing import MOST_PRICED, MOST_UP, Pricing
 from dialwatch_core.intruders.risk import Assessor, RiskLimits
@@ -89,6 +90,7 @@ TABLE_FULL = -2  # of calls in progress
 CHECKED = 1  # a check of a line's calls in progress found its money at a limit
 HIGH_SCORE = 2  # the last call's subscriber may look wrong
 PATTERN = 16  # its run is like a costless fraud
+BREACHED = 1 << 16  # its call is outside its profile. This is the first of a flag for each of `limits.KINDS`
 GOES_ON_ODDS = -5.0  # below the threshold, at which a run keeps an attack going
 
 
@@ -128,17 +130,25 @@ def _check_line(
     slot: int,
     clock: np.ndarray,
     assessor: Assessor,
-    limits: RiskLimits,
+    usual: RiskLimits,
+    profiles: Profiles,
     schedule: Schedule,
     agenda: Agenda,
     table: CallsUp,
     cells: np.ndarray,
 ) -> int:
-    """Of a line that has calls up. Returns CHECKED or PAUSED."""
+    """Of a line that has calls up. Its account is its youngest call's. Returns CHECKED or PAUSED."""
     key = store.lines[slot]["key"]
     place = place_of(table, key)
     line = table.lines[place]
     note_calls_up(agenda.notes, assessor.pricing.claims, key, slot, start_of(table.calls[line["first"]]))
+    call = table.calls[line["first"]]
+    while call["next"] != NONE and len(profiles.known):
+        call = table.calls[call["next"]]
+    account_at = call["name_at"] + wide(call["name_size"])
+    account = table.names[account_at : account_at + wide(call["account_size"])]
+    profile = note_profile(profiles, slot, key, table.names[call["name_at"] : account_at], account)
+    limits = limits_under(profiles, profile, usual)
     if not check(table, place, store, slot, assessor, limits, schedule, clock[WATERMARK], agenda.sighted):
         return PAUSED
     read_now(store, slot, clock[WATERMARK], cells)
@@ -151,7 +161,8 @@ def _check_due_lines(
     store: Store,
     clock: np.ndarray,
     assessor: Assessor,
-    limits: RiskLimits,
+    usual: RiskLimits,
+    profiles: Profiles,
     schedule: Schedule,
     agenda: Agenda,
     table: CallsUp,
@@ -167,7 +178,7 @@ def _check_due_lines(
             return STORE_FULL, NONE
         close_gap(store, slot)
         let_time_pass(line, schedule.tick_ms or line["due_ms"], schedule)
-        if _check_line(store, slot, clock, assessor, limits, schedule, agenda, table, cells):
+        if _check_line(store, slot, clock, assessor, usual, profiles, schedule, agenda, table, cells):
             return CHECKED, slot
     return PAUSED, NONE
 
@@ -285,6 +296,7 @@ def score_calls(
     assessor: Assessor,
     matcher: Matcher,
     triggers: Triggers,
+    profiles: Profiles,
     schedule: Schedule,
     agenda: Agenda,
     table: CallsUp,
@@ -304,7 +316,7 @@ def score_calls(
     is_all_on = store.totals[EVERY_CHANNEL] != 0  # or else only minutes are scored: no money, and no patterns
     if schedule.tick_ms:
         stop, slot = _check_due_lines(
-            store, clock, assessor, triggers.money, schedule, agenda, table, schedule.tick_ms, cells
+            store, clock, assessor, triggers.money, profiles, schedule, agenda, table, schedule.tick_ms, cells
         )
         return 0, stop, slot
     for i in range(len(rows)):
@@ -312,7 +324,7 @@ def score_calls(
         end_ms = rows[i]["start_ms"] + rows[i]["duration_ms"]
         if not schedule.heard_ms and next_due_ms(table) < end_ms:
             stop, slot = _check_due_lines(
-                store, clock, assessor, triggers.money, schedule, agenda, table, end_ms - 1, cells
+                store, clock, assessor, triggers.money, profiles, schedule, agenda, table, end_ms - 1, cells
             )
             if stop != PAUSED or _is_full(agenda, assessor):
                 return i, stop, slot
@@ -331,7 +343,9 @@ def score_calls(
                 return i, STORE_FULL, NONE
             close_gap(store, slot)
             if begin(table, store, slot, locality, rows[i], names, schedule.heard_ms or end_ms):
-                stop = _check_line(store, slot, clock, assessor, triggers.money, schedule, agenda, table, cells)
+                stop = _check_line(
+                    store, slot, clock, assessor, triggers.money, profiles, schedule, agenda, table, cells
+                )
                 if stop != PAUSED or _is_full(agenda, assessor):
                     return i + 1, stop, slot
             continue
@@ -353,13 +367,18 @@ def score_calls(
                 out[i]["counts"][j] = cells[MINUTES + j]
 
             stop = PAUSED
+            profile = profile_of_call(profiles, slot, keys[i], rows[i], names)
+            limits = limits_under(profiles, profile, triggers.money)
             if is_all_on or first_claim(assessor.pricing.claims, keys[i]) != NONE:  # an attack's sums are always kept
-                stop = note_call(store, slot, assessor, triggers.money, rows[i], cells, out[i]) * is_all_on
+                stop = note_call(store, slot, assessor, limits, rows[i], cells, out[i]) * is_all_on
+            if profile != NONE:
+                stop |= BREACHED * breaches_of(profiles, profile, assessor.pricing.plan, store, slot, rows[i])
             if is_all_on and out[i]["high_cost"]:
                 _write_down(agenda, table, store, keys[i], rows[i], out[i], ended, assessor.pricing.prices.scale)
             is_judged = True
             if out[i]["late_ms"] > store.totals[LATE_MS]:
-                is_judged = _judge_late_call(store, slot, scratch, scorer, stop & MONEY != 0, cells, judgement)
+                must = stop & MONEY != 0 or stop >= BREACHED
+                is_judged = _judge_late_call(store, slot, scratch, scorer, must, cells, judgement)
             side = side_of(rows[i]["direction"], out[i]["kind"])
             is_wholesale = out[i]["high_cost"] and out[i]["sort"] == TRUNK
             if is_all_on and is_judged and not is_wholesale and is_worth_a_look(side, keys[i], rows[i], cells):
@@ -380,9 +399,7 @@ def score_calls(
             elif is_judged and store.watch[slot] == HELD and level >= triggers.release_threshold:
                 stop |= HIGH_SCORE
             if stop & MONEY:
-                stop = _follow_money(
-                    store, slot, assessor, triggers.money, schedule, agenda, table, stop, out[i]["at_ms"]
-                )
+                stop = _follow_money(store, slot, assessor, limits, schedule, agenda, table, stop, out[i]["at_ms"])
             if stop != PAUSED:
                 return i + 1, stop, slot
         is_due = not watermark_ms <= clock[WATERMARK] < triggers.next_sweep_ms or days_on_trial(clock) != trial_days

@@ -20,6 +20,7 @@ from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.numbers.prefixes import SHORTEST_NUMBER
 from dialwatch_core.ranges.accounts import AccountCeilings
+from dialwatch_core.ranges.ceilings import ProfiledCeilings
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing
 from dialwatch_core.ranges.sightings import PAST, TAKEN, Sightings, address
 from dialwatch_core.ranges.watch import Watch
@@ -37,8 +38,7 @@ class Link:
         self.watch = Watch(engine.tariff, self.partition, self.partitions, engine.windows.shape.timezone)
         self.outgoing = Outgoing(self.partition, self.partitions)
         self._told_ms = 0  # the watermark that the watches last got, or IDLE
-        self._set_ceilings = _for_accounts(engine.criteria.ceilings)
-        self._use_tariff()
+        self._use_limits()
         engine.send_sightings(self._send_sightings)
 
     # From the engine
@@ -48,7 +48,8 @@ class Link:
         rows, names = sightings
         if not len(rows):
             return
-        address(rows, names, self.engine.allowed.entries, min(self._set_ceilings[:3]) < math.inf)
+        self._keep_up()
+        address(rows, names, self.engine.allowed.entries, self.watch.ceilings.are_chosen)
         if rows["told_as"][0] == PAST:
             self.outgoing.to(self.partition).notice = Notice("trunk", self._now_ms, key=int(rows["key"][0]))
         if rows["told_as"][0] == TAKEN:
@@ -105,8 +106,7 @@ class Link:
     def receive(self, message: Message) -> bool:
         """Returns whether it has had an effect outside the watch, on the engine or in a message."""
         watch = self.watch
-        if watch.tariff is not self.engine.tariff:
-            self._use_tariff()
+        self._keep_up()
         watch.take(message)
         for word in message.involvements:
             self.engine.involve(word)
@@ -138,10 +138,15 @@ class Link:
         self.watch.episodes.totals.clear()
         return totals
 
-    def _use_tariff(self) -> None:
+    def _keep_up(self) -> None:
+        if self.watch.tariff is not self.engine.tariff or self.watch.ceilings.policy is not self.engine.policy:
+            self._use_limits()
+
+    def _use_limits(self) -> None:
         engine = self.engine
-        ceilings = _for_accounts(engine.criteria.ceilings.in_money(engine.tariff.prices.scale))
-        self.watch.use(engine.tariff, ceilings, self._set_ceilings, engine.least_at_stake)
+        usual = _for_accounts(engine.criteria.ceilings.in_money(engine.tariff.prices.scale))
+        ceilings = ProfiledCeilings(usual, _for_accounts(engine.criteria.ceilings), engine.policy)
+        self.watch.use(engine.tariff, ceilings, engine.least_at_stake)
         self.watch.block_over = engine.criteria.block_account_over or math.inf
 
 

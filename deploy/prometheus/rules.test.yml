@@ -163,6 +163,21 @@ tests:
         exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
   - interval: 1m
     input_series:
+      - {series: 'dialwatch_policies_refused_total{job="dialwatch-bad"}', values: 0 1x20}
+      - {series: 'dialwatch_policies_refused_total{job="dialwatch-good"}', values: 1x21}
+      - {series: 'dialwatch_policy_version{job="dialwatch-bad", instance="a"}', values: 1 2x20}
+      - {series: 'dialwatch_policy_version{job="dialwatch-bad", instance="b"}', values: 1x21}
+      - {series: 'dialwatch_policy_version{job="dialwatch-good", instance="a"}', values: 1x13 2x7}
+      - {series: 'dialwatch_policy_version{job="dialwatch-good", instance="b"}', values: 1x15 2x5}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="DialwatchPolicyRefused", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+      - expr: count by (job) (ALERTS{alertname="DialwatchPoliciesDiffer", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{job="dialwatch-bad"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'dialwatch_refused_codebooks_total{job="dialwatch-bad"}', values: 0+1x8 8x30}
       - {series: 'dialwatch_refused_codebooks_total{job="dialwatch-good"}', values: 0+1x3 3x35}
     promql_expr_test:

@@ -153,6 +153,24 @@ groups:
           summary: A rate deck was refused, so calls are priced by the old one.
           runbook: docs/runbook.md#dialwatchdeckrefused
 
+      - alert: DialwatchPolicyRefused
+        expr: sum by (job) (increase(dialwatch_policies_refused_total[1h])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A policy was refused, so customers are held to the old one.
+          runbook: docs/runbook.md#dialwatchpolicyrefused
+
+      - alert: DialwatchPoliciesDiffer
+        expr: max by (job) (dialwatch_policy_version) != min by (job) (dialwatch_policy_version)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Workers use different versions of the policy.
+          runbook: docs/runbook.md#dialwatchpoliciesdiffer
+
       - alert: DialwatchCodebooksRefused
         expr: sum by (job) (increase(dialwatch_refused_codebooks_total[6h])) > 5
         for: 15m

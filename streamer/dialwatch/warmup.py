@@ -38,6 +38,8 @@ from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import Roles
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.policy.policy import Policy
+from dialwatch_core.policy.profile import Profile
 from dialwatch_core.ranges.accounts import has_wholesale
 from dialwatch_core.ranges.messages import Notice, Outgoing
 from dialwatch_core.ranges.sightings import Sighting, Sightings, address
@@ -137,6 +139,7 @@ def warm_reading() -> None:
 def warm_scoring() -> None:
     engine = Engine(Model.blank(Shape()), Criteria(), lambda sample: None)
     engine.send_sightings(lambda sightings: None)
+    engine.policy = Policy({"p": Profile(destinations=(), calls_a_minute=1)}, {}, {"0": "p"}).prepared()
     engine.feed(_some_calls())
     engine.explain("1")
     dossier_of(engine, "1", Query())

@@ -157,7 +157,7 @@ SWITCH = {"address": "127.0.0.1:0", "switch_token": "token"}
 WORKERS = {
     "run": {},
     "and with rekey": {"rekey": True},
-    "and with block_over": {"actions": {"block_over": 20}},
+    "and with policy": {"policy": "policy.toml"},
     "and with topics.scores": {},  # see `Rights.settings`
 }
 SERVERS = {
@@ -186,6 +186,8 @@ COMMANDS = {
     "and with --account": ["block --account acme"],
     "rates, settings": ["rates", "settings"],
     "and to change them": ["rates deck.csv", "rates --remove"],
+    "policy": ["policy", "policy --history"],
+    "and to change it": ["policy policy.toml", "policy --undo"],
     "check": ["check"],
     "forget": [f"forget {LINE}"],
 }
@@ -227,6 +229,7 @@ def logs(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(service, "LOADING_SECONDS", 0)
     (tmp_path / "own-deck.csv").write_text(DECK)
+    (tmp_path / "policy.toml").write_text("[profiles.shop]")
     with capture_logs() as logs:
         yield logs
 
@@ -293,6 +296,7 @@ def test_each_command_works_with_its_row_and_does_nothing_with_less(rights, logs
             cluster.blocks,
             cluster.cases,
             cluster.rates,
+            cluster.policy,
             site.topic("calls"),
             site.topic("labels"),
         )

@@ -14,7 +14,6 @@ from dialwatch.records.dialect import Dialect
 from dialwatch.records.policies import parse_policy, policy_from, policy_text
 from dialwatch.storage.policies import pack_policy, unpack_policy
 from dialwatch_core.calls import IN, OUT, Calls, Texts, pack_peers
-from dialwatch_core.policy.policy import MEMO
 from dialwatch_core.policy.rules import BREACHES
 
 GB = Dialect(region="GB", timezone="Europe/London")
@@ -119,7 +118,7 @@ def test_patterns_fit_as_the_shell_has_them(seed):
 
     assert [policy.name_for("", name) for name in names] == list(map(best, names))
     calls = Calls.of(Texts.of(["1"] * 400), 0, 0, account=Texts.of(names))
-    assert policy.places_for(calls, np.zeros(16, MEMO)).tolist() == [policy.place_for("1", name) for name in names]
+    assert policy.places_for(calls).tolist() == [policy.place_for("1", name) for name in names]
 
 
 @pytest.mark.parametrize(

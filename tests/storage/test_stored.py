@@ -14,10 +14,12 @@ from dialwatch.storage import envelope
 from dialwatch.storage.calls import unpack_calls
 from dialwatch.storage.decks import unpack_deck
 from dialwatch.storage.envelope import Damaged, NewerFormat, unpack, unpack_model
+from dialwatch.storage.policies import unpack_policy
 from dialwatch.storage.schema import (
     SnapshotPiece,
 )
 from dialwatch_core.model.explanation import explain
+from dialwatch_core.policy.profile import Profile
 from dialwatch_core.windows.channels import ALL_CELLS
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import Windows
@@ -27,6 +29,11 @@ from tools.stored import HEAD, KINDS, KINDS_OF_VERSION, sample_of, values_by_kin
 @pytest.fixture(scope="module")
 def latest():
     return {kind: values[-1] for kind, values in values_by_kind(envelope.VERSION).items()}
+
+
+def chunk_of(sample, topic):
+    (chunk,) = [one[4] for one in sample["records"] if one[0].endswith(topic) and one[3].startswith(b"chunk/")]
+    return chunk
 
 
 def spoiled(data, rng):
@@ -52,11 +59,15 @@ def test_every_kind_of_record_of_a_released_version_opens(version):
 @pytest.mark.parametrize("version", range(2, envelope.VERSION + 1))
 def test_a_stored_deck_and_legs_that_wait_open(version):
     sample = sample_of(version)
-    (chunk,) = [record[4] for record in sample["records"] if (record[3] or b"").startswith(b"chunk/")]
-    deck = unpack_deck(zlib.decompress(chunk), "GB")
+    deck = unpack_deck(zlib.decompress(chunk_of(sample, ".rates")), "GB")
     assert sorted(deck.prices.rows["rate"]) == pytest.approx([0.01, 0.02, 0.6])
     legs = unpack("checkpoint", sample["checkpoint"], Checkpoint).legs
     assert len(CallStream(Dialect(format="asterisk", timezone="UTC"), saved=legs)) == 1
+
+
+def test_a_stored_policy_opens():
+    profile = unpack_policy(chunk_of(sample_of(3), ".policy"), "GB", None).profile_for("", "shop-1")
+    assert profile == Profile(destinations=("FR",), hours=("Sat",), line_day=20, action="block")
 
 
 def test_any_cut_or_changed_byte_is_noticed(latest):

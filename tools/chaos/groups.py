@@ -170,7 +170,7 @@ class Learning(Group):
         traffic = self.simulate(max(10 * faults, 300), faults, seed, with_raids=True)
         self._judged = {label.subscriber for label in traffic.labels}
         cluster = _with_topics(self.settings)
-        rows = ["run", "and with block_over", "and with topics.scores", *["and with rekey"] * self.rekey]
+        rows = ["run", "and with topics.scores", *["and with rekey"] * self.rekey]
         self._of_workers = self.signed_in("worker", cluster, rows)
         self._of_servers = self.signed_in("serve", cluster, ["serve", "and with notify", "and with the review page"])
 

@@ -7,14 +7,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from dialwatch_core.incidents.incident import MONEY_CAUSES, SLOW_FRAUD, Alert, Incident, Reason
+from dialwatch_core.incidents.incident import BREACH, MONEY_CAUSES, SLOW_FRAUD, Alert, Incident, Reason
 from dialwatch_core.incidents.story import Story
 from dialwatch_core.model.explanation import SHOWN_CALLS, explain, summarise
 from dialwatch_core.model.model import Model
 from dialwatch_core.windows.channels import MINUTES
 from dialwatch_core.windows.windows import Windows
 
-CAUSES = (*MONEY_CAUSES, "account", "trunk", "codebook", "novelty")  # of an incident that is not an audit
+CAUSES = (*MONEY_CAUSES, "account", "trunk", BREACH, "codebook", "novelty")  # of an incident that is not an audit
 
 _FIRST_REASONS = {"audit": "picked at random for audit", "novelty": "unusual, and unlike anything labelled"}
 _SUMMARIES = {
@@ -64,6 +64,13 @@ def opening_fields(
     if moment.late_end_ms:  # an alert's counts are always those at its own time
         fields["counts"] = windows.cells([moment.slot])[0, MINUTES : MINUTES + 4].reshape(2, 2).tolist()
     return {"cause": cause, "summary": summary, **_money_fields(story, incident.at_risk, is_slow), **fields}
+
+
+def breach_fields(model: Model, windows: Windows, moment: Moment, incident: Incident, text: str) -> Alert:
+    calls = windows.latest_calls(moment.slot, SHOWN_CALLS, moment.late_end_ms or None)
+    fields = cast(Alert, explain(model, windows.cells([moment.slot])[0], calls))
+    fields["reasons"] = [{"channel": incident.breach, "text": text}]
+    return {"cause": BREACH, "summary": text, "at_risk": round(incident.at_risk, 4), "intruder": None, **fields}
 
 
 def closing_fields(model: Model, cells: np.ndarray, at_risk: float) -> Alert:

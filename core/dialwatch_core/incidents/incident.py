@@ -16,6 +16,7 @@ from dialwatch_core.windows.channels import CHANNEL_NAMES
 SLOW_FRAUD = "slow fraud"
 MONEY_CAUSES = ("intruder", "ceiling")
 WATCH_CAUSES = ("account", "trunk")  # of the alerts that a watch sends to a line's partition
+BREACH = "policy"  # the cause of an alert on calls that are outside a profile
 QUIET_MS = DAY  # with no sign for this long, an incident closes
 CROSSING_AGAIN_MS = 5 * MINUTE  # a block may have been refused by its cap, or have run out
 
@@ -40,6 +41,7 @@ class Alert(TypedDict, total=False):
     audit: bool
     account: str | None
     cause: str
+    profile: str
     follows: str | None
     late: int
     summary: str
@@ -85,6 +87,7 @@ class Incident:
     pattern: str = ""  # SLOW_FRAUD, or a starting prototype's name, if that began it and not the day's money
     kind: Kind = "line"
     name: str = ""  # of its account or range
+    breach: str = ""  # how its calls are outside their profile: one of `limits.KINDS`
 
     @property
     def is_open(self) -> bool:
@@ -98,6 +101,11 @@ class Incident:
     @property
     def is_about_money(self) -> bool:
         return self.cause in MONEY_CAUSES
+
+    @property
+    def stands_apart(self) -> bool:
+        """Whether its line may have another incident beside it."""
+        return self.audit or self.cause in (*WATCH_CAUSES, BREACH)
 
     @property
     def follows_an_attack(self) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dialwatch_core.calls import MINUTE, NEVER_MS
 from dialwatch_core.incidents.criteria import Criteria
+from dialwatch_core.incidents.limits import LineProfiles
 from dialwatch_core.intruders.assessment import Assessment, Evidence
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.intruders.risk import Assessor, RiskLimits, Workspace, breaks_a_ceiling, shows_an_intruder
@@ -30,6 +31,7 @@ class RiskMeter:
         self.criteria = criteria
         self.pricer = Pricer(windows, tariff, criteria.ceilings.prefixes)
         self.work = Workspace.empty()
+        self.profiles = LineProfiles(windows, criteria.block_over or np.inf)
         self.use(tariff)
 
     def use(self, tariff: Tariff) -> None:
@@ -51,6 +53,10 @@ class RiskMeter:
             set_at_once=float(self.criteria.ceilings.line_parallel or np.inf),
         )
 
+    def limits_of(self, slot: int) -> RiskLimits:
+        """A line's own. `limits` are those of a line with no profile."""
+        return self.profiles.limits(slot, self.limits)
+
     def assessor(self, model: Model) -> Assessor:
         return Assessor(self.pricer.pricing, model.usual, model.chains, self.work)
 
@@ -63,8 +69,8 @@ class RiskMeter:
         """The assessment that the scoring kernel has just made of a line."""
         return Assessment.left_in(self.work, self.pricer.calls_so_far(slot, int(self.work.risk["as_of_ms"][0])))
 
-    def known_risk(self, model: Model, slot: int, assessment: Assessment, allows_habits: bool) -> float:
-        """The money at risk that a block may rest on. A call in progress counts only in a burst: it may have ended."""
+    def known_risk(self, model: Model, slot: int, assessment: Assessment, allows_habits: bool) -> Assessment:
+        """The part that a block may rest on. A call in progress counts only in a burst: it may have ended."""
         starts_ms = assessment.up["start_ms"]
         answers = starts_ms[assessment.up["answered"]].tolist()
         is_in_a_burst = np.zeros(len(starts_ms), bool)
@@ -75,9 +81,9 @@ class RiskMeter:
         believed_ms = min(BELIEVED_MS << max(len(up) - BURST_CALLS, 0), NEVER_MS)
         up["end_ms"] = np.minimum(up["end_ms"], up["start_ms"] + believed_ms)
         if np.array_equal(up["end_ms"], assessment.up["end_ms"]):
-            return assessment.at_risk
+            return assessment
         store = self.windows.opened([slot])
-        return Assessment.of(store, slot, self.assessor(model), assessment.as_of_ms, allows_habits, up).at_risk
+        return Assessment.of(store, slot, self.assessor(model), assessment.as_of_ms, allows_habits, up)
 
     def slow_calls(self, slot: int) -> tuple[bool, np.ndarray]:
         """Whether the line's slow sum raises an alert, and the calls behind it."""
@@ -86,14 +92,14 @@ class RiskMeter:
             self.windows.opened([slot]), slot, self.pricer.pricing, work.costly, work.numbers, work.spend
         )
         calls = work.costly[:count]
-        return total >= TIMES_THE_THRESHOLD * self.limits.at_stake, calls[calls["posterior"] > 0]
+        return total >= TIMES_THE_THRESHOLD * self.limits_of(slot).at_stake, calls[calls["posterior"] > 0]
 
     def evidence(self, assessment: Assessment) -> Evidence | None:
-        return assessment.evidence(self.limits.at_stake)
+        return assessment.evidence(self.limits_of(assessment.slot).at_stake)
 
     def cause_of(self, assessment: Assessment) -> str | None:
         """Why the line's money raises an alert, if it does."""
-        if shows_an_intruder(assessment.risk, self.limits):
+        if shows_an_intruder(assessment.risk, self.limits_of(assessment.slot)):
             return "intruder"
         return "ceiling" if self.is_at_a_ceiling(assessment) else None
 
@@ -102,4 +108,22 @@ class RiskMeter:
         return assessment.at_risk >= self.serious or self.is_at_a_ceiling(assessment)
 
     def is_at_a_ceiling(self, assessment: Assessment) -> bool:
-        return bool(breaks_a_ceiling(assessment.risk, self.limits))
+        return bool(breaks_a_ceiling(assessment.risk, self.limits_of(assessment.slot)))
+
+    def reason_to_block(self, assessment: Assessment) -> str:
+        """If the line's profile blocks: a limit of the profile's own that it has reached. The settings' only alert."""
+        name, profile = self.profiles.named(assessment.slot)
+        if not profile.blocks:
+            return ""
+        risk = assessment.risk
+        for amount, limit, span in (
+            (risk["hour_cost"], profile.line_hour, "an hour"),
+            (risk["day_cost"], profile.line_day, "24 hours"),
+        ):
+            if limit and amount >= limit:
+                return f"{amount:,.2f} on high-cost calls in {span}; the ceiling of profile {name} is {limit:,.2f}"
+        if (most := profile.line_parallel) and risk["at_once"] >= most:
+            return f"{risk['at_once']} high-cost calls at once; the ceiling of profile {name} is {most:,}"
+        if (limit := profile.risk_threshold) and risk["at_stake"] >= limit and self.cause_of(assessment) == "intruder":
+            return f"an estimated {risk['at_stake']:,.2f} at stake; the threshold of profile {name} is {limit:,.2f}"
+        return ""

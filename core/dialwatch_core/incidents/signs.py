@@ -60,7 +60,7 @@ def sign_of(meter: RiskMeter, assessment: Assessment) -> Sign | None:
     if not (cause := meter.cause_of(assessment)):
         return None
     calls = assessment.calls
-    chance = float(mark_blamed(calls, assessment.risk, meter.limits))
+    chance = float(mark_blamed(calls, assessment.risk, meter.limits_of(assessment.slot)))
     blamed = calls.compress(calls["is_blamed"])
     return Sign(
         cause, blamed, chance, assessment.at_risk, meter.is_serious(assessment), meter.is_at_a_ceiling(assessment)

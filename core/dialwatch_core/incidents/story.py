@@ -70,15 +70,24 @@ class Story:
     def ceiling_reasons(self) -> list[Reason]:
         assessment = self.assessment
         risk = assessment.risk
-        hour_cost, day_cost, at_once = ceilings_of(self._meter.limits, bool(risk["is_wholesale"]))
+        hour_cost, day_cost, at_once = ceilings_of(self._meter.limits_of(self._slot), bool(risk["is_wholesale"]))
+        name, profile = self._meter.profiles.named(self._slot)
+
+        def ceiling(own: float | None) -> str:
+            return f"the ceiling of profile {name}" if own else "the ceiling"
+
         at_least = "at least " * assessment.is_cut
         texts = []
-        for field, span, limit in (("hour_cost", "an hour", hour_cost), ("day_cost", "24 hours", day_cost)):
+        for field, span, limit, whose in (
+            ("hour_cost", "an hour", hour_cost, ceiling(profile.line_hour)),
+            ("day_cost", "24 hours", day_cost, ceiling(profile.line_day)),
+        ):
             if risk[field] >= limit:
                 unit = "" if self.totals.is_money or assessment.calls["rated"].any() else " relative units"
-                texts.append(f"{risk[field]:,.2f}{unit} on high-cost calls in {span}; the ceiling is {limit:,.2f}")
+                texts.append(f"{risk[field]:,.2f}{unit} on high-cost calls in {span}; {whose} is {limit:,.2f}")
         if risk["at_once"] >= at_once:
-            texts.append(f"{at_least}{risk['at_once']} high-cost calls at once; the ceiling is {at_once:g}")
+            whose = ceiling(profile.line_parallel)
+            texts.append(f"{at_least}{risk['at_once']} high-cost calls at once; {whose} is {at_once:g}")
         listed = assessment.calls[assessment.calls["listed"]]
         if len(listed):
             latest = peer_text(int(listed["peer"][-1]))

@@ -24,14 +24,14 @@ from dialwatch_core.attacks.attack import Attack, day_cost
 from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.calls import DAY, NEVER_MS, SECOND
 from dialwatch_core.incidents import scores
-from dialwatch_core.incidents.alerts import Moment, closing_fields, opening_fields
+from dialwatch_core.incidents.alerts import Moment, breach_fields, closing_fields, opening_fields
 from dialwatch_core.incidents.allow_list import AllowList
+from dialwatch_core.incidents.breaches import Breaches
 from dialwatch_core.incidents.budget import Quota, share_of
 from dialwatch_core.incidents.criteria import Criteria
 from dialwatch_core.incidents.incident import (
     CROSSING_AGAIN_MS,
     QUIET_MS,
-    WATCH_CAUSES,
     Alert,
     Crossing,
     Incident,
@@ -42,6 +42,7 @@ from dialwatch_core.incidents.incident import (
 )
 from dialwatch_core.incidents.leeway import Notes, leeway_of
 from dialwatch_core.incidents.lifecycle import ALLOWED, ERASED, Lifecycle
+from dialwatch_core.incidents.limits import TURN_MS
 from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.signs import Sign, Signs, is_active, pattern_sign, sign_of, slow_sign
 from dialwatch_core.incidents.story import Story
@@ -96,6 +97,8 @@ class IncidentTracker:
         self.trunks = Trunks(attribution)
         self.trunks.restore(self.state.trunks)
         self._lifecycle = Lifecycle(self._emit, self._closing_fields)
+        self._breaches = Breaches(meter, self._open_breach, self._close)
+        meter.profiles.account_of = self._account_of
 
         # The engine drains these four.
         self.crossings: list[Crossing] = []
@@ -112,10 +115,11 @@ class IncidentTracker:
         self.allowed = allowed
         self.trunks.restore(state.trunks)
         self.meter.pricer.wholesale.transit[:] = state.transit
+        self._breaches.restore(incidents)
         for incident in incidents:
             if incident.state != "held":
                 self.alerted[incident.id] = incident
-            if incident.state != "closed" and not incident.audit and incident.cause not in WATCH_CAUSES:
+            if incident.state != "closed" and not incident.stands_apart:
                 self._attach(self.windows.admit(incident.subscriber), incident)
             if incident.calmed_ms:
                 self._calmed[incident.subscriber].append(incident)
@@ -150,6 +154,8 @@ class IncidentTracker:
             one.lingers and one.until_ms >= latest_ms for one in self._attacks.of_line(slot) if one is not attack
         ):
             until_ms, cost = leeway_of(attack, now_ms, self.meter.serious, self.meter.pricer.scale)
+            if self.meter.profiles.named(slot)[1].blocks:  # the kernel knows only of `block_over`
+                until_ms = min(until_ms, incident.crossed_ms + CROSSING_AGAIN_MS)
             leeway = (now_ms, min(until_ms, incident.closes_ms), cost, incident.crossed_ms + CROSSING_AGAIN_MS)
             self._attacks.give_leeway(slot, attack, leeway)
 
@@ -199,6 +205,17 @@ class IncidentTracker:
                 sign = sign._replace(cause="codebook", at_risk=attack.totals.at_risk, is_serious=is_serious)
                 self._follow_attack(moment, sign, attack, moment.as_of_ms)
 
+    def follow_breach(self, moment: Moment, call: np.void, kind: int) -> None:
+        """After a call that is outside its line's profile, in one of `limits.KINDS`."""
+        line = self.windows.store.name(moment.slot)
+        if any(self.allowed.allows_everything(name, moment.at_ms) for name in (line, moment.account or "")):
+            self.meter.profiles.rest(moment.slot, kind, int(call["start_ms"] + call["duration_ms"]) // TURN_MS)
+        elif followed := self._breaches.follow(moment, call, kind):
+            incident, reason = followed
+            self.changed[incident.id] = incident
+            if reason:
+                self.crossings.append(Crossing(line, moment.as_of_ms, incident.id, incident.at_risk, reason=reason))
+
     def _under(self, slot: int) -> Incident | None:
         """The line's open incident, if it is about an attack."""
         incident = self.live.get(slot)
@@ -219,8 +236,10 @@ class IncidentTracker:
         if attack and under and not under.attack:  # it was stored with none
             self._adopt(under, attack, now_ms)
         is_allowed = self.allowed.allows_everything(self.windows.store.name(slot), moment.at_ms)
-        may_open = not is_allowed and (sign.is_serious or self.quota.has_room(moment.at_ms))
-        if attack and self._signs.is_news(attack, sign, now_ms, under is not None):
+        is_to_be_blocked = bool(assessment and not sign.pattern and self.meter.reason_to_block(assessment))
+        may_open = not is_allowed and (sign.is_serious or is_to_be_blocked or self.quota.has_room(moment.at_ms))
+        needs_an_alert = is_to_be_blocked and not under
+        if attack and (self._signs.is_news(attack, sign, now_ms, under is not None) or needs_an_alert):
             if may_open:
                 assessment = assessment or self._assess(slot, now_ms)
                 self._open(moment, sign.cause, assessment, attack, sign.at_risk, sign.pattern, sign.reasons)
@@ -242,7 +261,7 @@ class IncidentTracker:
             attack.was_at_a_ceiling |= sign.is_at_a_ceiling
             self._attacks.note_change(attack)
         is_over_the_limit = sign.at_risk >= (self.criteria.block_over or np.inf) and not sign.pattern
-        if incident.is_open and may_open and is_over_the_limit and assessment:
+        if incident.is_open and may_open and (is_over_the_limit or is_to_be_blocked) and assessment:
             self._note_crossing(incident, moment, assessment)
         self.changed[incident.id] = incident
 
@@ -272,6 +291,7 @@ class IncidentTracker:
         for subscriber in list(self._resting):
             self._wake(subscriber)
         self._attribution.sweep()
+        self._breaches.sweep()
         if self.windows.days_on_trial:
             for slot in [slot for slot in self.live if self.windows.now_ms(slot) == self.windows.watermark_ms]:
                 self._end_calmed(slot, "it has had no call for 24 hours")
@@ -295,6 +315,8 @@ class IncidentTracker:
         What the incident was about is the owner's from then on. One that the list held opens once the list lets it.
         """
         self.allowed.put(subscriber, until_ms, habits_only)
+        if until_ms and not habits_only:
+            self._breaches.close(subscriber, ALLOWED)
         slot = self.windows.slot(subscriber)
         if slot not in self.live:
             return
@@ -411,13 +433,14 @@ class IncidentTracker:
     def _note_crossing(self, incident: Incident, moment: Moment, assessment: Assessment) -> None:
         if moment.as_of_ms < incident.crossed_ms + CROSSING_AGAIN_MS:
             return
-        if self.trunks.may_be_one(moment.slot, moment.as_of_ms):  # a block would take all who are behind it
-            return
         allows_habits = self.allowed.allows_habits(incident.subscriber, assessment.as_of_ms)
-        at_risk = self.meter.known_risk(self.model, moment.slot, assessment, allows_habits)
-        if at_risk >= (self.criteria.block_over or np.inf):
+        is_spared = self.trunks.may_be_one(moment.slot, moment.as_of_ms)  # a block would take all who are behind it
+        known = self.meter.known_risk(self.model, moment.slot, assessment, allows_habits)
+        reason = self.meter.reason_to_block(known)
+        if reason or (known.at_risk >= (self.criteria.block_over or np.inf) and not is_spared):
             incident.crossed_ms = moment.as_of_ms
-            self.crossings.append(Crossing(incident.subscriber, moment.as_of_ms, incident.id, at_risk))
+            crossing = Crossing(incident.subscriber, moment.as_of_ms, incident.id, known.at_risk, reason=reason)
+            self.crossings.append(crossing)
 
     def _release_held(self, levels: dict[int, float]) -> None:
         """Open held incidents, by money and then by level, and drop those beyond the most that can be held."""
@@ -507,6 +530,17 @@ class IncidentTracker:
             fields["trunk"] = {"caller_id": None, "destination": None}
         self._lifecycle.open(incident, fields, moment.at_ms - moment.as_of_ms, earlier)
 
+    def _open_breach(self, incident: Incident, moment: Moment, text: str, follows: Incident | None) -> None:
+        """The operator has asked for it, so the budget neither holds it back nor pays for it."""
+        incident.cells = moment.cells.copy()
+        incident.channels = self.windows.channels
+        incident.late_end_ms = moment.late_end_ms
+        self.alerted[incident.id] = incident
+        fields = breach_fields(self.model, self.windows, moment, incident, text)
+        fields["profile"] = self.meter.profiles.named(moment.slot)[0]
+        fields["in_progress"] = len(self.meter.pricer.calls_so_far(moment.slot, moment.at_ms))
+        self._lifecycle.open(incident, fields, moment.at_ms - moment.as_of_ms, follows)
+
     def _end_if_quiet(self, moment: Moment) -> None:
         """By the line's own time, since a partition with one line has no sweeps."""
         incident = self.live.get(moment.slot)
@@ -582,6 +616,12 @@ class IncidentTracker:
                     self._open(moment, "audit", assessment)
 
     # Questions about a line
+
+    def _account_of(self, slot: int) -> str:
+        """As far as it is stored."""
+        held = self.live.get(slot)
+        attacks = self._attacks.of_line(slot)
+        return (held and held.account) or next((one.totals.account for one in attacks[::-1] if one.totals.account), "")
 
     def _departure(self, moment: Moment) -> list[Reason]:
         return scores.departure(self.model, self.state, self.meter.pricer, moment)

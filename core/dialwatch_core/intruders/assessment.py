@@ -87,6 +87,10 @@ class Assessment:
         return cls.left_in(work, up)
 
     @property
+    def slot(self) -> int:
+        return int(self.risk["slot"])
+
+    @property
     def at_risk(self) -> float:
         return float(self.risk["at_risk"])
 

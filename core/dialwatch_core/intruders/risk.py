@@ -42,6 +42,7 @@ MOST_OWNED = 256  # calls that wait for Python to add them to their attacks
 
 RISK = np.dtype(
     [
+        ("slot", "i8"),  # of the line
         ("as_of_ms", "i8"),
         ("log_odds", "f8"),  # that an intruder is on the line
         ("probability", "f8"),
@@ -159,6 +160,7 @@ def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_ha
     """
     work = assessor.work
     found = work.found[0]
+    work.risk[0]["slot"] = slot
     collect(store, slot, assessor.pricing, as_of_ms, work.up, work.high_cost, found, work.habits)
     find_habits(store, slot, assessor.pricing, work.high_cost, found, work.habits)
     describe(store, assessor.pricing, work.high_cost, found, work.habits, work.described)

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from phonenumbers import country_code_for_region
 
-from dialwatch_core.calls import Calls, Texts, hash_bytes, peer_text
+from dialwatch_core.calls import Calls, Texts, peer_text
 from dialwatch_core.jit import by_reference, kernel, no_alloc
 from dialwatch_core.numbers.emergency import may_be_for_help
 from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
 from dialwatch_core.policy.names import best_fit, is_pattern, room_for, trie_of
-from dialwatch_core.policy.profile import Profile
+from dialwatch_core.policy.profile import AMOUNTS, COUNTS, Profile
 from dialwatch_core.policy.rules import BREACHES, Rules, breach_of, find_breaches
 from dialwatch_core.windows.store import NONE
 
 EVERY_LINE = "*"  # the entry of the lines that no other entry fits, neither their own nor their account's
 
-# What a line was last found to have, in the place that its hash picks.
-MEMO = np.dtype([("key", "u8"), ("profile", "i8")])
+# A profile's numbers, for kernels. One that is turned off is infinite.
+LIMITS = np.dtype([(name, "f8") for name in (*AMOUNTS, *COUNTS)])
+UNSET = -1.0
 
 _NUMBER_PATTERN = re.compile(r"([0-9]+)([*?][0-9*?]*)")
 _SHORTEST_LEAD = 4  # digits of a pattern that may be a whole number's. With fewer, it is of extensions
@@ -61,6 +65,10 @@ class Policy:
         profiles = {name: profile.as_table() for name, profile in self.profiles.items()}
         return {"profiles": profiles, "accounts": dict(self.accounts), "lines": dict(self.lines)}
 
+    @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(json.dumps(self.as_tables()).encode()).hexdigest()[:16]
+
     # Whose profile is which
 
     def name_for(self, line: str, account: str = "") -> str | None:
@@ -77,11 +85,11 @@ class Policy:
             return NONE
         return _place_of_one(self.entries, _bytes(line), _bytes(account))
 
-    def places_for(self, calls: Calls, memo: np.ndarray | None = None) -> np.ndarray:
-        """Likewise for each call. A `memo`, whose length is a power of two, saves looking a line up twice."""
+    def places_for(self, calls: Calls) -> np.ndarray:
+        """Likewise for each call."""
         places = np.full(len(calls), NONE, np.int32)
         if self:
-            _find_places(self.entries, calls.rows, calls.names, np.zeros(1, MEMO) if memo is None else memo, places)
+            _find_places(self.entries, calls.rows, calls.names, places)
         return places
 
     # What a profile permits
@@ -109,6 +117,7 @@ class Policy:
     def prepared(self) -> Policy:
         """With its tables made and its kernels loaded, so that no call waits for that."""
         if self:
+            _ = self.checksum, self.limits
             self.place_for("")
             self.breach(self.names[0], "", 0, 0)
         return self
@@ -125,6 +134,15 @@ class Policy:
     @cached_property
     def rules(self) -> Rules:
         return Rules.of(list(self.profiles.values()), self.timezone)
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """Rows of LIMITS, by profile."""
+        rows = np.zeros(len(self.profiles), LIMITS)
+        for name in (*AMOUNTS, *COUNTS):
+            given = map(attrgetter(name), self.profiles.values())
+            rows[name] = [UNSET if one is None else one or np.inf for one in given]
+        return rows
 
     @cached_property
     def entries(self) -> Entries:
@@ -163,7 +181,7 @@ def _spellings(entry: str, region: str | None) -> Iterator[str]:
 
 
 @no_alloc
-def _place_of(entries: Entries, line: np.ndarray, account: np.ndarray, work: np.ndarray) -> int:
+def place_of(entries: Entries, line: np.ndarray, account: np.ndarray, work: np.ndarray) -> int:
     place = best_fit(entries.lines, line, work)
     if place == NONE:
         place = best_fit(entries.accounts, account, work)
@@ -172,18 +190,13 @@ def _place_of(entries: Entries, line: np.ndarray, account: np.ndarray, work: np.
 
 @kernel
 def _place_of_one(entries: Entries, line: np.ndarray, account: np.ndarray) -> int:
-    return _place_of(entries, line, account, np.empty((2, entries.room), np.int32))
+    return place_of(entries, line, account, np.empty((2, entries.room), np.int32))
 
 
 @kernel
-def _find_places(entries: Entries, rows: np.ndarray, names: np.ndarray, memo: np.ndarray, out: np.ndarray) -> None:
+def _find_places(entries: Entries, rows: np.ndarray, names: np.ndarray, out: np.ndarray) -> None:
     work = np.empty((2, entries.room), np.int32)
     for i in range(len(rows)):
         at, account_at = rows[i]["name_at"], rows[i]["account_at"]
-        stop, account_stop = at + rows[i]["name_size"], account_at + rows[i]["account_size"]
-        key = hash_bytes(names, at, stop) + np.uint64(3) * hash_bytes(names, account_at, account_stop)
-        known = memo[key & np.uint64(len(memo) - 1)]
-        if known["key"] != key:
-            known["key"] = key
-            known["profile"] = _place_of(entries, names[at:stop], names[account_at:account_stop], work)
-        out[i] = known["profile"]
+        line, account = names[at : at + rows[i]["name_size"]], names[account_at : account_at + rows[i]["account_size"]]
+        out[i] = place_of(entries, line, account, work)

@@ -95,8 +95,8 @@ class Account(Subject):
 
 
 @no_alloc
-def count_for_account(book: Book, rules: Rules, serial: int) -> int:
-    """Returns the bounds past which Python is to look."""
+def count_for_account(book: Book, rules: Rules, serial: int, ceilings: np.ndarray) -> int:
+    """Returns the bounds past which Python is to look. `ceilings` is the sighting's row of those in the rules."""
     call = at(book.log, serial)
     day = call["end_ms"] // DAY
     hour = call["end_ms"] // HOUR
@@ -115,7 +115,7 @@ def count_for_account(book: Book, rules: Rules, serial: int) -> int:
         if call["new_destination"]:
             daily["sums"][NEW_COST] += added_cost(call)
             bounds |= ATTACKED * (_may_be_attacked(book, rules, subject, day) and is_due(daily, 0, hour))
-    limits = rules.ceilings[1 if has_wholesale(book, subject, day) else 0]
+    limits = ceilings[1 if has_wholesale(book, subject, day) else 0]
     if not rests(daily, hour) and total(book.days, subject, day - 1, day + 1, COST) >= 0.999 * min(
         limits[0], limits[1]
     ):

@@ -506,6 +506,12 @@ class Counters:
             counts["due"] = counts["sums"][COST] + more_cost
             counts["rests_until"] = until_hour
 
+    def wake(self, ring: Ring, kind: int) -> None:
+        """End every `rest` of subjects of that kind."""
+        places = np.flatnonzero((ring.rows["due"] > 0) & (ring.rows["kind"] == kind))
+        ring.rows["due"][places] = 0.0
+        ring.dirty[places >> int(ring.span[_BITS])] = True
+
     def line_of(self, call: np.void) -> str:
         return self._text(int(call["name_at"]), int(call["name_size"]))
 

@@ -33,7 +33,8 @@ def count_sightings(
             bounds = count_for_route(wholesale, rules, serial, replaced_ms)
         if row["to"] & (RANGE | DESTINATION | ACCOUNT):
             serial = append(retail, row, names)[0]
-            bounds |= _count_retail(retail, rules, serial, row["to"] if row["number"] else row["to"] & ACCOUNT)
+            to = row["to"] if row["number"] else row["to"] & ACCOUNT
+            bounds |= _count_retail(retail, rules, serial, to, rules.ceilings[i])
             marked += at(retail.log, serial)["marked"] != 0
         if bounds and row["told_as"] == NEW:
             return i + 1, bounds, marked
@@ -41,7 +42,7 @@ def count_sightings(
 
 
 @inline
-def _count_retail(book: Book, rules: Rules, serial: int, to: int) -> int:
+def _count_retail(book: Book, rules: Rules, serial: int, to: int, ceilings: np.ndarray) -> int:
     """Calls to a range that has been dealt with are not held against its destination as well."""
     call = at(book.log, serial)
     bounds = 0
@@ -58,5 +59,5 @@ def _count_retail(book: Book, rules: Rules, serial: int, to: int) -> int:
     if to & ACCOUNT:
         mark = standing(rules.marks, subject_of(OF_ACCOUNT, call["customer"], 0), call["end_ms"])
         call["marked"] |= ACCOUNT * (mark == COVERED)
-        bounds |= count_for_account(book, rules, serial)
+        bounds |= count_for_account(book, rules, serial, ceilings)
     return bounds

@@ -34,7 +34,7 @@ class Rules(NamedTuple):
     began_ms: int
     transit_ms: int
     least_at_stake: float
-    ceilings: np.ndarray  # an account's on an hour, a day and the calls at once: all, and those that the operator set
+    ceilings: np.ndarray  # of each sighting's account: see `ceilings`
     marks: np.ndarray  # rows of a subject, and from when until when it is COVERED, in order
     look: np.ndarray  # for `routes` to say what it has seen
 

@@ -30,12 +30,12 @@ from dialwatch_core.ranges.accounts import (
     OVERSPENT,
     PARALLEL,
     Account,
-    AccountCeilings,
     discount,
     has_wholesale,
     sign_on_account,
 )
-from dialwatch_core.ranges.counters import KINDS, OF_ACCOUNT_THERE, PAST_DAYS, Counters, Page, subject_of
+from dialwatch_core.ranges.ceilings import ProfiledCeilings
+from dialwatch_core.ranges.counters import KINDS, OF_ACCOUNT, OF_ACCOUNT_THERE, PAST_DAYS, Counters, Page, subject_of
 from dialwatch_core.ranges.counting import count_sightings
 from dialwatch_core.ranges.destinations import Destination, sign_on_destination
 from dialwatch_core.ranges.episodes import Episode, Episodes
@@ -97,6 +97,7 @@ class Clock:
     swept_ms: int = 0
     leaps: dict[int, int] = field(default_factory=dict)  # where each partition landed, whose leap is in doubt
     transits: dict[int, int] = field(default_factory=dict)  # since when each partition has been in transit, if it is
+    policy: str = ""  # the checksum of the one under which accounts were last given a rest
 
     def doubts(self, source: int, watermark_ms: int) -> bool:
         """A partition with few lines may follow their wrong clock. So a far leap needs most partitions, or time."""
@@ -162,7 +163,7 @@ class Watch:
         self._changed: dict[tuple[type, str], Subject | None] = {}
         self._marks = np.zeros((0, 3), np.int64)
         self._looks = np.zeros(4, LOOK)
-        self.use(tariff, AccountCeilings(), AccountCeilings())
+        self.use(tariff, ProfiledCeilings())
         self.block_over = np.inf  # what an attack on an account may cost in a day
 
         # Its link drains these five.
@@ -172,13 +173,9 @@ class Watch:
         self.crossings: list[tuple[int, Crossing]] = []  # likewise
         self.suspects: dict[str, int] = {}  # the ranges whose suspicion has changed: until when, or 0
 
-    def use(
-        self, tariff: Tariff, ceilings: AccountCeilings, set_ceilings: AccountCeilings, least_at_stake: float = 0.0
-    ) -> None:
-        """`set_ceilings` are without the defaults."""
+    def use(self, tariff: Tariff, ceilings: ProfiledCeilings, least_at_stake: float = 0.0) -> None:
         self.tariff = self.episodes.tariff = tariff
-        self._ceilings = (ceilings, set_ceilings)
-        self._limits = np.array(self._ceilings, float)
+        self.ceilings = ceilings
         self._least_at_stake = float(least_at_stake)
 
     def take(self, message: Message) -> None:
@@ -309,14 +306,17 @@ class Watch:
         for counters, count in ((self.retail, is_retail.sum()), (self.wholesale, (rows["to"] & ROUTE != 0).sum())):
             if count:
                 counters.make_room(int(count), int(rows["name_size"].sum() + rows["account_size"].sum()))
+        policy = self.ceilings.policy
+        if clock.policy != (checksum := policy.checksum if policy else ""):
+            clock.policy = checksum
+            self.retail.wake(self.retail.book.days, OF_ACCOUNT)
+        limits = self.ceilings.of_sightings(rows, names)
         first_wholesale = self.wholesale.next_serial
         done = 0
         while done < len(rows):
             first = self.retail.next_serial
             scale = float(self.tariff.prices.scale)
-            rules = Rules(
-                scale, clock.began_ms, transit_ms, self._least_at_stake, self._limits, self._marks, self._looks
-            )
+            rules = Rules(scale, clock.began_ms, transit_ms, self._least_at_stake, limits, self._marks, self._looks)
             done, bounds, marked = count_sightings(self.retail.book, self.wholesale.book, rules, rows, names, done)
             if marked or bounds % FIRST_FLAG:
                 calls = self.retail.sightings(np.arange(first, self.retail.next_serial))
@@ -365,7 +365,8 @@ class Watch:
             if bounds & its_bounds and subject.normal_until_ms <= call["end_ms"]:
                 evidence = self._evidence(subject)
                 if flag == ACCOUNT:
-                    ceilings = self._ceilings[has_wholesale(self.retail.book, evidence.id, int(call["end_ms"]) // DAY)]
+                    is_wholesale = has_wholesale(self.retail.book, evidence.id, int(call["end_ms"]) // DAY)
+                    ceilings = self.ceilings.of(subject.name, is_wholesale)
                     finding = sign_on_account(evidence, call, bounds, ceilings, scale)
                 else:
                     finding = (sign_on_range if flag == RANGE else sign_on_destination)(evidence, call, scale)
@@ -400,24 +401,25 @@ class Watch:
                 self._note_sign(subject, spell, finding)
         if finding or not is_left.all():
             self._put(subject)
-            if isinstance(subject, Account) and self.block_over < np.inf:
+            if isinstance(subject, Account) and (self.block_over < np.inf or self.ceilings.policy):
                 self._weigh_attack(subject, finding.at_ms if finding else int(moments_ms.max()), finding)
 
     def _weigh_attack(self, account: Account, at_ms: int, finding: Finding | None) -> None:
         """An incident that began at a ceiling has the account's own spend in it, so there only a sign tells."""
         spell = account.spell_at(at_ms)
-        if spell is None:
+        if spell is None or at_ms < spell.incident.crossed_ms + CROSSING_AGAIN_MS:
             return
         spent = finding.at_risk if finding and finding.cause == "attack" else 0.0
         if spell.incident.cause == "attack":
             spent = max(spent, sum(cost for hour_ms, cost in spell.hours.items() if hour_ms > at_ms - DAY))
-        if spent >= self.block_over:
-            self._note_crossing(account, spell, at_ms, spent)
+        reason = self.ceilings.reason_to_block(account.name, self._evidence(account), at_ms, finding)
+        if reason or spent >= self.block_over:
+            self._note_crossing(account, spell, at_ms, spent or spell.incident.at_risk, reason)
 
     def _note_crossing(self, account: Account, spell: Spell, at_ms: int, spent: float, reason: str = "") -> None:
         """Only its own profile blocks an account with a trunk, since a block would take all who are behind that."""
         incident = spell.incident
-        if not incident.is_open or at_ms < incident.crossed_ms + CROSSING_AGAIN_MS:
+        if not incident.is_open:
             return
         calls = self._evidence(account).calls(at_ms - DAY, at_ms + DAY)
         if len(calls) and (reason or not self.wholesale.has_cells_of(subscriber_key(account.name))):

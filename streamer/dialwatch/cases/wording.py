@@ -15,6 +15,7 @@ from dialwatch_core.attacks.totals import counted, sentence
 CAUSES = {
     "intruder": "Intruder",
     "ceiling": "Over a ceiling",
+    "policy": "Outside its profile",
     "account": "Attack on an account",
     "trunk": "Inside a trunk",
     "codebook": "Like a known fraud",

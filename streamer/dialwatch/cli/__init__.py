@@ -15,6 +15,7 @@ from dialwatch.cli import (
     block,
     cases,
     inspect,
+    policy,
     produce,
     replay,
     serve,
@@ -40,6 +41,7 @@ PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         *(verdicts.label, verdicts.allow, block.block, cases.report, analyst.roles),
     ),
     "Administrators": (
+        policy.policy,
         admin.rates,
         service.settings,
         admin.forget,

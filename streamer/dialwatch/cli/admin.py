@@ -134,6 +134,7 @@ def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config
     from dialwatch.blocks import manual
     from dialwatch.cases import commands
     from dialwatch.kafka import topics
+    from dialwatch.kafka.policies import PolicyTopic
     from dialwatch.kafka.requests import ask
     from dialwatch.storage.schema import LEARNER
     from dialwatch_core.windows.windows import subscriber_key
@@ -150,6 +151,10 @@ def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config
         screen.say(f"{erasure.left:,} notes on unrelated cases have {name}, which may mean something else, and stay.")
     if manual.erase(cluster, name):
         screen.say(f"{subscriber} was blocked, and is so no longer.")
+    with suppress(UserError):  # as for lack of permission, which an erasure does not need
+        policies = PolicyTopic(cluster)
+        if name in policies.policy(policies.live).lines:
+            screen.say(f"The policy still names {subscriber}, and so keeps its limits. Take that entry out.")
     if any(held for partition, held in answers.items() if partition != LEARNER):
         screen.say(f"Erased {subscriber}. Kafka keeps its calls, labels and alerts until their retention ends.")
     else:

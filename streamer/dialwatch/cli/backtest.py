@@ -23,6 +23,7 @@ def backtest(
     channels: o.Channels = None,
     label_map: o.LabelMap = None,
     rates: o.Rates = None,
+    policy: o.PolicyFile = None,
     budget: o.Budget = None,
     live: o.Live = False,
     seed: o.Seed = None,
@@ -40,13 +41,15 @@ def backtest(
     from dialwatch.warmup import compile_side_by_side
 
     beside = report.with_suffix(".json") if report else None
-    refuse_overwriting([calls, labels, settings.model, settings.rates, config], [report, beside, dead_letters])
-    tariff = settings.tariff()
+    refuse_overwriting(
+        [calls, labels, settings.model, settings.rates, settings.policy, config], [report, beside, dead_letters]
+    )
+    tariff, own_policy = settings.tariff(), settings.own_policy()
     with reading(settings, calls, labels, until, dead_letters) as given:
         compile_side_by_side()
         verdicts = [v for v in given.labels if until is None or known_at(v, given.until) <= given.until]
         frozen = settings.frozen or bool(settings.model and not labels)
-        run = Replay(given.model, settings.criteria, settings.training, frozen, tariff)
+        run = Replay(given.model, settings.criteria, settings.training, frozen, tariff, own_policy)
         figures = results.summarise(trial.Trial(run, given.batches(live), verdicts, given.until))
     if report and beside:
         with replacing(report) as html, replacing(beside) as json:

@@ -28,6 +28,7 @@ def replay(
     channels: o.Channels = None,
     label_map: o.LabelMap = None,
     rates: o.Rates = None,
+    policy: o.PolicyFile = None,
     budget: o.Budget = None,
     live: o.Live = False,
     seed: o.Seed = None,
@@ -50,14 +51,14 @@ def replay(
     from dialwatch.warmup import compile_side_by_side
 
     records = [scores, alerts, range_alerts, cases]
-    refuse_overwriting([calls, labels, config, settings.rates], [save_model, *records, dead_letters])
+    refuse_overwriting([calls, labels, config, settings.rates, settings.policy], [save_model, *records, dead_letters])
     refuse_overwriting([settings.model], [*records, dead_letters])
     local = zone(settings.timezone or "UTC")
-    tariff = settings.tariff()
+    tariff, own_policy = settings.tariff(), settings.own_policy()
     with reading(settings, calls, labels, until, dead_letters) as given, ExitStack() as stack:
         compile_side_by_side()
         frozen = settings.frozen or bool(settings.model and not labels)
-        run = Replay(given.model, settings.criteria, settings.training, frozen, tariff)
+        run = Replay(given.model, settings.criteria, settings.training, frozen, tariff, own_policy)
         if alerts:
             alert_file = stack.enter_context(outputs.replacing(alerts))
             run.on_alert = lambda alert: alert_file.write(outputs.encode(alert) + b"\n")

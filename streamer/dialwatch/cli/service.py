@@ -19,6 +19,7 @@ def run(
     timezone: o.Timezone = None,
     format: o.Format = None,
     model: o.ModelFile = None,
+    policy: o.PolicyFile = None,
     seed: o.Seed = None,
     processes: Annotated[
         int | None, Option(help="Worker processes. By default one for each core, up to the number of partitions.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from dialwatch.daemon.metrics import WorkerMetrics
+from dialwatch.daemon.policies import PolicyFollower
 from dialwatch.errors import UserError
 from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster, PartitionId
@@ -38,6 +39,7 @@ class WorkerContext:
     def __post_init__(self) -> None:
         cluster = self.cluster
         self.partitions = self.partition_counts[cluster.keyed_calls]  # that the group's state has
+        self.policies = PolicyFollower(cluster, self.metrics)
         vital = (cluster.state, cluster.snapshots, cluster.models)
         self.topic_watch = TopicWatch(cluster, topics.used_by_workers(cluster), vital)
 

@@ -102,6 +102,8 @@ class WorkerMetrics:
         self.rows = self._counter("switch_rows", "A switch's rows that were merged or skipped.", note=tuple(SENTENCES))
         self.decks = self._counter("rate_decks", "Rate decks.", outcome=("used", "refused"))
         self.deck_rows = self._gauge("rate_deck_rows", "Prices in this worker's rate deck; 0 with relative prices.")
+        self.policy_version = self._gauge("policy_version", "Of the policy that this worker uses; 0 with none.")
+        self.policies_refused = self._counter("policies_refused", "Policy files and versions that were not used.")
         self.sightings = self._counter("sightings", "Calls held against a range or an account.")
         self.range_alerts = Counter(
             "dialwatch_range_alerts", "Range alert records.", ["cause", "state"], registry=self.registry

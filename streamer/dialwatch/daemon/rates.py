@@ -43,7 +43,7 @@ class RateFollower:
         self._ends_its_lines = False  # the last file that was read
         self._last_warning = ""
         self._too_new: NewerFormat | None = None
-        self._file_read = self._file_seen = _version_of(self._path)
+        self._file_read = self._file_seen = stamp_of(self._path)
 
         self._try(self._follow_topic)
         try:
@@ -63,7 +63,7 @@ class RateFollower:
     def watch(self, stop: threading.Event) -> None:
         while not stop.wait(WATCH_SECONDS):
             # A file is read only once it has stood still for a turn, so that it is not caught half written.
-            version = _version_of(self._path)
+            version = stamp_of(self._path)
             if version == self._file_seen and version != self._file_read:
                 self._file_read = version
                 try:
@@ -80,7 +80,7 @@ class RateFollower:
             return
         tariff = read_deck(self._path, settings.region, settings.timezone)
         ends_its_lines = ends_with_a_newline(self._path)
-        if _version_of(self._path) != self._file_read or (self._ends_its_lines and not ends_its_lines):
+        if stamp_of(self._path) != self._file_read or (self._ends_its_lines and not ends_its_lines):
             raise UserError(f"{self._path}: it seems to be half written")
         self._ends_its_lines = ends_its_lines
         self._unpublished = tariff
@@ -156,7 +156,7 @@ class RateFollower:
             self._last_warning = cause
 
 
-def _version_of(path: Path | None) -> tuple[int, int, int] | None:
+def stamp_of(path: Path | None) -> tuple[int, int, int] | None:
     try:
         status = path.stat() if path else None
     except OSError:

@@ -74,9 +74,11 @@ def work(
     name = f"{settings.group}-{uuid.uuid4()}"
     context.metrics.ready.set_function(lambda: health.obstacle is None)
     rates = RateFollower(context.cluster, context.metrics)
+    context.policies.start()
     threading.Thread(target=watch_kafka, args=(context, health, stop), daemon=True).start()
     agreeing = background.start("settings", partial(agreement.watch, lambda: health.waiting_for is None, stop))
     threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
+    threading.Thread(target=context.policies.watch, args=(stop,), daemon=True).start()
     warm_worker(settings.rule, stop)  # before joining the group, or compiling would hold up its partitions
     gc.collect()
     gc.freeze()  # or each full collection would walk numba's many objects

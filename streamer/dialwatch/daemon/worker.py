@@ -83,6 +83,7 @@ class Worker:
         self.stop = stop
         self.model = first
         self.tariff = rates.tariff()
+        self.policy = context.policies.policy()
         self.tasks: dict[PartitionId, Task] = {}
         self.progress = GroupProgress(context)
         self.takeovers = Takeovers(context, first, self.progress)
@@ -185,7 +186,7 @@ class Worker:
             task.counts.empty += min(task.position, batch.stop) - batch.first - taken
 
     def _chores(self) -> None:
-        """Take up the newest model and rate deck, deal with labels and commands, and give the learner work."""
+        """Take up the newest model, deck and policy, deal with labels and commands, and give the learner work."""
         for forwarder in self.forwarders:
             forwarder.step()
         if self.models.poll():
@@ -195,6 +196,9 @@ class Worker:
             self.tariff = tariff
             for partition in partitions:
                 partition.engine.tariff = tariff
+        self.policy = self.context.policies.policy()
+        for partition in partitions:
+            partition.engine.policy = self.policy
         self.sightings.deliver(partition.ranges for partition in partitions)
         for partition in partitions:
             partition.engine.suspects = self.sightings.suspects
@@ -280,6 +284,7 @@ class Worker:
     def _bring_up_to_date(self, partition: Partition) -> None:
         partition.engine.model = self.model
         partition.engine.tariff = self.tariff
+        partition.engine.policy = self.policy
         partition.ticker.fell_behind()
         partition.engine.suspects = self.sightings.suspects
         if self._published:

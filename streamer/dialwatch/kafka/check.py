@@ -28,6 +28,7 @@ from dialwatch.kafka.cluster import (
     read_commits,
 )
 from dialwatch.kafka.intake import decoder_for
+from dialwatch.kafka.policies import PolicyTopic
 from dialwatch.kafka.rates import live_tariff
 from dialwatch.kafka.registry import SchemaPending, schemas_for
 from dialwatch.kafka.requests import RequestClient
@@ -69,6 +70,7 @@ def findings(cluster: Cluster) -> Iterator[Finding]:
     yield "ok", f"connected to {cluster.brokers}"
     yield from _topics(cluster, shape, existing)
     yield from _shared_settings(cluster)
+    yield from _policy(cluster)
     if not cluster.hidden([cluster.state]):
         yield from state_findings(cluster, shape, existing)
     if cluster.topics.calls in existing:
@@ -144,6 +146,33 @@ def _topics(cluster: Cluster, shape: Shape, existing: dict[str, int]) -> Iterato
         )
     if lax := [name for name, least in least_in_sync.items() if least < 2 and replicas[name] > 2]:
         yield "note", f"set min.insync.replicas=2, or a commit may be on one broker only: {', '.join(lax)}"
+
+
+def _policy(cluster: Cluster) -> Iterator[Finding]:
+    settings = cluster.settings
+    try:
+        own = settings.own_policy()
+        cluster.require(read=[cluster.policy])
+        topic = PolicyTopic(cluster)
+        policy = topic.policy(topic.live) if topic.live else own
+    except permissions.Forbidden as error:
+        yield "note", f"cannot test the live policy, for lack of {error.missing[0]}"
+        return
+    except UserError as error:
+        yield "change", str(error)
+        return
+    if live := topic.live:
+        yield "ok", f"the policy is at version {live.number}, by {live.author}"
+        if settings.policy and own.checksum != live.checksum:
+            kept = topic.was_configured(own.checksum)
+            yield (
+                "note",
+                f"{settings.policy} " + ("has been replaced by" if kept else "is yet to replace") + " that version",
+            )
+    if not settings.region and any(profile.restricts_calls for profile in policy.profiles.values()):
+        yield "note", "the policy limits calls abroad, and without `region` a call at home with a + may count as one"
+    if unknown := sorted({one.receiver for one in policy.profiles.values() if one.receiver} - settings.notify.keys()):
+        yield "note", f"the policy names receivers that these settings lack: {', '.join(unknown[:10])}"
 
 
 def _calls(cluster: Cluster, decoder: CallDecoder, partitions: int) -> Iterator[Finding]:

@@ -10,12 +10,11 @@ and of two with one number, the first in the topic counts. The other's writer re
 
 from __future__ import annotations
 
-import hashlib
 import threading
 import uuid
 from collections.abc import Iterable
+from dataclasses import replace
 
-import msgspec
 from confluent_kafka import Message
 
 from dialwatch.errors import UserError
@@ -25,6 +24,7 @@ from dialwatch.kafka.rates import ABANDONED_AFTER_MS, CHUNK_BYTES
 from dialwatch.kafka.table import Table
 from dialwatch.kafka.tail import read
 from dialwatch.kafka.writer import Record, Writer
+from dialwatch.records.policies import spell_lines
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch.storage.policies import Version, pack_policy, unpack_policy
@@ -41,10 +41,6 @@ class PolicyConflict(UserError):
         self.live = live
         now = f"{live.author} made version {live.number} live at {format_time(live.at_ms)}" if live else "there is none"
         super().__init__(f"the policy has changed meanwhile: {now}. Look at it, and make your change again")
-
-
-def checksum_of(policy: Policy) -> str:
-    return hashlib.sha256(msgspec.json.encode(policy.as_tables())).hexdigest()[:16]
 
 
 def _decode(key: str, message: Message) -> object:
@@ -105,7 +101,10 @@ class PolicyTopic:
             return Policy(region=settings.region, timezone=settings.timezone or "UTC")
         with self._lock:
             if not self._read or self._read[0] != version.checksum:
-                self._read = version.checksum, unpack_policy(self._data_of(version), settings.region, settings.timezone)
+                stored = unpack_policy(self._data_of(version), settings.region, settings.timezone)
+                names = spell_lines(list(stored.lines), settings.dialect)  # its writer may have known no region
+                lines = dict(zip(names, stored.lines.values(), strict=True))
+                self._read = version.checksum, replace(stored, lines=lines)
             return self._read[1]
 
     def publish(self, policy: Policy, author: str, note: str, replaces: int, undo_to: int | None = None) -> Version:
@@ -121,7 +120,7 @@ class PolicyTopic:
                 )
         cluster.require(read=[cluster.policy], write=[cluster.policy])
         topics.ensure(cluster, only=cluster.policy)
-        checksum = checksum_of(policy)
+        checksum = policy.checksum
         self.reload()
         live = self.live
         if live and live.checksum == checksum and undo_to is None and self._is_whole(live):

@@ -98,9 +98,11 @@ def of_workers(cluster: Cluster) -> tuple[list[str], list[str]]:
     written = [topics.alerts, cluster.range_alerts, topics.dead_letters, *both, cluster.replies, cluster.totals]
     if topics.scores:
         written.append(topics.scores)
-    if cluster.settings.actions.block_over or cluster.settings.actions.block_account_over:
-        written.append(cluster.blocks)
-    return [topics.calls, topics.labels, *both, cluster.control, cluster.queries, cluster.erasures], written
+    written.append(cluster.blocks)  # since a policy that blocks may go live at any time
+    if cluster.settings.policy:
+        written.append(cluster.policy)
+    commands = [cluster.control, cluster.queries, cluster.erasures]
+    return [topics.calls, topics.labels, *both, *commands, cluster.policy], written
 
 
 def used_by_workers(cluster: Cluster) -> list[str]:

@@ -26,6 +26,7 @@ from dialwatch_core.model.explanation import summarise
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.policy.policy import Policy
 from dialwatch_core.windows.channels import DIRECTION, DURATION
 from dialwatch_core.windows.counting import OUTCOMES
 from dialwatch_core.windows.windows import subscriber_key
@@ -44,11 +45,18 @@ def _parts(slots: np.ndarray) -> list[np.ndarray]:
 
 class Replay:
     def __init__(
-        self, model: Model, criteria: Criteria, training: Training, frozen: bool = False, tariff: Tariff | None = None
+        self,
+        model: Model,
+        criteria: Criteria,
+        training: Training,
+        frozen: bool = False,
+        tariff: Tariff | None = None,
+        policy: Policy | None = None,
     ) -> None:
         self.learner = Learner(model, training)
         self.learner.progress.frozen = frozen
         self.engine = Engine(model, criteria, self._on_sample, tariff=tariff)
+        self.engine.policy = policy or self.engine.policy
         self.refreshes = criteria.refresh_minutes != 0
         self.on_alert: Callable[[Alert], object] = lambda alert: None
         self.on_range_alert: Callable[[Alert], object] = lambda alert: None

@@ -63,7 +63,9 @@ class Review:
         self._accounts = Accounts()
         self._versions: deque[Published] = deque(maxlen=RECENT + KEPT)
         tariff = settings.tariff()
-        self._replay = Replay(model, settings.criteria, settings.training, settings.frozen, tariff)
+        self._replay = Replay(
+            model, settings.criteria, settings.training, settings.frozen, tariff, settings.own_policy()
+        )
         self._learner = self._replay.learner
 
         # The replay's engine forgets old calls, as a worker does. This one keeps them all, to show and to learn from.

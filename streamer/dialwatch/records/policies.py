@@ -259,6 +259,8 @@ def _entry(key: str, profile: Any, profiles: Mapping[str, Profile], dialect: Dia
         raise ValueError(f"unknown profile {_shown(profile)}{_suggestion(profile, profiles)}")
     if not (name := check_subscriber(key, dialect)):
         raise ValueError("the name is empty")
+    if not name.isprintable():
+        raise ValueError("the name has a character that cannot be seen")
     return name
 
 

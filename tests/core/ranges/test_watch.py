@@ -16,6 +16,7 @@ from dialwatch_core.numbers.tariff import Tariff
 from dialwatch_core.ranges import counters
 from dialwatch_core.ranges import watch as watching
 from dialwatch_core.ranges.accounts import AccountCeilings
+from dialwatch_core.ranges.ceilings import ProfiledCeilings
 from dialwatch_core.ranges.messages import IDLE, Message, Notice, Outgoing, partition_of
 from dialwatch_core.ranges.ranges import poisson_tail
 from dialwatch_core.ranges.sightings import Sighting, Sightings, address
@@ -57,7 +58,7 @@ def call(line, number, end_ms, minutes=10.0, rate=0.6, account="", incoming=Fals
 def new_watch(partitions=1, hour=150, day=600, parallel=20):
     """Of several partitions, it has all the subjects: only their clocks are apart."""
     watch = Watch(Tariff.built_in("GB"), 0, partitions)
-    watch.use(watch.tariff, AccountCeilings(hour, day, parallel, 60, 200, 8), AccountCeilings())
+    watch.use(watch.tariff, ProfiledCeilings(AccountCeilings(hour, day, parallel, 60, 200, 8)))
     for source in range(partitions):
         watch.take(Message(source, watermark_ms=BEGAN))
     return watch

@@ -15,7 +15,7 @@ _SHARES = (
     *("lag_calls", "lag_sightings", "unaccounted_records", "incidents", "money_at_risk", "watched"),
     *("process_resident_memory_bytes", "process_virtual_memory_bytes"),
 )
-_LEAST = ("ready", "model_version", "restore_progress_ratio", "process_start_time_seconds")
+_LEAST = ("ready", "model_version", "policy_version", "restore_progress_ratio", "process_start_time_seconds")
 
 
 class Report(NamedTuple):
