@@ -13,7 +13,7 @@ from dialwatch.settings import settings_from
 from dialwatch.storage.blocks import Block
 from dialwatch_core.calls import NEVER_MS, Texts, pack_peers, peer_text
 from dialwatch_core.numbers.plan import NumberPlan
-from dialwatch_core.numbers.spelling import normalise_peer
+from dialwatch_core.numbers.spelling import normalise_peer, normalise_peers, normalise_subscriber, normalise_subscribers
 
 
 def refused(region, peers, all_calls, kind="line", target="201", **settings):
@@ -168,3 +168,16 @@ def test_a_caller_id_is_blocked_as_typed_or_as_an_alert_shows_it_and_as_the_work
         for typed in (text, shown):
             outcome = gate_with(region, caller_id=blocked_caller_id(dialect.plan_of_callers, typed))
             assert [outcome("+33612345678", other) == "refused" for other in spellings] == (hashes == its_hash).tolist()
+
+
+@pytest.mark.parametrize("region", ["GB", "US", "DE", None])
+def test_one_number_is_read_as_it_is_in_a_batch(region):
+    rng = np.random.default_rng(0)
+    leads = rng.choice(["", "+", "0", "00", "9", "011", "+44", "1", "900"], 600)
+    texts = [lead + "".join(map(str, rng.integers(10, size=rng.integers(1, 22)))) for lead in leads]
+    plan = NumberPlan.of(region)
+    for one, many in ((normalise_peer, normalise_peers), (normalise_subscriber, normalise_subscribers)):
+        data, offsets = many(plan, Texts.of(texts))
+        assert [one(plan, text) for text in texts] == [
+            part.tobytes().decode() for part in np.split(data, offsets[1:-1])
+        ]

@@ -8,6 +8,7 @@ import socket
 import time
 import uuid
 from contextlib import ExitStack, closing
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -17,15 +18,21 @@ import numpy as np
 from dialwatch.blocks.table import write
 from dialwatch.kafka import topics
 from dialwatch.kafka.cluster import Cluster
+from dialwatch.kafka.policies import PolicyTopic
+from dialwatch.records.policies import policy_from
 from dialwatch.records.times import now_ms
 from dialwatch.serve.front import allow_many_files
 from dialwatch.settings import settings_from
 from dialwatch.storage.blocks import Block
 from dialwatch_core.calls import DAY
+from dialwatch_core.policy.policy import Policy
 from tools.broker import Broker
 from tools.chaos.processes import Process, until
 
 BLOCKS = 100_000
+ENTRIES = 100_000
+POLICY_ROUNDS = 3
+POLICY_REQUESTS = 3000
 REQUESTS_PER_SECOND = 500
 SECONDS = 20
 RAIDS = 100  # of each kind
@@ -61,8 +68,9 @@ class Switch:
             raise RuntimeError(f"{route} answered {answer!r}")
         return json.loads(answer.partition(b"\r\n\r\n")[2])
 
-    def allows(self, line: str) -> bool:
-        return self._ask("GET", "/v1/gate?" + urlencode({"subscriber": line, "peer": PRICED.format(0)}))["allow"]
+    def allows(self, line: str, peer: str = PRICED.format(0), account: str = "") -> bool:
+        query = urlencode({"subscriber": line, "peer": peer, "account": account})
+        return self._ask("GET", f"/v1/gate?{query}")["allow"]
 
     def post(self, calls: list[dict[str, Any]]) -> None:
         self._ask("POST", "/v1/calls", json.dumps(calls).encode())
@@ -89,6 +97,31 @@ def _answer_times(switch: Switch) -> dict[str, float]:
             raise RuntimeError("the gate gave a wrong answer")
         waits.append(time.monotonic() - due)
     return _percentiles(waits)
+
+
+def _policy_cost(cluster: Cluster, switch: Switch) -> dict[str, float]:
+    """The median round trip in microseconds, under policies that take turns. Every line has every rule, and is new."""
+    shop = {"destinations": ["FR"], "hours": "00:00-24:00", "calls_a_minute": 10, "action": "block"}
+    entries = {"none": {}, "one_entry": {"*": "shop"}, "all_entries": {f"A{n}": "shop" for n in range(ENTRIES)}}
+    topic = PolicyTopic(cluster)
+    waits: dict[str, list[float]] = {name: [] for name in entries}
+    lines = count(5 * BLOCKS)
+    for name, accounts in POLICY_ROUNDS * list(entries.items()):
+        tables = {"profiles": {"shop": shop, name: shop | {"destinations": []}}, "accounts": accounts}
+        tables["lines"] = {name: name}  # by which to tell that it is live
+        topic.publish(policy_from(tables, cluster.settings.dialect), "benchmark", "", topic.number)
+        until(lambda: not switch.allows(name), "the policy")  # noqa: B023
+        if not accounts:
+            topic.publish(Policy(), "benchmark", "", topic.number)
+            until(lambda: switch.allows(name), "no policy")  # noqa: B023
+        time.sleep(2)  # for the server's other process, which reads it too
+        for line in islice(lines, POLICY_REQUESTS):
+            peer = f"0033612{line % 10**6:06}" if line % 10 == 0 else f"02079{line % 10**6:06}"
+            began = time.perf_counter()
+            if not switch.allows(_line(line), peer, f"A{line * 7919 % ENTRIES}"):
+                raise RuntimeError("the gate gave a wrong answer")
+            waits[name].append(time.perf_counter() - began)
+    return {name: 1e6 * float(np.median(its)) for name, its in waits.items()}
 
 
 def _crowd(port: int) -> None:
@@ -184,4 +217,6 @@ def measure(broker: Broker, folder: Path) -> dict[str, Any]:
             "refusal_while_calls_are_up": _refusal_times(switch, 3 * BLOCKS, accruing=True),
         }
         worker.stop()  # which would take the processor from the rest, to read the posted calls
+        figures["round_trip_us_by_policy"] = _policy_cost(cluster, switch)
+        PolicyTopic(cluster).publish(Policy(), "benchmark", "", PolicyTopic(cluster).number)
         return figures | {"answer_in_a_crowd": _answer_times_in_a_crowd(server, switch)}

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dialwatch_core.calls import Texts
+from dialwatch_core.calls import Texts, pack_peers
 from dialwatch_core.numbers.addresses import unwrap_plain_addresses
 from dialwatch_core.numbers.clutter import uncluttered
 from dialwatch_core.numbers.destinations import OWN_COUNTRY
@@ -33,11 +33,15 @@ def normalise_subscribers(plan: NumberPlan, subscribers: Texts) -> Texts:
 
 
 def normalise_peer(plan: NumberPlan, peer: str) -> str:
-    return normalise_peers(plan, Texts.of([peer])).data.tobytes().decode()
+    return _normalise_one(plan, peer, dialled=True).data.tobytes().decode()
+
+
+def packed_peer(plan: NumberPlan, peer: str) -> int:
+    return int(pack_peers(*_normalise_one(plan, peer, dialled=True))[0])
 
 
 def normalise_subscriber(plan: NumberPlan, subscriber: str) -> str:
-    return normalise_subscribers(plan, Texts.of([subscriber])).data.tobytes().decode()
+    return _normalise_one(plan, subscriber, dialled=False).data.tobytes().decode()
 
 
 def without_point_zero(texts: Texts) -> Texts:
@@ -67,6 +71,14 @@ def _normalise(plan: NumberPlan, texts: Texts, dialled: bool) -> Texts:
     if not (dialled or _places_subscribers(plan)):
         return texts
     return _respelled(plan, _without_clutter(plan, texts, dialled), dialled)
+
+
+def _normalise_one(plan: NumberPlan, text: str, dialled: bool) -> Texts:
+    """Mere digits have nothing to be taken off, which spares the gate most of the work."""
+    if text.isascii() and text.removeprefix("+").isdigit() and (dialled or plan.home != OWN_COUNTRY):
+        texts = Texts(np.frombuffer(bytearray(text, "ascii"), np.uint8), np.array((0, len(text))))
+        return _respelled(plan, texts, dialled)
+    return _normalise(plan, Texts.of([text]), dialled)
 
 
 def _without_clutter(plan: NumberPlan, texts: Texts, dialled: bool) -> Texts:

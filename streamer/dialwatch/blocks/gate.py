@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dialwatch.blocks.callbacks import Callbacks
+from dialwatch.blocks.pace import Pace
 from dialwatch.blocks.table import BlockTable
 from dialwatch.settings import Settings
 from dialwatch.settings.shared import Shared
@@ -23,15 +24,24 @@ from dialwatch_core.intruders.wholesale import Wholesale
 from dialwatch_core.numbers.emergency import emergency_services, may_be_for_help, may_call_back, without_dial_prefixes
 from dialwatch_core.numbers.kinds import classify_peer, own_country
 from dialwatch_core.numbers.plan import NumberPlan
-from dialwatch_core.numbers.spelling import normalise_peer, normalise_peers, normalise_subscriber
+from dialwatch_core.numbers.spelling import normalise_peer, normalise_subscriber, packed_peer
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.policy.policy import EVERY_LINE, Policy
 
 OUTCOMES = ("allowed", "refused", "emergency", "reported", "unchecked")
+BREACHES: dict[str | None, str] = {  # what a profile does, in words
+    "barred": "bars this destination",
+    "destination": "does not allow this destination",
+    "hours": "allows no call abroad at this hour",
+    "pace": "allows no more calls this minute",
+}
 REMEMBERED = 10_000  # lines, as the switch spells them
 LONGEST_NAME = 1000
 
 # How dialwatch itself shows a caller id that is no number. To read that again could give another.
 _AS_SHOWN = re.compile(r"\+0[0-9]*|#[0-9a-f]{16}")
+_PLAIN_NUMBER = re.compile(r"\+?[0-9]{9,}")
+_MANY_DIGITS = re.compile(r"[0-9]{7}")
 
 
 class Question(NamedTuple):
@@ -43,17 +53,23 @@ class Question(NamedTuple):
     aliases: Sequence[str] = ()  # other names that its records may give the line
     caller_id: str = ""
     incoming: bool = False
+    id: str = ""  # by which a call that is asked about twice counts once
+    in_progress: bool = False  # it has been let through before, so its hour and its line's pace no longer matter
 
 
 class Decision(NamedTuple):
     outcome: str  # one of OUTCOMES; only "refused" stops the call
     block: Block | None = None  # that refuses it, or would if it were not report-only
+    breach: str | None = None  # or else why its profile does: one of BREACHES
 
 
 class Gate:
     def __init__(self, settings: Settings) -> None:
         self.table: BlockTable | None = None  # None while the blocks are not known to be up to date
         self.callbacks = Callbacks()
+        self.policy = Policy()  # replaced whole, once it is prepared
+        self._pace = Pace()
+        self._only_reports = settings.actions.report_only
         self._plan = settings.dialect.plan
         self._plan_of_callers = settings.dialect.plan_of_callers
         self._dial_prefixes = settings.dial_prefixes
@@ -88,6 +104,35 @@ class Gate:
         table = self.table
         if table is None:
             return Decision("unchecked")
+        breach = self._breach(call, names, account, at_ms) if self.policy and not call.incoming else None
+        if breach and self._may_be_for_help(call.peer, self._packed(call.peer.strip())):
+            return Decision("emergency")
+        decision = self._by_blocks(table, call, names, account, at_ms)
+        if breach and decision.outcome != "refused":
+            return Decision("reported" if self._only_reports else "refused", None, breach)
+        return decision
+
+    def _breach(self, call: Question, names: list[str], account: str, at_ms: int) -> str | None:
+        """Of a profile that blocks. Whether the call is for help is left to be asked."""
+        policy = self.policy
+        line, name = _profile_of(policy, names, account)
+        if name is None or not (profile := policy.profiles[name]).blocks:
+            return None
+        peer = call.peer.strip()
+        if profile.restricts_calls:
+            packed = self._packed(peer)
+            if packed >= OPAQUE and profile.destinations is not None and _MANY_DIGITS.search(peer):
+                return "destination"  # it may hide any number
+            if (breach := policy.breach(name, line, packed, at_ms)) and not (breach == "hours" and call.in_progress):
+                return breach
+        if not profile.calls_a_minute or call.in_progress:
+            return None
+        if not _PLAIN_NUMBER.fullmatch(peer) and self._may_be_for_help(peer, self._packed(peer)):
+            return None  # so an extension does not count
+        named = call.id and f"{call.id[:LONGEST_NAME]} {peer[:LONGEST_NAME]}"
+        return None if self._pace.admits(line, profile.calls_a_minute, at_ms, named) else "pace"
+
+    def _by_blocks(self, table: BlockTable, call: Question, names: list[str], account: str, at_ms: int) -> Decision:
         blocks = list(table.of("account", account))
         for name in names:
             blocks += (*table.of("line", name), *(() if account else table.of("member", name)))
@@ -128,7 +173,7 @@ class Gate:
         return bool(self._dial_prefixes) and any(map(may_call_back, without_dial_prefixes(peer, self._dial_prefixes)))
 
     def _packed(self, peer: str, plan: NumberPlan | None = None) -> int:
-        return int(pack_peers(*normalise_peers(plan or self._plan, Texts.of([peer])))[0])
+        return packed_peer(plan or self._plan, peer)
 
     def _may_be_for_help(self, peer: str, packed: int) -> bool:
         """In the operator's reading or the region's own, and behind any of the operator's prefixes."""
@@ -149,6 +194,16 @@ class Gate:
         name = Texts.of([line]).data
         country = own_country(name, 0, len(name))
         return bool(price(self._pricing, np.uint64(peer), country, at_ms, 0, -1.0, False, np.zeros(1, PRICED)[0]))
+
+
+def _profile_of(policy: Policy, names: list[str], account: str) -> tuple[str, str | None]:
+    """Of a line's names, the first that has an entry of its own speaks for it."""
+    if len(names) > 1:
+        shared = policy.name_for("", account) or policy.lines.get(EVERY_LINE)
+        for line in filter(None, names):
+            if (name := policy.name_for(line, account)) != shared:
+                return line, name
+    return names[0], policy.name_for(names[0], account)
 
 
 def blocked_caller_id(plan: NumberPlan, typed: str) -> str:

@@ -20,7 +20,6 @@ from dialwatch.storage.envelope import Damaged
 from dialwatch.storage.policies import Version
 from dialwatch_core.policy.policy import Policy
 
-WATCH_SECONDS = 1.0
 TRIES = 5  # of a change that is meant for whichever version is live
 
 log = structlog.get_logger()
@@ -38,7 +37,7 @@ class Edition(NamedTuple):
 
 
 class Policies:
-    """With no cluster, it is the settings' own, and cannot be changed. With one, `follow` must run in a thread."""
+    """With no cluster, it is the settings' own, and cannot be changed. With one, a job must call `fresh`."""
 
     def __init__(self, settings: Settings, cluster: Cluster | None = None) -> None:
         self.live = None if cluster else Edition(None, settings.own_policy())  # None until it has been read
@@ -48,11 +47,6 @@ class Policies:
         self._reading = threading.Lock()
         self._changing = threading.Lock()
         self._earlier = lru_cache(2)(lambda version: self._opened().policy(version))
-
-    def follow(self, stop: threading.Event) -> None:
-        self.fresh()
-        while not stop.wait(WATCH_SECONDS):
-            self.fresh()
 
     def fresh(self) -> Edition:
         """With every change that anybody had made by now."""

@@ -20,6 +20,7 @@ class Context:
     metrics: Metrics
     gate: Gate
     has_prices: threading.Event = field(default_factory=threading.Event)
+    has_policy: threading.Event = field(default_factory=threading.Event)
     stop: threading.Event = field(default_factory=threading.Event)  # ends `serve`
     faults: list[UserError] = field(default_factory=list)  # that have ended it
 
@@ -33,6 +34,7 @@ class Context:
 
     def wait_until_loaded(self, seconds: float, also: threading.Event | None = None) -> None:
         deadline = time.monotonic() + seconds
-        while not (self.gate.table and self.has_prices.is_set() and (also is None or also.is_set())):
+        awaited = (self.has_prices, self.has_policy, *filter(None, [also]))
+        while not (self.gate.table and all(one.is_set() for one in awaited)):
             if self.stop.wait(0.02) or time.monotonic() > deadline:
                 return

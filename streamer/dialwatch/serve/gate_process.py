@@ -1,7 +1,7 @@
 """Running the front and its gate: in a process of its own, so that no post or page can hold their interpreter.
 
-That process follows the blocks and the prices for itself. It ends when its standard input closes, which it does even
-if `serve` is killed.
+That process follows the blocks, the policy and the prices for itself. It ends when its standard input closes, which
+it does even if `serve` is killed.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 
+from dialwatch.cases.policies import Policies
 from dialwatch.errors import UserError
 from dialwatch.logs import log_as_json
 from dialwatch.serve import updates
@@ -67,8 +68,8 @@ def main() -> None:
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     log_as_json()
     context = Context.of(settings)
-    jobs = {f"gate.{name}": job for name, job in updates.jobs_of_the_gate(context, settings.tariff()).items()}
-    with started(jobs):
+    jobs = updates.jobs_of_the_gate(context, settings.tariff(), Policies(settings, context.cluster))
+    with started({f"gate.{name}": job for name, job in jobs.items()}):
         context.gate.warm()
         favour_requests()
         keep(context, patience_seconds, listener, channel, context.stop)

@@ -14,7 +14,7 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from dialwatch.blocks.gate import Gate, Question
+from dialwatch.blocks.gate import BREACHES, Gate, Question
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.settings import Settings
 from dialwatch.storage.blocks import Block
@@ -26,6 +26,8 @@ REPORTED_AT_ONCE = 1000
 _QUESTION = re.compile(rb"GET /v1/gate\?([!-~]*) HTTP/1\.([01])")
 # A `+` that was not escaped in a query arrives as a space.
 _LOST_PLUS = re.compile(r"(?:^|(?<=[:,#])|(?<=context=)) (?=[1-9])")
+_DIRECTIONS = {"out": False, "in": True}
+_TRUTHS = {"false": False, "0": False, "true": True, "1": True}
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncache-control: no-store\r\ncontent-length: %d\r\n%s\r\n"
 
 
@@ -65,8 +67,9 @@ def ask(gate: Gate, call: Question) -> tuple[dict[str, Any], Timing]:
     peer, account, caller_id, subscriber, *aliases = (_LOST_PLUS.sub("+", text) for text in texts)
     decision = gate.decide(Question(subscriber, peer, account, aliases, caller_id, *call[5:]), now_ms())
     body: dict[str, Any] = {"allow": True}
-    if decision.block and decision.outcome == "refused":
-        body = {"allow": False, "reason": _reason(decision.block)}
+    if decision.outcome == "refused":
+        reason = _reason(decision.block) if decision.block else f"the line's profile {BREACHES[decision.breach]}"
+        body = {"allow": False, "reason": reason}
     return body, Timing(decision.outcome, time.perf_counter() - began)
 
 
@@ -98,12 +101,14 @@ class Answerer:
         if has_body or not has_token(self._settings, headers.get("authorization", "")):
             return None
         query = parse_qs(question[1].decode(), keep_blank_values=True)
-        direction = query.get("direction", ["out"])[-1]
-        if "subscriber" not in query or "peer" not in query or direction not in ("out", "in"):
+        incoming = _DIRECTIONS.get(query.get("direction", ["out"])[-1])
+        in_progress = _TRUTHS.get(query.get("in_progress", ["false"])[-1])
+        if "subscriber" not in query or "peer" not in query or incoming is None or in_progress is None:
             return None
         subscriber, *aliases = query["subscriber"]
-        peer, account, caller_id = (query.get(name, [""])[-1] for name in ("peer", "account", "caller_id"))
-        answer, timing = ask(self._gate, Question(subscriber, peer, account, aliases, caller_id, direction == "in"))
+        peer, account, shown, name = (query.get(field, [""])[-1] for field in ("peer", "account", "caller_id", "id"))
+        call = Question(subscriber, peer, account, aliases, shown, incoming, name, in_progress)
+        answer, timing = ask(self._gate, call)
         self._timings.append(timing)
         body = msgspec.json.encode(answer)
         closes = question[2] == b"0" or "close" in headers.get("connection", "").lower()

@@ -81,13 +81,13 @@ def running(
         group = Group(context.cluster, lambda: context.gate.table)
         policies = Policies(settings, context.cluster)
         jobs = jobs_of(context, group, policies)
-        jobs |= updates.jobs_of_the_gate(context, own_deck) | {"calls": courier.run}
+        jobs |= updates.jobs_of_the_gate(context, own_deck, policies) | {"calls": courier.run}
         app = make_app(context, courier)
         site = Site(settings, Casework(group.table, group), access or Access(settings.serve), policies)
         add_api(app, site)
         has_page = bool(access or settings.serve.has_page)
         if has_page or settings.serve.tokens or settings.notify:
-            jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts, "profiles": policies.follow}
+            jobs |= {"cases": group.follow_cases, "alerts": group.follow_alerts}
         if has_page or settings.serve.tokens:
             jobs |= {"replies": group.follow_replies, "actions": partial(_finish_actions, site.casework, group)}
         if has_page:

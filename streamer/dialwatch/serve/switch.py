@@ -103,9 +103,11 @@ def switch_routes(context: Context, courier: Courier) -> APIRouter:
         account: Annotated[str, Query(description="The line's account.")] = "",
         caller_id: Annotated[str, Query(description="The number that the call shows.")] = "",
         direction: Literal["out", "in"] = "out",
+        id: Annotated[str, Query(description="The call's, so that it counts once towards calls a minute.")] = "",
+        in_progress: Annotated[bool, Query(description="It was let through before, and may now be cut.")] = False,
     ) -> JSONResponse:
         """Whether a call may be put through. Refuse it only on a 200 with `"allow": false`."""
-        call = Question(subscriber[0], peer, account, subscriber[1:], caller_id, direction == "in")
+        call = Question(subscriber[0], peer, account, subscriber[1:], caller_id, direction == "in", id, in_progress)
         body, timing = questions.ask(context.gate, call)
         metrics.count_answer(timing)
         return JSONResponse(body, headers={"Cache-Control": "no-store"})

@@ -1,4 +1,4 @@
-"""The jobs that keep the gate's blocks and prices up to date."""
+"""The jobs that keep the gate's blocks, policy and prices up to date."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from dialwatch.blocks import manual
 from dialwatch.blocks.table import BlockTable, write
+from dialwatch.cases.policies import Policies
 from dialwatch.kafka import topics
 from dialwatch.kafka.agreement import Disagreement, require_same_reading
 from dialwatch.kafka.cluster import Unreachable
@@ -22,6 +23,7 @@ from dialwatch.records.times import now_ms
 from dialwatch.serve.context import Context
 from dialwatch.serve.jobs import Job
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.policy.policy import Policy
 
 WATCH_SECONDS = 1.0
 SHARE_SECONDS = 0.25
@@ -33,11 +35,12 @@ TIDY_SECONDS = 3600.0
 log = structlog.get_logger()
 
 
-def jobs_of_the_gate(context: Context, own_deck: Tariff) -> dict[str, Job]:
+def jobs_of_the_gate(context: Context, own_deck: Tariff, policies: Policies) -> dict[str, Job]:
     """Each process that has a gate runs these."""
     return {
         "blocks": partial(follow_blocks, context),
         "callbacks": partial(share_calls_for_help, context),
+        "profiles": PolicyFollower(context, policies).run,
         "rates": partial(follow_rates, context, own_deck),
     }
 
@@ -60,6 +63,30 @@ def follow_blocks(context: Context, stop: threading.Event) -> None:
                     log.info("the gate has the blocks", blocks=len(table.blocks))
         finally:
             context.gate.table = None
+
+
+class PolicyFollower:
+    """Like a block, a policy that nobody can change must not hold. It outlasts a short outage."""
+
+    def __init__(self, context: Context, policies: Policies) -> None:
+        self._context = context
+        self._policies = policies
+        self._heard = time.monotonic()
+
+    def run(self, stop: threading.Event) -> None:
+        context = self._context
+        try:
+            while not stop.is_set():
+                live = self._policies.fresh()
+                self._heard = time.monotonic()
+                if live.policy is not context.gate.policy:
+                    context.gate.policy = live.policy
+                    log.info("the gate has the policy", version=live.number)
+                context.has_policy.set()
+                stop.wait(WATCH_SECONDS)
+        finally:
+            if time.monotonic() - self._heard > OUT_OF_TOUCH_SECONDS:
+                context.gate.policy = Policy()
 
 
 def share_calls_for_help(context: Context, stop: threading.Event) -> None:
