@@ -92,7 +92,7 @@ class Gate:
     def warm(self) -> None:
         """Load the kernels, so that no call waits for that."""
         line = normalise_subscriber(self._plan, "sip:+442079460123@example.org")
-        self._is_high_cost(line, self._packed("tel:112"), 0)
+        self.is_high_cost(line, self._packed("tel:112"), 0)
         self._may_call_back("112")
         self._may_be_for_help("sip:1234567@example.org", self._packed("+33#1234567"))
 
@@ -162,7 +162,7 @@ class Gate:
         shown = _spellings(self._plan_of_callers, call.caller_id) if any(block.caller_id for block in blocks) else ()
         blocks = [block for block in blocks if not block.callers and number.startswith(block.destination)]
         blocks = [block for block in blocks if not block.caller_id or block.caller_id in shown]
-        if all(block.all_calls for block in blocks) or self._is_high_cost(line, packed, at_ms):
+        if all(block.all_calls for block in blocks) or self.is_high_cost(line, packed, at_ms):
             return blocks
         return [block for block in blocks if block.all_calls]
 
@@ -187,7 +187,7 @@ class Gate:
             for text, read in readings
         )
 
-    def _is_high_cost(self, line: str, peer: int, at_ms: int) -> bool:
+    def is_high_cost(self, line: str, peer: int, at_ms: int) -> bool:
         """By the same test that picks the calls whose money is counted. A name with many digits may hide any number."""
         if peer >= OPAQUE:
             return True

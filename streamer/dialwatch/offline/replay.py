@@ -15,7 +15,7 @@ from dialwatch_core.calls import MINUTE, NEVER_MS, Calls
 from dialwatch_core.engine import Engine
 from dialwatch_core.hot_path import EVENT
 from dialwatch_core.incidents.criteria import Criteria
-from dialwatch_core.incidents.incident import Alert
+from dialwatch_core.incidents.incident import Alert, Crossing
 from dialwatch_core.learning.examples import Example
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.learner import Learner
@@ -60,6 +60,7 @@ class Replay:
         self.refreshes = criteria.refresh_minutes != 0
         self.on_alert: Callable[[Alert], object] = lambda alert: None
         self.on_range_alert: Callable[[Alert], object] = lambda alert: None
+        self.on_crossing: Callable[[Crossing], object] = lambda crossing: None
         self.on_totals: Callable[[Totals], object] = lambda totals: None
         self.alerts: Counter[str] = Counter()  # incidents, by the states that they have come to
         self.network = LocalNetwork(self.engine, self._pass_range_alert)
@@ -175,11 +176,20 @@ class Replay:
         self.calls.update(dict(zip(OUTCOMES, outcomes[:EVENT].tolist(), strict=True)))
         self._pass_alerts()
 
+    def catch_up(self, clock_ms: int | None = None) -> None:
+        """Pass on now what would wait for the next sweep. Calls in progress go on up to `clock_ms`."""
+        if clock_ms is not None:
+            self.engine.tick(clock_ms)
+        self.network.exchange()
+        self._pass_alerts()
+
     def _pass_alerts(self) -> None:
         output = self.engine.drain()
         self.alerts += output.transitions
         for alert in output.alerts:
             self.on_alert(alert)
+        for crossing in output.crossings:
+            self.on_crossing(crossing)
         for totals in (*output.totals, *self.network.link.drain_totals()):
             self.on_totals(totals)
 

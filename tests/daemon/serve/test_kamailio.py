@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from dialwatch.kafka.policies import PolicyTopic
-from dialwatch.records.policies import parse_policy
 from tests.conftest import needs
 from tests.daemon.serve.conftest import SOMALIA, TOKEN, raid
 from tests.daemon.serve.test_cases import PAGE
@@ -174,7 +172,8 @@ def test_from_a_policy_change_and_from_a_block_on_the_page_to_a_refused_call(sit
     with ThreadPoolExecutor() as threads:
         long_call = threads.submit(call, "005351234567", seconds=60)
         until(lambda: "answer" in [event["event"] for event in site.values("calls")], "its answer")
-        PolicyTopic(server.context.cluster).publish(parse_policy(POLICY, server.context.settings.dialect), "ana", "", 0)
+        (proxy.folder / "policy.toml").write_text(POLICY)
+        cli("policy", proxy.folder / "policy.toml", *site.config)
         assert long_call.result() == ["cut"]
     assert call("005351234567", "208") == ["refused"]
     assert call("0033612345678") + call("112") == ["finished"] * 2

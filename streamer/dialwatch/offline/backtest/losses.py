@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from dialwatch.offline.backtest.money import Frauds, Outcome
 from dialwatch.offline.backtest.spend_rule import looks_at
 from dialwatch.offline.backtest.trial import Trial
 from dialwatch.offline.backtest.tuning import Curve, outcomes_of, tune
-from dialwatch.offline.replay import known_at
 from dialwatch.records.times import format_time
 from dialwatch_core.calls import DAY, MINUTE, NEVER_MS
 from dialwatch_core.incidents.incident import Alert
@@ -24,14 +23,13 @@ FEWEST_TRIALS = 150
 TRIALS_TIMES_CALLS = 10**8
 
 
-def _standing_frauds(trial: Trial) -> list[Label]:
-    """The labels of toll fraud that no later label on the same moment took back. An alert stands for its time."""
-    latest: dict[tuple[str, int | None], Label] = {}
-    for label in sorted(trial.verdicts, key=lambda label: known_at(label, trial.until)):
-        alert = trial.alerts.get(label.alert or "")
-        at_ms = alert["at"] if alert else label.at or label.known
-        latest[label.subscriber, at_ms] = replace(label, at=at_ms)
-    return [label for label in latest.values() if label.fraud and not _is_on_a_costless_fraud(trial, label)]
+def labelled_frauds(trial: Trial) -> tuple[Frauds | None, list[Label]]:
+    """The toll frauds, if there are any, and the labels of fraud that lead to no paid toll call."""
+    labels = [one for one in trial.standing_verdicts() if one.fraud and not _is_on_a_costless_fraud(trial, one)]
+    if not labels:
+        return None, []
+    frauds, unmatched = attribute(trial.books.ledger(), labels, trial.replay.model.shape.window_minutes * MINUTE)
+    return frauds if frauds.kinds else None, unmatched
 
 
 def _is_costless(alert: Alert) -> bool:
@@ -81,14 +79,12 @@ def _each_fraud(frauds: Frauds, ours: Outcome) -> list[dict[str, Any]]:
     return sorted(described, key=lambda fraud: -fraud["lost"])
 
 
-def money_figures(trial: Trial) -> dict[str, Any] | None:
-    """None unless some label of fraud leads to a paid toll call."""
-    if not (labels := _standing_frauds(trial)):
+def money_figures(trial: Trial, with_the_rule: bool = True) -> dict[str, Any] | None:
+    """None unless some label of fraud leads to a paid toll call. To tune the rule takes long."""
+    frauds, unmatched = labelled_frauds(trial)
+    if frauds is None:
         return None
-    ledger = trial.books.ledger()
-    frauds, unmatched = attribute(ledger, labels, trial.replay.model.shape.window_minutes * MINUTE)
-    if not frauds.kinds:
-        return None
+    ledger = frauds.ledger
 
     # An alert on a fraud that made no toll calls, such as a SIM box, saves no money here but is not false.
     other_frauds = {label.subscriber for label in unmatched}
@@ -96,6 +92,8 @@ def money_figures(trial: Trial) -> dict[str, Any] | None:
         alert for alert in trial.raised if alert.get("subscriber") not in other_frauds or frauds.covered_by(alert)
     ]
     ours = frauds.judge(alert for alert in alerts if not _is_costless(alert))
+    if not with_the_rule:
+        return {"false_a_day": ours.false_a_day, "lost": float(ours.frauds["lost"].sum())}
 
     trials = int(np.clip(TRIALS_TIMES_CALLS // looks_at(ledger), FEWEST_TRIALS, MOST_TRIALS))
     rules = tune([frauds], trials)

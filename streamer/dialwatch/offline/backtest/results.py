@@ -154,7 +154,7 @@ def _in_brief(alert: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def summarise(trial: Trial) -> dict[str, Any]:
+def summarise(trial: Trial, with_the_rule: bool = True) -> dict[str, Any]:
     model = trial.replay.model
     moments = sorted(trial.moments.values(), key=lambda moment: moment.at)
     judged = _with_verdicts(trial, moments)
@@ -168,7 +168,7 @@ def summarise(trial: Trial) -> dict[str, Any]:
         "channels": model.shape.channels,
         "calls": dict(trial.replay.calls),
         "labels": {"given": len(trial.verdicts), "tested": len(moments), **trial.replay.learner.progress.outcomes},
-        "money": money_figures(trial),
+        "money": money_figures(trial, with_the_rule),
         "ranking": _rank(moments),
         "ranking_by_codebook": _rank([moment for moment in moments if moment.basis == "codebook"]),
         "alerts": _alert_counts(trial, judged) | _detection(judged, moments),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dialwatch.offline.backtest.bookkeeping import Bookkeeper
 from dialwatch.offline.replay import Event, Replay, known_at
 from dialwatch_core.calls import DAY, Calls
-from dialwatch_core.incidents.incident import Alert
+from dialwatch_core.incidents.incident import Alert, Crossing
 from dialwatch_core.learning.labels import Label
 
 
@@ -32,9 +32,11 @@ class Trial:
         self.moments: dict[tuple[str, int], LabelledMoment] = {}
         self.alerts: dict[str, Alert] = {}  # the opening records on lines and accounts, by id, with audits
         self.raised: list[Alert] = []  # the opening records on lines, accounts and ranges, without audits
+        self.crossings: list[Crossing] = []
         self._labels_at_alert: dict[str, int] = {}
         replay.on_alert = self._on_alert
         replay.on_range_alert = self._on_range_alert
+        replay.on_crossing = self.crossings.append
         events: list[Event] = []
         for label in sorted(labels, key=lambda label: known_at(label, until)):
             known = known_at(label, until)
@@ -45,6 +47,17 @@ class Trial:
     @property
     def days(self) -> float:
         return max((self.until - self.books.began_ms) / DAY, 1)
+
+    def moment_of(self, label: Label) -> int | None:
+        """An alert stands for its time."""
+        alert = self.alerts.get(label.alert or "")
+        return alert["at"] if alert else label.at or label.known
+
+    def standing_verdicts(self) -> list[Label]:
+        """Those that no later label on the same moment took back, each with that moment."""
+        in_order = sorted(self.verdicts, key=lambda label: known_at(label, self.until))
+        dated = (replace(label, at=self.moment_of(label)) for label in in_order)
+        return list({(label.subscriber, label.at): label for label in dated}.values())
 
     def _on_alert(self, alert: Alert) -> None:
         if alert["state"] == "open":
