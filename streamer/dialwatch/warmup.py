@@ -21,7 +21,6 @@ from dialwatch.settings import settings_from
 from dialwatch_core.attacks.counting import add_named_calls
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import ANSWER, Calls, Texts
-from dialwatch_core.dossier import Query, dossier_of
 from dialwatch_core.engine import Engine
 from dialwatch_core.hot_path import needs_compiling
 from dialwatch_core.incidents.allow_list import AllowList
@@ -137,6 +136,8 @@ def warm_reading() -> None:
 
 
 def warm_scoring() -> None:
+    from dialwatch_core.dossier import Query, dossier_of
+
     engine = Engine(Model.blank(Shape()), Criteria(), lambda sample: None)
     engine.send_sightings(lambda sightings: None)
     engine.policy = Policy({"p": Profile(destinations=(), calls_a_minute=1)}, {}, {"0": "p"}).prepared()

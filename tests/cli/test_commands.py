@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import subprocess
 import sys
 from datetime import datetime
@@ -131,3 +132,14 @@ def test_the_demo_alerts_and_learns():
     assert "alert  +444" in ran.stdout
     assert "fraud prototypes" in ran.stdout
     assert "the gate refuses the line's high-cost calls" in ran.stdout
+
+
+@pytest.mark.parametrize("command", ["inspect", "replay"])
+def test_a_command_on_a_file_imports_no_slow_library_that_it_has_no_use_for(command, tmp_path):
+    (tmp_path / "calls.csv").write_text("subscriber,start,duration\n1,1767571200,30\n")
+    words = [sys.executable, "-X", "importtime", "-m", "dialwatch", command, tmp_path / "calls.csv"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("DIALWATCH_")}
+    imports = subprocess.run(words, env=env, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition(" ")[2] for line in imports.splitlines()}
+    assert "numba" in imported
+    assert not imported & {"confluent_kafka", "pydantic_settings", "pandas", "fastapi", "matplotlib", "structlog"}

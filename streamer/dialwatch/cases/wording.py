@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.health import lasting
 from dialwatch.storage.blocks import Target
 from dialwatch.storage.cases import Action, Subject
-from dialwatch.storage.schema import Receipt
+
+if TYPE_CHECKING:
+    from dialwatch.storage.schema import Receipt
 from dialwatch_core.attacks.totals import counted, sentence
 
 CAUSES = {

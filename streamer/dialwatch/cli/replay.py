@@ -47,7 +47,6 @@ def replay(
     from dialwatch.offline.replay import Replay
     from dialwatch.records import outputs
     from dialwatch.records.times import format_time, zone
-    from dialwatch.storage import envelope
     from dialwatch.warmup import compile_side_by_side
 
     records = [scores, alerts, range_alerts, cases]
@@ -79,6 +78,8 @@ def replay(
         if score_file:
             score_file.writelines(outputs.encode(record) + b"\n" for record in run.scores(ranking))
         if save_model:
+            from dialwatch.storage import envelope
+
             envelope.save_model(run.model, save_model)
 
     piped = any(outputs.is_stream(path) for path in records if path)

@@ -103,10 +103,13 @@ class DetectionSettings(RecordSettings, ActingSettings):
 
     def tariff(self) -> Tariff:
         """The deck of `rates`, or the built-in relative prices."""
-        from dialwatch.records.decks import read_deck
         from dialwatch_core.numbers.tariff import Tariff
 
-        return read_deck(self.rates, self.region, self.timezone) if self.rates else Tariff.built_in(self.region)
+        if not self.rates:
+            return Tariff.built_in(self.region)
+        from dialwatch.records.decks import read_deck
+
+        return read_deck(self.rates, self.region, self.timezone)
 
     def own_policy(self) -> Policy:
         """That of the `policy` file, or an empty one."""
@@ -116,11 +119,12 @@ class DetectionSettings(RecordSettings, ActingSettings):
 
     def first_model(self) -> Model:
         """The `model` file, or a blank one. The file keeps its channels, and scores with those."""
-        from dialwatch.storage.envelope import load_model
         from dialwatch_core.model.model import Model
 
         if self.model is None:
             return Model.blank(self.shape)
+        from dialwatch.storage.envelope import load_model
+
         model = load_model(self.model)
         shape = self.shape_with(model)
         if differences := model.shape.misfits(shape):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-import argon2
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, IPvAnyNetwork, SecretStr
 
 from dialwatch.settings.values import Span
@@ -17,6 +16,8 @@ LEAST_SECRET_CHARS = 32
 
 
 def _password_hash(given: SecretStr) -> SecretStr:
+    import argon2
+
     text = given.get_secret_value().strip()
     try:
         argon2.extract_parameters(text)
