@@ -25,6 +25,19 @@ def same_rows(columns: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> tu
     return np.flatnonzero(is_same), paired[is_same]
 
 
+def is_in(values: np.ndarray, some: np.ndarray) -> np.ndarray:
+    """As `np.isin`, in a fifth of its time on the few calls of one line."""
+    if not len(some):
+        return np.zeros(len(values), bool)
+    some = np.sort(some)
+    return some.take(some.searchsorted(values), mode="clip") == values
+
+
+def distinct(values: np.ndarray) -> list[int]:
+    """Likewise for `np.unique`, as a list."""
+    return sorted(set(values.tolist()))
+
+
 def _hashed(columns: Sequence[np.ndarray]) -> np.ndarray:
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tools.bench import doors, gate, gibbs, limits, offline, page, scaling
+from tools.bench import doors, gate, gibbs, limits, offline, page, raids, scaling
 from tools.bench.contenders import BUILD, CONTENDERS
 from tools.bench.load import Load
 from tools.bench.race import ENTRIES, Race, fastest, ratios
@@ -85,6 +85,10 @@ def main() -> None:
             names = ["dialwatch", fastest(report.get("throughput", {}), "kafka_streams") or "kafka_streams.two_threads"]
             speeds = race.with_events([name for name in names if name in args.only])
             save({"with_events_vs_kafka_streams": ratios(speeds)["vs_kafka_streams"], "with_events": speeds})
+        if "raids" in args.parts:
+            print(f"{raids.RAIDS:,} raids at once", flush=True)
+            storms = raids.measure(broker)
+            save({"longest_stall_seconds": max(one["stall_seconds"] for one in storms.values()), "raids": storms})
         if "gate" in args.parts:
             print("The gate", flush=True)
             save({"gate": gate.measure(broker, Path(folder))})

@@ -88,7 +88,7 @@ def _foreign_numbers(countries: np.ndarray, serials: np.ndarray) -> np.ndarray:
     return np.array([country.prefix for country in ABROAD])[countries] * sizes + serials % sizes
 
 
-def _with_events(day: Day, idents: list[int]) -> Iterator[Message]:
+def with_events(day: Day, idents: list[int]) -> Iterator[Message]:
     """Each call's start, its answer if it has one, and its end, in order of time."""
     records = []
     for line, start, talk, peer, outgoing, ident in zip(*(column.tolist() for column in day), idents, strict=True):
@@ -178,7 +178,7 @@ class Load:
         """Of the calls in the topic."""
         idents = itertools.count()
         for day in self.days_in_topic():
-            yield from _with_events(day, list(itertools.islice(idents, len(day.line))))
+            yield from with_events(day, list(itertools.islice(idents, len(day.line))))
 
 
 def producer(bootstrap: str, linger_ms: int) -> Producer:

@@ -25,6 +25,7 @@ from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS
 from dialwatch_core.intruders.claims import HIGH_COST_ONLY, LINGERS_MS, OUTGOING, SPARED
 from dialwatch_core.intruders.habits import REAL_MONEY, TALK_MS
 from dialwatch_core.intruders.pricing import CHEAP, HIGH_RATE
+from dialwatch_core.joins import distinct, is_in
 from dialwatch_core.numbers.prefixes import packed_destination, packed_ranges
 from dialwatch_core.windows.store import NONE
 
@@ -61,7 +62,7 @@ def money_of(calls: np.ndarray) -> np.ndarray:
 def among(calls: np.ndarray, some: np.ndarray) -> np.ndarray:
     """Whether each call is one of `some`, which come from another listing."""
     ours, theirs = (part["peer"] * np.uint64(1_000_003) + part["start_ms"].astype(np.uint64) for part in (calls, some))
-    return np.isin(ours, theirs) & ~calls["incoming"]
+    return is_in(ours, theirs) & ~calls["incoming"]
 
 
 def rented_numbers(calls: np.ndarray, scale: float) -> np.ndarray:
@@ -74,8 +75,8 @@ def rented_numbers(calls: np.ndarray, scale: float) -> np.ndarray:
 def _are_regulars(calls: np.ndarray, blamed: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     """Whether each call's number is one that the owner talked to before, and is blamed only for being amid a raid."""
     is_earlier = owners(calls) & ~blamed & (calls["end_ms"] < calls["end_ms"][blamed].min())
-    is_old = np.isin(calls["peer"], calls["peer"][is_earlier & (calls["end_ms"] - calls["start_ms"] >= TEST_CALL_MS)])
-    is_regular = is_old & ~np.isin(ranges, ranges[blamed & ~is_old])
+    is_old = is_in(calls["peer"], calls["peer"][is_earlier & (calls["end_ms"] - calls["start_ms"] >= TEST_CALL_MS)])
+    is_regular = is_old & ~is_in(ranges, ranges[blamed & ~is_old])
     money = money_of(calls) * blamed
     return is_regular & (money[is_regular].sum() < money.sum() / 3)
 
@@ -108,7 +109,7 @@ class Blame:
         """`blamed` marks the attack's calls of late, whether or not it owns them yet."""
         calls = self._calls
         money = (money_of(calls) + 1e-9) * blamed
-        for destination in np.unique(calls["destination"][blamed & claimable(calls)]):
+        for destination in distinct(calls["destination"][blamed & claimable(calls)]):
             there = calls["destination"] == destination
             self._add_destination(
                 calls[there], blamed[there], money[there].sum() / max(money.sum(), self._spent), money.sum()
@@ -137,10 +138,10 @@ class Blame:
         onset_ms = int(calls["end_ms"][blamed].min())
 
         # The intruder's numbers are new ones: those that are blamed, their neighbours, and those that were only tested.
-        is_new = self._are_new(calls, onset_ms) & ~np.isin(calls["peer"], has_talked) & ~is_regular
+        is_new = self._are_new(calls, onset_ms) & ~is_in(calls["peer"], has_talked) & ~is_regular
         talked_to = calls["peer"][calls["end_ms"] - calls["start_ms"] >= TEST_CALL_MS]
-        was_tested = ~np.isin(calls["peer"], talked_to) & (calls["end_ms"] >= onset_ms - LINGERS_MS)
-        in_blamed_range = is_new & np.isin(ranges, ranges[blamed & is_new])
+        was_tested = ~is_in(calls["peer"], talked_to) & (calls["end_ms"] >= onset_ms - LINGERS_MS)
+        in_blamed_range = is_new & is_in(ranges, ranges[blamed & is_new])
         theirs = in_blamed_range | (is_new & was_tested)
         known = Counter(calls["peer"][owners(calls) & ~theirs & (~is_new | (calls["end_ms"] < onset_ms))].tolist())
         is_cheap = calls["rate"].max() < CHEAP * self._scale
@@ -159,14 +160,14 @@ class Blame:
             known.clear()
         else:
             prefixes, counts = np.unique(ranges[in_blamed_range], return_counts=True)
-            taken = in_blamed_range & np.isin(ranges, prefixes[counts > bool(prefix)])
-            for one in np.unique(ranges[taken]).tolist():
+            taken = in_blamed_range & is_in(ranges, prefixes[counts > bool(prefix)])
+            for one in distinct(ranges[taken]):
                 self.claim(one, OUTGOING, int(calls["end_ms"][taken & (ranges == one)].min()) - OUT_OF_ORDER_MS)
-            known = Counter({peer: known[peer] for peer in calls["peer"][np.isin(ranges, ranges[taken])].tolist()})
+            known = Counter({peer: known[peer] for peer in calls["peer"][is_in(ranges, ranges[taken])].tolist()})
         for peer, _ in (+known).most_common(MOST_SPARED):
             if (peer, OUTGOING) not in self._claims:
                 self.claim(peer, SPARED, 0)
-        for peer in np.unique(calls["peer"][taken & in_blamed_range]).tolist():
+        for peer in distinct(calls["peer"][taken & in_blamed_range]):
             self._claims.pop((peer, SPARED), None)
 
         rest = blamed & ~taken & ~calls["is_excused"]
@@ -180,15 +181,15 @@ class Blame:
         """Claim the ranges that only the intruder calls, or else its numbers. Returns which calls that takes."""
         ranges = packed_ranges(calls["peer"])
         is_early = calls["end_ms"] < calls["end_ms"][blamed].min()
-        is_shared = np.isin(ranges, ranges[owners(calls) & is_early & ~np.isin(calls["peer"], calls["peer"][blamed])])
+        is_shared = is_in(ranges, ranges[owners(calls) & is_early & ~is_in(calls["peer"], calls["peer"][blamed])])
         prefixes = np.where(is_shared, calls["peer"], ranges)
         found, counts = np.unique(prefixes[blamed & is_new], return_counts=True)
-        is_whole_range = ~np.isin(found, calls["peer"])
+        is_whole_range = ~is_in(found, calls["peer"])
         held = [prefix for prefix, scope in self._claims if scope == OUTGOING]
-        taken = is_new & np.isin(prefixes, [*found[counts >= 2 + is_whole_range], *map(np.uint64, held)])
+        taken = is_new & is_in(prefixes, np.append(found[counts >= 2 + is_whole_range], np.array(held, np.uint64)))
         if money_of(calls)[taken & blamed].sum() < money_of(calls)[blamed].sum() / 2:
             return np.zeros(len(calls), bool)
-        for prefix in np.unique(prefixes[taken]).tolist():
+        for prefix in distinct(prefixes[taken]):
             self.claim(prefix, OUTGOING, int(calls["end_ms"][taken & (prefixes == prefix)].min()) - OUT_OF_ORDER_MS)
         return taken
 
@@ -201,7 +202,7 @@ class Blame:
         pauses_ms = np.where(is_last, onset_ms, np.roll(ends_ms, -1)) - ends_ms
         old_until_ms = max(onset_ms - NEW_FOR_MS, min(self._began_ms + SETTLING_MS, onset_ms - DAY))
         is_old = (ends_ms <= old_until_ms) | (pauses_ms > LINGERS_MS) | past["is_excused"]
-        return ~np.isin(calls["peer"], past["peer"][is_old])
+        return ~is_in(calls["peer"], past["peer"][is_old])
 
     def _add_stretch(self, calls: np.ndarray, blamed: np.ndarray, prefix: int) -> None:
         """The owner calls these numbers too. The stretch is the one with most money above a multiple of their pace."""
@@ -218,7 +219,7 @@ class Blame:
             return
         goes_on = last == len(some) - 1 and last > first
         span = int(some["end_ms"][first]), int(some["end_ms"][last]) + AHEAD_MS * goes_on
-        peers = np.unique(some["peer"][first : last + 1]).tolist()
+        peers = distinct(some["peer"][first : last + 1])
         if prefix and len(peers) > FEW_NUMBERS:
             self.claim(prefix, HIGH_COST_ONLY, *span)
         for peer in peers:
@@ -235,7 +236,7 @@ class Blame:
         familiar = calls["destination"][owners(calls) & ~is_near & ~(is_short & calls["incoming"])]
         is_high_cost = calls["rate"] >= np.where(is_short, CHEAP, HIGH_RATE) * self._scale
         is_free = (calls["claim"] == NONE) & ~calls["incoming"] & calls["abroad"]
-        strays = calls[is_free & is_near & is_high_cost & ~np.isin(calls["destination"], familiar)]
+        strays = calls[is_free & is_near & is_high_cost & ~is_in(calls["destination"], familiar)]
         for call, prefix in zip(strays, packed_ranges(strays["peer"]).tolist(), strict=True):
             if (packed_destination(int(call["peer"])), HIGH_COST_ONLY) not in self._claims:
                 self.claim(prefix, OUTGOING, int(call["end_ms"]))

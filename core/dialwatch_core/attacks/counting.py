@@ -15,6 +15,7 @@ from dialwatch_core.attacks.totals import MOST_RANGES, Sum, Totals, amount, by_d
 from dialwatch_core.calls import DAY, MINUTE, NEVER_MS, SECOND, mix
 from dialwatch_core.intruders.pricer import Pricer
 from dialwatch_core.jit import kernel, wide
+from dialwatch_core.joins import is_in
 from dialwatch_core.numbers.plan import MOBILE
 from dialwatch_core.numbers.prefixes import (
     are_within,
@@ -201,10 +202,10 @@ def remark_on(totals: Totals, pricer: Pricer, slot: int, calls: np.ndarray, own:
         return "this line has no calls on record from over a day before"
 
     earlier = ~own & ~calls["incoming"] & (calls["end_ms"] < first_ms)
-    earlier &= np.isin(calls["destination"], calls["destination"][made])
+    earlier &= is_in(calls["destination"], calls["destination"][made])
     days = (first_ms - began_ms) / DAY
     span = f"in about {counted(round(days), 'day')} of records"
-    new = calls[made & ~np.isin(calls["destination"], calls["destination"][earlier])]
+    new = calls[made & ~is_in(calls["destination"], calls["destination"][earlier])]
     if len(new) == made.sum():
         return f"this line has never called there {span}"
     if len(new):

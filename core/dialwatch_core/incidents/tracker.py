@@ -296,18 +296,24 @@ class IncidentTracker:
             for slot in [slot for slot in self.live if self.windows.now_ms(slot) == self.windows.watermark_ms]:
                 self._end_calmed(slot, "it has had no call for 24 hours")
         slots = sorted(self.live, key=lambda slot: self.live[slot].id)
+        levels = self._levels([slot for slot in slots if not self._under(slot)])
+        for slot in slots:
+            self._end_if_calm(slot, levels.get(slot, 0.0))
+        self.quota.sink(self.windows.watermark_ms)
+        self._release_held(levels)
+        if self.windows.watermark_ms // DAY > self.state.day:
+            self._begin_day()
+
+    def _levels(self, slots: list[int]) -> dict[int, float]:
+        """Of lines with a live incident. One that is open for an attack needs none, since it ends with its signs."""
+        if not slots:
+            return {}
         rows = self.windows.cells(slots)
         for row, slot in zip(rows, slots, strict=True):
             if self._is_judged_as_of_then(slot):
                 row[:] = self.live[slot].cells
         enough = [self.criteria.close_threshold if self.live[slot].state == "open" else np.inf for slot in slots]
-        levels = dict(zip(slots, scores.levels(self.model, self.state, rows, enough), strict=True))
-        for slot in slots:
-            self._end_if_calm(slot, levels[slot])
-        self.quota.sink(self.windows.watermark_ms)
-        self._release_held(levels)
-        if self.windows.watermark_ms // DAY > self.state.day:
-            self._begin_day()
+        return dict(zip(slots, scores.levels(self.model, self.state, rows, enough), strict=True))
 
     def allow(self, subscriber: str, until_ms: int, habits_only: bool) -> None:
         """Put a subscriber on the allow-list until then, and close its incident. 0 takes it off.

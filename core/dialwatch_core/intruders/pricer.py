@@ -13,9 +13,11 @@ from dialwatch_core.intruders.claims import Claims
 from dialwatch_core.intruders.pricing import PRICED, Pricing, list_calls, list_up, oldest_kept
 from dialwatch_core.intruders.suspects import Suspects
 from dialwatch_core.intruders.wholesale import Wholesale, sort_of
+from dialwatch_core.jit import no_alloc
 from dialwatch_core.numbers.prefixes import spellings_of_prefix
 from dialwatch_core.numbers.tariff import Tariff
-from dialwatch_core.windows.channels import ends_of
+from dialwatch_core.windows.channels import end_of
+from dialwatch_core.windows.store import Store
 from dialwatch_core.windows.windows import Windows
 
 
@@ -28,6 +30,12 @@ def listed_ranges(prefixes: Sequence[str], region: str | None) -> Suspects:
 
 def _none_in_progress(slot: int, as_of_ms: int) -> np.ndarray:
     return NONE_UP
+
+
+@no_alloc
+def _oldest_end(store: Store, slot: int) -> int:
+    oldest = oldest_kept(store, slot)
+    return end_of(store.calls[oldest]) if oldest < store.lines[slot]["base"] + store.lines[slot]["size"] else 0
 
 
 class Pricer:
@@ -69,10 +77,7 @@ class Pricer:
 
     def began_ms(self, slot: int) -> int:
         """The end of the line's oldest retained call, or else its present."""
-        store = self.windows.opened([slot])
-        line = store.lines[slot]
-        oldest = store.calls[oldest_kept(store, slot) : line["base"] + line["size"]][:1]
-        return int(ends_of(oldest)[0]) if len(oldest) else self.windows.now_ms(slot)
+        return int(_oldest_end(self.windows.opened([slot]), slot)) or self.windows.now_ms(slot)
 
     def names_of(self, slot: int, peers: np.ndarray) -> list[str]:
         return self.tariff.names_of(peers, int(self.windows.store.lines[slot]["country"]))

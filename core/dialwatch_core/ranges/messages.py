@@ -16,7 +16,7 @@ from dialwatch_core.ranges.sightings import SIGHTING, Sightings, are_sound, sele
 # In one message, so that it fits Kafka's limit.
 MOST_SIGHTINGS = 2000
 MOST_NAME_BYTES = 1 << 17
-MOST_INVOLVEMENTS = 200
+MOST_INVOLVEMENTS = 50  # and so that it does not hold a worker up
 IDLE = -1
 
 

@@ -129,7 +129,27 @@ def count_for_range(book: Book, rules: Rules, serial: int, mark: int) -> bool:
     ):
         return False
     has_cost = total(book.narrow, subject, day - 2, day + 2, COST) >= 0.999 * RING_SPEND * rules.scale
-    return has_cost and is_due(daily, 1, end_ms // HOUR)
+    return has_cost and is_due(daily, 1, end_ms // HOUR) and _may_have_three_lines(book, subject, day, call["key"])
+
+
+@inline
+def _may_have_three_lines(book: Book, subject: int, day: int, key: np.uint64) -> bool:
+    """As a ring must. One line's raid on a range has all else that a ring has."""
+    second = key
+    for other_day in range(day - 2, day + 3):
+        found = find(book.narrow, subject, other_day)
+        serial = NONE if found == NONE else at(book.narrow, found)["last"]
+        for _ in range(MOST_COMPANY):
+            if not has(book.log, serial):
+                break
+            other = at(book.log, serial)["key"]
+            if other != key and second not in (key, other):
+                return True
+            second = second if other == key else other
+            serial = before(book, serial, OF_RANGE)
+        if has(book.log, serial):
+            return True
+    return False
 
 
 @inline

@@ -30,6 +30,7 @@ TAKEN = 2  # it was sent before, and an attack on its line has taken it since
 
 A_LINES = -1  # as an `owner`
 MOST_SIGHTED = 2048  # that wait for Python to send them
+MOST_RETAIL = 250  # in one message, which a watch takes whole. At worst, Python looks at each.
 
 # Messages and stored pages hold these bytes as they are.
 SIGHTING = np.dtype(
@@ -340,13 +341,14 @@ def select(
     kept: np.ndarray,
 ) -> tuple[int, int, int]:
     """Copy one partition's sightings while there is room. Returns where to go on, and the rows and bytes filled."""
-    count = at = 0
+    count = at = retail = 0
     for i in range(first, len(rows)):
         to = (RANGE | DESTINATION | ROUTE) * (targets[i, 0] == target) | ACCOUNT * (targets[i, 1] == target)
         if not to:
             continue
         size = wide(rows[i]["name_size"]) + wide(rows[i]["account_size"])
-        if count == len(into) or at + size > len(kept):
+        retail += rows[i]["sort"] == RETAIL
+        if count == len(into) or at + size > len(kept) or retail > MOST_RETAIL:
             return i, count, at
         into[count] = rows[i]
         into[count]["to"] &= to

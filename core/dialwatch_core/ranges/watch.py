@@ -380,6 +380,8 @@ class Watch:
 
     def _follow(self, subject: Subject, calls: np.ndarray, finding: Finding | None = None) -> None:
         """Add calls to the incidents that they fall under. A single call may come with a sign."""
+        if not (subject.spells or finding):
+            return
         calls = calls.compress(calls["end_ms"] >= subject.normal_until_ms)
         moments_ms = np.full(len(calls), finding.at_ms) if finding else calls["end_ms"]
         is_left = np.ones(len(calls), bool)

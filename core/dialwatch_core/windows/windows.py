@@ -321,9 +321,8 @@ class Windows:
 
     def opened(self, slots: np.ndarray | list[int]) -> Store:
         """The store, with these lines unpacked, for a kernel that reads their calls or counts."""
-        slots = np.asarray(slots, np.int64)
-        if self.store.totals[OPEN] < self.store.totals[LIVE] and NONE in self.store.lines["row"][slots]:
-            while not packing.unpack_all(self.store, slots):
+        if self.store.totals[OPEN] < self.store.totals[LIVE]:
+            while not packing.unpack_all(self.store, np.asarray(slots, np.int64)):
                 self.store = self.store.grown()
         return self.store
 
@@ -336,8 +335,8 @@ class Windows:
 
     def admit(self, subscriber: str) -> int:
         """The subscriber's slot, made if need be. A flagged line keeps its slot."""
-        name = _name_of(subscriber)
         while (slot := self.slot(subscriber)) is None:
+            name = _name_of(subscriber)
             if admit(self.store, np.uint64(subscriber_key(subscriber)), name, 0, len(name)) == NONE:
                 self.store = self.store.grown()
         return slot

@@ -28,7 +28,7 @@ from dialwatch.daemon.context import WorkerContext
 from dialwatch.daemon.learner.learner import LearnerThread
 from dialwatch.daemon.metrics import Gauges
 from dialwatch.daemon.partition.inbox import InboxReader
-from dialwatch.daemon.partition.partition import Partition
+from dialwatch.daemon.partition.partition import SLICE_SECONDS, Partition
 from dialwatch.daemon.partition.ranges import SightingReader
 from dialwatch.daemon.probes import WorkerHealth
 from dialwatch.daemon.rates import RateFollower
@@ -90,6 +90,7 @@ class Worker:
         self.learner_thread: LearnerThread | None = None
         self._published: models.Published | None = None
         self._unaccounted: dict[PartitionId, int] = {}
+        self._served_at: dict[PartitionId, float] = {}  # on the monotonic clock
         self._joined = False
         self._behind = False
         self._trim_at = 0.0  # when freed memory is next given back, on the monotonic clock
@@ -174,9 +175,11 @@ class Worker:
 
     def _take(self, batches: list[Batch]) -> None:
         """What a task does not take now, the tail gives again. Records are counted here, apart from their outcomes."""
-        for batch in batches:
+        deadline = time.monotonic() + SLICE_SECONDS
+        for batch in sorted(batches, key=lambda batch: self._served_at.get(batch.source, 0.0)):
             task = self.tasks[batch.source]
-            if batch.messages and not self._is_full():
+            if batch.messages and not self._is_full() and (now := time.monotonic()) < deadline:
+                self._served_at[batch.source] = now
                 with self.metrics.batch_seconds.time():
                     task.take(batch)
             taken = int(batch.offsets.searchsorted(task.position))
@@ -203,11 +206,12 @@ class Worker:
         for partition in partitions:
             partition.engine.suspects = self.sightings.suspects
         self.inboxes.deliver(inbox for partition in partitions for inbox in partition.inboxes)
+        deadline = time.monotonic() + SLICE_SECONDS
         for partition in partitions:
             partition.answer()
             has_unread = self.calls.holds_more((self.cluster.keyed_calls, partition.number), partition.position)
             if not (self.health.unreachable or has_unread or partition.is_waiting()):
-                partition.tick()
+                partition.tick(deadline)
         if self.learner_thread:
             self.learner_thread.step()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 
 from dialwatch.storage.envelope import pack
 from dialwatch_core.ranges.watch import Clock
@@ -28,4 +29,4 @@ class Suspect:
 
 def pack_without_arrays(kind: str, value: object) -> bytes:
     """The same bytes as `pack` gives, many times faster, since no array has to be looked for."""
-    return pack(kind, msgspec.Raw(msgspec.msgpack.encode(value)))
+    return pack(kind, msgspec.Raw(msgspec.msgpack.encode(value, enc_hook=np.generic.item)))

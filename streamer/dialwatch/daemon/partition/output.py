@@ -48,7 +48,7 @@ class PartitionOutput:
         for first in range(0, len(output.crossings), CROSSINGS_AT_ONCE):
             outbox.report(LearnerReport(crossings=output.crossings[first : first + CROSSINGS_AT_ONCE]))
         for kind, value, name in output.changes():
-            outbox.keep(kind, value, name)
+            outbox.keep(kind, value, name, has_arrays=kind == "incident")
         outbox.records += [
             Record(cluster.totals, one.id, pack_without_arrays("totals", one), 0) for one in output.totals
         ]

@@ -33,6 +33,7 @@ from dialwatch_core.model.model import Model
 from dialwatch_core.windows.counting import OUTCOMES, TOO_OLD
 
 RECORD_OUTCOMES = (*OUTCOMES, "event")  # by the engine's number for the outcome
+SLICE_SECONDS = 0.15  # of a batch full of raids, before its alerts are committed and other work has a turn
 MOST_CLOCKS = 120  # one a minute at most, which is far more than the usual time between snapshots
 
 
@@ -95,15 +96,15 @@ class Partition:
         if at_end:
             self.ticker.reached_the_end()
 
-    def tick(self) -> None:
-        """Let the calls in progress go on."""
+    def tick(self, deadline: float) -> None:
+        """Let the calls in progress go on. Those that are left at the deadline, on the monotonic clock, stay due."""
         if clock_ms := self.ticker.trusted_ms(int(time.time() * SECOND)):
-            self.engine.tick(clock_ms)
+            self.engine.tick(clock_ms, lambda: time.monotonic() >= deadline)
 
     def take(self, batch: Batch) -> None:
         """Decode a batch of calls and feed the engine. Its alerts are collected by `prepare`.
 
-        If it stops early, for a model or at a gap in time, `position` shows how far it came.
+        If it stops early, for a model, at a gap in time or when its slice is used up, `position` shows how far it came.
         """
         context = self.context
         messages = batch.messages
@@ -114,7 +115,10 @@ class Partition:
         self._costs.see(decoded.calls, self.engine.tariff)
         now_ms = int(time.time() * SECOND)
         count = self.labels.calls_before_a_gap(decoded.calls.ends) if self.labels.inbox.waiting else len(decoded.calls)
-        scored = self.engine.feed(decoded.calls[:count], self._after_sweep, now_ms)
+        deadline = time.monotonic() + SLICE_SECONDS
+        scored = self.engine.feed(
+            decoded.calls[:count], self._after_sweep, now_ms, lambda: time.monotonic() >= deadline
+        )
         if len(scored) < len(decoded.calls):
             messages = messages[: decoded.index[len(scored)]]
             decoded = intake.decode(context.decoder, messages, context.partitions > 1, clock_ms)

@@ -9,6 +9,7 @@ its output. So the messages after a save have had no visible effect, and the nex
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable
 
@@ -19,6 +20,7 @@ from dialwatch.daemon.state.restore import Restore
 from dialwatch.daemon.transaction.outbox import Outbox, alert_record, are_full
 from dialwatch.kafka.cluster import PartitionId, offset_of, partition_of
 from dialwatch.kafka.table import Table
+from dialwatch.kafka.tail import Batch
 from dialwatch.kafka.writer import Record
 from dialwatch.records import outputs
 from dialwatch.storage.envelope import Damaged, pack, unpack
@@ -46,9 +48,19 @@ class RangeWatcher:
         self.watch.restore(restored.watch.clock, restored.watched)
         self.source = (self.cluster.sightings, outbox.partition)
         self.offset = restored.watch.offset  # of the next message
+        self.served_at = 0.0  # on the monotonic clock
         self._topic_id = restored.watch.topic_id
         is_saved = restored.watch_is_stored and not self.watch.unsaved
         self._save_at = None if is_saved else 0.0  # on the monotonic clock; None while all is saved
+
+    def take_batch(self, batch: Batch, deadline: float) -> None:
+        """What is left at the deadline, on the monotonic clock, the tail gives again."""
+        for record in batch.messages:
+            if (now := time.monotonic()) >= deadline:
+                return
+            self.served_at = now
+            self.take(record)
+        self.offset = batch.stop
 
     def take(self, record: KafkaMessage) -> None:
         self.offset = offset_of(record) + 1
@@ -124,16 +136,17 @@ class SightingReader:
         if self.table.poll():
             self._suspects = Suspects.of(self.table.rows)
         self._served = {watcher.source: watcher for watcher in watchers}
-        self._tail.seek({source: watcher.offset for source, watcher in self._served.items()})
-        deadline = time.monotonic() + SLICE_SECONDS
-        while time.monotonic() < deadline and (batches := self._tail.poll()):
-            for batch in batches:
-                watcher = self._served[batch.source]
-                for message in batch.messages:
-                    watcher.take(message)
-                watcher.offset = batch.stop
+        deadline = math.inf
+        while time.monotonic() < deadline and (batches := self._poll()):
+            deadline = min(deadline, time.monotonic() + SLICE_SECONDS)
+            for batch in sorted(batches, key=lambda batch: self._served[batch.source].served_at):
+                self._served[batch.source].take_batch(batch, deadline)
             if are_full(watcher.outbox for watcher in self._served.values()):
                 break
+
+    def _poll(self) -> list[Batch]:
+        self._tail.seek({source: watcher.offset for source, watcher in self._served.items()})
+        return self._tail.poll()
 
     def lags(self) -> dict[int, int]:
         """By partition, the messages that are not yet taken."""

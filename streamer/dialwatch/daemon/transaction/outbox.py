@@ -15,6 +15,7 @@ from dialwatch.kafka.cluster import Cluster, PartitionId, offset_of, partition_o
 from dialwatch.kafka.writer import Record
 from dialwatch.records.messages import Reject
 from dialwatch.storage.envelope import pack
+from dialwatch.storage.ranges import pack_without_arrays
 from dialwatch.storage.schema import Heartbeat, LearnerReport, Receipt, Reply
 
 QUOTED_BYTES = 65_536
@@ -59,9 +60,9 @@ class Outbox:
         self._measured_bytes = 0
         return removed
 
-    def keep(self, kind: str, value: object, name: object = "") -> None:
+    def keep(self, kind: str, value: object, name: object = "", has_arrays: bool = True) -> None:
         """Write to this partition of the state topic. None deletes."""
-        packed = None if value is None else pack(kind, value)
+        packed = None if value is None else (pack if has_arrays else pack_without_arrays)(kind, value)
         self.records.append(Record(self.cluster.state, f"{kind}/{name}", packed, self.partition))
 
     def report(self, report: LearnerReport) -> None:
