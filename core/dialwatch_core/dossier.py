@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal
@@ -55,6 +55,10 @@ class Query:
     intruder_only: bool = False
     breakdown: Literal["never", "of_a_trunk", "always"] = "never"
     destination: str = ""  # an E.164 prefix, whose destination is to lead the breakdown
+
+    def next_page(self, now_ms: int) -> Query:
+        """`now_ms` is that of the answer to this one."""
+        return replace(self, until_ms=self.until_ms or now_ms, skip=self.skip + min(self.most, MOST_CALLS))
 
 
 @dataclass
@@ -110,12 +114,36 @@ class Dossier:
     destination: str = ""  # the name of the one that was asked for, if it was called
 
 
-def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
-    """None unless this engine holds the line."""
+class Dossiers:
+    """An engine's. An export reads its line once, and not for each of its pages: a trunk may have hundreds."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._export: tuple[str, Query, Iterator[Dossier]] | None = None  # with the page that it will ask for next
+
+    def of(self, subscriber: str, query: Query) -> Dossier | None:
+        """None unless this engine holds the line."""
+        if self._export and self._export[:2] == (subscriber, query):
+            pages = self._export[2]
+            self._export = None
+        else:
+            pages = _pages(self._engine, subscriber, query)
+        dossier = next(pages, None)
+        if dossier and query.most >= MOST_CALLS and query.skip + MOST_CALLS < dossier.total:
+            self._export = subscriber, query.next_page(dossier.now_ms), pages
+        return dossier
+
+    def forget(self) -> None:
+        """After an erasure, drop the calls that an export has yet to ask for."""
+        self._export = None
+
+
+def _pages(engine: Engine, subscriber: str, query: Query) -> Iterator[Dossier]:
+    """The page that is asked for, and those after it, as the line stands now."""
     slot = engine.windows.slot(subscriber)
     explanation = engine.explain(subscriber)
     if slot is None or explanation is None:
-        return None
+        return
     now_ms = explanation["at"]
     around_ms = min(query.around_ms or now_ms, now_ms)
     finished = _finished_calls(engine, slot)
@@ -137,7 +165,7 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
     if query.intruder_only:
         is_listed &= finished["caller"] == INTRUDER
     listed = np.flatnonzero(is_listed)[::-1]
-    return Dossier(
+    dossier = Dossier(
         now_ms=now_ms,
         around_ms=around_ms,
         first_ms=int(every["start_ms"].min(initial=now_ms)),
@@ -146,13 +174,16 @@ def dossier_of(engine: Engine, subscriber: str, query: Query) -> Dossier | None:
         hours=_hours(every, around_ms, engine.model.shape.timezone),
         destinations=_destinations(outgoing, around_ms - DAY, destinations),
         in_progress=_listed(up, names),
-        calls=_listed(finished[listed[query.skip :][: min(query.most, MOST_CALLS)]], names),
+        calls=[],
         total=len(listed),
         total_seconds=int(finished["duration_ms"][listed].sum()) / SECOND,
         total_cost=round(float(finished["cost"][listed].sum()), 4),
         trunk=trunk,
         destination=destination,
     )
+    while True:
+        yield replace(dossier, calls=_listed(finished[listed[query.skip :][: min(query.most, MOST_CALLS)]], names))
+        query = query.next_page(now_ms)
 
 
 def _trunk(

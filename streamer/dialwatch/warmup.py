@@ -136,14 +136,14 @@ def warm_reading() -> None:
 
 
 def warm_scoring() -> None:
-    from dialwatch_core.dossier import Query, dossier_of
+    from dialwatch_core.dossier import Dossiers, Query
 
     engine = Engine(Model.blank(Shape()), Criteria(), lambda sample: None)
     engine.send_sightings(lambda sightings: None)
     engine.policy = Policy({"p": Profile(destinations=(), calls_a_minute=1)}, {}, {"0": "p"}).prepared()
     engine.feed(_some_calls())
     engine.explain("1")
-    dossier_of(engine, "1", Query())
+    Dossiers(engine).of("1", Query())
     engine.example(Label("1", False, at=engine.windows.watermark_ms), 0)
 
 

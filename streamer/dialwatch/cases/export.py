@@ -131,7 +131,7 @@ def all_calls(dossier_for: Callable[[Query], Dossier | None], query: Query) -> I
         if not query.skip and not query.intruder_only:
             yield from (call for call in dossier.in_progress if call.start_ms in period)
         yield from dossier.calls
-        query = replace(query, until_ms=query.until_ms or dossier.now_ms, skip=query.skip + MOST_CALLS)
+        query = query.next_page(dossier.now_ms)
         if query.skip >= dossier.total:
             return
     raise NotHeld

@@ -37,7 +37,7 @@ from dialwatch.storage.envelope import Damaged, pack, unpack
 from dialwatch.storage.schema import Receipt
 from dialwatch_core.calls import MINUTE, Calls
 from dialwatch_core.directory import Found, Search, find_lines
-from dialwatch_core.dossier import Dossier, Query, dossier_of
+from dialwatch_core.dossier import Dossier, Dossiers, Query
 from dialwatch_core.engine import Engine
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.refresh import refresh
@@ -79,6 +79,7 @@ class Review:
             everything.add(calls.pop(0))
         everything.move_clock(until_ms)
         self._archive = Engine(model, settings.criteria, lambda sample: None, everything, tariff=tariff)
+        self._dossiers = Dossiers(self._archive)
 
         cases = ReplayedCases(self._replay)
         self._replay.run(batches(), until_ms)
@@ -187,7 +188,7 @@ class Review:
 
     def dossier(self, line: str, query: Query) -> Dossier | None:
         with self._lock:
-            return dossier_of(self._archive, line, query)
+            return self._dossiers.of(line, query)
 
     def lines(self, search: Search) -> Found:
         with self._lock:

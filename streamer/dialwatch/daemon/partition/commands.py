@@ -14,7 +14,7 @@ from dialwatch.records.messages import Reject
 from dialwatch.records.times import format_time
 from dialwatch.storage.schema import Command, ErasureMark, LearnerReport, Reply
 from dialwatch_core.directory import Search, find_lines
-from dialwatch_core.dossier import Query, dossier_of
+from dialwatch_core.dossier import Dossiers, Query
 from dialwatch_core.incidents.incident import Standing
 from dialwatch_core.network import Link
 
@@ -31,6 +31,7 @@ class Commands:
         self._link = link
         self._snapshotter = snapshotter
         self._erased = restored.erased
+        self._dossiers = Dossiers(output.engine)
 
     def obey(self, inbox: Inbox) -> None:
         """Those whose time has come."""
@@ -67,7 +68,7 @@ class Commands:
                 if found := engine.explain(command.subscriber):
                     return outputs.encode(found)
             case "dossier":
-                answer = dossier_of(engine, command.subscriber, command.query or Query())
+                answer = self._dossiers.of(command.subscriber, command.query or Query())
             case "lines":
                 answer = find_lines(engine.windows, command.search or Search(), engine.partitions)
             case "allowed":
@@ -119,6 +120,7 @@ class Commands:
     def _forget(self, command: Command) -> bool:
         """Returns whether the line had a window here."""
         held = self._engine.forget(command.key)
+        self._dossiers.forget()
         self._output.drain()  # so that no crossing follows the erasure
         offset = self._checkpoint.offset
         self._outbox.keep("erasure", ErasureMark(command.key, offset), f"{command.key}/{offset}")
