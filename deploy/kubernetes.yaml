@@ -11,6 +11,8 @@ data:
     partitions = 12
     processes = 2  # as many as the CPUs requested; with no CPU limit, the default counts the node's cores
     budget = 50
+    # With a further key policy.toml here, workers take up a change of it by themselves. A ConfigMap holds 1 MB.
+    # policy = "/etc/dialwatch/policy.toml"
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -16,7 +16,14 @@ from dialwatch_core.in_progress.checks import Schedule, assess_with_calls_up, ch
 from dialwatch_core.in_progress.events import begin, end, is_followed
 from dialwatch_core.in_progress.table import CALLS_UP, CallsUp, has_room, next_due_ms, place_of, start_of
 from dialwatch_core.incidents.leeway import Notes, is_within_leeway, note_calls_up
-from dialwatch_core.incidents.limits import Profiles, breaches_of, limits_under, note_profile, profile_of_call
+from dialwatch_core.incidents.limits import (
+    Profiles,
+    breaches_of,
+    limits_under,
+    note_profile,
+    prefetch_profile,
+    profile_of_call,
+)
 from dialwatch_core.intruders.claims import EVERY_CALL_OF, first_claim, has_claim_of, has_lingering_attack
 from dialwatch_core.intruders.pricing import MOST_PRICED, MOST_UP, Pricing
 from dialwatch_core.intruders.risk import Assessor, RiskLimits
@@ -356,6 +363,7 @@ def score_calls(
         out[i]["outcome"] = outcome
         ended = _end_call_up(agenda, table, assessor, keys[i], slot, rows[i]) if table.totals[CALLS_UP] else NONE
         if outcome == COUNTED:
+            prefetch_profile(profiles, slot)
             read_cells(store, slot, cells)
             prefetch_calls(store, rows, keys, i)
             judge(scorer, cells, judgement)
@@ -372,7 +380,8 @@ def score_calls(
             if is_all_on or first_claim(assessor.pricing.claims, keys[i]) != NONE:  # an attack's sums are always kept
                 stop = note_call(store, slot, assessor, limits, rows[i], cells, out[i]) * is_all_on
             if profile != NONE:
-                stop |= BREACHED * breaches_of(profiles, profile, assessor.pricing.plan, store, slot, rows[i])
+                plan, is_high_cost = assessor.pricing.plan, out[i]["high_cost"]
+                stop |= BREACHED * breaches_of(profiles, profile, plan, store, slot, rows[i], cells, is_high_cost)
             if is_all_on and out[i]["high_cost"]:
                 _write_down(agenda, table, store, keys[i], rows[i], out[i], ended, assessor.pricing.prices.scale)
             is_judged = True

@@ -143,7 +143,7 @@ def test_the_settings_file_is_published_only_when_it_changes(site, tmp_path, mon
         follower = following.PolicyFollower(
             Cluster(settings_from(site.settings | {"policy": tmp_path / name})), metrics
         )
-        follower.start()
+        follower.policy()
         return follower, lambda: metrics.registry.get_sample_value("dialwatch_policies_refused_total")
 
     def limit(follower):

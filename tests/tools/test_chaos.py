@@ -10,7 +10,7 @@ from dialwatch.storage.blocks import Block
 from dialwatch.storage.cases import Action, Judged, Opening
 from dialwatch.storage.ranges import pack_without_arrays
 from dialwatch_core.attacks.totals import Sum, Totals
-from tools.chaos import outcomes
+from tools.chaos import outcomes, policies
 from tools.chaos.checker import Findings, check_rekeyed
 from tools.chaos.dealer import plan_of
 from tools.chaos.faults import ROUND, OnBrokers, OnProcesses
@@ -51,6 +51,12 @@ CHECKS = {
     "range_alerts": (lambda f, out: outcomes.check_wangiri(f, PLANTED, out), RUNG, RUNG | {"id": "again"}),
     "raids": (lambda f, out: outcomes.check_raids(f, PLANTED, out), OPEN, OPEN | {"id": "again"}),
     "blocks": (lambda f, out: outcomes.check_blocks(f, PLANTED, out, [OPEN], 9), block("b"), block("again")),
+    "policy_alerts": (
+        lambda f, out: policies.check_breaches(f, Planted(shops=["7"]), out),
+        OPEN | {"cause": "policy"},
+        OPEN | {"cause": "policy", "id": "again"},
+    ),
+    "policy_versions": (lambda f, out: policies.check_versions(f, 5, 1, out), 5.0, 4.0),
     "gate_refusals": (lambda f, out: outcomes.check_gate(f, PLANTED, out), "7", "1"),
     "webhooks": (lambda f, out: outcomes.check_webhooks(f, [OPEN], [OPENING], out), "a", "never committed"),
     "rekeyed": (lambda f, out: check_rekeyed(f, [message("x", CALL)], out), message("7", CALL), message("7", CALL)),
@@ -88,6 +94,11 @@ def test_a_check_sees_a_loss_and_a_doubling(what):
 def test_an_acknowledged_verdict_must_be_kept_and_carried_out(cases, labels, faults):
     outcomes.check_actions(found := Findings(), [], ["7"], cases, labels)
     assert set(found.lost + found.duplicated) == faults
+
+
+def test_an_acknowledged_change_of_the_policy_must_be_kept():
+    policies.check_changes(found := Findings(), ["kept", "overwritten"], ["kept", "never acknowledged"])
+    assert (found.lost, +found.duplicated) == ({"policy_changes": 1}, {})
 
 
 def totals(name, line, amount, revision=1, up=1):

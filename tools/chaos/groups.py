@@ -18,7 +18,7 @@ from dialwatch.settings import settings_from
 from dialwatch.simulator import Traffic, simulate
 from dialwatch.storage import envelope
 from tools.broker import ThreeBrokers
-from tools.chaos import checker, outcomes
+from tools.chaos import checker, outcomes, policies
 from tools.chaos.checker import Findings
 from tools.chaos.feed import Feeder, Record, planted_records, records_of
 from tools.chaos.fleet import Fleet, metrics_of, total
@@ -169,12 +169,13 @@ class Learning(Group):
     def prepare(self, faults: int, seed: int) -> None:
         traffic = self.simulate(max(10 * faults, 300), faults, seed, with_raids=True)
         self._judged = {label.subscriber for label in traffic.labels}
-        cluster = _with_topics(self.settings)
+        self._cluster = cluster = _with_topics(self.settings)
         rows = ["run", "and with topics.scores", *["and with rekey"] * self.rekey]
         self._of_workers = self.signed_in("worker", cluster, rows)
         self._of_servers = self.signed_in("serve", cluster, ["serve", "and with notify", "and with the review page"])
 
     def start(self, seed: int, module: str) -> None:
+        self.administrators = self.stack.enter_context(closing(policies.Administrators(self._cluster, seed)))
         self.start_workers(self._of_workers, module)
         self.receiver = self.stack.enter_context(closing(Receiver(seed)))
         token = secrets.token_hex(16)
@@ -200,6 +201,7 @@ class Learning(Group):
         until(lambda: not self.switch.waiting, "the switch to post its calls", SETTLING_SECONDS)
         until(lambda: self.analyst.notes, "the analyst to have done something", SETTLING_SECONDS)
         self.analyst.close()
+        self.administrators.close()
         super().settle()
 
     def check(self) -> Findings:
@@ -207,6 +209,12 @@ class Learning(Group):
         calls, alerts, range_alerts = self.check_topics(found, learned=True)
         outcomes.check_raids(found, self.planted, alerts)
         outcomes.check_calls_in_progress(found, self.planted, self.kafka.bootstrap, self.name)
+        topic = self.administrators.topic
+        topic.reload()
+        in_use = [total(metrics_of(worker), "dialwatch_policy_version") for worker in self.workers.processes]
+        policies.check_changes(found, self.administrators.added, topic.policy(topic.live).lines)
+        policies.check_versions(found, topic.number, len(in_use), in_use)
+        policies.check_breaches(found, self.planted, alerts)
         outcomes.check_posts(found, self.switch.acknowledged, calls)
         cases = self.read("cases")
         outcomes.check_webhooks(found, alerts + range_alerts, cases, self.receiver.alerts_told())
@@ -220,7 +228,7 @@ class Learning(Group):
 
 
 class Frozen(Group):
-    """Its model is fixed, so its alerts must be those of an undisturbed run. Its traffic outlasts the windows."""
+    """Its model and policy are fixed, so its alerts must be an undisturbed run's. Its traffic outlasts the windows."""
 
     days = 8.0
     window_minutes = 2 * 1440
@@ -233,7 +241,9 @@ class Frozen(Group):
         gathered = training.gather(settings.shape, [calls], traffic.labels, int(calls.ends.max()))
         model = self.folder / f"{self.name}.model"
         envelope.save_model(training.fit(gathered, settings.training)[0], model)
-        self.settings |= {"model": str(model), "frozen": True, "budget": 40}
+        policy = self.folder / f"{self.name}.policy.toml"
+        policy.write_text(policies.OF_EVERYBODY)
+        self.settings |= {"model": str(model), "frozen": True, "budget": 40, "policy": str(policy)}
         _with_topics(self.settings)
 
     def start(self, seed: int, module: str) -> None:

@@ -53,11 +53,11 @@ def check_calls_in_progress(found: Findings, planted: Planted, bootstrap: str, g
 
 
 def check_blocks(found: Findings, planted: Planted, written: list[Message], alerts: list[Any], cap: int) -> None:
-    """Each finished raid is owed a block. Each block has a line and an alert of its own, and is within the cap."""
+    """Each finished raid and each shop is owed a block. Each has a line and an alert of its own, within the cap."""
     blocks = [unpack("block", m.value(), Block) for m in written if (m.key() or b"").startswith(b"block/")]
     alerted = {(alert["subscriber"], alert["id"]) for alert in alerts}
     lines = {block.target for block in blocks if (block.target, block.alert) in alerted}
-    found.compare("blocks", sorted(lines | set(planted.raided))[:cap], [block.target for block in blocks])
+    found.compare("blocks", sorted({*lines, *planted.raided, *planted.shops})[:cap], [block.target for block in blocks])
 
 
 def check_gate(found: Findings, planted: Planted, refused: Iterable[str]) -> None:

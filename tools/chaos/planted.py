@@ -13,6 +13,8 @@ RAID_CALLS = 12  # at once, which is over the ceiling
 LIVE_CALLS = 14
 LIVE_CALLS_THAT_END = 4  # which leaves enough up to reach the ceiling
 COST_A_SECOND = 0.01  # stated in each call, so that the checker needs no tariff
+SHOP_ACCOUNTS = "planted-shop-"
+SHOP_DAY = 2.0  # their ceiling, which their last call reaches
 
 Call = dict[str, Any]
 
@@ -27,9 +29,12 @@ class Planted:
     raided_live: list[str] = field(default_factory=list)  # lines that are owed an alert, by calls that never end
     still_up: list[tuple[str, int]] = field(default_factory=list)  # those calls' lines and answer times
 
+    shops: list[str] = field(default_factory=list)  # lines that their profile owes an alert and a block
+
     @property
     def lines(self) -> set[str]:
-        return {call["subscriber"] for _, call in self.calls}
+        """Those whose calls are all an attack's."""
+        return {call["subscriber"] for _, call in self.calls}.difference(self.shops)
 
 
 def plant(first: int, last: int, count: int, seed: int, with_raids: bool) -> Planted:
@@ -41,6 +46,7 @@ def plant(first: int, last: int, count: int, seed: int, with_raids: bool) -> Pla
         if with_raids:
             planter.raid(at)
             planter.live_raid(at)
+            planter.shop(at)
     return planter.planted
 
 
@@ -83,6 +89,15 @@ class _Planter:
             else:
                 self.planted.still_up.append((line, start))
         self.planted.raided_live.append(line)
+
+    def shop(self, at: int) -> None:
+        """Two attempts at Germany, and calls to France."""
+        line = self._new_line()
+        for i, start in enumerate(self._times(at, 5)):
+            peer, duration = (f"+331{self._serial:08}", 80) if i % 2 == 0 else (f"+4930{self._serial:08}", 0)
+            call = {"subscriber": line, "account": f"{SHOP_ACCOUNTS}{line}", "peer": peer, "direction": "out"}
+            self.planted.calls.append((start + duration, _finished(call | {"id": f"{line}-{i}"}, start, duration)))
+        self.planted.shops.append(line)
 
     def _high_cost_calls(self, line: str, count: int) -> list[Call]:
         numbers = self._new_range("+252")

@@ -13,13 +13,13 @@ import numpy as np
 
 from dialwatch_core.calls import HOUR, IN, MINUTE, Texts, hash_bytes, mix
 from dialwatch_core.intruders.risk import RiskLimits
-from dialwatch_core.jit import by_reference, inline, no_alloc, wide
+from dialwatch_core.jit import by_reference, inline, no_alloc, prefetch, wide
 from dialwatch_core.numbers.dialling import LONGEST_EXTENSION
 from dialwatch_core.numbers.plan import NumberPlan
 from dialwatch_core.policy.policy import UNSET, Entries, Policy, place_of
 from dialwatch_core.policy.profile import MOST_CALLS_A_MINUTE, Profile
-from dialwatch_core.policy.rules import BREACHES, Rules, breach_of
-from dialwatch_core.windows.channels import start_of
+from dialwatch_core.policy.rules import BREACHES, PERMITTED, Rules, breach_of
+from dialwatch_core.windows.channels import LAST_DAY, calls_in, start_of
 from dialwatch_core.windows.peers import first_from
 from dialwatch_core.windows.store import NONE, Store
 from dialwatch_core.windows.windows import Windows
@@ -33,6 +33,7 @@ ALWAYS_SCANNED = 512  # calls, for a line's pace. Where there are more, it is ch
 LONGEST_SCANNED_MS = 4 * HOUR  # of a call that is counted beside a late one
 
 KNOWN = np.dtype([("key", "u8"), ("account", "u4"), ("profile", "i4"), ("turns", "i4", len(KINDS))], align=True)
+_KNOWN_BYTES = KNOWN.itemsize
 
 
 @by_reference
@@ -45,6 +46,11 @@ class Profiles(NamedTuple):
     work: np.ndarray  # for look-ups, and its first row for the starts of calls
 
 
+@inline
+def prefetch_profile(profiles: Profiles, slot: int) -> None:
+    prefetch(profiles.known, slot * _KNOWN_BYTES)
+
+
 @no_alloc
 def note_profile(profiles: Profiles, slot: int, key: np.uint64, line: np.ndarray, account: np.ndarray) -> int:
     """Returns its place, or NONE."""
@@ -55,7 +61,8 @@ def note_profile(profiles: Profiles, slot: int, key: np.uint64, line: np.ndarray
     if known["key"] != key or known["account"] != its_account:
         known["key"] = key
         known["account"] = its_account
-        known["profile"] = place_of(profiles.entries, line, account, profiles.work)
+        entries = profiles.entries
+        known["profile"] = place_of(entries.lines, entries.accounts, entries.otherwise, line, account, profiles.work)
         for kind in range(len(known["turns"])):
             known["turns"][kind] = 0
     return wide(known["profile"])
@@ -93,15 +100,28 @@ def limits_under(profiles: Profiles, profile: int, usual: RiskLimits) -> RiskLim
 
 
 @no_alloc
-def breaches_of(profiles: Profiles, profile: int, plan: NumberPlan, store: Store, slot: int, row: np.void) -> int:
+def breaches_of(
+    profiles: Profiles,
+    profile: int,
+    plan: NumberPlan,
+    store: Store,
+    slot: int,
+    row: np.void,
+    cells: np.ndarray,
+    is_high_cost: bool,
+) -> int:
     """Of the outgoing call just counted: a bit for each of KINDS that Python has yet to hear of in this turn."""
+    line = store.lines[slot]
     turns = profiles.known[slot]["turns"]
     turn = (row["start_ms"] + row["duration_ms"]) // TURN_MS
-    country = wide(store.lines[slot]["country"])
-    breach = breach_of(profiles.rules, profile, plan, row["peer"], country, row["start_ms"])
+    breach = PERMITTED
+    if is_high_cost:  # as every call abroad or at a premium rate is
+        breach = breach_of(profiles.rules, profile, plan, row["peer"], wide(line["country"]), row["start_ms"])
     bits = 1 << (breach - 1) if breach and turns[breach - 1] != turn else 0
     most = own_or(profiles.limits[profile]["calls_a_minute"], np.inf)
-    if most < store.lines[slot]["size"] and turns[TOO_FAST] != turn and counts_for_pace(row["peer"]):
+    is_recent = row["start_ms"] > wide(line["minute"]) * MINUTE - HOUR // 2  # so within even the shortest window
+    calls = min(calls_in(cells, LAST_DAY), line["size"]) if is_recent else wide(line["size"])
+    if most < calls and turns[TOO_FAST] != turn and counts_for_pace(row["peer"]):
         bits |= _is_too_fast(store, slot, row, wide(most), profiles.work[0]) << TOO_FAST
     return bits
 
@@ -164,6 +184,7 @@ class LineProfiles:
 
     def use(self, policy: Policy) -> None:
         self.policy = policy
+        self._limits: dict[tuple[int, RiskLimits], RiskLimits] = {}
         work = np.empty((2, max(policy.entries.room, 2 * MOST_CALLS_A_MINUTE)), np.int32)
         self._table = Profiles(np.zeros(0, KNOWN), policy.limits, policy.entries, policy.rules, self._block_over, work)
 
@@ -171,7 +192,7 @@ class LineProfiles:
     def table(self) -> Profiles:
         """With a row for every slot that the store has now."""
         known = self._table.known
-        if self.policy and len(known) < len(self._windows.store.lines):
+        if len(known) < len(self._windows.store.lines) and self.policy:
             self._table = self._table._replace(known=np.zeros(len(self._windows.store.lines), KNOWN))
             self._table.known[: len(known)] = known
         return self._table
@@ -192,7 +213,11 @@ class LineProfiles:
 
     def limits(self, slot: int, usual: RiskLimits) -> RiskLimits:
         place = self.place(slot)
-        return usual if place == NONE else limits_under(self.table, place, usual)
+        if place == NONE:
+            return usual
+        if (place, usual) not in self._limits:
+            self._limits[place, usual] = limits_under(self.table, place, usual)
+        return self._limits[place, usual]
 
     def rest(self, slot: int, kind: int, turn: int) -> None:
         self.table.known[slot]["turns"][kind] = turn

@@ -33,7 +33,7 @@ def trie_of(entries: Sequence[tuple[str, int]]) -> np.ndarray:
     texts = Texts.of([text for text, _ in ranked])
     nodes = np.zeros(len(texts.data) + 1, NODE)
     nodes["rank"], nodes["value"] = _UNRANKED, NONE
-    return nodes[: _insert_all(nodes, *texts, np.array([value for _, value in ranked], np.int32))].copy()
+    return _gathered(nodes[: _insert_all(nodes, *texts, np.array([value for _, value in ranked], np.int32))])
 
 
 def _vagueness(entry: str) -> tuple[bool, int]:
@@ -79,19 +79,45 @@ def _insert_all(nodes: np.ndarray, text: np.ndarray, offsets: np.ndarray, values
     return used
 
 
+@kernel
+def _gathered(old: np.ndarray) -> np.ndarray:
+    """With each node's children side by side, a star first, and each branch in one piece. That spares the cache."""
+    nodes = old.copy()
+    waiting = np.zeros(len(old), np.int32)
+    used = count = 1
+    while count:
+        count -= 1
+        parent = nodes[waiting[count]]
+        first = used
+        for wants_a_star in (True, False):
+            child = wide(parent["child"])
+            while child:
+                if (old[child]["character"] == _STAR) == wants_a_star:
+                    nodes[used] = old[child]
+                    nodes[used]["sibling"] = used + 1
+                    waiting[count] = used
+                    count += 1
+                    used += 1
+                child = wide(old[child]["sibling"])
+        if used > first:
+            parent["child"] = first
+            nodes[used - 1]["sibling"] = 0
+    return nodes
+
+
 @inline
 def _reach(nodes: np.ndarray, node: int, reached: np.ndarray, count: int) -> int:
     """Add a node, and the star behind it, which may stand for nothing. A star that is reached stays so, once."""
     reached[count] = node
     count += 1
     star = wide(nodes[node]["child"])
-    while star and nodes[star]["character"] != _STAR:
-        star = wide(nodes[star]["sibling"])
-    for i in range(count if star else 0):
+    if nodes[star]["character"] != _STAR:
+        return count
+    for i in range(count):
         if reached[i] == star:
             return count
     reached[count] = star
-    return count + (star != 0)
+    return count + 1
 
 
 @no_alloc

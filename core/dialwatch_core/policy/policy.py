@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from phonenumbers import country_code_for_region
 
-from dialwatch_core.calls import Calls, Texts, peer_text
+from dialwatch_core.calls import Calls, peer_text
 from dialwatch_core.jit import by_reference, kernel, no_alloc
 from dialwatch_core.numbers.emergency import may_be_for_help
 from dialwatch_core.numbers.kinds import classify_peer, own_country
@@ -83,7 +83,7 @@ class Policy:
         """In `names`, or NONE."""
         if not self:
             return NONE
-        return _place_of_one(self.entries, _bytes(line), _bytes(account))
+        return _place_of_one(*self.entries, _bytes(line), _bytes(account))
 
     def places_for(self, calls: Calls) -> np.ndarray:
         """Likewise for each call."""
@@ -165,7 +165,7 @@ class Policy:
 
 
 def _bytes(name: str) -> np.ndarray:
-    return Texts.of([name]).data
+    return np.frombuffer(bytearray(name, "utf-8", "replace"), np.uint8)
 
 
 def _spellings(entry: str, region: str | None) -> Iterator[str]:
@@ -181,16 +181,21 @@ def _spellings(entry: str, region: str | None) -> Iterator[str]:
 
 
 @no_alloc
-def place_of(entries: Entries, line: np.ndarray, account: np.ndarray, work: np.ndarray) -> int:
-    place = best_fit(entries.lines, line, work)
+def place_of(
+    lines: np.ndarray, accounts: np.ndarray, otherwise: int, line: np.ndarray, account: np.ndarray, work: np.ndarray
+) -> int:
+    place = best_fit(lines, line, work)
     if place == NONE:
-        place = best_fit(entries.accounts, account, work)
-    return entries.otherwise if place == NONE and len(line) else place
+        place = best_fit(accounts, account, work)
+    return otherwise if place == NONE and len(line) else place
 
 
 @kernel
-def _place_of_one(entries: Entries, line: np.ndarray, account: np.ndarray) -> int:
-    return place_of(entries, line, account, np.empty((2, entries.room), np.int32))
+def _place_of_one(
+    lines: np.ndarray, accounts: np.ndarray, otherwise: int, room: int, line: np.ndarray, account: np.ndarray
+) -> int:
+    """It takes the fields of Entries, since Python passes a tuple to a kernel slowly."""
+    return place_of(lines, accounts, otherwise, line, account, np.empty((2, room), np.int32))
 
 
 @kernel
@@ -199,4 +204,4 @@ def _find_places(entries: Entries, rows: np.ndarray, names: np.ndarray, out: np.
     for i in range(len(rows)):
         at, account_at = rows[i]["name_at"], rows[i]["account_at"]
         line, account = names[at : at + rows[i]["name_size"]], names[account_at : account_at + rows[i]["account_size"]]
-        out[i] = place_of(entries, line, account, work)
+        out[i] = place_of(entries.lines, entries.accounts, entries.otherwise, line, account, work)

@@ -7,7 +7,6 @@ file published so. A restart with an unchanged file therefore leaves alone what 
 from __future__ import annotations
 
 import threading
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -36,8 +35,8 @@ class PolicyFollower:
         self._path = cluster.settings.policy
         self._policy: Policy | None = None
         self._seen: Version | None = None
-        self._unpublished: Policy | None = None
-        self._file_read = self._file_seen = stamp_of(self._path)
+        self._file_seen: object = None
+        self._file_done: list[object] = []  # its stamp when it was last published or refused
         self._too_new: NewerFormat | None = None
         self._last_warning = ""
 
@@ -45,74 +44,59 @@ class PolicyFollower:
     def _topic(self) -> PolicyTopic:
         return PolicyTopic(self._cluster)
 
-    def start(self) -> None:
-        """A bad file stops a worker only if there is no policy to go on with."""
-        try:
-            self._read_file()
-        except UserError as error:
-            if not self._topic.live:
-                raise
-            self._refuse(error)
-        self._step()
-
     def policy(self) -> Policy:
-        """It raises if Kafka has never told which is live, so that no call is judged by the wrong limits."""
+        """The first time, it raises if Kafka does not answer, so that no call is judged by the wrong limits."""
         if self._too_new:
             raise self._too_new
         if self._policy is None:
-            self._follow_topic()
+            self._step()
         assert self._policy is not None
         return self._policy
 
     def watch(self, stop: threading.Event) -> None:
         while not stop.wait(WATCH_SECONDS):
-            # A file is read only once it has stood still for a turn, so that it is not caught half written.
-            stamp = stamp_of(self._path)
-            if stamp == self._file_seen and stamp != self._file_read:
-                self._file_read = stamp
-                try:
-                    self._read_file()
-                except UserError as error:
-                    self._refuse(error)
-            self._file_seen = stamp
-            self._step()
+            try:
+                if self._policy is not None:  # or else the worker's own thread is at it
+                    self._step()
+                self._last_warning = ""
+            except NewerFormat as error:
+                self._too_new = error
+            except (UserError, KafkaException) as error:
+                if (cause := cause_of(error)) != self._last_warning and not is_outage(error):
+                    log.warning("the policy topic cannot be read, so this worker keeps its policy", cause=cause)
+                self._last_warning = cause
 
     def _step(self) -> None:
+        """A file is read once it has stood still for a turn, so that it is not caught half written."""
+        self._topic.reload()
+        stamp = stamp_of(self._path)
         try:
-            with suppress(PolicyConflict):  # it is tried again in the next turn
-                self._publish()
-            self._follow_topic()
-            self._last_warning = ""
-        except NewerFormat as error:
-            self._too_new = error
+            if self._path and (self._policy is None or stamp == self._file_seen) and [stamp] != self._file_done:
+                self._publish(self._path)
+                self._file_done = [stamp]
+        except PolicyConflict:  # it is tried again in the next turn
+            pass
         except (UserError, KafkaException) as error:
-            cause = cause_of(error)
-            if not is_outage(error):
-                self._unpublished = None
-                if cause != self._last_warning:
-                    log.warning("the policy topic cannot be used, so this worker keeps its policy", cause=cause)
-            self._last_warning = cause
+            has_none_to_keep = self._policy is None and not self._topic.live
+            if is_outage(error) or isinstance(error, NewerFormat) or has_none_to_keep:
+                raise
+            self._file_done = [stamp]
+            self._refuse(error)
+        self._file_seen = stamp
+        self._follow_topic()
 
-    def _read_file(self) -> None:
-        if self._path:
-            policy = self._cluster.settings.own_policy()
-            if stamp_of(self._path) != self._file_read or (self._policy and not (policy or policy.profiles)):
-                raise UserError(f"{self._path} seems to be half written. To have no policy, use `dialwatch policy`")
-            self._unpublished = policy
-
-    def _publish(self) -> None:
-        policy, path = self._unpublished, self._path
-        if policy is None or path is None:
-            return
+    def _publish(self, path: Path) -> None:
         topic = self._topic
-        topic.reload()
-        if not topic.was_configured(policy.checksum):
-            if self._is_out_of_date(policy, path):
-                self._refuse(UserError(f"{path} is an earlier version. To go back to it, use `dialwatch policy`"))
-            else:
-                topic.publish(policy, AUTHOR, path.name[:MOST_TEXT_CHARS], topic.number)
-                topic.note_configured(policy.checksum)
-        self._unpublished = None
+        stamp = stamp_of(path)
+        policy = self._cluster.settings.own_policy()
+        if topic.was_configured(policy.checksum):
+            return
+        if stamp_of(path) != stamp or (topic.live and not policy.profiles):
+            raise UserError(f"{path} seems to be half written. To have no policy, use `dialwatch policy`")
+        if self._is_out_of_date(policy, path):
+            raise UserError(f"{path} is an earlier version. To go back to it, use `dialwatch policy`")
+        topic.publish(policy, AUTHOR, path.name[:MOST_TEXT_CHARS], topic.number)
+        topic.note_configured(policy.checksum)
 
     def _is_out_of_date(self, policy: Policy, path: Path) -> bool:
         """As on a machine that a new file has yet to reach. Or workers with different files would take turns."""
@@ -124,13 +108,12 @@ class PolicyFollower:
     def _follow_topic(self) -> None:
         """A damaged version leaves the last sound one in use."""
         topic = self._topic
-        topic.reload()
         if topic.live == self._seen and self._policy is not None:
             return
         versions = [None, *topic.versions]
         for version in reversed(versions):
             try:
-                self._policy = topic.policy(version).prepared()
+                policy = topic.policy(version).prepared()
             except Damaged as error:
                 self._refuse(error)
             else:
@@ -138,8 +121,8 @@ class PolicyFollower:
                 if version:
                     log.info("policy in use", version=version.number, checksum=version.checksum)
                 break
-        self._seen = versions[-1]
+        self._seen, self._policy = versions[-1], policy
 
-    def _refuse(self, error: UserError) -> None:
+    def _refuse(self, error: Exception) -> None:
         self._metrics.policies_refused.inc()
-        log.error("a policy is refused, and the old one stays", cause=str(error))
+        log.error("a policy is refused, and the old one stays", cause=cause_of(error))

@@ -74,7 +74,6 @@ def work(
     name = f"{settings.group}-{uuid.uuid4()}"
     context.metrics.ready.set_function(lambda: health.obstacle is None)
     rates = RateFollower(context.cluster, context.metrics)
-    context.policies.start()
     threading.Thread(target=watch_kafka, args=(context, health, stop), daemon=True).start()
     agreeing = background.start("settings", partial(agreement.watch, lambda: health.waiting_for is None, stop))
     threading.Thread(target=rates.watch, args=(stop,), daemon=True).start()
