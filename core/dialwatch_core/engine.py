@@ -244,7 +244,7 @@ class Engine:
         """Count and score each call. Returns a row of SCORED for each; alerts gather until `drain`.
 
         If `after_sweep` returns True, the remaining calls are not taken, and have no rows. So it is with `must_pause`,
-        which is asked whenever the kernel hands back.
+        which is asked after each look at a line.
 
         A live driver gives `heard_ms`, the time on its own clock, and calls `tick`. Without it, the rows are taken to
         come in order and on time, so that each shows how long the calls in progress have lasted.
@@ -257,7 +257,8 @@ class Engine:
         while done < len(calls):
             before_ms = self.windows.watermark_ms
             trial_days = self.windows.days_on_trial
-            done += self._run_kernel(calls[done:], keys[done:], scored[done:], heard_ms or 0)
+            taken, has_looked = self._run_kernel(calls[done:], keys[done:], scored[done:], heard_ms or 0)
+            done += taken
             now_ms = self.windows.watermark_ms
             if now_ms < before_ms:
                 self._incidents.state.go_back(now_ms)
@@ -266,7 +267,7 @@ class Engine:
                 self._sweep(before_ms)
                 if after_sweep():
                     break
-            if done and must_pause():
+            if has_looked and done and must_pause():
                 break
         self._send_sighted()
         return scored[:done]
@@ -277,8 +278,8 @@ class Engine:
         The lines that a pause leaves are due at the next tick.
         """
         while self._in_progress.next_due_ms <= clock_ms:
-            self._run_kernel(_NO_CALLS, np.zeros(0, np.uint64), np.zeros(0, SCORED), tick_ms=clock_ms)
-            if must_pause():
+            _, has_looked = self._run_kernel(_NO_CALLS, np.zeros(0, np.uint64), np.zeros(0, SCORED), tick_ms=clock_ms)
+            if has_looked and must_pause():
                 break
         self._send_sighted()
 
@@ -287,10 +288,10 @@ class Engine:
 
     def _run_kernel(
         self, calls: Calls, keys: np.ndarray, scored: np.ndarray, heard_ms: int = 0, tick_ms: int = 0
-    ) -> int:
+    ) -> tuple[int, bool]:
         """Once, under the model and the thresholds as they are now; and see to what it stopped for.
 
-        Returns how many rows it took.
+        Returns how many rows it took, and whether it stopped for a look at a line.
         """
         model, criteria, windows, incidents = self.model, self.criteria, self.windows, self._incidents
         next_sweep_ms = self._next_sweep_ms(windows.watermark_ms)
@@ -339,7 +340,7 @@ class Engine:
             incidents.follow_money(Moment(slot, self._cells, now_ms, account or None), self._meter.left_on(slot))
         elif stopped_by != PAUSED:
             self._follow_up(stopped_by, slot, calls[taken - 1 : taken], scored[taken - 1])
-        return taken
+        return taken, stopped_by > PAUSED
 
     def _take_up_agenda(self) -> None:
         """What the kernel has written down. Sightings wait while there is room, so that they go as one array."""

@@ -14,6 +14,7 @@ CALLS_EACH = 3
 
 def test_raids_that_are_taken_in_slices_lose_no_call_no_alert_and_no_word_of_their_ring(site, monkeypatch):
     monkeypatch.setattr(partition, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(partition, "FEWEST_LOOKS", 1)
     monkeypatch.setattr(ranges, "SLICE_SECONDS", 0.005)
     site.settings |= {"region": "GB", "audits": 0}
     site.settings["topics"]["range_alerts"] = f"{site.name}.range_alerts"
@@ -21,7 +22,7 @@ def test_raids_that_are_taken_in_slices_lose_no_call_no_alert_and_no_word_of_the
     site.send_calls([one[which] for which in range(3) for one in lives])
     worker = site.start()
     site.drain()
-    assert worker.metric("batch_seconds_count") > len(LINES)
+    assert worker.metric("batch_seconds_count") >= len(LINES)
     assert worker.metric("calls_total", outcome="counted") == len(lives)
     assert worker.metric("call_events_total") == 2 * len(lives)
     assert {alert["subscriber"] for alert in site.values("alerts")} == set(LINES)

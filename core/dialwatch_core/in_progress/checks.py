@@ -9,8 +9,9 @@ import numpy as np
 from dialwatch_core.calls import MINUTE, SECOND
 from dialwatch_core.in_progress.events import LONGEST_RINGING_MS
 from dialwatch_core.in_progress.table import DROPPED, CallsUp, calls_so_far, check_at, remove, start_of
-from dialwatch_core.intruders.pricing import CHEAP, MOST_PAST, list_up
+from dialwatch_core.intruders.pricing import CHEAP, MOST_PAST, price_up
 from dialwatch_core.intruders.risk import Assessor, RiskLimits, assess, ceilings_of, reaches_a_limit
+from dialwatch_core.intruders.suspects import Suspects, is_among
 from dialwatch_core.intruders.wholesale import RETAIL, TRUNK, sort_of
 from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.ranges.sightings import Sighted, add_sighting
@@ -75,21 +76,51 @@ def check(
 
     pause = pause_ms(now_ms - youngest_ms)
     sort = sort_of(store, slot, assessor.pricing.wholesale)
-    calls = work.high_cost[MOST_PAST:]
     is_assessed = sort != TRUNK or min(ceilings_of(limits, True)) < np.inf
-    if not is_assessed:
-        up = work.up[: calls_so_far(table, line["key"], now_ms, work.up)]
-        calls = calls[: list_up(store, slot, assessor.pricing, up, calls)]
-        for call in calls:
-            is_assessed |= call["listed"]
-            call["new_destination"] = False
+    is_assessed = is_assessed or _has_a_listed_call(table, line, assessor.pricing.listed)
     if is_assessed:
         assess_with_calls_up(table, store, slot, assessor, now_ms)
         calls = work.high_cost[MOST_PAST : work.found[0]["stop"]]
         pause = _hastened_ms(pause, calls, schedule.block_over - work.risk[0]["at_risk"])
+    else:
+        calls = work.high_cost[: _price_those_due(table, line, store.lines[slot], assessor)]
     _report(table, line, calls, sort, assessor.pricing.prices.scale, until_ms, sighted)
     check_at(table, place, now_ms - line["lead_ms"] + pause)
     return is_assessed and reaches_a_limit(work.risk[0], limits)
+
+
+@inline
+def _has_a_listed_call(table: CallsUp, line: np.void, listed: Suspects) -> bool:
+    at = wide(line["first"]) if len(listed.prefixes) else NONE
+    while at != NONE and not is_among(listed, table.calls[at]["peer"], start_of(table.calls[at])):
+        at = wide(table.calls[at]["next"])
+    return at != NONE
+
+
+@inline
+def _price_those_due(table: CallsUp, line: np.void, in_store: np.void, assessor: Assessor) -> int:
+    """Of a trunk's many calls, those that the watch is to hear of, into the workspace. Returns how many."""
+    work = assessor.work
+    count = 0
+    at = wide(line["first"])
+    for k in range(calls_so_far(table, line["key"], line["now_ms"], work.up)):
+        priced = work.high_cost[count]
+        if _is_due(table.calls[at], line["now_ms"], TRUNK) and price_up(assessor.pricing, in_store, work.up[k], priced):
+            priced["up"] = k + 1
+            priced["new_destination"] = False
+            count += 1
+        at = wide(table.calls[at]["next"])
+    return count
+
+
+@inline
+def _is_due(call: np.void, now_ms: int, sort: int) -> bool:
+    """The watch hears of a call when it is answered, after a minute, and whenever its length has doubled.
+
+    Only the watch judges a wholesale call, so it hears of one whenever it has grown by a quarter.
+    """
+    pause = max(call["duration_ms"] if sort == RETAIL else call["duration_ms"] // 4, MINUTE)
+    return call["answered_ms"] > 0 and now_ms - call["told_ms"] >= pause
 
 
 @inline
@@ -130,10 +161,7 @@ def _drop_overdue(table: CallsUp, place: int, longest_ms: int, until_ms: int, si
 def _report(
     table: CallsUp, line: np.void, calls: np.ndarray, sort: int, scale: float, until_ms: int, sighted: Sighted
 ) -> None:
-    """Tell the watch of a call when it is answered, after a minute, and whenever its length has doubled.
-
-    Only the watch judges a wholesale call, so it hears of one whenever it has grown by a quarter.
-    """
+    """Tell the watch of those among some rows of PRICED that are up, and due."""
     now_ms = line["now_ms"]
     at = wide(line["first"])
     number = 1  # of that call, as PRICED has it in `up`
@@ -144,9 +172,8 @@ def _report(
             at = wide(table.calls[at]["next"])
             number += 1
         call = table.calls[at]
-        is_due = now_ms - call["told_ms"] >= max(call["duration_ms"] // (1 if sort == RETAIL else 4), MINUTE)
         is_of_note = sort != RETAIL or priced["rate"] / scale >= CHEAP or call["account_size"] > 0
-        if call["answered_ms"] and is_due and is_of_note:
+        if is_of_note and _is_due(call, now_ms, sort):
             call["told_ms"] = now_ms
             call["duration_ms"] = now_ms - start_of(call)
             call["rate"] = priced["rate"] / scale

@@ -28,7 +28,8 @@ from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.numbers.kinds import own_country
 from dialwatch_core.windows.channels import end_of
 from dialwatch_core.windows.locality import Locality, local_hour
-from dialwatch_core.windows.store import NONE, Store
+from dialwatch_core.windows.peers import latest_minute_with
+from dialwatch_core.windows.store import NONE, WINDOW_MINUTES, Store
 
 LOOK_BACK_CALLS = 5000  # of a line's finished calls, for one that an event belongs to
 LONGEST_RINGING_MS = 5 * MINUTE
@@ -60,8 +61,7 @@ def begin(
     at = _with_ident(table, line, event["ident"])
     is_new = at == NONE
     if is_new:
-        has_ended, is_known = _look_back(store, slot, event)
-        if has_ended:
+        if _has_ended(store, slot, event):
             return False
         if line["size"] >= MOST_UP or (not line["size"] and table.totals[LINES_UP] >= MOST_LINES):
             table.totals[OVER_LIMIT] += 1
@@ -70,7 +70,7 @@ def begin(
             take_place(table, line, key)
             line["now_ms"] = at_ms
             line["lead_ms"] = at_ms - heard_ms
-        at = _new_call(table, line, event, names, is_known)
+        at = _new_call(table, line, event, names, _is_in_the_window(store, slot, event))
         table.calls[at]["hour"] = local_hour(locality, at_ms)
     elif event["event"] != ANSWER or table.calls[at]["answered_ms"]:
         return False
@@ -153,20 +153,27 @@ def _distance_ms(call: np.void, start_ms: int) -> int:
 
 
 @inline
-def _look_back(store: Store, slot: int, event: np.void) -> tuple[bool, bool]:
-    """Whether the end of an event's call came before the event, and whether the line knows its number.
+def _is_in_the_window(store: Store, slot: int, event: np.void) -> bool:
+    """Whether the line has a finished call with the event's number there."""
+    line = store.lines[slot]
+    now = max(event["start_ms"] // MINUTE, wide(line["minute"]))
+    return latest_minute_with(store, line, event["peer"]) > max(now - store.totals[WINDOW_MINUTES], NONE)
 
-    A failed attempt may be tried again under its id.
-    """
+
+@inline
+def _has_ended(store: Store, slot: int, event: np.void) -> bool:
+    """Whether the end of an event's call came before the event. A failed attempt may be tried again under its id."""
     at_ms = event["start_ms"]
     stop = store.lines[slot]["base"] + store.lines[slot]["size"]
-    has_ended = is_known = False
-    for i in range(max(oldest_kept(store, slot), stop - LOOK_BACK_CALLS), stop):
+    for i in range(stop - 1, max(oldest_kept(store, slot), stop - LOOK_BACK_CALLS) - 1, -1):
         call = store.calls[i]
+        if call["minute"] < (at_ms - LONGEST_RINGING_MS) // MINUTE - 1:
+            break
         if call["ident"] == event["ident"]:
             was_talk = call["duration_ms"] > 0 or event["event"] != ANSWER
-            has_ended |= end_of(call) >= at_ms - (LONGEST_RINGING_MS if was_talk else SAME_MOMENT_MS)
-        if call["peer"] == event["peer"]:
-            is_known = True
-            has_ended |= call["ident"] < MADE_UP_IDENTS and call["direction"] != IN and end_of(call) > at_ms
-    return has_ended, is_known
+            if end_of(call) >= at_ms - (LONGEST_RINGING_MS if was_talk else SAME_MOMENT_MS):
+                return True
+        is_like_it = call["peer"] == event["peer"] and call["ident"] < MADE_UP_IDENTS and call["direction"] != IN
+        if is_like_it and end_of(call) > at_ms:
+            return True
+    return False

@@ -81,6 +81,15 @@ def note_peer(store: Store, line: np.void, peer: np.uint64, minute: int) -> int:
     return latest
 
 
+@inline
+def latest_minute_with(store: Store, line: np.void, peer: np.uint64) -> int:
+    """Of the window's calls, or NONE. It may also be that of a call which has left the window."""
+    if line["capacity"] > INDEXED_ABOVE:
+        return wide(store.words[_entry(store, line, peer, _LATEST)[0]] & _LOW) - 1
+    i = previous_with(store.calls, line["base"] + line["first"][0], line["base"] + line["size"], peer)
+    return NONE if i == NONE else wide(store.calls[i]["minute"])
+
+
 @no_alloc
 def neighbours(store: Store, slot: int, i: int, latest: int) -> tuple[int, int]:
     """The window's calls with the same peer just before and just after a late call i, which is not yet linked.

@@ -12,12 +12,13 @@ from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
 from dialwatch.simulator.toll import simulate_toll_fraud
 from dialwatch_core.calls import DAY, END, HOUR, MINUTE, SECOND
-from dialwatch_core.incidents.criteria import Criteria
+from dialwatch_core.incidents.criteria import Ceilings, Criteria
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
 from dialwatch_core.network import LocalNetwork
 from dialwatch_core.ranges.accounts import Account
 from dialwatch_core.ranges.counters import COST, total
+from dialwatch_core.ranges.sightings import Sightings
 from dialwatch_core.ranges.subjects import Counted
 from dialwatch_core.windows.shape import Shape
 from dialwatch_core.windows.windows import subscriber_key
@@ -263,3 +264,45 @@ def test_a_call_whose_end_was_lost_is_not_counted_among_those_at_once():
     assert [one.at_once for one in live.totals] == [3]
     live.move_to(NIGHT + 2 * HOUR)
     assert [one.at_once for one in live.totals] == [2]
+
+
+@pytest.mark.parametrize("others", [0, 200])  # with many calls, a line has an index of its numbers
+@pytest.mark.parametrize(("days_before", "is_new"), [(13, False), (15, True)])
+def test_a_number_is_new_in_progress_if_it_is_new_at_the_end(others, days_before, is_new):
+    past = [life(1, NIGHT - days_before * DAY, 1)[2]]
+    past += [life(10 * n, NIGHT - DAY + n * MINUTE, 0.5, peer="0207946012{}")[2] for n in range(others)]
+    live = engine()
+    live.feed(rows(past))
+    sent = []
+    live.send_sightings(sent.append)
+    live.feed(rows(life(11, minutes=0.5)))
+    assert [row for one in sent for row in one.rows[["is_up", "new_number"]].tolist()] == [
+        (True, is_new),
+        (False, is_new),
+    ]
+
+
+def test_the_watch_hears_of_a_trunks_calls_as_they_go_on_and_a_listed_one_alerts_at_once():
+    def crowd(numbers, minutes):
+        more = [{"peer": f"+88017{n * 7919 % 10**4:04}123{{}}", "caller_id": f"+44740000{n:04}"} for n in numbers]
+        return [life(n, NIGHT + n * SECOND, minutes, **its) for n, its in zip(numbers, more, strict=True)]
+
+    live = engine(ceilings=Ceilings(prefixes=("+882",)))
+    live.feed(rows([one[2] for one in crowd(range(40), 0.1)]))
+    assert live.is_a_trunk("201")
+    sent = []
+    live.send_sightings(sent.append)
+    lives = crowd(range(100, 130), 20)
+    live.feed(rows([one[which] for which in (1, 2) for one in lives]))
+    told = Sightings.joined(sent).rows
+    for ident in set(told["ident"].tolist()):
+        its = told[told["ident"] == ident]
+        lengths_ms = its["end_ms"] - its["start_ms"]
+        assert its["is_up"].tolist() == [True] * (len(its) - 1) + [False]
+        assert (np.diff(lengths_ms) <= np.maximum(lengths_ms[:-1], 4 * MINUTE)).all()
+        assert its["cost_before"].tolist() == [0, *its["cost"][:-1]]
+    assert np.count_nonzero(~told["is_up"]) == len(lives)
+
+    before = len(live.alerts)
+    live.feed(rows(life(200, NIGHT + HOUR, peer="+8821300000{}")[:1]))
+    assert "listed prefix" in str(live.alerts[before:])

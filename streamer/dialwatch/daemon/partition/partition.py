@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -34,6 +36,7 @@ from dialwatch_core.windows.counting import OUTCOMES, TOO_OLD
 
 RECORD_OUTCOMES = (*OUTCOMES, "event")  # by the engine's number for the outcome
 SLICE_SECONDS = 0.15  # of a batch full of raids, before its alerts are committed and other work has a turn
+FEWEST_LOOKS = 30  # in a slice
 MOST_CLOCKS = 120  # one a minute at most, which is far more than the usual time between snapshots
 
 
@@ -99,7 +102,7 @@ class Partition:
     def tick(self, deadline: float) -> None:
         """Let the calls in progress go on. Those that are left at the deadline, on the monotonic clock, stay due."""
         if clock_ms := self.ticker.trusted_ms(int(time.time() * SECOND)):
-            self.engine.tick(clock_ms, lambda: time.monotonic() >= deadline)
+            self.engine.tick(clock_ms, _pause_at(deadline))
 
     def take(self, batch: Batch) -> None:
         """Decode a batch of calls and feed the engine. Its alerts are collected by `prepare`.
@@ -116,9 +119,7 @@ class Partition:
         now_ms = int(time.time() * SECOND)
         count = self.labels.calls_before_a_gap(decoded.calls.ends) if self.labels.inbox.waiting else len(decoded.calls)
         deadline = time.monotonic() + SLICE_SECONDS
-        scored = self.engine.feed(
-            decoded.calls[:count], self._after_sweep, now_ms, lambda: time.monotonic() >= deadline
-        )
+        scored = self.engine.feed(decoded.calls[:count], self._after_sweep, now_ms, _pause_at(deadline))
         if len(scored) < len(decoded.calls):
             messages = messages[: decoded.index[len(scored)]]
             decoded = intake.decode(context.decoder, messages, context.partitions > 1, clock_ms)
@@ -175,6 +176,12 @@ class Partition:
         """Returns whether the engine must stop and wait for a model."""
         self.labels.after_sweep()
         return self.pacer.must_stop(self.engine.windows.watermark_ms)
+
+
+def _pause_at(deadline: float) -> Callable[[], bool]:
+    """For the engine to ask after each look at a line. An ordinary batch is taken whole, however slow the machine."""
+    looks = itertools.count(1)
+    return lambda: next(looks) >= FEWEST_LOOKS and time.monotonic() >= deadline
 
 
 def _too_old_among(decoded: Decoded, scored: np.ndarray) -> list[Reject]:
