@@ -166,9 +166,13 @@ def _figures_of(setting: str, runs: Sequence[Run], by_kind: bool) -> dict[str, d
     costless = np.concatenate([run.costless for run in runs])
     figures = {
         f"{setting}: {RATE}": _false_rates(runs),
-        f"{setting}: toll fraud": {name: measures_of(toll, False)[name] for name in ("alerted", "lost")},
+        f"{setting}: toll fraud": measures_of(toll, False),
         f"{setting}: costless fraud": _costless_measures(costless),
     }
+    for kind in sorted(set(toll["kind"])) if by_kind else ():
+        of_kind = measures_of(toll[toll["kind"] == kind], False)
+        for name in ("lost", "median calls before the alert"):
+            figures.setdefault(f"{setting}: toll fraud by kind, {name}", {})[kind] = of_kind[name]
     for kind in sorted(set(costless["kind"])) if by_kind else ():
         for name, value in _costless_measures(costless[costless["kind"] == kind]).items():
             figures.setdefault(f"{setting}: by kind, {name}", {})[kind] = value

@@ -90,6 +90,7 @@ def limits_under(profiles: Profiles, profile: int, usual: RiskLimits) -> RiskLim
     own = profiles.limits[profile]
     return RiskLimits(
         min(own_or(own["risk_threshold"], usual.at_stake), profiles.block_over),
+        usual.serious,
         own_or(own["line_hour"], usual.hour_cost),
         own_or(own["line_day"], usual.day_cost),
         own_or(own["line_parallel"], usual.at_once),

@@ -45,6 +45,7 @@ class RiskMeter:
         self.serious = min(SERIOUS * scale, block_over)
         self.limits = RiskLimits(
             at_stake=float(min(threshold or np.inf, block_over)),
+            serious=float(self.serious),
             hour_cost=float(ceilings.line_hour or np.inf),
             day_cost=float(ceilings.line_day or np.inf),
             at_once=float(ceilings.line_parallel or np.inf),
@@ -95,7 +96,7 @@ class RiskMeter:
         return total >= TIMES_THE_THRESHOLD * self.limits_of(slot).at_stake, calls[calls["posterior"] > 0]
 
     def evidence(self, assessment: Assessment) -> Evidence | None:
-        return assessment.evidence(self.limits_of(assessment.slot).at_stake)
+        return assessment.evidence(self.limits_of(assessment.slot).at_stake, self.serious)
 
     def cause_of(self, assessment: Assessment) -> str | None:
         """Why the line's money raises an alert, if it does."""

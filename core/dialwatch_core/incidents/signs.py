@@ -160,7 +160,7 @@ class Signs:
             return True
         is_due_a_block = sign.at_risk >= (meter.criteria.block_over or np.inf)
         is_back = not attack.is_habit and not attack.is_chronic(now_ms) and sign.pattern != SLOW_FRAUD
-        has_flared = day_cost(hours, now_ms) >= max(
+        has_flared = not attack.is_costless and day_cost(hours, now_ms) >= max(
             FLARE * meter.serious, TIMES_ITS_PACE * day_cost(hours, now_ms - DAY)
         )
         least = min(meter.limits.at_stake, meter.serious)

@@ -108,7 +108,7 @@ class Assessment:
         """Whether each call is the intruder's, if there is one."""
         return self.calls["posterior"] > BLAMED_SHARE * self.calls["posterior"].max(initial=0)
 
-    def evidence(self, stake_to_alert: float) -> Evidence | None:
+    def evidence(self, stake_to_alert: float, serious: float) -> Evidence | None:
         """There is none where the prototypes have not decided: in a surge, in a probe, or on a trunk."""
         if (
             not len(self.calls)
@@ -116,7 +116,7 @@ class Assessment:
             or (self.calls["in_surge"] | self.calls["is_probe"]).any()
         ):
             return None
-        stake_if_fraud = self.risk["at_stake"] / self.risk["probability"]
-        chance = np.clip(stake_to_alert / max(stake_if_fraud, 1e-9), 0.001, 0.99)
+        stake, money = (max(self.risk[field] / self.risk["probability"], 1e-9) for field in ("at_stake", "at_risk"))
+        chance = np.clip(max(stake_to_alert / stake, min(self.risk["least_chance"], serious / money)), 0.001, 0.99)
         latest = self.described.part(max(len(self.calls) - MOST_EVIDENCE, 0), len(self.calls))
         return Evidence(*latest, needed=float(np.log(chance / (1 - chance))))

@@ -16,6 +16,7 @@ from dialwatch_core.intruders.traits import (
     HOUR_OF_DAY,
     KIND,
     LENGTH,
+    LIKENESS,
     N_TRAITS,
     PAUSE,
     PRICE,
@@ -39,11 +40,14 @@ _SPEND_EDGES = np.array([4.0, 12.0, 35.0])  # in relative units, beyond USUAL_DA
 USUAL_DAYS = 3.0
 LENGTH_EDGES_MS = np.array([1, 15 * SECOND, MINUTE, 5 * MINUTE, 20 * MINUTE, 50 * MINUTE])
 TELLING_LENGTH_MS = 5 * MINUTE  # a call that has been up for less may yet have almost any length
+_LIKENESS_EDGES = np.array([1.1, 1.35, 2.2])  # the longer of two talks, over the shorter
+LEAST_COMPARED_MS = MINUTE  # greetings and announcements are shorter, and alike whoever calls
 _PAUSE_EDGES_MS = np.array([30 * SECOND, 5 * MINUTE, HOUR])
 
 # The values of the acquaintance trait, and of the sequel trait.
 KNOWN_NUMBER, RECENT_NUMBER, KNOWN_DESTINATION, NEW_DESTINATION = range(4)
 SAME_NUMBER, NEIGHBOUR, SAME_DESTINATION, OTHER_DESTINATION = range(4)
+LIKE_LENGTH = 1  # of the likeness trait
 
 
 @inline
@@ -65,6 +69,23 @@ def day_cell(start_ms: int, local_hour: int) -> int:
     local_midnight_ms = start_ms - wide(local_hour) * HOUR
     day = (local_midnight_ms + 13 * HOUR) // DAY
     return FIRST_CELL[DAY_OF_WEEK] + ((day + 3) % 7 >= 5)  # day 0 was a Thursday
+
+
+@inline
+def likeness(length_ms: int, other_ms: int) -> int:
+    """People's talks vary severalfold in length. A machine holds each call for about as long as the last."""
+    return _place_among(_LIKENESS_EDGES, max(length_ms, other_ms) / max(min(length_ms, other_ms), 1))
+
+
+@inline
+def _talk_before(high_cost: np.ndarray, first_that_day: int, i: int) -> int:
+    """The length with which call i's can be compared, or 0."""
+    if high_cost[i]["up"] or high_cost[i]["end_ms"] - high_cost[i]["start_ms"] < LEAST_COMPARED_MS:
+        return 0
+    for j in range(i - 1, first_that_day - 1, -1):
+        if high_cost[j]["end_ms"] - high_cost[j]["start_ms"] >= LEAST_COMPARED_MS:
+            return high_cost[j]["end_ms"] - high_cost[j]["start_ms"]
+    return 0
 
 
 @inline
@@ -148,7 +169,7 @@ def _kind(call: np.void) -> int:
 def describe(
     store: Store, pricing: Pricing, high_cost: np.ndarray, found: np.void, habits: np.ndarray, out: Described
 ) -> None:
-    """Fill the cells and the weights of each collected call."""
+    """Fill the cells and the weights of each collected call, and each habit's `known_cost`."""
     first = found["first_past"]
     first_that_day = first  # of the high-cost calls in the 24 hours before call i
     spent_that_day = 0.0  # on those calls
@@ -187,7 +208,12 @@ def describe(
         excess = (spent_that_day - USUAL_DAYS * usual_spend) / pricing.prices.scale
         cells[SPEND] = FIRST_CELL[SPEND] + _place_among(_SPEND_EDGES, excess)
         spent_that_day += call["cost"]
+        talk_before_ms = _talk_before(high_cost, first_that_day, i)
+        cells[LIKENESS] = FIRST_CELL[LIKENESS] + likeness(call["end_ms"] - call["start_ms"], talk_before_ms)
         _weigh(out, i, i == first_that_day, first_that_day == first, acquaintance)
+        out.weights[i, LIKENESS] *= talk_before_ms > 0
+        if i >= MOST_PAST and acquaintance == KNOWN_NUMBER and not call["was_abused"]:
+            habits[call["destination"]]["known_cost"] += call["cost"]
         if found["known_days"] < 1:
             out.weights[i, SPEND] = 0  # nothing is usual yet
         if call["up"] and call["end_ms"] - call["start_ms"] < TELLING_LENGTH_MS:
@@ -206,6 +232,8 @@ def _weigh(out: Described, i: int, opens_the_day: bool, no_earlier_days: bool, a
         weights[SEQUEL] = 0
         weights[PAUSE] = 0
         weights[SPEND] = 0
+    if acquaintance != NEW_DESTINATION and out.cells[i, SUSPECT] != FIRST_CELL[SUSPECT]:
+        weights[SUSPECT] *= 0.5  # a line that calls a country anyway may come upon any range there
     if acquaintance <= RECENT_NUMBER:
         weights[ACQUAINTANCE] = 1.0  # each call to a familiar number speaks for the owner
     elif no_earlier_days:

@@ -26,6 +26,7 @@ SURGE_CALLS = 6
 TIMES_USUAL = 5.0
 STEEP = 8.0  # times the usual, at which real money is enough if it is most of the line's day
 EXTREME = 12.0
+KNOWN_PART = 0.5  # that counts towards a surge, of the spend on numbers that the line has long called
 SHARE_OF_THE_DAY = 0.2  # a line with many destinations has many chances of a big day in one
 
 
@@ -92,10 +93,11 @@ def is_new(habit: np.void, found: np.void, as_of_ms: int, scale: float) -> bool:
 def surge_share(habit: np.void, found: np.void, goes_by_habits: bool, is_in_last_hour: bool, scale: float) -> float:
     """In a surge, the share of the spend there that is beyond the usual. Otherwise 0. One long call makes none."""
     usual = usual_cost(habit) * (2 if found["known_days"] < SEVERAL_DAYS else 1)
-    spent = habit["day_cost"] - habit["costliest"]
+    counted = 1 - (1 - KNOWN_PART) * habit["known_cost"] / max(habit["day_cost"], 1e-9)
+    spent = counted * (habit["day_cost"] - habit["costliest"])
     if found["known_days"] < 1 or habit["day_calls"] < SURGE_CALLS or not (habit["is_known"] or habit["excused_cost"]):
         return 0.0
-    share = spent / found["day_cost"] if spent > 0 else 0.0
+    share = spent / counted / found["day_cost"] if spent > 0 else 0.0
     is_large = spent >= usual + SURGE * scale
     if not goes_by_habits:
         is_a_surge = is_large and spent >= EXTREME * usual and habit["days"] >= SEVERAL_DAYS
@@ -103,7 +105,7 @@ def surge_share(habit: np.void, found: np.void, goes_by_habits: bool, is_in_last
         is_steep = spent >= max(STEEP * usual, usual + REAL_MONEY * scale) and share >= 0.5
         is_a_surge = is_steep or (is_large and spent >= TIMES_USUAL * usual and share >= SHARE_OF_THE_DAY)
         beyond = SURGE * scale if is_a_trunk(found) else min(max(usual, REAL_MONEY / 2 * scale), SURGE * scale)
-        is_sudden = habit["hour_cost"] - habit["costliest"] >= usual + beyond  # more than a day's money within an hour
+        is_sudden = counted * (habit["hour_cost"] - habit["costliest"]) >= usual + beyond  # a day's money in an hour
         if is_sudden and is_in_last_hour and habit["hour_calls"] >= SURGE_CALLS:
             return 1 - usual / habit["hour_cost"] / TIMES_USUAL
     return 1 - usual / habit["day_cost"] if is_a_surge else 0.0

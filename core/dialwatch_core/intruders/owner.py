@@ -37,6 +37,7 @@ OTHER_CALLS_WEIGHT = 15.0  # at most: the line's other outgoing calls also tell 
 OTHER_CALLS = 200  # of those are looked at, at even steps
 HEAD_START_DAYS = 1.0  # a line with no past is taken to have had this long without a high-cost call
 SHIPPED_LINES = 30.0  # the weight of the shipped shares, against the lines of a sample
+REMEMBERED = 0.92  # of the near misses, from one sample to the next
 
 
 @by_reference
@@ -44,9 +45,8 @@ class Usual(NamedTuple):
     """The network's honest high-cost calls, in the form that the kernel reads."""
 
     shares: np.ndarray  # by cell
-    first_calls: (
-        float  # over the days that a line has gone without a high-cost call, the chance that it makes one today
-    )
+    first_calls: float  # over the days that a line has gone without a high-cost call, the chance of one today
+    least_chance: float = 0.0  # of an intruder, that they reach no more often than the rate of false alerts allows
 
 
 @dataclass
@@ -56,15 +56,28 @@ class Network:
     counts: dict[str, float] = field(default_factory=dict)  # by cell name; a busy line counts as a few calls
     first_calls: float = 0.0  # lines that made their first high-cost call that day
     chances: float = 0.0  # how many would have, if Usual.first_calls were 1
+    near_misses: float = 0.0  # lines that came near an alert, in this sample and fading from earlier ones
+    lines: float = 0.0  # among how many
 
     def __post_init__(self) -> None:
-        if not all(0 <= amount < 1e12 for amount in (self.first_calls, self.chances, *self.counts.values())):
+        amounts = (self.first_calls, self.chances, self.near_misses, self.lines, *self.counts.values())
+        if not all(0 <= amount < 1e12 for amount in amounts):
             raise ValueError("the network's high-cost calls are not valid")
 
     def __add__(self, other: Network) -> Network:
         names = self.counts.keys() | other.counts.keys()
         counts = {name: self.counts.get(name, 0.0) + other.counts.get(name, 0.0) for name in sorted(names)}
-        return Network(counts, self.first_calls + other.first_calls, self.chances + other.chances)
+        return Network(
+            counts,
+            self.first_calls + other.first_calls,
+            self.chances + other.chances,
+            self.near_misses + other.near_misses,
+            self.lines + other.lines,
+        )
+
+    def after(self, earlier: Network) -> Network:
+        """Near misses are too few to count in one sample."""
+        return self + Network(near_misses=REMEMBERED * earlier.near_misses, lines=REMEMBERED * earlier.lines)
 
     def usual(self, shipped: Usual) -> Usual:
         counts = np.array([self.counts.get(name, 0.0) for name in CELL_NAMES])

@@ -113,6 +113,7 @@ HABIT = np.dtype(
         ("costliest", "f8"),  # the cost of one call
         ("excused_cost", "f8"),  # in the 24 hours, on calls that an analyst has called the owner's
         ("other_cost", "f8"),  # and on those beyond MOST_TODAY
+        ("known_cost", "f8"),  # and on those to numbers that the line has long called
         ("today_ms", "i8"),  # the end of the first call in them
         ("cost", "f8"),
         ("first_ms", "i8"),  # since when the line knows it
@@ -299,7 +300,7 @@ def collect(
         habit["day_cost"] = habit["hour_cost"] = habit["excused_cost"] = habit["other_cost"] = habit["cost"] = 0.0
         habit["first_ms"] = habit["today_ms"] = NEVER_MS
         habit["day_calls"] = habit["hour_calls"] = habit["days"] = habit["last_day"] = 0
-        habit["costliest"] = 0.0
+        habit["costliest"] = habit["known_cost"] = 0.0
         habit["is_known"] = False
     first = _collect_up(pricing, line, stop, up, high_cost, found)
     for i in range(first, MOST_PRICED):

@@ -46,6 +46,7 @@ RISK = np.dtype(
         ("as_of_ms", "i8"),
         ("log_odds", "f8"),  # that an intruder is on the line
         ("probability", "f8"),
+        ("least_chance", "f8"),  # the probability that an alert needs, unless serious money is at risk
         ("at_risk", "f8"),  # the sum of posterior times cost
         ("at_stake", "f8"),  # the same, with short foreign calls made up to LEAST_MINUTES_AT_STAKE
         ("hour_cost", "f8"),  # of all high-cost calls that ended in the last hour, and in the last 24
@@ -63,6 +64,7 @@ class RiskLimits(NamedTuple):
     """What a line's risk must reach to raise an alert. One that is turned off is infinite."""
 
     at_stake: float
+    serious: float  # at risk, at which any chance of an intruder is enough
     hour_cost: float
     day_cost: float
     at_once: float
@@ -88,7 +90,8 @@ def breaks_a_ceiling(risk: np.void, limits: RiskLimits) -> bool:
 
 @inline
 def shows_an_intruder(risk: np.void, limits: RiskLimits) -> bool:
-    return risk["at_stake"] >= limits.at_stake
+    is_likely = risk["probability"] >= risk["least_chance"] or risk["at_risk"] >= limits.serious
+    return is_likely and risk["at_stake"] >= limits.at_stake
 
 
 @inline
@@ -168,6 +171,7 @@ def assess(store: Store, slot: int, assessor: Assessor, as_of_ms: int, allows_ha
         store, slot, assessor.pricing.claims, assessor.usual, work.high_cost, found, work.counts, work.described
     )
     _find_intruder(assessor.chains, work)
+    work.risk[0]["least_chance"] = assessor.usual.least_chance
     if mark_probes(store, work.high_cost, found["stop"]) and work.risk[0]["probability"] < PROBE_CHANCE:
         work.risk[0]["probability"] = PROBE_CHANCE
         work.risk[0]["log_odds"] = math.log(PROBE_CHANCE / (1 - PROBE_CHANCE))

@@ -3,6 +3,9 @@
 Its sign is a leaky sum of the line's spend on numbers that are new to it, at modest prices too. Each call's part is
 capped, so that one long talk is no sign. The line's earliest retained days say which numbers it knew, and how much it
 spends on new ones anyway. So a line, or a whole network, has no sum in its first two days.
+
+A call counts by how much its number looks rented. Those come in blocks, and a machine calls them. A new friend has one
+number, and no two talks with them are as long.
 Nothing is stored: the sum follows from the retained calls.
 """
 
@@ -13,6 +16,7 @@ import math
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, mix
+from dialwatch_core.intruders.describing import LIKE_LENGTH, NEIGHBOURS, likeness
 from dialwatch_core.intruders.habits import TALK_MS
 from dialwatch_core.intruders.pricing import CHEAP, HIGH_RATE, Pricing, is_the_owners, list_calls, oldest_kept
 from dialwatch_core.jit import inline, no_alloc, wide
@@ -26,7 +30,9 @@ LEAKS_MS = 10 * DAY  # in which a call's part falls to 1/e
 MOST_PART = 2.0  # in relative units, as is the next
 MOST_HIGH_PART = 4.0
 HIGH_WEIGHT = 1.5
-AGAIN = 0.5  # the weight of a further call to one number, since a new friend has only one
+IN_A_BLOCK = 1.5  # the weight of a call to one of several neighbouring new numbers
+ALONE = 0.75  # of the first call to any other, and of a further one that is about as long as the last
+AGAIN = 0.2  # of another further one
 TALKS_BACK = 0.1  # and of a call to a destination from which somebody has rung the line, and talked
 LEAST_PAST_MS = 4 * DAY
 MOST_RECENT_MS = 14 * DAY
@@ -38,8 +44,11 @@ LEAST_SPAN_MS = 20 * HOUR  # of a destination's calls, since one evening's burst
 TIMES_USUAL = 3.0  # that a line may spend on new numbers in a destination, before any of it counts
 MOST_COSTLY = 2000  # that a line retains. A busier one always has new numbers.
 
-NUMBER = np.dtype([("peer", "u8"), ("is_known", "?"), ("was_called", "?")], align=True)
-NUMBER_ROOM = 4096
+# A row is a number's, with its last talk, or a block's, with how many new `numbers` were called in it.
+NUMBER = np.dtype(
+    [("peer", "u8"), ("end_ms", "i8"), ("talk_ms", "i4"), ("numbers", "i2"), ("is_known", "?")], align=True
+)
+NUMBER_ROOM = 3 * MOST_COSTLY + 1
 SPEND = np.dtype([("usual", "f8"), ("recent", "f8"), ("weight", "f8"), ("first_ms", "i8"), ("last_ms", "i8")])
 HOME_BANDS = 8  # of price, which stand in for destinations at home
 SPEND_ROOM = len(DESTINATIONS) + HOME_BANDS
@@ -60,6 +69,16 @@ def _entry(numbers: np.ndarray, size: int, peer: np.uint64) -> np.void:
         place = (place + 1) % size
     numbers[place]["peer"] = peer
     return numbers[place]
+
+
+@inline
+def _weight(call: np.void, number: np.void, block: np.void) -> float:
+    block["numbers"] += number["talk_ms"] == 0 and call["cost"] > 0
+    if block["numbers"] > 1:
+        return IN_A_BLOCK
+    is_alike = likeness(call["end_ms"] - call["start_ms"], wide(number["talk_ms"])) <= LIKE_LENGTH
+    is_alike &= call["start_ms"] >= number["end_ms"]  # or else colleagues have left one meeting together
+    return ALONE if number["talk_ms"] == 0 or is_alike else AGAIN
 
 
 @no_alloc
@@ -100,11 +119,11 @@ def _sum_since(
     if now_ms < recent_ms + DAY // 2:
         return 0.0
     count = len(calls)
-    size = 2 * count + 1
+    size = 3 * count + 1
     for place in range(size):
         numbers[place]["peer"] = 0
         numbers[place]["is_known"] = False
-        numbers[place]["was_called"] = False
+        numbers[place]["talk_ms"] = numbers[place]["numbers"] = 0
     for i in range(count):
         there = spend[_place(calls[i], scale)]
         there["usual"] = there["recent"] = 0.0
@@ -115,7 +134,7 @@ def _sum_since(
         if has_talked and calls[i]["abroad"]:
             spend[_place(calls[i], scale)]["weight"] = TALKS_BACK
         is_past = calls[i]["end_ms"] <= recent_ms and (calls[i]["abroad"] or not is_short)
-        if has_talked or (is_past and not calls[i]["incoming"] and is_the_owners(calls[i])):
+        if has_talked or calls[i]["is_excused"] or (is_past and not calls[i]["incoming"] and is_the_owners(calls[i])):
             _entry(numbers, size, calls[i]["peer"])["is_known"] = True
 
     # What a steady habit of the past days would have left in the sum by now.
@@ -133,16 +152,21 @@ def _sum_since(
         there = spend[_place(call, scale)]
         part *= there["weight"]
         if call["end_ms"] <= recent_ms and (call["abroad"] or not is_short):
-            if not number["was_called"] and is_the_owners(call):
+            if not number["talk_ms"] and is_the_owners(call):
                 there["usual"] += leak * part
                 usual_in_all += leak * part
+        elif call["is_excused"]:  # an analyst has said that so much is the owner's
+            there["usual"] += math.exp((call["end_ms"] - now_ms) / LEAKS_MS) * part
         elif not number["is_known"] and call["claim"] == NONE:
-            weight = math.exp((call["end_ms"] - now_ms) / LEAKS_MS) * (AGAIN if number["was_called"] else 1.0)
+            block = _entry(numbers, size, ~(call["peer"] // NEIGHBOURS))
+            weight = math.exp((call["end_ms"] - now_ms) / LEAKS_MS) * _weight(call, number, block)
             there["recent"] += weight * part
             there["first_ms"] = there["first_ms"] or call["end_ms"]
             there["last_ms"] = call["end_ms"]
             call["posterior"] = 1.0
-        number["was_called"] |= call["cost"] > 0
+        if call["cost"] > 0:
+            number["talk_ms"] = max(call["end_ms"] - call["start_ms"], 1)
+            number["end_ms"] = call["end_ms"]
 
     return max(_beyond_the_usual(calls, scale, spend) - usual_in_all, 0.0)
 

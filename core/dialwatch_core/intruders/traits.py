@@ -110,10 +110,22 @@ TRAITS = (
         },
         0.15,
     ),
+    Trait(
+        "likeness",
+        {
+            "same_length": "of the same length as the talk before",
+            "like_length": "of about the length of the talk before",
+            "other_length": "of another length than the talk before",
+            "far_length": "far longer or shorter than the talk before",
+        },
+        0.6,
+    ),
 )
 TRAIT_NAMES = tuple(trait.name for trait in TRAITS)
 N_TRAITS = len(TRAITS)
-PRICE, KIND, ACQUAINTANCE, SEQUEL, HOUR_OF_DAY, DAY_OF_WEEK, LENGTH, PAUSE, CONTACT, SUSPECT, SPEND = range(N_TRAITS)
+PRICE, KIND, ACQUAINTANCE, SEQUEL, HOUR_OF_DAY, DAY_OF_WEEK, LENGTH, PAUSE, CONTACT, SUSPECT, SPEND, LIKENESS = range(
+    N_TRAITS
+)
 
 CELL_NAMES = tuple(f"{trait.name}.{value}" for trait in TRAITS for value in trait.values)
 CELL_WORDS = tuple(words for trait in TRAITS for words in trait.values.values())

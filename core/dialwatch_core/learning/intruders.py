@@ -6,7 +6,8 @@ prototype of the verdict's class moves towards the calls, and one of the other c
 class. A verdict pulls only while its calls are near the wrong side of the alert threshold.
 
 A fraud that was found anyway shows nothing that is lacking. It only holds its ground against the `normal` verdicts. So
-until a verdict shows a fraud that was missed, no kind of intruder is added, moved, or made likelier than at its start.
+until verdicts show that frauds were missed, no kind of intruder is added, moved, or made likelier than at its start.
+Even then only the missed ones widen a prototype, or the many found would lower the threshold for everybody.
 
 Every prototype is also tied to where it started, so a few verdicts move it a little and many move it far.
 """
@@ -32,6 +33,7 @@ from dialwatch_core.intruders.traits import (
 )
 from dialwatch_core.jit import no_alloc
 from dialwatch_core.learning.examples import Example
+from dialwatch_core.learning.thresholds import are_too_many
 
 MOST_EXAMPLES = 300  # the latest that have high-cost calls
 STEPS = 8  # after each batch of verdicts
@@ -68,13 +70,15 @@ class EvidenceSet(NamedTuple):
     bounds: np.ndarray  # example j has the calls from bounds[j] up to bounds[j + 1]
     needed: np.ndarray
     signs: np.ndarray  # 1 for fraud, and -1 for normal
+    was_found: np.ndarray
 
     @classmethod
     def of(cls, judged: Sequence[JudgedCalls]) -> EvidenceSet:
-        evidence, fraud, _ = zip(*judged, strict=True)
+        evidence, fraud, was_missed = zip(*judged, strict=True)
         calls = Described(*map(np.concatenate, zip(*(one.described for one in evidence), strict=True)))
         bounds = np.cumsum([0, *(len(one.volume) for one in evidence)])
-        return cls(calls, bounds, np.array([one.needed for one in evidence]), np.where(fraud, 1.0, -1.0))
+        needed = np.array([one.needed for one in evidence])
+        return cls(calls, bounds, needed, np.where(fraud, 1.0, -1.0), np.array(fraud) & ~np.array(was_missed))
 
 
 @no_alloc
@@ -155,6 +159,7 @@ def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int,
         margins, gradients = _margins(chains, taught)
         margins = np.clip(margins, -50, 50)
         wrongness = 1 / (1 + np.exp(margins - wanted))
+        wrongness *= ~(may_widen & taught.was_found & (margins >= wanted))
         trust = importance / (1 + np.exp(-margins - WINDOW))
         weights = weights_of(chains)
         slope = np.einsum("j,jkw->kw", trust * wrongness * taught.signs, gradients) - ties * (weights - start)
@@ -238,7 +243,7 @@ def teach_intruders(
     for k, (now, first, weights) in enumerate(zip(prototypes, origin, weights_of(first_chains), strict=False)):
         if first.name == now.name:
             start[k] = weights
-    chains = _descend(
-        chains, start, taught, STEPS if current else STEPS_FROM_THE_START, any(one.was_missed for one in judged)
-    )
+    missed = sum(one.was_missed for one in judged)
+    may_widen = missed > 0 and are_too_many(missed, sum(one.fraud for one in judged))
+    chains = _descend(chains, start, taught, STEPS if current else STEPS_FROM_THE_START, may_widen)
     return _with_one_more(prototypes_of(chains, [prototype.name for prototype in prototypes]), taught, judged, like)

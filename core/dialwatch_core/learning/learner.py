@@ -23,7 +23,7 @@ from dialwatch_core.learning.examples import Example, calibrate, erase_peer, tes
 from dialwatch_core.learning.intruders import judged_among, teach_intruders
 from dialwatch_core.learning.patterns import runs_among, teach_patterns
 from dialwatch_core.learning.refresh import Refresh, Refreshed, Sample, coverage_of
-from dialwatch_core.learning.thresholds import Refusal, codebook_threshold, rare_level
+from dialwatch_core.learning.thresholds import Refusal, codebook_threshold, least_chance, rare_level
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model import peers
 from dialwatch_core.model.codebook import Codebook
@@ -205,7 +205,7 @@ class Learner:
         if self.model.codebook is None:
             self.model = self.model.with_channels(self._channels_to_learn(), self.model.population)
         network = sum((sample.network for sample in self.samples.values()), Network())
-        self.model = self.model.changed(network=network)
+        self.model = self.model.changed(network=network, least_chance=least_chance(network, self.training.false_alerts))
         self._publish(population=Population.of(self.model.layout, cells, settled, self.filled_minutes))
         self._follow_population()
         self._set_threshold()

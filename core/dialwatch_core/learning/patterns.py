@@ -2,7 +2,8 @@
 
 They are learned anew from where they started, with every verdict, so a correction needs no undoing.
 
-- A fraud verdict draws the likeliest fraud prototype towards its run, as in LVQ, at a rate that falls with each.
+- A fraud that was narrowly missed draws the likeliest fraud prototype towards its run, as in LVQ, at a rate that falls
+  with each. One that was found shows nothing that is lacking, and would only draw it over honest runs.
 - A verdict that is still misjudged adds a prototype at its run. One `normal` verdict is enough for that, since it only
   silences runs very like its own. A fraud needs another beside it. Neither may undo a verdict of the other class.
 """
@@ -62,8 +63,15 @@ def _added_at(patterns: Sequence[Pattern], run: Run, fraud: bool) -> Pattern:
 
 
 def runs_among(examples: Iterable[Example]) -> list[Judged]:
-    """Of a fraud, only the last: it takes two frauds to add a prototype."""
-    return [(run, one.fraud) for one in examples for run in (one.runs[-1:] if one.fraud else one.runs)]
+    """Of a fraud, only one: it takes two frauds to add a prototype.
+
+    Where it was found, that is the alert's. By its last call, the owner's calls may be most of a run again.
+    """
+    return [
+        (run, one.fraud)
+        for one in examples
+        for run in (one.runs if not one.fraud else one.runs[:1] if one.alerted_for_money else one.runs[-1:])
+    ]
 
 
 def teach_patterns(origin: tuple[Pattern, ...], judged: Sequence[Judged]) -> tuple[Pattern, ...]:
@@ -73,7 +81,7 @@ def teach_patterns(origin: tuple[Pattern, ...], judged: Sequence[Judged]) -> tup
     matcher = matcher_of(origin)
     won = defaultdict(list)
     for run, fraud in judged:
-        if fraud and (best := match(matcher, run)).log_odds >= NEAR:
+        if fraud and NEAR <= (best := match(matcher, run)).log_odds < 0:
             won[best.fraud].append(run)
     patterns = [_moved(pattern, won[k], TIE) if k in won else pattern for k, pattern in enumerate(origin)]
 

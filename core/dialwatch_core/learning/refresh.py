@@ -52,11 +52,12 @@ class Sample:
 
     def after(self, earlier: Sample) -> Sample:
         """On a quiet day, such as a Sunday, the earlier rows stay. Otherwise all of Monday would look new."""
+        network = self.network.after(earlier.network)
         counted_ms = earlier.counted_ms or earlier.at_ms
         recent = earlier.settled and 0 < self.at_ms - counted_ms <= MOST_QUIET_MS
         if recent and earlier.channels == self.channels and self._day_calls() < QUIET * earlier._day_calls():
-            return replace(earlier, at_ms=self.at_ms, counted_ms=counted_ms, network=self.network)
-        return self
+            return replace(earlier, at_ms=self.at_ms, counted_ms=counted_ms, network=network)
+        return replace(self, network=network)
 
     def _day_calls(self) -> int:
         return int(self.cells[:, HISTOGRAM_NAMED["day.duration"].cells].sum())

@@ -15,10 +15,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dialwatch_core.intruders.owner import Network
+from dialwatch_core.intruders.survey import NEAR_ODDS
 from dialwatch_core.learning.examples import Example, cells_of
 from dialwatch_core.model.model import Model
 
-SHARE_OF_THE_RATE = 1 / 3  # for the learned codebook, for novelty, and for the starting prototypes
+SHARE_OF_THE_RATE = 1 / 8  # for the learned codebook, for novelty, and for the starting prototypes
+INTRUDERS_SHARE = 5 / 8
+THINS_OUT = 1.5  # the log odds of an intruder, over which the honest lines that reach them fall to 1/e
+PEAKS = 1.6  # lines that come near at some moment of a day, for each that is near at the sample's
+SHIPPED_NEAR_MISSES = 10.0  # a day for each 10,000 lines, until samples tell
+SHIPPED_LINES = 4000  # the weight of that
+MOST_CHANCE = 0.9  # a raid passes it within a few calls, however noisy the network
 LOOKS_A_DAY = 6  # a sample sees each line once, but an alert comes at the worst of its moments
 TOP = 0.01
 LEAST_TOP = 8  # lines
@@ -48,6 +56,18 @@ def rare_level(levels: np.ndarray, false_alerts: float) -> float:
     return float(top[0] + (top[1:] - top[0]).mean() * math.log((len(top) - 1) / len(levels) / chance))
 
 
+def least_chance(network: Network, false_alerts: float) -> float:
+    """Of an intruder, for an alert. Few lines have high-cost calls, so the decay is assumed, and its start measured."""
+    near_misses = (10_000 * network.near_misses + SHIPPED_NEAR_MISSES * SHIPPED_LINES) / (network.lines + SHIPPED_LINES)
+    log_odds = NEAR_ODDS + THINS_OUT * math.log(PEAKS * near_misses / (INTRUDERS_SHARE * false_alerts))
+    return min(1 / (1 + math.exp(-log_odds)), MOST_CHANCE)
+
+
+def are_too_many(missed: int, frauds: int) -> bool:
+    """Whether the frauds that no alert found show that something is lacking."""
+    return missed >= min(LEAST_MISSED, MANY_MISSED * frauds)
+
+
 def codebook_threshold(
     model: Model, lines: np.ndarray, frauds: Sequence[Example], sampled: float, false_alerts: float
 ) -> tuple[float, Refusal | None]:
@@ -57,7 +77,7 @@ def codebook_threshold(
     fraud, it has none to raise. Where they miss many, more lurk in the sample, among the lines that score alike.
     """
     missed = [example for example in frauds if not example.alerted_for_money]
-    if len(missed) < min(LEAST_MISSED, MANY_MISSED * len(frauds)):
+    if not are_too_many(len(missed), len(frauds)):
         return 1.0, None
     if model.basis != "codebook" or len(lines) < LEAST_LINES:
         return 0.0, None

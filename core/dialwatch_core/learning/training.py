@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-FALSE_ALERTS = 0.6
+FALSE_ALERTS = 1.6
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Training:
     rule: Literal["margin", "paper"] = "margin"
     prototypes: int | None = None  # at most, in each class
     seed: int = 0
-    false_alerts: float = FALSE_ALERTS  # a day for each 10,000 lines, from all but money
+    false_alerts: float = FALSE_ALERTS  # a day for each 10,000 lines, from the prototypes and novelty
 
     def __post_init__(self) -> None:
         if self.rule not in ("margin", "paper"):

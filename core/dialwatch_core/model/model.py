@@ -70,6 +70,7 @@ class Model:
     patterns: tuple[Pattern, ...] = field(default_factory=starting_patterns)  # the codebook's starting prototypes
     threshold: float = 0.0  # the score that the rate of false alerts asks of the learned codebook
     novelty_times: float = LEAST_TIMES  # and how many times the expected calls it asks of novelty
+    least_chance: float = 0.0  # and what chance of an intruder
 
     @classmethod
     def blank(cls, shape: Shape) -> Model:
@@ -163,7 +164,7 @@ class Model:
 
     @cached_property
     def usual(self) -> Usual:
-        return self.network.usual(starting_usual())
+        return self.network.usual(starting_usual())._replace(least_chance=float(self.least_chance))
 
     def with_channels(self, channels: tuple[str, ...], population: Population) -> Model:
         """The same under more channels, with no codebook yet. Roles stay if they still describe the same things."""
@@ -208,6 +209,7 @@ class Model:
         if len(self.intruders) > MOST_PROTOTYPES or not any(prototype.fraud for prototype in self.intruders):
             raise ValueError("the model has too many kinds of intruder, or none")
         _require("thresholds", np.array([self.threshold, self.novelty_times], float), (2,), 0, 1e300)
+        _require("chances of an intruder", np.array([self.least_chance], float), (1,), 0, 1)
         if len(self.patterns) > MOST_PATTERNS:
             raise ValueError("the model has too many starting prototypes")
         if (codebook := self.codebook) is not None:
@@ -243,7 +245,7 @@ _MADE_FROM = {
     "role_scorer": {"shape", "roles"},
     "chains": {"intruders"},
     "matcher": {"patterns"},
-    "usual": {"network"},
+    "usual": {"network", "least_chance"},
 }
 
 

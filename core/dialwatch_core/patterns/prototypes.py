@@ -22,6 +22,7 @@ from dialwatch_core.jit import by_reference, inline, no_alloc
 from dialwatch_core.patterns.traits import (
     ID_ROOM,
     INCOMING,
+    LEAST_CALLS,
     MISSING,
     MOST_CALLS,
     MOST_VALUES,
@@ -138,7 +139,7 @@ def match(matcher: Matcher, run: Run) -> Match:
 def is_worth_a_look(side: int, key: np.uint64, row: np.void, cells: np.ndarray) -> bool:
     """Describing a run is slow. So the latest calls must be mostly of its sort, and then a hash picks some."""
     day_calls = calls_in(cells, LAST_DAY)
-    if day_calls < (8 if side == TO_TOLL_FREE else 24):
+    if day_calls < LEAST_CALLS[side]:
         return False
     if side == INCOMING:
         is_busy = cells[_TAKEN - 1] + cells[_TAKEN] >= 10

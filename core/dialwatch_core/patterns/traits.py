@@ -15,7 +15,7 @@ from dialwatch_core.windows.store import Store
 
 SIDES = ("outgoing", "incoming", "toll-free")
 OUTGOING, INCOMING, TO_TOLL_FREE = range(3)
-LEAST_CALLS = np.array([24, 30, 8])  # by side
+LEAST_CALLS = np.array([24, 20, 8])  # by side
 MOST_CALLS = 60
 MOST_SCANNED = 400  # calls of any side
 ID_ROOM = 1024

@@ -38,7 +38,7 @@ from dialwatch_core.ranges.counters import (
     total,
 )
 from dialwatch_core.ranges.destinations import BUSY_ONE_IN
-from dialwatch_core.ranges.sightings import ACCOUNT, destination_in, destinations_of
+from dialwatch_core.ranges.sightings import ACCOUNT, destination_in, destinations_of, ranges_of
 from dialwatch_core.ranges.subjects import (
     KEPT_MS,
     Counted,
@@ -180,9 +180,10 @@ def _attack(evidence: Counted, nearby: np.ndarray, end_ms: int, scale: float) ->
         if cost_of(calls) < least_spend or (calls["key"] == calls["key"][0]).all():
             continue
         # Each of a large firm's lines may have a new country of its own. An attacker's lines share theirs.
-        where = destinations_of(calls)
+        # At home, where all do, they share a range.
+        where = np.where(calls["abroad"], destinations_of(calls), ranges_of(calls))
         shared = [one for one in set(where.tolist()) if _callers(calls.compress(where == one), 2) > 1]
-        untried = [one for one in shared if is_untried(evidence, calls[0], one, until_ms)]
+        untried = [one for one in shared if is_untried(evidence, calls[0], destination_in(one), until_ms)]
         for places, least_lines in ((shared, factor * ATTACK_LINES), (untried, factor * UNTRIED_ATTACK_LINES)):
             some = calls.compress(np.isin(where, places))
             if cost_of(some) >= least_spend and _callers(some, least_lines) >= least_lines:

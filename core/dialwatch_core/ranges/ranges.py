@@ -16,7 +16,7 @@ from typing import ClassVar
 import numpy as np
 
 from dialwatch_core.calls import DAY, HOUR, MINUTE, SECOND
-from dialwatch_core.intruders.pricing import CHEAP
+from dialwatch_core.intruders.pricing import CHEAP, HIGH_COST_AT_HOME
 from dialwatch_core.jit import inline, no_alloc
 from dialwatch_core.numbers.prefixes import range_in
 from dialwatch_core.ranges.counters import (
@@ -222,6 +222,8 @@ def _is_ring(evidence: Counted, calls: np.ndarray) -> bool:
         calls = calls.compress(lengths_of(calls) >= HOME_RING_CALL_MS)
         least = HOME_RING_CUSTOMERS
     if different(calls["number"]) == 1:
+        if not calls["abroad"][-1] and calls["rate"][-1] < HIGH_COST_AT_HOME:  # a help desk, with its queue
+            return False
         least += 1  # relatives all ring the one who is away
     lines = different(calls["key"])
     if lines < least:

@@ -156,6 +156,7 @@ _MEND_1 = {
 # cost spread evenly over their hours. An open incident on a line gets its attack with its next sign.
 
 _HOUR_MS_2 = 3_600_000
+_FIRST_LIKENESS_3 = 48  # its cell
 
 # Sightings become rows of an array, and a subject's calls and daily counts are left for the watch to count.
 _SIGHTING_2 = (
@@ -185,6 +186,8 @@ _SUMS_2 = {
 def _from_format_2(kind: str, data: memoryview) -> bytes:
     if kind == "model":
         return _model_2(data)
+    if kind in ("incident", "example", "report", "learner"):
+        return _with_likeness_2(kind, data)
     if kind not in ("range", "destination", "account", "pulse", "sightings"):
         return bytes(data)
     content = msgpack.decode(data)
@@ -231,6 +234,20 @@ def _model_2(data: memoryview) -> bytes:
     if model["codebook"] and model["codebook"].get("quiet"):
         model["threshold"] = 0.8
     return msgpack.encode(model)
+
+
+def _with_likeness_2(kind: str, data: memoryview) -> bytes:
+    """Evidence gains that trait, with no weight. A learner teaches its verdicts to the prototypes that describe it."""
+    content = msgpack.decode(data)
+    if kind == "learner":
+        content["progress"]["intruders_stale"] = True
+    for holder in [answer["example"] for answer in content["answers"]] if kind == "report" else [content]:
+        if evidence := holder and holder.get("evidence"):
+            evidence["traits"].append("likeness")
+            for name, value in {"values": _FIRST_LIKENESS_3, "weights": 0, "owner": 0}.items():
+                old = read_array(evidence[name].code, memoryview(evidence[name].data))
+                evidence[name] = storable(np.pad(old, ((0, 0), (0, 1)), constant_values=value))
+    return msgpack.encode(content)
 
 
 def _spell_2(old: Content, kind: str, name: str) -> Content:

@@ -3,15 +3,16 @@
 import random
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT, SECOND, Calls, Texts
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.learning.learner import Learner
+from dialwatch_core.learning.patterns import teach_patterns
 from dialwatch_core.learning.training import Training
 from dialwatch_core.model.model import Model
-from dialwatch_core.patterns.prototypes import match, starting_patterns
+from dialwatch_core.patterns.prototypes import Run, match, matcher_of, starting_patterns
+from dialwatch_core.patterns.traits import OUTGOING
 from tests.core.incidents.test_money import LINE, MONDAY, SHAPE, deck, engine_of, opened, quiet
 
 MORNING = MONDAY + 10 * DAY + 10 * HOUR
@@ -84,6 +85,27 @@ def test_the_sentence_has_the_true_numbers_and_escalates_as_they_grow():
     assert engine.totals[0].harm > 100 > engine.totals[0].at_risk
 
 
+@pytest.mark.parametrize(
+    "made",
+    [
+        burst(550, 11 * HOUR, [0, 0, 12, 20, 25]),
+        burst(500, 6 * DAY, [0, 60, 150, 300]),
+        burst(200, 4 * HOUR, [0, 0, 0, 15], direction=IN),
+        burst(120, 20 * HOUR, [900, 1500], MORNING + 10 * HOUR, peer="+44800123{:04}", numbers=3),
+    ],
+    ids=["robocalls", "SIM box", "flood", "pumping"],
+)
+def test_so_is_each_at_a_gentle_pace_on_a_line_in_use(made):
+    first = opened(detect(batch(made)))[0]
+    assert sum(start + length <= first["at"] for _, start, length, *_ in made) < 0.15 * len(made)
+
+
+def test_one_that_keeps_office_hours_is_no_news_each_monday():
+    days = [MONDAY + day * DAY + 9 * HOUR for day in (8, 9, 10, 11, 14, 15)]
+    made = [call for at in days for call in burst(2500, 8 * HOUR, [0, 4, 8, 12], at, seed=at)]
+    assert opened(detect(batch(made)))[-1]["at"] < MONDAY + 10 * DAY
+
+
 def test_a_second_burst_is_a_second_attack():
     again = burst(800, HOUR, [0, 4, 8, 12], MORNING + 3 * DAY, seed=1)
     engine = detect(batch(FRAUDS["robocalling"], again))
@@ -152,8 +174,14 @@ def test_a_normal_verdict_teaches_its_runs_as_honest_and_a_correction_takes_that
     taught = replace(Model.blank(SHAPE), patterns=learner.model.patterns)
     assert opened(detect(batch(FRAUDS["SIM box"]), taught))
     assert are_frauds_after(True, alert["at"] + 2 * HOUR) == [True, True]
-    assert len(learner.model.patterns) == len(starting_patterns())
-    assert not np.allclose(learner.model.patterns[0].shares("length"), starting_patterns()[0].shares("length"))
+    assert learner.model.patterns == starting_patterns()
+
+
+def test_a_fraud_that_was_narrowly_missed_draws_its_prototype_nearer():
+    run = Run(OUTGOING, (3, 3, 4, 1, 1, 0, 1, 0, 1, 3, 0, 0, -1))
+    before = match(matcher_of(starting_patterns()), run).log_odds
+    after = match(matcher_of(teach_patterns(starting_patterns(), [(run, True)])), run).log_odds
+    assert before < min(0, after - 0.3)
 
 
 @pytest.mark.parametrize(("calls", "is_news"), [(600, False), (5000, True)])

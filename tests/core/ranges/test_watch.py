@@ -447,3 +447,15 @@ def test_a_busy_day_is_the_quantile_that_sorting_gives(seed):
     past = np.random.default_rng(seed).integers(0, 6, (28, 8)).astype(float)
     for days in range(1, 29):
         assert counters.busy_day(past, days, 1, 4) == sorted(past[:days, 1], reverse=True)[days // 4]
+
+
+@pytest.mark.parametrize(("rate", "numbers", "is_a_ring"), [(0.1, 1, False), (0.1, 4, True), (0.6, 1, True)])
+def test_a_crowd_on_one_modestly_priced_home_number_is_no_ring(rate, numbers, is_a_ring):
+    calls = [call(i, f"+44871234000{i % numbers}", NOW + i * HOUR, rate=rate, abroad=False) for i in range(10)]
+    assert bool(watched(calls).range_alerts) == is_a_ring
+
+
+@pytest.mark.parametrize(("step", "is_an_attack"), [(1, True), (100_000, False)])
+def test_colleagues_who_call_costly_home_numbers_must_share_a_range(step, is_an_attack):
+    calls = [call(i, f"+44{9_098_000_000 + i * step}", NOW + i * HOUR, account="firm", abroad=False) for i in range(4)]
+    assert bool(account_alerts(watched(calls))) == is_an_attack
