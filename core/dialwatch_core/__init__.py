@@ -3,7 +3,7 @@
 Start at `engine`. It takes a batch of `calls`, and its kernel in `hot_path` counts each in its line's `windows` and
 scores the counts with the `model`. `numbers` prices a call, `intruders` works out the money at risk, and `patterns`
 finds fraud that costs nothing. `incidents` turns those into alerts, and `attacks` says which calls were the fraud's.
-What the engine hands back is in `output`.
+What the kernel leaves for Python is on its `agenda`, and what the engine hands back is in `output`.
 
 `network` links an engine to `ranges`, which looks across lines. `learning` turns verdicts into new models, with roles
 from `power`. `in_progress` follows high-cost calls that have not yet ended. `dossier` and `breakdown` gather what an

@@ -14,25 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from dialwatch_core.agenda import BREACHED, CHECKED, HIGH_SCORE, PATTERN, PAUSED, STORE_FULL, TABLE_FULL, Agenda
 from dialwatch_core.attacks.attack import LIKELY, Attack, Involvement
 from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.attacks.blame import rented_numbers
 from dialwatch_core.attacks.register import Register
 from dialwatch_core.attacks.totals import Kind
 from dialwatch_core.calls import CALL, DAY, IN, MINUTE, NEVER_MS, Calls, peer_text
-from dialwatch_core.hot_path import (
-    BREACHED,
-    CHECKED,
-    HIGH_SCORE,
-    PATTERN,
-    PAUSED,
-    SCORED,
-    STORE_FULL,
-    TABLE_FULL,
-    Agenda,
-    Triggers,
-    score_calls,
-)
+from dialwatch_core.hot_path import SCORED, Triggers, score_calls
 from dialwatch_core.in_progress.checks import Schedule
 from dialwatch_core.in_progress.follower import Follower
 from dialwatch_core.incidents.alerts import Moment, explanation_fields

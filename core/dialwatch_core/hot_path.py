@@ -1,8 +1,7 @@
 """The kernel that every call passes through: it counts the call, scores its line, and screens it for money.
 
 It takes starts and answers too, and checks the lines that have calls in progress. It hands back to Python only where
-there is something to decide, or a sweep is due. What else Python must know, it writes down, and goes on: sightings, the
-calls that attacks own, and notes on attacks.
+there is something to decide, or a sweep is due. What else Python must know, it puts on its `agenda`, and goes on.
 """
 
 from __future__ import annotations
@@ -11,25 +10,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.calls import DAY, END, IN, MINUTE, mix
-from dialwatch_core.in_progress.checks import Schedule, assess_with_calls_up, check, let_time_pass
-from dialwatch_core.in_progress.events import begin, end, is_followed
-from dialwatch_core.in_progress.table import CALLS_UP, CallsUp, has_room, next_due_ms, place_of, start_of
-from dialwatch_core.incidents.leeway import Notes, is_within_leeway, note_calls_up
+from dialwatch_core.agenda import (
+    BREACHED,
+    HIGH_SCORE,
+    PATTERN,
+    PAUSED,
+    STORE_FULL,
+    TABLE_FULL,
+    Agenda,
+    check_due_lines,
+    check_line,
+    end_call_up,
+    follow_money,
+    is_full,
+    write_down,
+)
+from dialwatch_core.calls import DAY, END, MINUTE, mix
+from dialwatch_core.in_progress.checks import Schedule
+from dialwatch_core.in_progress.events import begin, is_followed
+from dialwatch_core.in_progress.table import CALLS_UP, CallsUp, has_room, next_due_ms
 from dialwatch_core.incidents.limits import (
     Profiles,
     breaches_of,
     limits_under,
-    note_profile,
     prefetch_profile,
     profile_of_call,
 )
 from dialwatch_core.intruders.claims import EVERY_CALL_OF, first_claim, has_claim_of, has_lingering_attack
-from dialwatch_core.intruders.pricing import MOST_PRICED, MOST_UP, Pricing
+from dialwatch_core.intruders.pricing import MOST_PRICED, Pricing
 from dialwatch_core.intruders.risk import Assessor, RiskLimits
 from dialwatch_core.intruders.screening import MONEY, note_call
 from dialwatch_core.intruders.wholesale import TRUNK
-from dialwatch_core.jit import by_reference, inline, no_alloc, wide
+from dialwatch_core.jit import inline, no_alloc, wide
 from dialwatch_core.jit.cache import awaits_storing
 from dialwatch_core.model.peers import may_depart
 from dialwatch_core.model.scoring import (
@@ -43,7 +55,6 @@ from dialwatch_core.model.scoring import (
 )
 from dialwatch_core.patterns.prototypes import Matcher, is_worth_a_look, log_odds_of
 from dialwatch_core.patterns.traits import FAR_ABOVE_USUAL, PAST, describe_run, side_of
-from dialwatch_core.ranges.sightings import Sighted, sight
 from dialwatch_core.windows.channels import LAST_DAY, MINUTES, calls_in
 from dialwatch_core.windows.counting import COUNTED, NO_ROOM, OUTCOMES, read_cells
 from dialwatch_core.windows.gaps import close_gap
@@ -53,7 +64,6 @@ from dialwatch_core.windows.prefetching import prefetch_calls, prefetch_counts
 from dialwatch_core.windows.store import (
     CALM,
     EVERY_CHANNEL,
-    FAR_MS,
     HELD,
     JUST_COUNTED,
     LATE_MS,
@@ -63,7 +73,7 @@ from dialwatch_core.windows.store import (
     Store,
 )
 from dialwatch_core.windows.watermark import WATERMARK, days_on_trial
-from dialwatch_core.windows.windows import open_line, read_now, record
+from dialwatch_core.windows.windows import open_line, record
 
 SCORED = np.dtype(
     [
@@ -90,14 +100,6 @@ SCORED = np.dtype(
 )
 EVENT = len(OUTCOMES)  # the outcome of a row that is a start or an answer, and no finished call
 
-# Why the kernel hands back to Python. All from HIGH_SCORE on can come together, and with MONEY, SLOW and BUSY.
-PAUSED = 0  # the batch is finished, a sweep is due, the watermark has gone back, or it has written down much
-STORE_FULL = -1
-TABLE_FULL = -2  # of calls in progress
-CHECKED = 1  # a check of a line's calls in progress found its money at a limit
-HIGH_SCORE = 2  # the last call's subscriber may look wrong
-PATTERN = 16  # its run is like a costless fraud
-BREACHED = 1 << 16  # its call is outside its profile. This is the first of a flag for each of `limits.KINDS`
 GOES_ON_ODDS = -5.0  # below the threshold, at which a run keeps an attack going
 
 
@@ -112,127 +114,6 @@ class Triggers(NamedTuple):
     money: RiskLimits
     least_pattern_odds: float
     began_ms: int  # the partition's records
-
-
-@by_reference
-class Agenda(NamedTuple):
-    """What the kernel writes down for Python as it goes. The calls that attacks own are in the assessor's workspace."""
-
-    sighted: Sighted
-    notes: Notes
-    has_own_costs: np.ndarray  # one flag: see TrackerState
-
-
-@inline
-def _is_full(agenda: Agenda, assessor: Assessor) -> bool:
-    """Whether one more row or check might write more than there is room for."""
-    is_full = agenda.sighted.size[0] + MOST_UP > len(agenda.sighted.rows)
-    is_full |= agenda.notes.size[0] == len(agenda.notes.rows)
-    return is_full or assessor.work.owned_count[0] == len(assessor.work.owned)
-
-
-@no_alloc
-def _check_line(
-    store: Store,
-    slot: int,
-    clock: np.ndarray,
-    assessor: Assessor,
-    usual: RiskLimits,
-    profiles: Profiles,
-    schedule: Schedule,
-    agenda: Agenda,
-    table: CallsUp,
-    cells: np.ndarray,
-) -> int:
-    """Of a line that has calls up. Its account is its youngest call's. Returns CHECKED or PAUSED."""
-    key = store.lines[slot]["key"]
-    place = place_of(table, key)
-    line = table.lines[place]
-    note_calls_up(agenda.notes, assessor.pricing.claims, key, slot, start_of(table.calls[line["first"]]))
-    call = table.calls[line["first"]]
-    while call["next"] != NONE and len(profiles.known):
-        call = table.calls[call["next"]]
-    account_at = call["name_at"] + wide(call["name_size"])
-    account = table.names[account_at : account_at + wide(call["account_size"])]
-    profile = note_profile(profiles, slot, key, table.names[call["name_at"] : account_at], account)
-    limits = limits_under(profiles, profile, usual)
-    if not check(table, place, store, slot, assessor, limits, schedule, clock[WATERMARK], agenda.sighted):
-        return PAUSED
-    read_now(store, slot, clock[WATERMARK], cells)
-    is_within = is_within_leeway(agenda.notes, assessor, limits, schedule.block_over, key, slot, line["now_ms"])
-    return PAUSED if is_within else CHECKED
-
-
-@no_alloc
-def _check_due_lines(
-    store: Store,
-    clock: np.ndarray,
-    assessor: Assessor,
-    usual: RiskLimits,
-    profiles: Profiles,
-    schedule: Schedule,
-    agenda: Agenda,
-    table: CallsUp,
-    until_ms: int,
-    cells: np.ndarray,
-) -> tuple[int, int]:
-    """Those that are due by then: as of a tick, or else each at its own time. Returns a stop and a slot."""
-    while next_due_ms(table) <= until_ms and not _is_full(agenda, assessor):
-        line = table.lines[table.soonest[1]]
-        call = table.calls[line["first"]]
-        slot = open_line(store, line["key"], table.names, call["name_at"], wide(call["name_size"]))
-        if slot == NONE:
-            return STORE_FULL, NONE
-        close_gap(store, slot)
-        let_time_pass(line, schedule.tick_ms or line["due_ms"], schedule)
-        if _check_line(store, slot, clock, assessor, usual, profiles, schedule, agenda, table, cells):
-            return CHECKED, slot
-    return PAUSED, NONE
-
-
-@no_alloc
-def _end_call_up(agenda: Agenda, table: CallsUp, assessor: Assessor, key: np.uint64, slot: int, row: np.void) -> int:
-    """Returns the row of the call in progress that a finished one is, or NONE."""
-    ended = end(table, place_of(table, key), row)
-    if ended != NONE:
-        note_calls_up(agenda.notes, assessor.pricing.claims, key, slot, start_of(table.calls[ended]))
-    return ended
-
-
-@no_alloc
-def _write_down(
-    agenda: Agenda, table: CallsUp, store: Store, key: np.uint64, row: np.void, out: np.void, ended: int, scale: float
-) -> None:
-    """A high-cost call. One that is dated far ahead would keep incidents open, and the past from expiring."""
-    agenda.has_own_costs[0] |= row["cost"] > 0
-    if out["ahead_ms"] <= store.totals[FAR_MS] and (row["direction"] != IN or out["new_number"]):
-        sighting = sight(agenda.sighted, key, row, out, scale)
-        if ended != NONE and table.calls[ended]["told_ms"]:
-            sighting["ident"] = table.calls[ended]["ident"]
-            sighting["cost_before"] = table.calls[ended]["cost"]
-
-
-@no_alloc
-def _follow_money(
-    store: Store,
-    slot: int,
-    assessor: Assessor,
-    limits: RiskLimits,
-    schedule: Schedule,
-    agenda: Agenda,
-    table: CallsUp,
-    stop: int,
-    at_ms: int,
-) -> int:
-    """After a call that has given a sign of money. Returns the signs that are left for Python."""
-    key = store.lines[slot]["key"]
-    busy = table.lines[place_of(table, key)]
-    as_of_ms = assessor.work.risk[0]["as_of_ms"]
-    if busy["size"]:  # the screening has seen only finished calls
-        assess_with_calls_up(table, store, slot, assessor, as_of_ms)
-    if stop != MONEY or as_of_ms < max(store.lines[slot]["latest_ms"], busy["now_ms"] * (busy["size"] > 0)):
-        return stop
-    return PAUSED if is_within_leeway(agenda.notes, assessor, limits, schedule.block_over, key, slot, at_ms) else stop
 
 
 @inline
@@ -322,7 +203,7 @@ def score_calls(
     trial_days = days_on_trial(clock)
     is_all_on = store.totals[EVERY_CHANNEL] != 0  # or else only minutes are scored: no money, and no patterns
     if schedule.tick_ms:
-        stop, slot = _check_due_lines(
+        stop, slot = check_due_lines(
             store, clock, assessor, triggers.money, profiles, schedule, agenda, table, schedule.tick_ms, cells
         )
         return 0, stop, slot
@@ -330,10 +211,10 @@ def score_calls(
         watermark_ms = clock[WATERMARK]
         end_ms = rows[i]["start_ms"] + rows[i]["duration_ms"]
         if not schedule.heard_ms and next_due_ms(table) < end_ms:
-            stop, slot = _check_due_lines(
+            stop, slot = check_due_lines(
                 store, clock, assessor, triggers.money, profiles, schedule, agenda, table, end_ms - 1, cells
             )
-            if stop != PAUSED or _is_full(agenda, assessor):
+            if stop != PAUSED or is_full(agenda, assessor):
                 return i, stop, slot
         prefetch_counts(store, keys, i)
 
@@ -350,10 +231,10 @@ def score_calls(
                 return i, STORE_FULL, NONE
             close_gap(store, slot)
             if begin(table, store, slot, locality, rows[i], names, schedule.heard_ms or end_ms):
-                stop = _check_line(
+                stop = check_line(
                     store, slot, clock, assessor, triggers.money, profiles, schedule, agenda, table, cells
                 )
-                if stop != PAUSED or _is_full(agenda, assessor):
+                if stop != PAUSED or is_full(agenda, assessor):
                     return i + 1, stop, slot
             continue
 
@@ -361,7 +242,7 @@ def score_calls(
         if outcome == NO_ROOM:
             return i, STORE_FULL, NONE
         out[i]["outcome"] = outcome
-        ended = _end_call_up(agenda, table, assessor, keys[i], slot, rows[i]) if table.totals[CALLS_UP] else NONE
+        ended = end_call_up(agenda, table, assessor, keys[i], slot, rows[i]) if table.totals[CALLS_UP] else NONE
         if outcome == COUNTED:
             prefetch_profile(profiles, slot)
             read_cells(store, slot, cells)
@@ -383,7 +264,7 @@ def score_calls(
                 plan, is_high_cost = assessor.pricing.plan, out[i]["high_cost"]
                 stop |= BREACHED * breaches_of(profiles, profile, plan, store, slot, rows[i], cells, is_high_cost)
             if is_all_on and out[i]["high_cost"]:
-                _write_down(agenda, table, store, keys[i], rows[i], out[i], ended, assessor.pricing.prices.scale)
+                write_down(agenda, table, store, keys[i], rows[i], out[i], ended, assessor.pricing.prices.scale)
             is_judged = True
             if out[i]["late_ms"] > store.totals[LATE_MS]:
                 must = stop & MONEY != 0 or stop >= BREACHED
@@ -408,11 +289,11 @@ def score_calls(
             elif is_judged and store.watch[slot] == HELD and level >= triggers.release_threshold:
                 stop |= HIGH_SCORE
             if stop & MONEY:
-                stop = _follow_money(store, slot, assessor, limits, schedule, agenda, table, stop, out[i]["at_ms"])
+                stop = follow_money(store, slot, assessor, limits, schedule, agenda, table, stop, out[i]["at_ms"])
             if stop != PAUSED:
                 return i + 1, stop, slot
         is_due = not watermark_ms <= clock[WATERMARK] < triggers.next_sweep_ms or days_on_trial(clock) != trial_days
-        if is_due or _is_full(agenda, assessor):
+        if is_due or is_full(agenda, assessor):
             return i + 1, PAUSED, NONE
     return len(rows), PAUSED, NONE
 

@@ -1,7 +1,9 @@
 """Simulated calls for the benchmark, and the topic that holds them."""
 
 import itertools
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -193,6 +195,27 @@ def producer(bootstrap: str, linger_ms: int) -> Producer:
             "delivery.report.only.error": True,
         }
     )
+
+
+@contextmanager
+def trickle(bootstrap: str, topic: str, messages: Iterator[tuple[str | None, str]], seconds: float) -> Iterator[None]:
+    """Send one message every so many seconds, until the block ends."""
+    done = threading.Event()
+
+    def send() -> None:
+        client = producer(bootstrap, linger_ms=0)
+        while not done.wait(seconds):
+            key, value = next(messages)
+            client.produce(topic, value, key)
+        client.flush(topics.TIMEOUT_SECONDS)
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sender.join()
 
 
 def preload(bootstrap: str, topic: str, messages: Iterable[Message]) -> int:

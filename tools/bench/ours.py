@@ -2,12 +2,11 @@
 
 import json
 import sys
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -160,21 +159,7 @@ def _explanations(cluster: Cluster, traffic: load.Load) -> list[dict[str, Any]]:
 def live_verdicts(run: Run) -> Iterator[None]:
     """Verdicts of normal on one line after another, until the run ends."""
     topic = f"{run.group}.labels"
-    done = threading.Event()
     topics.create(run.bootstrap, topic)
-
-    def send() -> None:
-        producer = load.producer(run.bootstrap, linger_ms=0)
-        line = 0
-        while not done.wait(1 / LABELS_PER_SECOND):
-            line += 1
-            producer.produce(topic, json.dumps({"subscriber": load.number(line), "label": "normal"}))
-        producer.flush(topics.TIMEOUT_SECONDS)
-
-    sender = threading.Thread(target=send)
-    sender.start()
-    try:
+    verdicts = ((None, json.dumps({"subscriber": load.number(line), "label": "normal"})) for line in count(1))
+    with load.trickle(run.bootstrap, topic, verdicts, 1 / LABELS_PER_SECOND):
         yield
-    finally:
-        done.set()
-        sender.join()

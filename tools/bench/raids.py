@@ -6,10 +6,9 @@ off, since a worker that gets days of calls in seconds would wait for them.
 """
 
 import itertools
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -47,35 +46,16 @@ def _ordinary(ident: int, second: int) -> load.Message:
     return load.message(line, second - 30, 30, line + 1, True, 10**9 + ident)
 
 
-@contextmanager
-def _trickle(site: limits.Group, second: int) -> Iterator[None]:
-    done = threading.Event()
-
-    def send() -> None:
-        producer = load.producer(site.settings["brokers"], linger_ms=0)
-        for ident in itertools.takewhile(lambda _: not done.wait(TRICKLE_SECONDS), itertools.count(second)):
-            key, value = _ordinary(ident, second)
-            producer.produce(site.settings["topics"]["calls"], value, key)
-        producer.flush(topics.TIMEOUT_SECONDS)
-
-    sender = threading.Thread(target=send)
-    sender.start()
-    try:
-        yield
-    finally:
-        done.set()
-        sender.join()
-        site.calls = topics.size(site.settings["brokers"], site.settings["topics"]["calls"])
-
-
 def _cpu_seconds(worker: Process) -> float:
     return sum(psutil.Process(worker.popen.pid).cpu_times()[:2])
 
 
 def _stage(site: limits.Group, worker: Process, messages: Iterator[load.Message], last_second: int) -> dict[str, float]:
     """The worker finds all the messages waiting at once."""
-    config = {"bootstrap.servers": site.settings["brokers"], "group.id": site.settings["group"]}
-    partitions = topics.partitions(site.settings["topics"]["calls"])
+    bootstrap, topic = site.settings["brokers"], site.settings["topics"]["calls"]
+    ordinary = (_ordinary(ident, last_second) for ident in itertools.count(last_second))
+    config = {"bootstrap.servers": bootstrap, "group.id": site.settings["group"]}
+    partitions = topics.partitions(topic)
     ready = list(messages)
     with closing(Consumer(config | {"isolation.level": "read_uncommitted"})) as offsets:
 
@@ -90,7 +70,7 @@ def _stage(site: limits.Group, worker: Process, messages: Iterator[load.Message]
         began = moved = busy = asked = time.monotonic()
         calls, taken = committed(), began
         stalls = []  # in seconds, and in seconds of CPU
-        with _trickle(site, last_second):
+        with load.trickle(bootstrap, topic, ordinary, TRICKLE_SECONDS):
             while (now := time.monotonic()) < busy + QUIET_SECONDS:
                 if now > began + limits.PATIENCE_SECONDS:
                     raise TimeoutError(f"the worker is still busy, with {calls} of {site.calls} calls committed")
@@ -104,6 +84,7 @@ def _stage(site: limits.Group, worker: Process, messages: Iterator[load.Message]
                 elif now > asked + QUIET_SECONDS / 4:
                     asked = now
                     busy = now if worker.metric("dialwatch_lag_sightings") or now > moved + 0.5 else busy
+    site.calls = topics.size(bootstrap, topic)
     longest = dict(zip(("stall_seconds", "stall_cpu_seconds"), np.max(stalls, axis=0).tolist(), strict=True))
     return longest | {"seconds_to_take": taken - began, "cpu_seconds": _cpu_seconds(worker) - cpu_before}
 
