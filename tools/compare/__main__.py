@@ -20,6 +20,7 @@ from dialwatch.simulator.wholesale import LAYOUTS, TRUNKS
 from tools.broker.java import BUILD
 from tools.compare import attacks, learning
 from tools.compare.money import Figures, online, with_no_labels
+from tools.compare.proposals import proposals
 from tools.compare.ranking import rank
 from tools.compare.reddit import reddit
 from tools.compare.scenarios import VARIANTS
@@ -43,6 +44,7 @@ MONEY_EXPERIMENTS: dict[str, Callable[..., Figures]] = {
     "online": online,
     "attacks": attacks.attacks,
     "learning": learning.learning,
+    "proposals": proposals,
 }
 DECKS = {"with": [True], "without": [False], "both": [True, False]}
 
@@ -57,7 +59,7 @@ def _arguments() -> argparse.Namespace:
         nargs="+",
         choices=OPERATORS,
         default=list(OPERATORS),
-        help="for money, live, online, attacks, learning",
+        help="for money, live, online, attacks, learning, proposals",
     )
     parser.add_argument("--trunks", nargs="+", choices=TRUNKS, default=list(TRUNKS), help="for wholesale")
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=LAYOUTS, help="for wholesale")

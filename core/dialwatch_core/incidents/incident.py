@@ -135,7 +135,6 @@ class Crossing:
     account: str = ""  # if that is to be blocked
     lines: list[str] = field(default_factory=list)  # that are known to be the account's
     reason: str = ""  # a profile's limit, in words. With none, it is the operator's limit on money at risk
-    all_calls: bool = False  # or only the high-cost ones
 
 
 @dataclass

@@ -32,7 +32,7 @@ class Blocker:
         key = subscriber_key(crossing.subscriber)
         account_key = subscriber_key(crossing.account) if crossing.account else 0
         alike = [made for made in self.made.values() if made.report_only == actions.report_only]
-        holding = [made for made in alike if made.until_ms > at_ms and made.all_calls >= crossing.all_calls]
+        holding = [made for made in alike if made.until_ms > at_ms]
         if any(made.account_key == account_key and (account_key or made.key == key) for made in holding):
             return "needless", None
         if limit is None and not crossing.reason:  # the setting has been taken out since
@@ -42,23 +42,20 @@ class Blocker:
         if sum(made.made_ms > at_ms - HOUR for made in alike) >= actions.blocks_an_hour:
             return "capped", None
 
-        name = f"{crossing.alert}:{crossing.at_ms}" + ":all" * crossing.all_calls
         block = Block(
-            id=hashlib.blake2b(name.encode(), digest_size=16).hexdigest(),
+            id=hashlib.blake2b(f"{crossing.alert}:{crossing.at_ms}".encode(), digest_size=16).hexdigest(),
             kind="account" if crossing.account else "line",
             target=crossing.account or crossing.subscriber,
             made_ms=at_ms,
             until_ms=at_ms + round(spans.seconds(actions.block_for) * SECOND),
             author=AUTHOR,
             reason=crossing.reason or f"{crossing.at_risk:,.2f} at risk; the limit is {limit:,.2f}",
-            all_calls=crossing.all_calls,
             lines=tuple(crossing.lines),
             automatic=True,
             report_only=actions.report_only,
             alert=crossing.alert,
         )
-        made = Made(block.id, key, at_ms, block.until_ms, crossing.at_ms, block.report_only)
-        made.account_key, made.all_calls = account_key, block.all_calls
+        made = Made(block.id, key, at_ms, block.until_ms, crossing.at_ms, block.report_only, account_key=account_key)
         self.made[block.id] = made
         return "reported" if block.report_only else "made", block
 

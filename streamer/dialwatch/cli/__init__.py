@@ -17,6 +17,7 @@ from dialwatch.cli import (
     inspect,
     policy,
     produce,
+    propose,
     replay,
     serve,
     service,
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Files": (inspect.inspect, replay.replay, train.train, backtest.backtest, simulate.simulate),
+    "Files": (inspect.inspect, replay.replay, train.train, backtest.backtest, propose.propose, simulate.simulate),
     "The daemon": (service.demo, service.run, serve.serve, serve.notify, produce.produce, service.check),
     "Analysts": (
         *(cases.cases, cases.calls, analyst.alerts, analyst.explain),

@@ -84,7 +84,6 @@ class Made(Struct):
     report_only: bool
     lifted: bool = False
     account_key: int = 0  # if the block is on an account
-    all_calls: bool = False
 
 
 class Release(Struct):

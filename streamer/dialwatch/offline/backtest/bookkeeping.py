@@ -14,6 +14,13 @@ from dialwatch_core.numbers.relative import USUAL_RATE
 from dialwatch_core.numbers.tariff import Tariff
 
 
+def account_keys(calls: Calls) -> np.ndarray:
+    """The hash of each call's account."""
+    rows = calls.rows.copy()
+    rows["name_at"], rows["name_size"] = rows["account_at"], rows["account_size"]
+    return Calls(rows, calls.names).keys()
+
+
 class Bookkeeper:
     def __init__(self, tariff: Tariff, until_ms: int) -> None:
         self.tariff = tariff

@@ -4,8 +4,8 @@ A call that is refused costs nothing, so it can bring on no block. The engine th
 would have got through. What a profile refuses needs no engine, and is found first.
 
 The gate is asked only about calls that it might refuse: those that columns show to be outside a profile or in a burst,
-and the high-cost ones of lines and accounts that cross a limit. The first run tells which those are. If another crosses
-in the second, that is run again.
+and the high-cost ones of lines and accounts that cross a limit. The first run tells which do, and on what days. If the
+second has any other crossing, it is run again.
 """
 
 from __future__ import annotations
@@ -19,12 +19,13 @@ import numpy as np
 from dialwatch.blocks.automatic import AUTHOR, Blocker
 from dialwatch.blocks.gate import Gate, Question
 from dialwatch.blocks.table import BlockTable
+from dialwatch.offline.backtest.bookkeeping import account_keys
 from dialwatch.offline.backtest.trial import Trial
 from dialwatch.offline.replay import Replay, known_at
 from dialwatch.records.files import CallFile
 from dialwatch.settings import Settings
 from dialwatch.storage.blocks import Block, Lift, Release
-from dialwatch_core.calls import END, IN, MINUTE, OPAQUE, UNRATED, Calls, peer_text
+from dialwatch_core.calls import DAY, END, IN, MINUTE, OPAQUE, UNRATED, Calls, peer_text
 from dialwatch_core.incidents.incident import Crossing
 from dialwatch_core.learning.labels import Label
 from dialwatch_core.numbers.tariff import Tariff
@@ -34,6 +35,7 @@ from dialwatch_core.windows.windows import subscriber_key
 DECLINED = 603
 
 Batches = Callable[[], Iterable[Calls]]  # in order of end, anew each time
+Watched = dict[tuple[str, str], set[int]]  # the days on which each line or account may cross a limit
 
 _PACED = np.dtype([("place", "i8"), ("key", "u8"), ("start_ms", "i8"), ("most", "i8")])
 
@@ -104,15 +106,18 @@ class Enforcement:
         self._gate.policy = trial.replay.engine.policy
         by_policy = _refused_by_policy(self._gate, self._tariff, ended)
         self._gate.policy = Policy()
-        watched = set(map(_subject_of, trial.crossings))
-        if watched or by_policy:
-            with CallFile(_as_attempts(ended(), by_policy)) as passed:
-                while missed := self._run(new_replay(), as_played(passed.batches()), watched) - watched:
-                    watched |= missed
+        watched: Watched = {}
+        for crossing in trial.crossings:
+            subject = ("account", crossing.account) if crossing.account else ("line", crossing.subscriber)
+            _watch(watched, subject, crossing.at_ms)
+        with CallFile(_as_attempts(ended(), by_policy) if watched or by_policy else ()) as passed:
+            while len(passed):
+                self._run(new_replay(), as_played(passed.batches()), watched)
+                if not sum(_watch(watched, one.scope.subject, one.made_ms) for one in self.table.blocks.values()):
+                    break
         self.refusals = _once_each([*by_policy.values(), *self.refusals])
 
-    def _run(self, replay: Replay, batches: Iterable[Calls], watched: set[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Returns the lines and accounts that were blocked."""
+    def _run(self, replay: Replay, batches: Iterable[Calls], watched: Watched) -> None:
         trial = self._trial
         blocker = Blocker(self._settings.actions)
         self.table = self._gate.table = PastBlocks()
@@ -122,11 +127,8 @@ class Enforcement:
         gated = (part for calls in batches for part in self._gated(replay, calls, watched, allowed))
         replay.run(gated, trial.until, replay.verdicts(trial.verdicts, trial.until))
         self.cuts = _once_each(filter(None, map(self._cut, allowed)))
-        return {block.scope.subject for block in self.table.blocks.values()}
 
-    def _gated(
-        self, replay: Replay, calls: Calls, watched: set[tuple[str, str]], allowed: list[PastCall]
-    ) -> Iterator[Calls]:
+    def _gated(self, replay: Replay, calls: Calls, watched: Watched, allowed: list[PastCall]) -> Iterator[Calls]:
         """The batch in parts, without the refused calls. Before a question, the engine has all that had ended."""
         ends = calls.ends
         passes = np.ones(len(calls), bool)
@@ -138,7 +140,7 @@ class Enforcement:
                 continue
             is_event = calls.rows["event"][row] != END
             block = self._gate.decide(call.question, call.start_ms).block
-            if block is None and (is_event or done == 0 or ends[done] < call.start_ms):
+            if block is None and _may_have_crossed(watched, call, int(ends[done - 1]) - 1 if done else 0):
                 yield calls[done:row][passes[done:row]]
                 done = row
                 replay.catch_up(call.start_ms if is_event else None)
@@ -172,15 +174,23 @@ class Enforcement:
         return None
 
 
-def _subject_of(crossing: Crossing) -> tuple[str, str]:
-    return ("account", crossing.account) if crossing.account else ("line", crossing.subscriber)
+def _watch(watched: Watched, subject: tuple[str, str], at_ms: int) -> bool:
+    """Add the days around a crossing, unless its own is there. Returns whether it was not."""
+    days = watched.setdefault(subject, set())
+    is_new = at_ms // DAY not in days
+    days.update(range(at_ms // DAY - 1, at_ms // DAY + 3) if is_new else ())
+    return is_new
 
 
-def _are_of(calls: Calls, subjects: set[tuple[str, str]]) -> np.ndarray:
-    of_accounts = calls.rows.copy()
-    of_accounts["name_at"], of_accounts["name_size"] = calls.rows["account_at"], calls.rows["account_size"]
+def _may_have_crossed(watched: Watched, call: PastCall, since_ms: int) -> bool:
+    """Between then and the call's start."""
+    days = (*watched.get(("line", call.line), ()), *watched.get(("account", call.account), ()))
+    return since_ms < call.start_ms and any(since_ms // DAY <= day <= call.start_ms // DAY for day in days)
+
+
+def _are_of(calls: Calls, subjects: Watched) -> np.ndarray:
     found = np.zeros(len(calls), bool)
-    for kind, keys in (("line", calls.keys()), ("account", Calls(of_accounts, calls.names).keys())):
+    for kind, keys in (("line", calls.keys()), ("account", account_keys(calls))):
         found |= np.isin(keys, np.array([subscriber_key(name) for its, name in subjects if its == kind], np.uint64))
     return found
 

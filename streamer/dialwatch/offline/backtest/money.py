@@ -88,8 +88,9 @@ class Frauds:
         """`fraud_of_entry` holds an index into `kinds`, or NO_FRAUD."""
         self.ledger = ledger
         self.kinds = kinds
-        self.calls = ledger.entries[fraud_of_entry != NO_FRAUD]
-        self.fraud_of_call = fraud_of_entry[fraud_of_entry != NO_FRAUD]
+        self.is_fraud = fraud_of_entry != NO_FRAUD
+        self.calls = ledger.entries[self.is_fraud]
+        self.fraud_of_call = fraud_of_entry[self.is_fraud]
         self.costs = self._sum_by_fraud(self.calls["cost"])
         self._peers = np.array([peer_text(peer) or "" for peer in self.calls["peer"].tolist()], str)
         self._outgoing_by_line = self._outgoing_by("line", ledger.lines)

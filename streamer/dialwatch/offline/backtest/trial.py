@@ -8,6 +8,7 @@ from functools import partial
 
 from dialwatch.offline.backtest.bookkeeping import Bookkeeper
 from dialwatch.offline.replay import Event, Replay, known_at
+from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, Calls
 from dialwatch_core.incidents.incident import Alert, Crossing
 from dialwatch_core.learning.labels import Label
@@ -33,10 +34,12 @@ class Trial:
         self.alerts: dict[str, Alert] = {}  # the opening records on lines and accounts, by id, with audits
         self.raised: list[Alert] = []  # the opening records on lines, accounts and ranges, without audits
         self.crossings: list[Crossing] = []
+        self.attacks: dict[str, Totals] = {}  # as each came to, by id
         self._labels_at_alert: dict[str, int] = {}
         replay.on_alert = self._on_alert
         replay.on_range_alert = self._on_range_alert
         replay.on_crossing = self.crossings.append
+        replay.on_totals = lambda totals: self.attacks.update({totals.id: totals})
         events: list[Event] = []
         for label in sorted(labels, key=lambda label: known_at(label, until)):
             known = known_at(label, until)
