@@ -200,6 +200,7 @@ class Learning(Group):
         self.feeder.join(SETTLING_SECONDS)
         until(lambda: not self.switch.waiting, "the switch to post its calls", SETTLING_SECONDS)
         until(lambda: self.analyst.notes, "the analyst to have done something", SETTLING_SECONDS)
+        until(lambda: self.administrators.added, "the policy to have been changed", SETTLING_SECONDS)
         self.analyst.close()
         self.administrators.close()
         super().settle()

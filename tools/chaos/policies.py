@@ -18,7 +18,7 @@ from tools.chaos.checker import Findings
 from tools.chaos.planted import SHOP_ACCOUNTS, SHOP_DAY, Planted
 
 ADMINISTRATORS = 2
-MEAN_PAUSE_SECONDS = 3.0
+MEAN_PAUSE_SECONDS = 15.0  # each change has every worker and server sign in to Kafka twice
 
 # For the planted shops alone.
 OF_SHOPS = f"""

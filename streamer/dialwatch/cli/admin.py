@@ -152,6 +152,7 @@ def forget(subscriber: o.Subscriber, brokers: o.Brokers = None, config: o.Config
     if manual.erase(cluster, name):
         screen.say(f"{subscriber} was blocked, and is so no longer.")
     with suppress(UserError):  # as for lack of permission, which an erasure does not need
+        cluster.require(read=[cluster.policy])
         policies = PolicyTopic(cluster)
         if name in policies.policy(policies.live).lines:
             screen.say(f"The policy still names {subscriber}, and so keeps its limits. Take that entry out.")
