@@ -144,6 +144,7 @@ def warm_scoring() -> None:
     engine.feed(_some_calls())
     engine.explain("1")
     Dossiers(engine).of("1", Query())
+    engine.policy = Policy({"p": Profile()}, {}, {"1": "p"})  # so that a line is looked up with no call in hand
     engine.example(Label("1", False, at=engine.windows.watermark_ms), 0)
 
 

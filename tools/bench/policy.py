@@ -85,4 +85,5 @@ def measure(load: Load) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    measure(Load(calls=500_000, days=7))  # or one engine would pay for what is compiled at its first use
     print(json.dumps(measure(Load(calls=2_000_000, days=14))))

@@ -115,20 +115,21 @@ class Breaches:
     # Which calls, and in what words
 
     def _outside(self, slot: int, kind: int, since_ms: int) -> np.ndarray:
-        """Rows of PRICED: the line's finished calls from about then on, that breach its profile in that way."""
+        """Rows of PRICED: the line's finished calls from about then on, that may breach its profile in that way."""
         calls = self._meter.pricer.costly_calls(slot, since_ms)
         calls = calls[~calls["incoming"] & (calls["up"] == 0)]
         rows = np.zeros(len(calls), CALL)
         name = Texts.of([self._windows.store.name(slot)]).data
         rows["peer"], rows["start_ms"], rows["name_size"] = calls["peer"], calls["start_ms"], len(name)
         places = np.full(len(rows), self._profiles.place(slot), np.int32)
-        return calls[self._profiles.policy.breaches(Calls(rows, name), places) == BREACHES.index(KINDS[kind])]
+        return calls[self._profiles.policy.possible_breaches(Calls(rows, name), places) == BREACHES.index(KINDS[kind])]
 
     def _to_other_places(self, slot: int, kind: int, incident: Incident, now_ms: int) -> np.ndarray:
         """Those since the alert, to destinations that it has not told of. One wrong number must hide no other."""
         told_ms = max(incident.late_end_ms or incident.at_ms, now_ms - DAY)
         calls = self._outside(slot, kind, told_ms - DAY)
-        return calls[~np.isin(calls["destination"], calls["destination"][calls["end_ms"] <= told_ms])]
+        calls = calls[~np.isin(calls["destination"], calls["destination"][calls["end_ms"] <= told_ms])]
+        return calls[~np.fromiter(map(self._profiles.policy.may_be_for_help, calls["peer"].tolist()), bool)]
 
     def _words(self, slot: int, kind: int, calls: np.ndarray, now_ms: int) -> Breach | None:
         if not len(calls):

@@ -103,10 +103,15 @@ class Policy:
 
     def breaches(self, calls: Calls, places: np.ndarray) -> np.ndarray:
         """Likewise for each call, as an index into BREACHES. `places` are from `places_for`."""
-        found = np.zeros(len(calls), np.uint8)
-        find_breaches(self.rules, self.plan, calls.rows, calls.names, places, found)
+        found = self.possible_breaches(calls, places)
         peers = calls.rows["peer"]
         found[np.isin(peers, [*filter(self.may_be_for_help, np.unique(peers[found > 0]).tolist())])] = 0
+        return found
+
+    def possible_breaches(self, calls: Calls, places: np.ndarray) -> np.ndarray:
+        """The same, far faster, but with those that `may_be_for_help` left in."""
+        found = np.zeros(len(calls), np.uint8)
+        find_breaches(self.rules, self.plan, calls.rows, calls.names, places, found)
         return found
 
     def may_be_for_help(self, peer: int) -> bool:
