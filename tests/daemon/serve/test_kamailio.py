@@ -56,7 +56,7 @@ class Switch:
         return process
 
     def ask(self, line, number, *headers, incoming=False):
-        """A redirect server's answer."""
+        """A redirect server's answer. With no line, From has no user."""
         port = self.incoming_port if incoming else self.port
         return " ".join(self.call(line, number, headers=headers, scenario="switch.xml", port=port))
 
@@ -65,6 +65,8 @@ class Switch:
         name = self.folder / uuid.uuid4().hex
         scenario = (HERE / scenario).read_text().replace("[hold]", str(1000 * seconds))
         scenario = scenario.replace("    Contact:", "".join(f"    {header}\n" for header in headers) + "    Contact:")
+        if not line:
+            scenario = scenario.replace("[line]@", "")
         if number.startswith(("urn:", "tel:")):
             scenario = scenario.replace("sip:[service]@[remote_ip]:[remote_port]", number)
         name.with_suffix(".xml").write_text(scenario)
@@ -157,6 +159,7 @@ action = "block"
 
 [lines]
 "207" = "kiosk"
+"209" = "shop"
 """
 
 
@@ -179,6 +182,8 @@ def test_from_a_policy_change_and_from_a_block_on_the_page_to_a_refused_call(sit
     assert call("0033612345678") + call("112") == ["finished"] * 2
     assert redirect.ask("208", "005351234567", "X-Account: S1") == "603"
     assert redirect.ask("208", "005351234567", "X-Account: T1") == "404"
+    forwarded = "Diversion: <sip:209@pbx>"
+    assert [redirect.ask(caller, "005351234567", forwarded) for caller in ("207", "210")] == ["603"] * 2
     # Neither the carrier's challenge nor the questions about calls that are up count as further calls.
     assert sorted(call("02079460123", "207", calls=3, seconds=3)) == ["finished", "finished", "refused"]
     refusal = {"subscriber": "208", "account": "S1", "duration": 0, "sip_code": 603}
@@ -214,6 +219,10 @@ def test_a_redirect_server_refuses_or_sends_on_and_goes_on_when_the_gate_is_down
     assert redirect.ask("anonymous", SOMALIA, "P-Asserted-Identity: <sip:203@pbx>") == "603"
     assert redirect.ask("+33612345678", SOMALIA, "Diversion: <sip:203@pbx>;reason=unconditional") == "603"
     assert redirect.ask("204", SOMALIA, "P-Asserted-Identity: <sip:pbx>", "Diversion: <sip:pbx>") == onward(SOMALIA)
+    assert redirect.ask("203", SOMALIA, "P-Asserted-Identity: <sip:pbx>", "Diversion: <sip:pbx>") == "603"
+    for _ in range(3):  # a call that names no line is not taken for the one before it
+        assert [redirect.ask(line, SOMALIA) for line in ("203", "203", "")] == ["603", "603", onward(SOMALIA)]
+    assert "ERROR" not in (redirect.folder / "kamailio.out").read_text()
     assert redirect.ask("203", "urn:service:sos") == "302 Contact: <urn:service:sos>"
 
     assert redirect.ask(SOMALIA, "204", incoming=True) == "603"
