@@ -46,3 +46,7 @@ def test_habits_are_allowed_and_fraud_is_not_whether_it_was_alerted_labelled_or_
     assert policy.profile_for("", "raided").line_day == policy.profile_for("210").line_day
     assert "for an alert or a label of fraud: SO" in Path("policy.toml").read_text()
     assert "leaves out the countries of 2 of their" in said
+
+    with Path("calls.jsonl").open("a") as file:
+        file.write(json.dumps(call("210", BEGAN - 4000 * DAY, 60, "02079460123")) + "\n")
+    assert "the last 7.2 days leaves out the countries of 2 of" in " ".join(cli("propose", *flags).out.split())

@@ -66,7 +66,7 @@ class Check:
 class Past:
     def __init__(self, trial: Trial, batches: Iterable[Calls]) -> None:
         self.ledger = trial.books.ledger()
-        self.first_ms = _customers(batches, trial.until)  # when each first called
+        self.first_ms, self._days_with_calls = _customers_and_days(batches, trial.until)
         self._scale = trial.replay.engine.tariff.prices.scale
         self._home = trial.replay.model.shape.region
         self._is_suspect = _suspects(trial, self.ledger)
@@ -81,7 +81,8 @@ class Past:
 
     def check(self) -> Check:
         ledger = self.ledger
-        cut_ms = round(ledger.until_ms - HELD_OUT * (ledger.until_ms - ledger.began_ms))
+        span_ms = min(ledger.until_ms - ledger.began_ms, self._days_with_calls * DAY)  # a clock may be years wrong
+        cut_ms = round(ledger.until_ms - HELD_OUT * span_ms)
         habits = self.habits(cut_ms)
         check = Check((ledger.until_ms - cut_ms) / DAY)
         for customer, rows in self._by_customer((ledger.entries["end_ms"] > cut_ms) & ~self._is_suspect):
@@ -151,15 +152,18 @@ class Past:
         return trusted, days if days_before >= needed or days >= needed + FURTHER_DAYS else 0
 
 
-def _customers(batches: Iterable[Calls], until_ms: int) -> dict[Customer, int]:
-    """A policy cannot name one whose name it would take for a pattern."""
+def _customers_and_days(batches: Iterable[Calls], until_ms: int) -> tuple[dict[Customer, int], int]:
+    """When each first called, and how many days have calls. A policy cannot name one whose name is like a pattern."""
     first_ms: dict[Customer, int] = {}
+    days: set[int] = set()
     for batch in batches:
         calls = batch[batch.ends <= until_ms]
+        days.update(np.unique(calls.ends // DAY).tolist())
         calls = calls[np.sort(np.unique(calls.keys() ^ (account_keys(calls) >> np.uint64(1)), return_index=True)[1])]
         for line, account, end_ms in zip(calls.subscribers(), calls.accounts(), calls.ends.tolist(), strict=True):
             first_ms.setdefault(Customer("accounts", account) if account else Customer("lines", line), end_ms)
-    return {one: at_ms for one, at_ms in first_ms.items() if not is_pattern(one.name) and one.name.isprintable()}
+    named = {one: at_ms for one, at_ms in first_ms.items() if not is_pattern(one.name) and one.name.isprintable()}
+    return named, len(days)
 
 
 def _suspects(trial: Trial, ledger: Ledger) -> np.ndarray:
