@@ -128,9 +128,18 @@ def test_the_command_shows_guards_and_undoes(site, cli, tmp_path):
     assert "saved before version 4, by ann" in policy("saved.toml", status=2).err
     assert "Version 5 is live" in policy("saved.toml", "--force").out
     assert "live already" in policy("saved.toml").out
-    assert "back to version 4" in policy("--undo").out
+    undone = " ".join(policy("--undo").out.split())
+    assert "back to version 4" in undone and "Blocks that the old profiles made still hold" in undone
     assert "line_day = 5" in policy().out and "line_day = 21" in policy("--version", 2).out
     assert "on the page" in policy("--history").out
+
+    saved = "# My notes\n" + policy().out
+    (tmp_path / "saved.toml").write_text(saved.replace("line_day = 5", 'receiver = "acme"'))
+    assert "no [notify.acme]" in policy("saved.toml", "--author", "bo").out
+    (tmp_path / "saved.toml").write_text(policy().out.replace("acme", "other"))
+    policy("saved.toml")
+    (tmp_path / "saved.toml").write_text(saved)  # an old copy, from before another's change and then one's own
+    assert "saved before version 7, by bo" in policy("saved.toml", status=2).err
 
 
 def test_the_settings_file_is_published_only_when_it_changes(site, tmp_path, monkeypatch, request):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dialwatch_core.policy.policy import Policy
 
 _SHOWN_AT = "# Saved while version {} was live."
-_SHOWN_AT_PATTERN = re.compile(_SHOWN_AT.format(r"(\d{1,9})"))
+_SHOWN_AT_PATTERN = re.compile("^" + _SHOWN_AT.format(r"(\d{1,9})"), re.MULTILINE)
 
 
 def policy(
@@ -28,6 +28,7 @@ def policy(
     line: Annotated[str | None, Option(help="Show only this line's profile.")] = None,
     account: Annotated[str | None, Option(help="Or this account's, or that of the line in this account.")] = None,
     force: Annotated[bool, Option("--force", help="Replace changes made since the file was saved.")] = False,
+    author: Annotated[str | None, Option(help="Who does this (default: your login name).")] = None,
     region: o.Region = None,
     brokers: o.Brokers = None,
     config: o.Config = None,
@@ -44,15 +45,18 @@ def policy(
     cluster.require(read=[cluster.policy], write=[cluster.policy] if file or undo else [])
     topic = PolicyTopic(cluster)
     before = topic.live
+    author = screen.plain(author or o.login_name())
     if file and new is not None:
-        author, note = o.login_name(), file.name[:MOST_TEXT_CHARS]
+        note = file.name[:MOST_TEXT_CHARS]
         if not force and not (before and before.checksum == new.checksum):
             _refuse_overwriting(topic, file, author, note)
         _say_live(topic, before, topic.publish(new, author, note, topic.number))
         if not settings.region and any(profile.restricts_calls for profile in new.profiles.values()):
             screen.say("No region is set, so a number with a + is at home only for a line in the same country code.")
+        for name in sorted({one.receiver for one in new.profiles.values() if one.receiver} - settings.notify.keys()):
+            screen.say(f"These settings have no [notify.{name}]. Unless the servers' do, that receiver is not told.")
     elif undo:
-        _say_live(topic, before, topic.undo(o.login_name(), topic.number))
+        _say_live(topic, before, topic.undo(author, topic.number))
     elif history:
         _list(topic)
     elif before is None and not version:
@@ -67,12 +71,11 @@ def policy(
 
 def _refuse_overwriting(topic: "PolicyTopic", file: Path, author: str, note: str) -> None:
     """A file that was saved from the live policy says so. Its own earlier edits are no change by others."""
-    with file.open(encoding="utf-8-sig") as text:
-        saved = _SHOWN_AT_PATTERN.match(text.readline())
+    saved = _SHOWN_AT_PATTERN.search(file.read_text("utf-8-sig"))
     since = [one for one in topic.versions if saved and one.number > int(saved[1])]
-    if since and (since[-1].author, since[-1].note) != (author, note):
+    if others := [one for one in since if (one.author, one.note) != (author, note)]:
         raise UserError(
-            f"{file} was saved before {_told(since[-1])}, which it would overwrite. "
+            f"{file} was saved before {_told(others[-1])}, which it would overwrite. "
             "Save the live policy and edit that, or add --force"
         )
 
@@ -94,10 +97,12 @@ def _say_live(topic: "PolicyTopic", before: "Version | None", live: "Version") -
     screen.say(f"Version {live.number} is live ({live.note}): {sizes}.")
     if before:
         try:
-            changes = f" Entries: {_changes(topic.policy(before), topic.policy(live))}."
+            old, new = topic.policy(before), topic.policy(live)
         except Damaged:
-            changes = ""
-        screen.say(f"It replaces {_told(before)}.{changes}")
+            return screen.say(f"It replaces {_told(before)}.")
+        screen.say(f"It replaces {_told(before)}. Entries: {_changes(old, new)}.")
+        if any(one.blocks and one != new.profiles.get(name) for name, one in old.profiles.items()):
+            screen.say("Blocks that the old profiles made still hold. `dialwatch block` lists them, and lifts one.")
 
 
 def _changes(old: "Policy", new: "Policy") -> str:
