@@ -139,3 +139,17 @@ def test_against_gives_what_differs_between_two_settings_or_two_policies(backtes
     assert (
         "other.toml: unknown setting regoin" in cli("backtest", "calls.jsonl", "--against", "other.toml", status=2).err
     )
+
+
+def test_entries_that_fit_no_call_are_named_and_an_empty_policy_can_be_compared_with(backtest, cli):
+    calls = [one | {"account": "S1"} for one in raid("201")]
+    entries = '[accounts]\n"S*" = "p"\n"s1" = "p"\n[lines]\n"*" = "p"\n"20?" = "p"\n"201-210" = "p"\n'
+    Path("shop.toml").write_text(f'[profiles.p]\ndestinations = []\naction = "block"\n{entries}')
+    Path("empty.toml").write_text("# no profiles\n")
+    figures = backtest(
+        calls, "--policy", "shop.toml", "--against", "empty.toml", settings="[actions]\nblock_over = 20\n"
+    )
+    assert figures["idle_entries"] == ['accounts."s1"', 'lines."201-210"']
+    assert figures["against"]["measures"]["calls_refused"] == {"this": 12, "other": 10}  # the settings hold in both
+    for text in (backtest.text, cli("replay", "calls.jsonl", "--policy", "shop.toml").out):
+        assert 'apply to no call here: accounts."s1", lines."201-210".' in " ".join(text.split())

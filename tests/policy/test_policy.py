@@ -68,6 +68,10 @@ def test_a_policy_survives_being_written_and_stored():
         ('"fr"', "33", "profiles.shop.destinations: it must be printable text"),
         ('"premium"', '"GB"', 'profiles.shop.barred: "GB" is at home'),
         ('"premium"', '"020"', 'profiles.shop.barred: "020" is at home'),
+        ('"premium"', '"07"', 'profiles.shop.barred: "07" is at home'),  # although it has Jersey's mobiles
+        ("08:00-18:00", "9-5", "would run through the night"),
+        ("08:00-18:00", "8:30-5:30", "would run through the night"),
+        ("Fri 08", 'Fri", "08', 'Write "Mon-Fri 08:00-18:00"'),
         ("18:00", "25:00", "profiles.shop.hours: cannot read 'Mon-Fri 08:00-25:00'"),
         ("Mon-Fri", "Mon-Fry", "profiles.shop.hours: cannot read"),
         ("18:00", "08:00", "end when they begin"),
@@ -98,6 +102,26 @@ def test_which_entry_wins():
     asked = [("2001", "S1"), ("2002", "S1"), ("20021", ""), ("3", "S1"), ("3", "T"), ("+441614960000", ""), ("", "S")]
     assert [policy.name_for(*one) for one in asked] == list("dcbfaef")
     assert policy.name_for("", "T") is None
+
+
+@pytest.mark.parametrize(
+    ("region", "line", "patterns"),
+    [
+        ("GB", "+441214960001", ["(0121) 496-*", "+44 (0)121 496*", "0044(0)121*", "0121-496-????", "44 121 496*"]),
+        ("US", "+12025550123", ["(202) 555-*", "202 555 01??", "+1 (202) 555*", "1 202 555*"]),
+        ("GB", "100-201", ["100-2*", "1??-201"]),
+    ],
+)
+def test_a_pattern_of_numbers_fits_however_it_is_written(region, line, patterns):
+    for pattern in patterns:
+        policy = policy_from({"profiles": {"p": {}}, "lines": {pattern: "p"}}, Dialect(region=region))
+        assert (pattern, policy.name_for(line), policy.name_for("+33123456789")) == (pattern, "p", None)
+
+
+def test_a_prefix_is_read_as_people_write_it_and_a_night_may_be_brief():
+    profile = {"barred": ["+33 (0)6", "+44 1534", "+44 7624", "09"], "hours": ["22-6", "Sat 09:00-05:00", "Sun 9-0"]}
+    barred = policy_from({"profiles": {"p": profile}}, GB).profiles["p"].barred
+    assert barred == ("+336", "+441534", "+447624", "+449")
 
 
 @pytest.mark.parametrize("seed", range(5))

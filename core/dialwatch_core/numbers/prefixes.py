@@ -139,7 +139,7 @@ def has_calling_code(prefix: str) -> bool:
 
 
 def is_ordinary_at_home(region: str, prefix: str) -> bool:
-    """Whether an E.164 prefix has valid numbers, all of them in the region and none at a premium rate."""
+    """Whether an E.164 prefix has valid numbers in the region, and none of those at a premium rate."""
     plan = NumberPlan.of(region)
     states = np.array([VALID_NUMBERS])
     for digit in prefix[1:]:
@@ -149,7 +149,8 @@ def is_ordinary_at_home(region: str, prefix: str) -> bool:
         labels |= set(plan.labels[states].tolist())
         states = plan.moves[states]
     meanings = plan.meanings[sorted(labels - {0})]
-    return len(meanings) > 0 and bool(((meanings["destination"] == plan.home) & (meanings["kind"] != PREMIUM)).all())
+    kinds = meanings["kind"][meanings["destination"] == plan.home]
+    return len(kinds) > 0 and PREMIUM not in kinds
 
 
 def is_destination_or_within(prefix: str) -> bool:

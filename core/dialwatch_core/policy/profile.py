@@ -62,10 +62,18 @@ DEFAULTS = {field.name: field.default for field in fields(Profile)}
 def week_edges(hours: tuple[str, ...]) -> tuple[int, ...]:
     """The minutes since Monday began at which the hours begin and end, in turn."""
     is_open = np.zeros(WEEK_MINUTES, bool)
+    with_no_days = [text for text in hours if text.lstrip()[:1].isdigit()]
+    with_no_times = [text for text in hours if not re.search(r"\d", text)]
     for text in hours:
         days, first, stop = _read_hours(text)
         for day in days:
             is_open[np.arange(day * 1440 + first, day * 1440 + stop) % WEEK_MINUTES] = True
+    if with_no_days and with_no_times:
+        days_text, times_text = with_no_times[0], with_no_days[0]
+        raise ValueError(
+            f'each of these adds to the others, so "{days_text}" is whole days. '
+            f'Write "{days_text} {times_text}", or "Mon-Sun {times_text}" if that is meant'
+        )
     return tuple(np.flatnonzero(np.diff(is_open, prepend=False, append=False)).tolist())
 
 
@@ -90,4 +98,6 @@ def _read_hours(text: str) -> tuple[list[int], int, int]:
         raise wrong
     if first == stop:
         raise ValueError(f"the hours {text!r} end when they begin: a whole day is 00:00-24:00")
+    if stop < first < 13 * 60 and len(match[4]) == 1 and last_hour:
+        raise ValueError(f"the hours {text!r} would run through the night: use the 24-hour clock, as in 09:00-17:00")
     return days, first, stop if stop > first else stop + 1440

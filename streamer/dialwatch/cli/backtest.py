@@ -50,6 +50,7 @@ def backtest(
     from dialwatch.cli.inputs import reading, refuse_overwriting
     from dialwatch.offline.backtest import page
     from dialwatch.offline.backtest.difference import difference
+    from dialwatch.offline.idle_entries import idle_entries, idle_text
     from dialwatch.records.outputs import replacing
 
     other = _other_settings(flags, against) if against else None
@@ -61,6 +62,7 @@ def backtest(
     with ExitStack() as stack:
         given = stack.enter_context(reading(settings, calls, labels, until, dead_letters))
         figures, last_model = _run(settings, given, live, bool(until))
+        figures["idle_entries"] = idle_entries(settings.own_policy(), given.calls.batches())
         figures["against"] = None
         if other and against:
             if other.dialect != settings.dialect:
@@ -72,6 +74,8 @@ def backtest(
             html.write(page.render(figures, last_model, screen.plain(given.name)).encode())
             json.write(msgspec.json.format(msgspec.json.encode(figures)) + b"\n")
     _show(figures)
+    if figures["idle_entries"]:
+        screen.say(idle_text(figures["idle_entries"]))
     screen.say(f"Wrote {report} and {beside}." if report else "For the whole report, add --report report.html.")
 
 
@@ -86,7 +90,7 @@ def _other_settings(flags: dict[str, Any], path: Path) -> "Settings":
         named = tomllib.loads(path.read_text("utf-8-sig")).keys()
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
-    if not named.isdisjoint(TABLES):
+    if not named.isdisjoint(TABLES) or (not named and flags["policy"]):  # an empty policy is one too
         return o.settings_of(flags | {"policy": path})
     try:
         return o.settings_of(flags | dict.fromkeys([*(named - {"reading_flags"}), "policy"]) | {"config": path})

@@ -44,6 +44,7 @@ def replay(
     from dialwatch.cases.wording import subject_of, summary_of
     from dialwatch.cli.inputs import reading, refuse_overwriting
     from dialwatch.offline.cases import ReplayedCases
+    from dialwatch.offline.idle_entries import idle_entries, idle_text
     from dialwatch.offline.replay import Replay
     from dialwatch.records import outputs
     from dialwatch.records.times import format_time, zone
@@ -69,6 +70,7 @@ def replay(
         replayed = ReplayedCases(run)
         run.run(given.batches(live), given.until, run.verdicts(given.labels, given.until))
         run.refresh_now()
+        idle = idle_entries(own_policy, given.calls.batches())
         replayed.judge(given.labels, given.until)
         found = in_order(replayed.table().all(), Filter("all"), given.until)
         if case_file:
@@ -85,6 +87,8 @@ def replay(
     piped = any(outputs.is_stream(path) for path in records if path)
     to = screen.err if piped else screen.out
     screen.say(f"Calls: {screen.tally(run.calls)}, up to {format_time(given.until)}.", to)
+    if idle:
+        screen.say(idle_text(idle), to)
     if labels:
         outcomes = run.learner.progress.outcomes
         later = {"known_only_later": len(given.labels) - sum(outcomes.values())}

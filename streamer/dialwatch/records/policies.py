@@ -41,7 +41,8 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _PROFILE_NAME = re.compile(r"\S(.{0,198}\S)?")
 _RECEIVER = re.compile(r"[a-z0-9_-]{1,40}")
 _SEPARATORS = re.compile(r"[ .()-]")
-_SPACED_NUMBER_PATTERN = re.compile(r"[+0][0-9 .()*?-]+")
+_SPACED_NUMBER_PATTERN = re.compile(r"\(?[+0][0-9 .()*?-]+|(\([0-9]+\)|[0-9]+ )[0-9 .*?-]+")
+_NATIONAL_PREFIX_IN_BRACKETS = re.compile(r"(?<=[0-9]) ?\(0\)")  # as in +44 (0)20
 _MEANT = {"prefixes": "barred", "ceilings": "line_day", "countries": "destinations", "notify": "receiver"}
 
 
@@ -192,10 +193,14 @@ def _texts(value: Any) -> list[str]:
     return list(map(_text, items))
 
 
+def _digits(number: str) -> str:
+    return _SEPARATORS.sub("", _NATIONAL_PREFIX_IN_BRACKETS.sub("", number))
+
+
 def _place(region: str | None, text: str, is_barred: bool) -> str:
     if is_barred and text.lower() == ANY_PREMIUM:
         return ANY_PREMIUM
-    place = _SEPARATORS.sub("", text).removesuffix("*")
+    place = _digits(text).removesuffix("*")
     if re.fullmatch(r"(\+|0)[0-9]{1,17}", place):
         place = normalise_prefix(region, place) if region else re.sub("^00", "+", place)
     if not (re.fullmatch(r"\+[0-9]{1,15}", place) and has_calling_code(place)):
@@ -269,6 +274,6 @@ def spell_lines(entries: list[str], dialect: Dialect) -> list[str]:
     data, offsets = normalise_subscribers(dialect.plan, Texts.of(["" if is_pattern(one) else one for one in entries]))
     raw = data.tobytes()
     return [
-        raw[first:stop].decode() or (_SEPARATORS.sub("", entry) if _SPACED_NUMBER_PATTERN.fullmatch(entry) else entry)
+        raw[first:stop].decode() or (_digits(entry) if _SPACED_NUMBER_PATTERN.fullmatch(entry) else entry)
         for entry, (first, stop) in zip(entries, pairwise(offsets.tolist()), strict=True)
     ]
