@@ -4,8 +4,11 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
+from dialwatch.cases.copies import copy_block, copy_lift, copy_restoring
+from dialwatch.cases.effects import block_of
 from dialwatch.notify import customers
 from dialwatch.notify.news import Interest, decisions_of, news_of
+from dialwatch.storage.blocks import Block, Lift, Target
 from dialwatch_core.calls import DAY, HOUR
 from tests.cases.records import RANGE, Desk, T, action, add, opening, part, ring, table_of
 
@@ -80,6 +83,27 @@ def test_each_decision_is_told_once_in_order_and_stays_told_when_cases_merge():
     assert decided(desk.table) == []
 
 
+def test_the_lift_of_an_automatic_block_is_told_once_and_so_is_its_return_however_often_they_are_read():
+    table = table_of(opening("a"), part("201", "a", [10]))
+    block = Block("b", "line", "201", T + 1, T + 30 * DAY, "dialwatch", automatic=True, alert="a")
+    records = [
+        (copy_block, (block,), ["blocked"]),
+        (copy_lift, ("b", Lift(T + 2, "dialwatch", "verdict")), ["unblocked"]),
+        (copy_lift, ("b", Lift(T + 3, "dialwatch", "allowed")), []),
+        (copy_restoring, ("b", T + 4), ["blocked"]),
+        (copy_lift, ("b", Lift(T + 5, "ana", "removed")), []),  # which is an action of hers
+        (copy_restoring, ("b", T + 6), []),
+        (copy_lift, ("b", Lift(T + 7, "dialwatch", "allowed")), ["unblocked"]),
+        (copy_restoring, ("b", T + 8 * DAY), []),
+        (copy_lift, ("another", Lift(T + 9, "dialwatch", "verdict")), []),
+    ]
+    for is_new in (True, False):
+        for copy, given, kinds in records:
+            table.apply(filter(None, [copy(table, *given)]))
+            assert decided(table) == kinds * is_new
+    assert (table.get("a").step, table.get("a").undoable) == (0, None)
+
+
 def told_to_the_customer(table, lines):
     notices = []
     for name in [case.id for case in table.all()]:
@@ -115,6 +139,30 @@ def test_what_a_customer_is_told_is_the_same_whatever_other_lines_and_analysts_d
     assert [notices[0][4][field] for field in ("lines", "calls", "cost")] == [["4", "5"], 2, 6]
     assert [one["name"] for one in notices[2][4]["block"]["on"]] == ["4"]
     assert "blocked high-cost calls from line 4 for 23 h" in notices[2][3]
+
+
+def test_a_lifted_block_is_not_told_and_hides_no_later_one():
+    def block(id, hour, hours, *lines):
+        targets = tuple(("line", line) for line in lines)
+        at_ms = T + hour * HOUR
+        return action(id, "block", at_ms, "0", anchor="r", targets=targets, until_ms=at_ms + hours * HOUR)
+
+    def lift(block, line):
+        name = block_of(block, Target("line", line)).id
+        return action(f"lift-{name}", "unblock", block.at_ms + 1, "0", anchor="r", lifts=(name,))
+
+    def heard(*records):
+        notices = told_to_the_customer(add(table, *records), "01")[::2]
+        return [[one["name"] for one in notice[4]["block"]["on"]] for notice in notices], told(table)
+
+    table = table_of(*ring(4))
+    assert (len(told_to_the_customer(table, "01")), told(table)) == (2, ["opened"])
+    brief, first, second = block("x", 1, 24, "0"), block("y", 2, 24, "0", "1", "2"), block("z", 3, 1, "1")
+    assert heard(brief, lift(brief, "0")) == ([], [])
+    assert heard(first, lift(first, "0")) == ([["1"]], ["blocked"])
+    assert heard(lift(first, "1")) == ([], [])
+    assert heard(second) == ([["1"]], [])  # line 2 is still blocked, but is not the customer's
+    assert heard(lift(first, "2")) == ([], ["blocked"])
 
 
 def test_a_customer_hears_once_of_a_line_whose_totals_come_late_or_that_joins_a_known_fraud():

@@ -1,4 +1,4 @@
-"""Making a case's records from what happens outside the page: alerts, totals, automatic blocks and labels."""
+"""Making a case's records from what happens outside the page: alerts, totals, automatic blocks, their lifts, labels."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from dialwatch.blocks.table import KEPT_AFTER_END_MS
 from dialwatch.cases.case import Case
-from dialwatch.cases.decisions import LinePart
+from dialwatch.cases.decisions import LinePart, in_force
 from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import covering
 from dialwatch.cases.table import CaseTable, Change, key_of
 from dialwatch.records.times import parse_time
-from dialwatch.storage.blocks import Block, Target
+from dialwatch.storage.blocks import Block, Lift, Target
 from dialwatch.storage.cases import Action, Copy, Judged, Kind, Opening, Sequel
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, SECOND
@@ -22,6 +23,7 @@ from dialwatch_core.learning.labels import Label
 from dialwatch_core.numbers.prefixes import range_of
 
 _DETAILS = ("reasons", "roles", "intruder", "calls", "numbers")
+_LIFTED_FOR = {"verdict": "It was judged normal.", "allowed": "It was put on the allow-list."}
 
 
 class _Reason(msgspec.Struct):
@@ -170,6 +172,32 @@ def copy_block(table: CaseTable, block: Block) -> Change | None:
     action = replace(action, scopes=(block.scope,) * block.scope.is_narrow, everything=block.all_calls)
     is_new = block.automatic and not block.report_only and not table.has(key_of(action))
     return (key_of(action), action) if is_new else None
+
+
+def copy_lift(table: CaseTable, block_id: str, lift: Lift) -> Change | None:
+    """Of an automatic block, by a normal verdict or an allowance. People's lifts are actions already."""
+    block = table.automatic_block(block_id)
+    if block is None or lift.cause == "removed" or lift.at_ms >= block.until_ms or _lifts_of(table, block, lift.at_ms):
+        return None
+    action = replace(block, id=f"{block_id}-{lift.at_ms}", verb="unblock", until_ms=0, lifts=(block_id,))
+    action = replace(action, at_ms=max(lift.at_ms, block.at_ms + 1), result=_LIFTED_FOR[lift.cause])
+    return None if table.has(key_of(action)) else (key_of(action), action)
+
+
+def copy_restoring(table: CaseTable, block_id: str, at_ms: int) -> Change | None:
+    """Such a lift is deleted when its cause is taken back. A week after it, that is only tidying."""
+    block = table.automatic_block(block_id)
+    lift = next((one for one in _lifts_of(table, block, at_ms) if one.automatic), None) if block else None
+    if lift is None or at_ms >= lift.at_ms + KEPT_AFTER_END_MS:
+        return None
+    undo = replace(lift, id=f"{lift.id}-undo", verb="undo", at_ms=at_ms, undoes=lift.id, lifts=())
+    return None if table.has(key_of(undo)) else (key_of(undo), replace(undo, result="The block holds again."))
+
+
+def _lifts_of(table: CaseTable, block: Action, at_ms: int) -> list[Action]:
+    """Those that stood at that time, so that a record which is read again changes nothing."""
+    actions = [one for one in table.holding(block).actions if one.at_ms <= at_ms]
+    return [one for one in in_force(actions) if block.id in one.lifts]
 
 
 def copy_label(table: CaseTable, label: Label, name: str, author: str, at_ms: int) -> Change | None:

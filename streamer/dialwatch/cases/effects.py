@@ -170,7 +170,7 @@ class Effects:
         actions = self._table.actions_on(*subject)
         later = [one for one in actions if subject in one.subjects and one.at_ms >= block.made_ms]
         verdicts = [one.verb for one in later if one.verb in VERDICTS]
-        lifts = [one for one in later if one.verb == "unblock"]
+        lifts = [one for one in later if one.verb == "unblock" and not one.automatic]
         allowance = self._table.allowance(*subject)
         return (
             (lift is not None and lift.cause == "removed")

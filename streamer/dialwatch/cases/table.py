@@ -62,6 +62,7 @@ class CaseTable:
         self._mentions: dict[str, dict[str, None]] = {}  # the subjects whose records name each subject
         self._with_totals: dict[str, int] = {}  # how many totals name each incident
         self._part_keys: dict[str, str] = {}  # by the id of the totals
+        self._automatic_blocks: dict[str, str] = {}  # the keys of their actions, by id
         self._standings: dict[int, set[str]] = {}  # their keys, by the partition that told of them
         self._owed: dict[str, Record | None] = {}
         self._touched: set[str] = set()  # the subjects that have changed since the following were derived
@@ -147,6 +148,9 @@ class CaseTable:
 
     def key_of_part(self, totals_id: str) -> str | None:
         return self._part_keys.get(totals_id)
+
+    def automatic_block(self, id: str) -> Action | None:
+        return self.record(key) if (key := self._automatic_blocks.get(id)) else None
 
     def unsettled(self) -> list[Case]:
         with self._derived():
@@ -308,6 +312,11 @@ class CaseTable:
             self._touch(subject)
             self._index_totals(key, earlier, kept)
             self._index_mentions(subject, earlier, kept)
+            if isinstance(action := kept or earlier, Action) and action.automatic and action.verb == "block":
+                if kept:
+                    self._automatic_blocks[action.id] = key
+                else:
+                    self._automatic_blocks.pop(action.id, None)
 
     def _touch(self, subject: str) -> None:
         self._touched.add(subject)

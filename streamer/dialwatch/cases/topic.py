@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import structlog
 from confluent_kafka import Message
 
-from dialwatch.cases.copies import copy_alert, copy_block, copy_label, copy_totals
+from dialwatch.cases.copies import copy_alert, copy_block, copy_label, copy_lift, copy_restoring, copy_totals
 from dialwatch.cases.table import POSITION, CaseTable, Change
 from dialwatch.errors import UserError
 from dialwatch.kafka.alerts import alerts_among
@@ -21,7 +21,7 @@ from dialwatch.kafka.table import Table, by_kind, records_of
 from dialwatch.kafka.tail import TopicTail, while_moving
 from dialwatch.kafka.writer import Writer
 from dialwatch.records.messages import decode_label
-from dialwatch.storage.blocks import Block
+from dialwatch.storage.blocks import Block, Lift
 from dialwatch.storage.cases import RECORD_TYPES, Position
 from dialwatch.storage.envelope import Damaged, unpack
 from dialwatch_core.attacks.totals import Totals
@@ -113,8 +113,15 @@ class Copier:
         return self._applied(copy_totals(self._table, totals, message.timestamp()[1]))
 
     def _copy_block(self, message: Message) -> list[Change]:
-        with suppress(Damaged):  # a lift, a deletion, or what the gate warns of
-            return self._applied(copy_block(self._table, unpack("block", message.value(), Block)))
+        kind, _, name = text_key(message).partition("/")
+        value = message.value()
+        with suppress(Damaged):  # the gate warns of it
+            if kind == "block" and value:
+                return self._applied(copy_block(self._table, unpack("block", value, Block)))
+            if kind == "lift" and value:
+                return self._applied(copy_lift(self._table, name, unpack("lift", value, Lift)))
+            if kind == "lift":
+                return self._applied(copy_restoring(self._table, name, message.timestamp()[1]))
         return []
 
     def _copy_alert(self, message: Message) -> Iterator[Change]:

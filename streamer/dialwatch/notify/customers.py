@@ -7,7 +7,7 @@ analysts wrote can each tell of the others. So a share is built from nothing, of
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -19,7 +19,7 @@ from dialwatch.cases.export import case_record, targets_record
 from dialwatch.cases.incident import CaseIncident, Round
 from dialwatch.cases.policies import Policies
 from dialwatch.cases.wording import deed, named
-from dialwatch.notify.news import News
+from dialwatch.notify.news import News, holding_blocks
 from dialwatch.notify.notices import MOST_NAMED, Notification
 from dialwatch.records.times import format_time, now_ms
 from dialwatch.storage.cases import Action, Opening, Subject
@@ -110,7 +110,7 @@ def share_of(case: Case, is_own: IsOwn) -> Case | None:
         has_totals=case.has_totals,
         lines=lines,
         accounts=accounts,
-        actions=tuple(filter(None, (_block_on(subjects, one) for one in case.in_force if one.verb == "block"))),
+        actions=tuple(_blocks_on(subjects, case)),
         told=case.told,
         current=Round(tuple(incidents), None),
         waits_as="open" if is_open else "closed",
@@ -127,12 +127,17 @@ def _bare(id: str, whose: Subject, alert: CaseIncident) -> CaseIncident:
     return CaseIncident(opening, 0.0, "", alert.has_totals, continues=alert.continues)
 
 
-def _block_on(subjects: set[tuple[str, str]], block: Action) -> Action | None:
-    if not (scopes := tuple(one for one in block.blocked if one.subject in subjects)):
-        return None
-    terms: dict[str, Any] = {"until_ms": block.until_ms, "everything": block.everything, "scopes": scopes}
-    terms["targets"] = tuple(dict.fromkeys(one.subject for one in scopes))
-    return Action(block.id, *scopes[0].subject, "block", "", block.at_ms, block.status, **terms)
+def _blocks_on(subjects: set[tuple[str, str]], case: Case) -> Iterator[Action]:
+    """One that no longer holds for any of these is given as undone."""
+    holding = {one.id: one.blocked for one in holding_blocks(case)}
+    for block in case.actions:
+        own = tuple(one for one in block.blocked if one.subject in subjects) if block.verb == "block" else ()
+        if own and block.status == "done":
+            left = tuple(one for one in holding.get(block.id, ()) if one.subject in subjects)
+            bare = Action(block.id, *own[0].subject, "block", "", block.at_ms, until_ms=block.until_ms)
+            yield replace(bare, everything=block.everything).only_on(left or own)
+            if not left:
+                yield replace(bare, id=f"{block.id}-undo", verb="undo", undoes=block.id)
 
 
 def notice_of(storm: Sequence[News], zone: ZoneInfo) -> Notification:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import VERDICTS, closes
+from dialwatch.cases.effects import block_of
 from dialwatch.cases.incident import CaseIncident
 from dialwatch.cases.links import case_id
 from dialwatch.storage.cases import Action, Opening, Told
@@ -99,6 +100,10 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
     ids = {one.id for one in alerts}
     earlier = [told for told in case.told if told.receiver == interest.receiver and told.anchor in ids]
     earlier += [unsent[anchor] for anchor in ids if anchor in unsent] if unsent else []
+    holding = holding_blocks(case)
+    # A block that has been lifted hides no later one.
+    ends = {one.until_ms for one in holding}
+    lifted = {one.until_ms: one.at_ms + 1 for one in case.actions if one.verb == "block" and one.until_ms not in ends}
     alert = min(alerts, key=lambda one: (one.at_risk < interest.over, not one.is_about_money, one.seniority)).opening
     amount = max((told.amount for told in earlier), default=ONLY_BLOCKED)
     was_opened = amount != ONLY_BLOCKED
@@ -107,7 +112,7 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
         anchor=alert.id,
         notices=1 + max((told.notices for told in earlier), default=0),
         amount=max(amount, case.harm),
-        blocked_until_ms=max((told.blocked_until_ms for told in earlier), default=0),
+        blocked_until_ms=max((lifted.get(one.blocked_until_ms, one.blocked_until_ms) for one in earlier), default=0),
     )
 
     if case.waits_as == "open" and case.harm >= interest.over:
@@ -119,13 +124,25 @@ def news_of(case: Case, interest: Interest, unsent: Mapping[str, Told] | None = 
         return None
     # While one block holds, the others of its case are no news. A narrow one leaves other calls to be blocked.
     since_ms = max(interest.since_ms, told.blocked_until_ms)
-    blocks = [one for one in case.in_force if one.verb == "block" and one.status == "done" and one.at_ms >= since_ms]
+    blocks = [one for one in holding if one.at_ms >= since_ms]
     if blocks:
         block = blocks[0] if blocks[0].is_narrow else [one for one in blocks if not one.is_narrow][-1]
         until_ms = block.at_ms + 1 if block.is_narrow else block.until_ms
         told = replace(told, blocked_until_ms=until_ms, amount=told.amount if was_opened else ONLY_BLOCKED)
         return News("blocked", case, alert, told, block)
     return None
+
+
+def holding_blocks(case: Case) -> list[Action]:
+    """Those that have been carried out, each with only what has not been lifted since. They may have run out."""
+    standing = case.in_force
+    lifted = {name for one in standing for name in one.lifts}
+    blocks = []
+    for block in (one for one in standing if one.verb == "block" and one.status == "done"):
+        left = tuple(one for one in block.blocked if not lifted or block_of(block, one).id not in lifted)
+        if left:
+            blocks.append(block if left == block.blocked else block.only_on(left))
+    return blocks
 
 
 def _latest_spell(alerts: list[CaseIncident]) -> list[CaseIncident]:

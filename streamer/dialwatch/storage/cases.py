@@ -20,6 +20,7 @@ from __future__ import annotations
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dialwatch.storage.blocks import Target
 from dialwatch_core.attacks.totals import Totals
@@ -122,7 +123,7 @@ class Action(Struct, frozen=True, gc=False):
     cost: float = 0.0  # with the harm of calls that cost nothing, so it is only for telling when a case is much worse
     left_out: tuple[str, ...] = ()  # the ids of the totals and incidents that it leaves to be decided
     targets: tuple[Subject, ...] | None = None  # what it blocks, allows or judges, if not just its own subject
-    automatic: bool = False  # a block that the workers made
+    automatic: bool = False  # a block that the workers made, their lift of it, or the undoing of that
     needs_totals: bool = False  # a label on no case, which makes one only if the workers find its fraud's calls
     scopes: tuple[Target, ...] = ()  # what it blocks or unblocks of its subjects, if any of that is narrow
     lifts: tuple[str, ...] = ()  # the ids of the blocks that it lifts
@@ -144,6 +145,10 @@ class Action(Struct, frozen=True, gc=False):
     @property
     def is_narrow(self) -> bool:
         return bool(self.scopes) and all(scope.is_narrow for scope in self.scopes)
+
+    def only_on(self, scopes: tuple[Target, ...]) -> Action:
+        """A part of what it blocks."""
+        return replace(self, scopes=scopes, targets=tuple(dict.fromkeys(one.subject for one in scopes)))
 
 
 class Told(Struct, frozen=True, gc=False):

@@ -78,9 +78,10 @@ def test_a_block_holds_again_when_what_lifted_it_is_taken_back_unless_a_person_l
     ana = Visitor(server.url, "ana")
     until(lambda: not server.allows("201") and "status good" in ana.open(path_of("201")).html, "the block")
     until(lambda: "dialwatch blocked" in ana.open(path_of("201")).text, "the case")
-    for lifting, reversing in (("normal", "undo"), ("allow", "undo"), ("normal", "fraud")):
+    for count, (lifting, reversing) in enumerate((("normal", "undo"), ("allow", "undo"), ("normal", "fraud")), 1):
         decide(lifting, True)
         decide(reversing, False)
+        until(lambda n=count: ana.open(path_of("201")).text.count("dialwatch undid this") == n, "the history")
     decide("unblock", True)
     decide("normal", True)
     decide("undo", True)
