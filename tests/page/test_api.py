@@ -263,6 +263,9 @@ def test_a_bad_request_names_its_fault_and_changes_nothing(live):
     questions = {"status": "open", "state": "new", "limit": 0, "cause": "x", "least": "nan", "cursor": "W10"}
     for name, value in questions.items():
         assert name in crm.get("/cases", 400, **{name: value})["error"]
+    assert "only once" in crm.get("/cases", 400, state=["open", "held"])["error"]
+    unguarded = crm.send("POST", f"{RAID}/actions", 400, json={"action": "close"}, params={"version": "0-0-0-0"})
+    assert "no parameter version" in unguarded["error"]
     assert "not a time" in crm.get("/cases", 400, changed_since="today")["error"]
     assert "other filters" in crm.get("/cases", 400, cursor=cursor, kind="line")["error"]
     assert "cursor" in crm.get(f"{RAID}/calls", 400, cursor=cursor)["error"]

@@ -260,6 +260,22 @@ def test_the_command_needs_both_files(cli):
     assert "go together" in cli("serve", "--calls", "calls.csv", status=2).err
 
 
+def test_the_command_applies_a_policy_to_a_file_and_to_nothing_else(cli, tmp_path, monkeypatch):
+    def running(settings, casework, *_):
+        raise UserError(repr([(case.name, case.causes) for case in casework.table.all()]))
+
+    monkeypatch.setattr("dialwatch.serve.over_a_file.running", running)
+    monkeypatch.setattr("dialwatch.cli.options.stop_on_signals", lambda: None)
+    monkeypatch.setenv("DIALWATCH_SERVE__ADDRESS", "127.0.0.1:0")
+    calls, policy = tmp_path / "calls.csv", tmp_path / "policy.toml"
+    rows = [f"{line},2026-01-05T10:00:00Z,30,+33142685300,out\n" for line in (201, 202)]
+    calls.write_text("subscriber,start,duration,peer,direction\n" + "".join(rows))
+    policy.write_text('[profiles.home]\ndestinations = []\n[lines]\n"201" = "home"\n')
+    flags = ("--calls", calls, "--labels", tmp_path / "verdicts.csv", "--region", "GB")
+    assert "[('201', ('policy',))]" in cli("serve", "--policy", policy, *flags, status=2).err
+    assert "goes with --calls" in cli("serve", "--policy", policy, status=2).err
+
+
 def test_a_second_page_on_one_labels_file_is_refused(cli, tmp_path):
     with _locked(tmp_path / "labels.csv"):
         refused = cli("serve", "--calls", "calls.csv", "--labels", str(tmp_path / "labels.csv"), status=2)

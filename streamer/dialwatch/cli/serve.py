@@ -31,6 +31,7 @@ def serve(
     label_map: o.LabelMap = None,
     rates: o.Rates = None,
     budget: o.Budget = None,
+    policy: Annotated[Path | None, Option(help="With --calls: a TOML file of customers' own limits.")] = None,
     **reading_flags: str | None,
 ) -> None:
     """Serve the review page, the switch's routes and notifications. Several can run."""
@@ -42,6 +43,8 @@ def serve(
     if calls and labels:
         log_as_json(logging.WARNING)
         return _serve_a_file(settings, calls, labels)
+    if policy:
+        raise UserError("--policy goes with --calls. A server follows the live one: `dialwatch policy FILE` sets that")
     stop = o.stop_on_signals()
     from dialwatch.serve import service
 
@@ -59,7 +62,7 @@ def _serve_a_file(settings: "Settings", calls: list[Path], labels: Path) -> None
     from dialwatch.serve import listening, over_a_file
     from dialwatch.warmup import compile_side_by_side
 
-    refuse_overwriting([calls, settings.rates], [labels])
+    refuse_overwriting([calls, settings.rates, settings.policy], [labels])
     verdicts = LabelsFile(labels, settings.dialect)
     with _locked(labels), listening.bound(settings.serve.address) as listener:
         screen.say("Reading and scoring the calls. A first run also compiles its kernels.", screen.err)

@@ -10,12 +10,12 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
-from starlette.requests import ClientDisconnect
 
 from dialwatch.blocks.gate import Question
 from dialwatch.kafka.writer import Record
 from dialwatch.records.faults import Fault, Reject
 from dialwatch.serve import questions
+from dialwatch.serve.bodies import read_body
 from dialwatch.serve.calls import MOST_BODY_BYTES, MOST_CALLS, Checker, Courier, Undelivered, split
 from dialwatch.serve.context import Context
 
@@ -167,18 +167,7 @@ def _checked(checker: Checker, body: bytes) -> list[Record]:
 
 
 async def _body(request: Request) -> bytes:
-    too_large = Failure("too_large", f"a body may be {MOST_BODY_BYTES:,} bytes at most")
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
-        raise too_large
     if request.headers.get("content-encoding", "identity") != "identity":
         raise Failure("invalid", "the body must not be compressed")
-    body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MOST_BODY_BYTES:
-                    raise too_large
-    except (TimeoutError, ClientDisconnect):
-        raise Failure("timeout", f"the body did not come whole within {BODY_SECONDS} s") from None
-    return bytes(body)
+    reasons = {413: "too_large", 408: "timeout"}
+    return await read_body(request, MOST_BODY_BYTES, BODY_SECONDS, lambda status, why: Failure(reasons[status], why))

@@ -79,6 +79,10 @@ def test_programs_change_the_policy_and_undo_nobody_s_work_unseen(site, start):
     assert ops.get("/policy")["lines"] == {LINE: "shop", "2002": "shop"}
     assert ops.send("PUT", "/policy", 409, data=FILE)["needs"] == "version"
     assert "made version 3 live" in ops.send("PUT", "/policy", 409, data=FILE, params={"version": 1})["error"]
+    assert (
+        "made version 3"
+        in ops.send("PATCH", "/policy", 409, json={"lines": {"7": "shop"}}, params={"version": 1})["error"]
+    )
     removal = {"lines": {"02079460123": None}, "note": "left"}
     assert shop.send("PATCH", "/policy", 409, json=removal)["needs"] == "version"
     for _ in range(2):

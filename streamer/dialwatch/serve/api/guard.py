@@ -1,6 +1,5 @@
 """What stands before every route of the API: the token, its role, a bounded body, and errors as JSON."""
 
-import asyncio
 import hashlib
 import hmac
 import json
@@ -15,7 +14,6 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from dialwatch.errors import UserError
 from dialwatch.kafka.policies import PolicyConflict
@@ -23,6 +21,7 @@ from dialwatch.kafka.requests import NoAnswer
 from dialwatch.records.outputs import plain
 from dialwatch.records.policies import tables_of
 from dialwatch.serve.api.schemas import Refusal
+from dialwatch.serve.bodies import read_body
 from dialwatch.serve.page.access import Refused, User
 from dialwatch.serve.page.questions import NeedsConfirming
 from dialwatch.settings.page import PageSettings, Role
@@ -79,6 +78,7 @@ class _Guarded(APIRoute):
                 is_a_policy = request.method in ("PUT", "PATCH")
                 if is_a_policy:
                     user.having("admin")
+                _check_query(request, self.path_format)
                 most_bytes = MOST_POLICY_BYTES if is_a_policy else MOST_BODY_BYTES
                 return await handle(await _with_its_body(request, most_bytes))
             except RequestValidationError as error:
@@ -101,31 +101,35 @@ class _Guarded(APIRoute):
         return guarded
 
 
+def _check_query(request: Request, path: str) -> None:
+    """FastAPI would pass over an unknown one, though it may be meant as a guard, and all but the last of a name."""
+    if not request.query_params:
+        return
+    operation = request.app.openapi()["paths"][path][request.method.lower()]
+    parameters = {one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"}
+    given = set()
+    for name, _ in request.query_params.multi_items():
+        if name not in parameters:
+            raise Refused(400, f"There is no parameter {name[:100]}")
+        if name in given:
+            raise Refused(400, f"The parameter {name} may be given only once")
+        given.add(name)
+
+
 async def _with_its_body(request: Request, most_bytes: int) -> Request:
     """It is JSON whatever its type says, since `curl -d` calls it a form. Only a whole policy may be TOML instead."""
-    too_large = Refused(413, f"A body may be {most_bytes:,} bytes at most.")
-    if int(request.headers.get("content-length", 0)) > most_bytes:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > most_bytes:
-                    raise too_large
-    except (TimeoutError, ClientDisconnect):
-        raise Refused(408, f"The body did not come whole within {BODY_SECONDS} s.") from None
+    body = await read_body(request, most_bytes, BODY_SECONDS, Refused)
     if request.method == "PUT" and not body.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
-        body = bytearray(await run_in_threadpool(_toml_as_json, body))
+        body = await run_in_threadpool(_toml_as_json, body)
 
     async def receive() -> dict[str, Any]:
-        return {"type": "http.request", "body": bytes(body)}
+        return {"type": "http.request", "body": body}
 
     headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
     return Request({**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, receive)
 
 
-def _toml_as_json(body: bytearray) -> bytes:
+def _toml_as_json(body: bytes) -> bytes:
     """msgspec would make null of inf, and so no limit of a faulty one."""
     try:
         return json.dumps(tables_of(body.decode("utf-8-sig")), default=str).encode()
@@ -134,12 +138,12 @@ def _toml_as_json(body: bytearray) -> bytes:
 
 
 def _complaint(problem: dict[str, Any]) -> str:
-    where, *path = problem["loc"]
+    _, *path = problem["loc"]
     if problem["type"] == "json_invalid":
         return f"The body is not JSON: {problem['ctx']['error']}"
     name = ".".join(map(str, path))[:100]
     if problem["type"] == "extra_forbidden":
-        return f"There is no {'field' if where == 'body' else 'parameter'} {name}"
+        return f"There is no field {name}"
     return f"{name}: {problem['msg'].removeprefix('Value error, ')}" if name else "The body must be a JSON object"
 
 

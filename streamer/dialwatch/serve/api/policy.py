@@ -34,9 +34,10 @@ def replace_policy(site: TheSite, user: Admin, asked: WholePolicy, seen: Seen = 
 
 
 @router.patch("/policy", response_model=PolicyRecord)
-def amend_policy(site: TheSite, user: Admin, asked: Amendment) -> Response:
+def amend_policy(site: TheSite, user: Admin, asked: Amendment, seen: Seen = None) -> Response:
     """Set some entries and whole profiles, and remove those that are null. The others stay."""
-    return _change(site, user, lambda live: site.policies.amended(live, _tables(asked)), asked.note, asked.version)
+    seen = asked.version if seen is None else seen
+    return _change(site, user, lambda live: site.policies.amended(live, _tables(asked)), asked.note, seen)
 
 
 @router.post("/policy/undo", response_model=PolicyRecord)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import math
 import secrets
@@ -17,7 +16,6 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from markupsafe import Markup
 from starlette.datastructures import QueryParams
-from starlette.requests import ClientDisconnect
 
 from dialwatch.cases import wording
 from dialwatch.cases.case import Case
@@ -30,6 +28,7 @@ from dialwatch.cases.scope import incoming_offers, narrow_offers, narrow_targets
 from dialwatch.errors import UserError
 from dialwatch.records.outputs import plain
 from dialwatch.records.times import now_ms, parse_time, zone
+from dialwatch.serve.bodies import read_body
 from dialwatch.serve.page.access import Access, Refused, User, check_form_token, form_token
 from dialwatch.settings import Settings
 from dialwatch.settings.page import Role
@@ -277,14 +276,7 @@ def _needing(role: Role) -> Callable[[Request], Awaitable[User]]:
 
 
 async def _posted(request: Request) -> QueryParams:
-    length = request.headers.get("content-length", "")
-    if not length.isdigit() or int(length) > MOST_FORM_BYTES:
-        raise Refused(413, f"A form may be {MOST_FORM_BYTES:,} bytes at most.")
-    try:
-        async with asyncio.timeout(FORM_SECONDS):
-            return QueryParams(await request.body())
-    except (TimeoutError, ClientDisconnect):
-        raise Refused(408, "The form did not come whole.") from None
+    return QueryParams(await read_body(request, MOST_FORM_BYTES, FORM_SECONDS, Refused))
 
 
 async def _form(request: Request) -> QueryParams:
