@@ -14,8 +14,10 @@ from dialwatch_core.windows.store import (
     CALLS,
     LIVE,
     NONE,
+    WANTED,
     Store,
     admit,
+    clear_arena,
     copy_words,
     find,
     index_room,
@@ -44,9 +46,11 @@ class Preview(threading.local):
         return cells
 
     def _count_in(self, windows: Windows, call: Calls, cells: np.ndarray) -> bool:
+        """Each try begins again, so it needs room for all its steps. `Store.grown` makes room only for the last."""
         copy = self.copy
         while (done := _count(windows.store, copy.store, copy.locality, call.rows, call.names, cells)) == _LACKS_ROOM:
-            copy.store = copy.store.grown()
+            room = 2 * int(len(copy.store.calls) + copy.store.totals[WANTED])
+            copy = self.copy = Windows(copy.shape, copy.horizon_minutes, copy.locality, room)
         return done == _COUNTED
 
     def _earlier_calls(self, call: Calls) -> Windows:
@@ -74,6 +78,7 @@ def _count(
             return _CANNOT_COPY
     if copy.totals[LIVE]:
         release(copy, SLOT)
+        clear_arena(copy)
     if admit(copy, key, names, row["name_at"], row["name_size"]) == NONE:
         return _LACKS_ROOM
     if (slot != NONE and not _copy_line(store, slot, copy)) or insert(copy, locality, SLOT, row, 0) == NO_ROOM:

@@ -316,6 +316,14 @@ def _give_up(store: Store, line: np.void) -> None:
 
 
 @inline
+def clear_arena(store: Store) -> None:
+    """Of a store that has no lines left. A large extent that is given up would not be used again otherwise."""
+    store.totals[ARENA_USED] = 0
+    for size in range(_HOLE_SIZES):
+        store.totals[_HOLES + size] = NONE
+
+
+@inline
 def move_to(store: Store, line: np.void, base: int, capacity: int, dropped: int) -> None:
     """Give up the line's extent for a new one, which the caller has filled with all but its first `dropped` calls."""
     before = name_room(line["name_size"])

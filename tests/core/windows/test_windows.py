@@ -107,6 +107,18 @@ def test_a_preview_has_the_counts_as_of_its_call_and_changes_nothing(seed, monke
     assert pickle.dumps(windows.store) == pickle.dumps(untouched.store)
 
 
+def test_a_preview_follows_a_trunk_as_it_outgrows_extent_after_extent():
+    """From about 2,700 calls an extent is too large to be used again, and making room for its copy never ended."""
+    calls = columns([Call("trunk", T0 + 20_000 * i, 15_000, f"+99{i:09}") for i in range(6000)])
+    windows = Windows(Shape(), 0)
+    preview = Preview(windows)
+    for i in range(len(calls)):
+        counts = preview.count(calls[i : i + 1])
+        windows.add(calls[i : i + 1])
+        assert counts.tolist() == windows.cells([0])[0].tolist()
+    assert len(preview.copy.store.calls) < 20 * len(calls)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_latest_channel_equals_brute_force(seed):
     rng = random.Random(seed)
