@@ -1,8 +1,9 @@
-"""The processes that compile on a first start end with the one that started them."""
+"""A worker is warm before it joins, and the processes that compile for it end with it."""
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -36,3 +37,10 @@ def test_compiling_ends_with_a_stop_or_a_kill(tmp_path, how, status):
     assert parent.returncode == status
     until(lambda: all(map(has_ended, compilers)), "the compilers to end")
     assert not list(tmp_path.rglob("*score_calls*"))
+
+
+def test_a_warm_worker_has_every_kernel_that_its_python_can_call():
+    """In a process of its own, since other tests load kernels here."""
+    command = [sys.executable, "-m", "tests.cold_kernels"]
+    cold = subprocess.run(command, capture_output=True, text=True, check=True, cwd=Path(__file__).parents[1]).stdout
+    assert cold.split() == ["_find_places", "paper_steps"]  # of `backtest`, and of the rule that was not asked for

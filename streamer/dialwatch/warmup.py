@@ -15,16 +15,23 @@ from functools import partial
 import numba
 import numpy as np
 
+from dialwatch.records import columns
 from dialwatch.records.dialect import Dialect
 from dialwatch.records.messages import CallDecoder
+from dialwatch.records.switches import merge
+from dialwatch.records.switches.legs import LEG
 from dialwatch.settings import settings_from
 from dialwatch_core.attacks.counting import add_named_calls
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import ANSWER, Calls, Texts
 from dialwatch_core.engine import Engine
 from dialwatch_core.hot_path import needs_compiling
+from dialwatch_core.incidents import scores
 from dialwatch_core.incidents.allow_list import AllowList
 from dialwatch_core.incidents.criteria import Criteria
+from dialwatch_core.incidents.incident import TrackerState
+from dialwatch_core.incidents.meter import RiskMeter
+from dialwatch_core.intruders.screening import is_stray
 from dialwatch_core.intruders.traits import Described
 from dialwatch_core.intruders.wholesale import TRUNK
 from dialwatch_core.jit import linking
@@ -36,16 +43,23 @@ from dialwatch_core.learning.training import Training
 from dialwatch_core.model.attributes import Attributes
 from dialwatch_core.model.model import Model
 from dialwatch_core.model.roles import Roles
+from dialwatch_core.numbers.kinds import classify_calls
+from dialwatch_core.numbers.prefixes import e164_numbers
+from dialwatch_core.numbers.prices import RATE
 from dialwatch_core.numbers.tariff import Tariff
+from dialwatch_core.patterns.prototypes import Run, match
+from dialwatch_core.patterns.traits import side_of
 from dialwatch_core.policy.policy import Policy
 from dialwatch_core.policy.profile import Profile
 from dialwatch_core.ranges.accounts import has_wholesale
 from dialwatch_core.ranges.messages import Notice, Outgoing
-from dialwatch_core.ranges.sightings import Sighting, Sightings, address
+from dialwatch_core.ranges.sightings import Sighting, Sightings, account_key, address, packed
 from dialwatch_core.ranges.watch import Watch
 from dialwatch_core.windows import packing
 from dialwatch_core.windows.channels import ALL_CELLS
+from dialwatch_core.windows.gaps import close_gap
 from dialwatch_core.windows.shape import Shape
+from dialwatch_core.windows.timelines import overtaken
 from dialwatch_core.windows.windows import Windows, subscriber_key
 
 _CELLS = np.arange(2 * ALL_CELLS, dtype=np.int32).reshape(2, -1)
@@ -98,8 +112,10 @@ def _end_with_the_parent() -> None:
 
 
 def warm_worker(rule: str = "margin", stop: threading.Event | None = None) -> None:
+    """Every kernel that a worker's Python may call. One that is left out would stall it, at a first attack."""
     compile_side_by_side(stop)
-    for warm in (warm_counting, warm_reading, warm_scoring, warm_watching, partial(warm_learning, rule)):
+    steps = (warm_counting, warm_reading, warm_merging, warm_scoring, warm_judging, warm_watching)
+    for warm in (*steps, partial(warm_learning, rule)):
         if not (stop and stop.is_set()):
             warm()
 
@@ -124,6 +140,9 @@ def warm_counting() -> None:
     packing.pack_idle(windows.store, len(windows), packing.packing_space())
     packing.unpack_all(windows.store, np.zeros(1, np.int64))
     windows.forget(subscriber_key("1"))
+    windows.admit("1")
+    close_gap(windows.store, 0)
+    overtaken(windows.store, windows.clock)
 
 
 def warm_reading() -> None:
@@ -133,6 +152,14 @@ def warm_reading() -> None:
     call |= {"caller_id": "02079460000", "source_ip": "192.0.2.1", "sip_code": 200}
     decoded = CallDecoder(Dialect(region="GB")).decode([json.dumps(call).encode()], np.zeros(1, np.int64))
     intake.keys_match(decoded.calls, [b""])
+
+
+def warm_merging() -> None:
+    legs = np.zeros(0, LEG)
+    merge.close_dialogs(legs, 0)
+    merge.merged(legs, False)
+    classify_calls(Dialect().plan, _some_calls())
+    columns.take(columns.of(["1"]), np.ones(1, bool))
 
 
 def warm_scoring() -> None:
@@ -146,6 +173,26 @@ def warm_scoring() -> None:
     Dossiers(engine).of("1", Query())
     engine.policy = Policy({"p": Profile()}, {}, {"1": "p"})  # so that a line is looked up with no call in hand
     engine.example(Label("1", False, at=engine.windows.watermark_ms), 0)
+
+
+def warm_judging() -> None:
+    """What only some alerts need: a deck's names, slow fraud, a pattern, a high score and roles."""
+    model = Model.blank(Shape())
+    windows = Windows(model.shape, 0)
+    windows.add(_some_calls())
+    deck = np.zeros(1, RATE)
+    deck[["prefix", "rate"]] = (packed("+882"), 1.0)
+    meter = RiskMeter(windows, Criteria(), Tariff.of(None, deck, [""]))
+    meter.pricer.tariff.name_of(0)
+    meter.slow_calls(0)
+    is_stray(meter.assess(model, 0, windows.now_ms(0)).calls[0], 1.0)
+    e164_numbers(np.zeros(1, np.uint64))
+    match(model.matcher, Run(side_of(0, 0), tuple(model.matcher.values.tolist())))
+    cells = windows.cells([0])
+    scores.levels(model, TrackerState(), cells)
+    model.looks_like_fraud(cells[0], 0.0)
+    levels = Attributes.of(model.shape).levels(cells)
+    Roles.none(levels.shape[1]).infer_each(levels[:0])
 
 
 def warm_watching() -> None:
@@ -162,6 +209,9 @@ def warm_watching() -> None:
         watch.take(message)
     add_named_calls(Totals("", ""), sightings.rows[:1], [""], "UTC", 0, 1)
     has_wholesale(watch.retail.book, 0, 0)
+    account_key(sightings.rows[0], sightings.names)
+    watch.retail.new_cell("days", 0, 1, 0, 0)
+    watch.retail.make_room(10_000, 0)
 
 
 def warm_learning(rule: str = "margin") -> None:
@@ -184,8 +234,8 @@ def warm_gate() -> None:
 
 # Counting and scoring share most of their code, so one process compiles both.
 HALVES = {
-    "scoring": (warm_scoring, warm_counting),
-    "learning": (warm_reading, warm_watching, warm_learning, warm_roles, warm_gate),
+    "scoring": (warm_scoring, warm_counting, warm_judging),
+    "learning": (warm_reading, warm_merging, warm_watching, warm_learning, warm_roles, warm_gate),
 }
 
 
