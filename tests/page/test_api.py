@@ -11,6 +11,7 @@ from dialwatch.cases.links import case_id
 from dialwatch.errors import UserError
 from dialwatch.records.times import now_ms
 from dialwatch.settings import load_settings, settings_from
+from dialwatch_core.calls import DAY
 from dialwatch_core.dossier import Call, Dossier, Query
 from tests.cases.records import T, action, add, opening, part, ring
 from tests.page.conftest import WithLists
@@ -199,6 +200,25 @@ def test_a_request_that_is_sent_again_counts_once(live):
     assert crm.act(RAID, "undo", key="1")["case"]["by"] == "ana"
     assert "another request" in crm.act(RAID, "fraud", 422, key="1")["error"]
     assert len(crm.get(f"{RAID}/actions")["actions"]) == len(steps) + 3
+
+
+def test_the_same_request_at_a_second_raid_is_a_new_action_unless_it_has_the_same_key(live):
+    crm = Program(live.url)
+    blocks = []
+    for name, at_ms in (("first", T), ("second", T + 9 * DAY)):
+        add(live.review.table, opening(name, at_ms=at_ms, name="77"), part("77", name, [10], at_ms))
+        blocks.append(crm.send("POST", "/blocks", 201, json={"target": "77"}))
+        assert blocks[-1]["state"] == "active"
+        crm.send("DELETE", f"/blocks/{blocks[-1]['id']}")
+        assert crm.act("/cases/line:77", "fraud")["case"]["alerts"] == [name]
+        again = crm.act("/cases/line:77", "note", key="1", text="ticket")
+        assert (again["repeated"], again["case"]["alerts"]) == (name == "second", ["first"])
+    assert blocks[0]["id"] != blocks[1]["id"]
+    histories = [crm.get(f"/cases/{name}/actions")["actions"] for name in ("first", "second")]
+    assert [[one["action"] for one in actions] for actions in histories] == [
+        ["block", "unblock", "fraud", "note"],
+        ["block", "unblock", "fraud"],
+    ]
 
 
 def test_blocks_are_added_listed_and_lifted_with_their_history(live):

@@ -158,7 +158,9 @@ class Attempt:
     def earlier(self, case: Case, verb: str) -> Action | None:
         """The action that it made then."""
         if self._key or self._has_seen:
-            found = next((one for one in case.actions if one.id.startswith(self._key or self._request)), None)
+            cases = (case, *self._site.table.linked(case))  # its line may have had a new case since
+            actions = (action for one in cases for action in one.actions)
+            found = next((one for one in actions if one.id.startswith(self._key or self._request)), None)
             if found and found.id != self._key + self._request:
                 raise Refused(422, "That Idempotency-Key has been used for another request.")
             return found
@@ -179,7 +181,9 @@ class Attempt:
             if not self._is_sure:
                 ask_first(self._site, case, action)
 
-        id = self._key + self._request if self._key or self._has_seen else f"{self._request}{len(case.actions):x}"
+        id = self._key + self._request
+        if not (self._key or self._has_seen):  # it may be meant anew later, on this case or on its line's next
+            id += _digest(case.id, len(case.actions))
         return self._site.casework.act(case, verb, self._user.name, step, choice, id, vet, **details)
 
 
