@@ -104,7 +104,7 @@ def sign_on_destination(evidence: Counted, call: np.void, scale: float) -> Findi
     end_ms = int(call["end_ms"])
     past = evidence.past(end_ms)
     usual = busy_day(past, len(past), ALL_COST, BUSY_ONE_IN)
-    nearby = evidence.calls(end_ms - DAY, end_ms + DAY)
+    nearby = evidence.calls_for_a_sign(end_ms, DAY)
     for until_ms in span_ends(nearby, end_ms, DAY):
         calls = between(nearby, until_ms - DAY, until_ms)
         calls = calls.compress(calls["incoming"] == call["incoming"])

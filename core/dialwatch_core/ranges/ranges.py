@@ -190,7 +190,7 @@ def sign_on_range(evidence: Counted, call: np.void, scale: float) -> Finding | N
     if call["incoming"]:
         return _wangiri(evidence, call)
     end_ms = int(call["end_ms"])
-    nearby = evidence.calls(end_ms - RING_MS, end_ms + RING_MS)
+    nearby = evidence.calls_for_a_sign(end_ms, RING_MS)
     for until_ms in span_ends(nearby, end_ms, RING_MS):
         calls = between(nearby, until_ms - RING_MS, until_ms)
         calls = calls.compress(~calls["incoming"])
@@ -204,7 +204,7 @@ def _wangiri(evidence: Counted, call: np.void) -> Finding | None:
     least = WANGIRI_LINES if call["rate"] >= CHEAP else CHEAP_WANGIRI_LINES
     past = evidence.past(end_ms)
     usual = daily_mean(past, len(past), RUNG)
-    nearby = evidence.calls(end_ms - DAY, end_ms + DAY)
+    nearby = evidence.calls_for_a_sign(end_ms, DAY)
     for until_ms in span_ends(nearby, end_ms, DAY):
         calls = between(nearby, until_ms - DAY, until_ms)
         is_talk = calls["incoming"] & (lengths_of(calls) > SHORT_CALL_MS)

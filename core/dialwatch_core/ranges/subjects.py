@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from dialwatch_core.attacks.attack import Hours
-from dialwatch_core.calls import DAY
+from dialwatch_core.calls import DAY, MINUTE
 from dialwatch_core.incidents.incident import QUIET_MS, Incident
 from dialwatch_core.jit import by_reference, inline, no_alloc
 from dialwatch_core.ranges.counters import OF_ACCOUNT, OF_RANGE, PAST_DAYS, Counters, fill_past, subject_of
@@ -18,6 +18,8 @@ from dialwatch_core.windows.windows import subscriber_key
 KEPT_MS = 14 * DAY  # for which sightings are, so that a verdict can name the lines that called a range
 MOST_INCIDENTS = 20  # that one subject keeps
 MOST_SPANS = 6  # that are tested for a sighting that comes late
+MANY_CALLS = 1000  # a sign costs time for each of its calls, so one that has this many is seldom renewed
+RENEWED_AFTER_MS = 5 * MINUTE
 NOBODY = np.uint64(0)
 
 # How a subject stands at some moment.
@@ -158,6 +160,7 @@ class Counted:
         self.days = counters.book.narrow if subject.KIND == OF_RANGE else counters.book.days
         self.began_ms = began_ms
         self._chain = subject.KIND
+        self._spells = subject.spells
 
     def serials(self, after_ms: int, until_ms: int) -> np.ndarray:
         """Of the whole days that hold that span, in order of end."""
@@ -166,6 +169,13 @@ class Counted:
 
     def calls(self, after_ms: int, until_ms: int) -> np.ndarray:
         return between(self.counters.sightings(self.serials(after_ms, until_ms)), after_ms, until_ms)
+
+    def calls_for_a_sign(self, at_ms: int, span_ms: int) -> np.ndarray:
+        """Those within a span either way. There are none if they are many, and have just shown one."""
+        calls = self.calls(at_ms - span_ms, at_ms + span_ms)
+        incidents = (spell.incident for spell in self._spells)
+        has_just_shown = any(one.is_open and abs(at_ms - one.alarmed_ms) < RENEWED_AFTER_MS for one in incidents)
+        return calls[:0] if has_just_shown and len(calls) >= MANY_CALLS else calls
 
     def past(self, at_ms: int) -> np.ndarray:
         """The sums of the days that were watched, up to the day before yesterday: an attack may have begun since."""

@@ -459,3 +459,18 @@ def test_a_crowd_on_one_modestly_priced_home_number_is_no_ring(rate, numbers, is
 def test_colleagues_who_call_costly_home_numbers_must_share_a_range(step, is_an_attack):
     calls = [call(i, f"+44{9_098_000_000 + i * step}", NOW + i * HOUR, account="firm", abroad=False) for i in range(4)]
     assert bool(account_alerts(watched(calls))) == is_an_attack
+
+
+@pytest.mark.parametrize("name", ["+252", RANGE])
+def test_a_vast_attack_is_not_gone_through_again_at_each_hours_first_calls(name, monkeypatch):
+    """Fifty signs, each over the whole day's calls, fell in one message, and held a worker up for a second."""
+    numbers = (f"{RANGE}{i % 999:04}" if name == RANGE else f"+2526{i:04}0000" for i in range(4000))
+    calls = [call(i, number, NOW + i * SECOND) for i, number in enumerate(numbers)]
+    watch = watched(calls[:3600])
+    signs = []
+    note_sign = watch._note_sign
+    monkeypatch.setattr(watch, "_note_sign", lambda *args: (signs.append(args[-1].at_ms), note_sign(*args)))
+    watched(calls[3600:], watch)
+    assert 1 <= len(signs) <= 2
+    assert [(alert["range"], alert["state"]) for alert in watch.range_alerts] == [(name, "open")]
+    assert {word.line for _, word in watch.involvements} == {one.line for one in calls}
