@@ -23,5 +23,6 @@ if __name__ == "__main__":
     objects = gc.get_objects()
     compiled = {one.py_func for one in objects if type(one) is Kernel}
     functions = {one for one in objects if type(one) is FunctionType and str(one.__module__).startswith("dialwatch")}
-    named = (value for function in functions - compiled for value in named_in(function.__code__, function.__globals__))
+    named = [value for function in functions - compiled for value in named_in(function.__code__, function.__globals__)]
+    named += [value for function in functions for value in gc.get_referents(*function.__closure__ or ())]
     print(*sorted({one.py_func.__name__ for one in named if type(one) is Kernel and not one.whole.overloads}))

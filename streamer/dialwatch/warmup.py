@@ -15,11 +15,13 @@ from functools import partial
 import numba
 import numpy as np
 
-from dialwatch.records import columns
+from dialwatch.records import columns, scanners
+from dialwatch.records.batch import RecordBatch
 from dialwatch.records.dialect import Dialect
-from dialwatch.records.messages import CallDecoder
+from dialwatch.records.identity import RowIds
+from dialwatch.records.messages import CallDecoder, call_objects
 from dialwatch.records.switches import merge
-from dialwatch.records.switches.legs import LEG
+from dialwatch.records.switches.legs import LEG, are_same_numbers
 from dialwatch.settings import settings_from
 from dialwatch_core.attacks.counting import add_named_calls
 from dialwatch_core.attacks.totals import Totals
@@ -152,14 +154,20 @@ def warm_reading() -> None:
     call |= {"caller_id": "02079460000", "source_ip": "192.0.2.1", "sip_code": 200}
     decoded = CallDecoder(Dialect(region="GB")).decode([json.dumps(call).encode()], np.zeros(1, np.int64))
     intake.keys_match(decoded.calls, [b""])
+    column = columns.take(columns.of(["1"]), np.ones(1, bool))
+    for scan in (scanners.read_clocks, scanners.digit_counts, scanners.hashes):
+        scan(column)
 
 
 def warm_merging() -> None:
+    """A switch's records on a topic."""
+    batch = RecordBatch(call_objects(Dialect()).cut(['{"subscriber": "1"}']), Dialect())
+    RowIds(counts_twins=False)(",", (), (), batch, columns.blank(1), np.zeros(1, np.int64))
     legs = np.zeros(0, LEG)
     merge.close_dialogs(legs, 0)
     merge.merged(legs, False)
     classify_calls(Dialect().plan, _some_calls())
-    columns.take(columns.of(["1"]), np.ones(1, bool))
+    are_same_numbers(columns.of(["1"]), columns.of(["1"]))
 
 
 def warm_scoring() -> None:
