@@ -49,7 +49,8 @@ def test_two_processes_count_each_call_once_through_a_kill_and_stop_together(sit
     site.assert_exact()
     until(lambda: counted() >= len(calls), "the rest of the calls")
     assert sum(checkpoint.records.fates["counted"] for checkpoint in site.checkpoints().values()) == len(calls)
-    assert (run.metric("dialwatch_process_restarts_total"), run.metric("dialwatch_ready")) == (1, 1)
+    assert run.metric("dialwatch_process_restarts_total") == 1
+    until(lambda: run.metric("dialwatch_ready") == 1, "both processes to report that they are ready")
 
     assert run.stop() == 0
     assert [event["status"] for event in run.events("process ended")] == [-9]

@@ -78,7 +78,7 @@ def test_audits_expire_out_of_the_queue_and_roles_have_names(start, browser):
     cards = page.locator("article", has_text="of sampled lines")
     expect(cards.locator("h3")).to_have_text([role["name"].capitalize() for role in roles])
     assert roles
-    expect(page.get_by_role("heading", name="SIM box")).to_be_visible()
+    expect(page.get_by_role("heading", name="SIM box", exact=True)).to_be_visible()
     expect(page.get_by_text(re.compile(r"(?<![\d.])0(\.0)?% of sampled"))).to_have_count(0)
 
 

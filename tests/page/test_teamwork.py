@@ -52,7 +52,8 @@ def team(tmp_path_factory):
     made, deck = calls()
     with ExitStack() as stack, pytest.MonkeyPatch.context() as monkeypatch:
         be_patient(monkeypatch)
-        served = Served(tmp_path_factory.mktemp("team"), stack, made, DECK + deck, detector=WithLists)
+        usual_prices = {"price_scale": 1}  # or else Somalia would be among this deck's cheap countries
+        served = Served(tmp_path_factory.mktemp("team"), stack, made, DECK + deck, usual_prices, WithLists)
         served.ana, served.ben = served.visitor("ana"), served.visitor("ben")
         served.lines = iter(LINES)
         yield served

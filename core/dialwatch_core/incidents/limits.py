@@ -180,7 +180,7 @@ class LineProfiles:
     def __init__(self, windows: Windows, block_over: float) -> None:
         self._windows = windows
         self._block_over = float(block_over)
-        self.account_of: Callable[[int], str] = lambda slot: ""  # for a line with no call under this policy yet
+        self.account_of: Callable[[int], str] | None = None  # for a line with no call under this policy yet
         self.use(Policy())
 
     def use(self, policy: Policy) -> None:
@@ -203,7 +203,8 @@ class LineProfiles:
             return NONE
         store, known = self._windows.store, self.table.known[slot]
         if known["key"] != store.lines[slot]["key"]:
-            line, account = (Texts.of([name]).data for name in (store.name(slot), self.account_of(slot)))
+            names = store.name(slot), self.account_of(slot) if self.account_of else ""
+            line, account = (Texts.of([name]).data for name in names)
             note_profile(self.table, slot, store.lines[slot]["key"], line, account)
         return int(known["profile"])
 

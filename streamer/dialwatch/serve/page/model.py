@@ -146,6 +146,8 @@ def of_patterns(model: Model) -> list[Portrait]:
                 if trait.name in pattern.traits
             ]
             title = pattern.name[0].upper() + pattern.name[1:]
+            if pattern.fraud and any(portrait.title == title for portrait in portraits):
+                title += ", at a gentler pace"
             portraits.append(Portrait(title, pattern.fraud, f"{pattern.side} calls", _most_telling(panels)))
     return sorted(portraits, key=lambda portrait: not portrait.fraud)
 
