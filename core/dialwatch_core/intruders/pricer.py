@@ -76,8 +76,10 @@ class Pricer:
         return sort_of(self.windows.opened([slot]), slot, self.wholesale)
 
     def began_ms(self, slot: int) -> int:
-        """The end of the line's oldest retained call, or else its present."""
-        return int(_oldest_end(self.windows.opened([slot]), slot)) or self.windows.now_ms(slot)
+        """The end of the line's oldest retained call, or else its present. Calls in progress move no watermark."""
+        if oldest_ms := int(_oldest_end(self.windows.opened([slot]), slot)):
+            return oldest_ms
+        return int(self.calls_so_far(slot, NEVER_MS)["start_ms"].max(initial=self.windows.now_ms(slot)))
 
     def names_of(self, slot: int, peers: np.ndarray) -> list[str]:
         return self.tariff.names_of(peers, int(self.windows.store.lines[slot]["country"]))

@@ -71,6 +71,13 @@ def test_a_raid_alerts_and_crosses_the_limit_while_its_calls_are_up():
     assert minutes_so_far(live) == pytest.approx(5 * 20, rel=0.25)
 
 
+def test_a_line_has_no_past_when_a_partitions_first_records_are_answers():
+    live = engine()
+    live.feed(rows([life(number)[1] for number in range(5)]), heard_ms=NIGHT)
+    live.tick(NIGHT + 10 * MINUTE)
+    assert live.explain("201")["summary"].endswith("this line has no calls on record from over a day before")
+
+
 def test_ringing_costs_nothing_and_home_calls_are_not_followed():
     live = engine()
     live.feed(rows([life(0)[0], *life(1, peer="02079460123")[:2], *life(2, direction="in")[:2]]), heard_ms=NIGHT)
