@@ -277,3 +277,27 @@ def test_debug_one_gives_an_intruders_reasons_and_changes_nothing():
     assert f"Chance of an intruder {model.predict_proba_one(call)[True]:.3f}" in text
     assert "expected of its owner" in text
     assert model.debug_one(call_of("1", 6, 900)).startswith("6 calls")
+
+
+@pytest.mark.parametrize("label", [None, True, False])
+def test_a_first_raid_hides_no_second_unless_it_was_called_normal(label):
+    night = 1_767_571_200 + 2 * 3600
+    model = IntruderLVQ(region="GB")
+    for day in range(-10, 0):
+        model.learn_one(
+            {"subscriber": "201", "peer": "02079460999", "start": night + day * 86400, "duration": 60}, None
+        )
+    first, second = (
+        [
+            {"subscriber": "201", "peer": f"002526{day}500000{i}", "start": at + 200 * i, "duration": 900}
+            for i in range(9)
+        ]
+        for day, at in ((1, night), (2, night + 3 * 86400))
+    )
+    for call in first:
+        model.learn_one(call, label)
+    model = pickle.loads(pickle.dumps(model))
+    for call in second[:4]:
+        model.learn_one(call, None)
+    assert (model.predict_proba_one(second[4])[True] > 0.5) == (label is not False)
+    assert model.debug_one(second[4]).startswith("5 calls to Somalia")

@@ -39,6 +39,10 @@ def _differs_since(attack: Attack, claims: list[Claim], until_ms: int) -> int:
     return min(moments_ms, default=NEVER_MS)
 
 
+def _tell_nobody(slot: int, calls: np.ndarray) -> None:
+    """It is no lambda, since River's estimators are pickled."""
+
+
 class Register:
     def __init__(self, pricer: Pricer) -> None:
         self.pricer = pricer
@@ -50,7 +54,7 @@ class Register:
         self._installed: dict[str, tuple[list[Claim], int]] = {}  # by id: the claims in the table, and until when
         self._changed: dict[str, Attack | None] = {}  # by id; None for one that is gone
         self._erased: list[str] = []
-        self.on_taken: Callable[[int, np.ndarray], object] = lambda slot, calls: None  # that were nobody's before
+        self.on_taken: Callable[[int, np.ndarray], object] = _tell_nobody  # that were nobody's before
         self._unsettled: dict[str, int] = {}  # by id: from when its calls in progress, and at once, must be looked at
 
     def __iter__(self) -> Iterator[Attack]:
