@@ -85,7 +85,7 @@ def check_webhooks(found: Findings, alerts: list[Any], cases: list[Message], tol
 def check_cases(found: Findings, alerts: list[Any], cases: list[Message]) -> None:
     """Each alert that opens or closes an incident is in one case."""
     held = {message.key() or b"": message.value() for message in cases}
-    parts = [key.decode().split("/") for key, value in held.items() if value]
+    parts = [key.decode().split("/", 2) for key, value in held.items() if value]
     copies = [(kind, name) for kind, _, name in parts if kind in ("opening", "closing")]
     owed = [("opening" if alert["state"] == "open" else "closing", alert["id"]) for alert in alerts]
     found.compare("case_incidents", owed, copies)

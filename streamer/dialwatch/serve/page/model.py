@@ -133,7 +133,7 @@ def of_intruders(model: Model) -> list[Portrait]:
 def of_patterns(model: Model) -> list[Portrait]:
     """Against the first honest prototype of the same side, which is the ordinary one. The kinds of fraud come first."""
     ordinary = {pattern.side: pattern for pattern in reversed(model.patterns) if not pattern.fraud}
-    portraits = []
+    portraits: list[Portrait] = []
     for pattern in model.patterns:
         if (usual := ordinary.get(pattern.side, pattern)) is not pattern:
             panels = [
