@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ from dialwatch_core.incidents.meter import RiskMeter
 from dialwatch_core.incidents.story import WORTH_TELLING
 from dialwatch_core.incidents.tracker import IncidentTracker
 from dialwatch_core.intruders.claims import EVERY_CALL_OF
+from dialwatch_core.intruders.owner import Network
+from dialwatch_core.intruders.prototypes import chains_of, starting_prototypes
 from dialwatch_core.intruders.screening import BUSY, MONEY, SLOW
 from dialwatch_core.intruders.survey import survey
 from dialwatch_core.intruders.suspects import Suspects
@@ -419,8 +422,17 @@ class Engine:
             settled=self.settled,
             filled_minutes=self._incidents.state.filled_minutes,
             channels=self.windows.channels,
-            network=survey(self.windows.opened(slots), slots, self._meter.assessor(self.model), now_ms),
+            network=self._survey(slots, now_ms),
         )
+
+    def _survey(self, slots: np.ndarray, now_ms: int) -> Network:
+        """Near misses that verdicts have removed still count. Or the threshold would fall, and spend what they save."""
+        store, assessor = self.windows.opened(slots), self._meter.assessor(self.model)
+        network = survey(store, slots, assessor, now_ms)
+        if self.model.intruders == starting_prototypes():
+            return network
+        untaught = survey(store, slots, assessor._replace(chains=chains_of(starting_prototypes())), now_ms)
+        return replace(network, near_misses=max(network.near_misses, untaught.near_misses))
 
     @property
     def settled(self) -> bool:

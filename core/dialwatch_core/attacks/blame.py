@@ -66,9 +66,13 @@ def among(calls: np.ndarray, some: np.ndarray) -> np.ndarray:
 
 
 def rented_numbers(calls: np.ndarray, scale: float) -> np.ndarray:
-    """The numbers in the high-cost ranges that an attack's calls keep to. Resold calls go to anybody's relatives."""
+    """The numbers in the high-cost ranges that an attack's calls keep to. Resold calls go to anybody's relatives.
+
+    One call that nobody answered shows nothing, and may be the owner's.
+    """
     _, places, counts = np.unique(packed_ranges(calls["peer"]), return_inverse=True, return_counts=True)
     is_kept_to = counts[places] >= min(RENTED_SHARE * len(calls), RENTED_CALLS)
+    is_kept_to &= (counts[places] > 1) | (calls["end_ms"] > calls["start_ms"])
     return np.unique(calls["peer"][is_kept_to & (calls["rate"] >= HIGH_RATE * scale)])
 
 

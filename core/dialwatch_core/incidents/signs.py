@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialwatch_core.attacks.attack import LIKELY, Attack, day_cost
+from dialwatch_core.attacks.attack import LIKELY, Attack, busiest_day, day_cost
 from dialwatch_core.attacks.attribution import Attribution
 from dialwatch_core.calls import DAY, HOUR
 from dialwatch_core.incidents.incident import SLOW_FRAUD, Incident, Reason
@@ -26,6 +26,8 @@ from dialwatch_core.patterns.traits import MISSING, TRAITS
 from dialwatch_core.windows.store import NONE
 
 FLARE = 3  # times serious money, at which an attack that had gone quiet is news again
+EXCUSED_MS = 30 * DAY  # for which a `normal` verdict covers like days at a ceiling
+TIMES_THE_EXCUSED_DAY = 2
 
 
 class Sign(NamedTuple):
@@ -93,11 +95,12 @@ class Signs:
         self._meter = meter
         self._attribution = attribution
 
-    def attack_behind(self, slot: int, account: str, sign: Sign, now_ms: int, under: Incident | None) -> Attack | None:
+    def attack_behind(self, account: str, sign: Sign, assessment: Assessment, under: Incident | None) -> Attack | None:
         """Give the sign's calls to an attack. `under` is the line's open incident about money, if it has one.
 
-        There is none if that incident was judged normal, and these calls are only more of the same.
+        There is none if these calls are only more of what was judged normal.
         """
+        slot, now_ms = assessment.slot, assessment.as_of_ms
         attribution = self._attribution
         blamed = sign.blamed
         attack = attribution.going_on(slot, blamed, now_ms) if len(blamed) else self._at_the_ceiling(slot, now_ms)
@@ -115,7 +118,7 @@ class Signs:
             if len(breakout):
                 attack = None
                 blamed = breakout
-        elif attack is None and under and self._was_judged_normal(under) and not self._is_real(sign, under):
+        elif attack is None and self._is_excused(sign, assessment, under):
             return None
 
         attack = attack or attribution.begin(slot, account, now_ms)
@@ -181,6 +184,29 @@ class Signs:
         """A line that has been left in peace alerts as early as any, unless the calls are its lasting attack's own."""
         is_apart = attack.alerted_cost is None or bool((blamed["claim"] == NONE).all())
         return 0.0 if attack.is_a_state and is_apart and under is None else self._meter.serious
+
+    def _is_excused(self, sign: Sign, assessment: Assessment, under: Incident | None) -> bool:
+        if under and self._was_judged_normal(under) and not self._is_real(sign, under):
+            return True
+        is_due_a_block = sign.at_risk >= (self._meter.criteria.block_over or np.inf)
+        if len(sign.blamed) or is_due_a_block or self._meter.reason_to_block(assessment):
+            return False
+        return self._is_like_an_excused_day(assessment)
+
+    def _is_like_an_excused_day(self, assessment: Assessment) -> bool:
+        """Whether a line at a ceiling spends where it did, and about as much, on a day that was judged normal."""
+        slot, now_ms, meter = assessment.slot, assessment.as_of_ms, self._meter
+        calls = assessment.calls.compress(~assessment.calls["is_excused"])
+        spent = assessment.risk["day_cost"] - assessment.calls["cost"].sum() + calls["cost"].sum()
+        for attack in self._attribution.register.of_line(slot):
+            last_ms = attack.totals.last_ms
+            if attack.verdict != "normal" or attack.is_costless or last_ms < now_ms - EXCUSED_MS:
+                continue
+            elsewhere = [name not in attack.totals.destinations for name in meter.pricer.names_of(slot, calls["peer"])]
+            most = TIMES_THE_EXCUSED_DAY * busiest_day(attack.hours(last_ms), last_ms)
+            if spent < most and calls["cost"] @ np.array(elsewhere, bool) < meter.serious:
+                return True
+        return False
 
     def _was_judged_normal(self, incident: Incident) -> bool:
         attack = self._attribution.register.get(incident.attack)

@@ -222,9 +222,8 @@ class IncidentTracker:
         return incident if incident and incident.is_open and incident.follows_an_attack else None
 
     def _follow_sign(self, moment: Moment, sign: Sign, assessment: Assessment) -> None:
-        now_ms = assessment.as_of_ms
-        attack = self._signs.attack_behind(moment.slot, moment.account or "", sign, now_ms, self._under(moment.slot))
-        self._follow_attack(moment, sign, attack, now_ms, assessment)
+        attack = self._signs.attack_behind(moment.account or "", sign, assessment, self._under(moment.slot))
+        self._follow_attack(moment, sign, attack, assessment.as_of_ms, assessment)
 
     def _follow_attack(
         self, moment: Moment, sign: Sign, attack: Attack | None, now_ms: int, assessment: Assessment | None = None

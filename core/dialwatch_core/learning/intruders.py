@@ -6,8 +6,9 @@ prototype of the verdict's class moves towards the calls, and one of the other c
 class. A verdict pulls only while its calls are near the wrong side of the alert threshold.
 
 A fraud that was found anyway shows nothing that is lacking. It only holds its ground against the `normal` verdicts. So
-until verdicts show that frauds were missed, no kind of intruder is added, moved, or made likelier than at its start.
-Even then only the missed ones widen a prototype, or the many found would lower the threshold for everybody.
+until verdicts show that frauds were missed, no starting prototype moves, no intruder is added or made likelier than at
+its start, and no honest kind is made rarer. No calls can then look more like a fraud than they did with no verdicts.
+Even after that, only the missed ones widen a prototype, or the many found would lower the threshold for everybody.
 
 Every prototype is also tied to where it started, so a few verdicts move it a little and many move it far.
 """
@@ -16,6 +17,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -150,8 +152,11 @@ def _margins(chains: Chains, taught: EvidenceSet) -> tuple[np.ndarray, np.ndarra
     return taught.signs * (log_odds - taught.needed), gradients
 
 
-def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int, may_widen: bool) -> Chains:
-    """Steps on a logistic loss, each weight's scaled by its own curvature."""
+def _descend(
+    chains: Chains, start: np.ndarray, starting: int, taught: EvidenceSet, steps: int, may_widen: bool
+) -> Chains:
+    """Steps on a logistic loss, each weight's scaled by its own curvature. The first `starting` have an origin."""
+    is_fixed = chains.fraud | (np.arange(len(start)) < starting)  # an honest one that moved would leave others bare
     ties = np.r_[np.full(LOG_PRIOR, TIE), TIE_OF_ODDS]
     importance = np.where(taught.signs > 0, FRAUD_WEIGHT, 1.0)
     wanted = np.where(taught.signs > 0, FRAUD_MARGIN if may_widen else HOLDING_MARGIN, NORMAL_MARGIN)
@@ -167,7 +172,7 @@ def _descend(chains: Chains, start: np.ndarray, taught: EvidenceSet, steps: int,
         weights = np.clip(weights + PACE * np.clip(slope / curvature, -1, 1), -20, 12)
         if not may_widen:
             odds = np.where(chains.fraud, np.minimum(weights.T, start.T), np.maximum(weights.T, start.T))[LOG_PRIOR]
-            weights[chains.fraud] = start[chains.fraud]
+            weights[is_fixed] = start[is_fixed]
             weights[:, LOG_PRIOR] = odds
         chains = with_weights(chains, weights)
     return chains
@@ -188,11 +193,15 @@ def _seeded_at(evidence: Evidence, fraud: bool, name: str, like: np.ndarray) -> 
 
 
 def _with_one_more(
-    prototypes: tuple[Prototype, ...], taught: EvidenceSet, judged: Sequence[JudgedCalls], like: np.ndarray
+    prototypes: tuple[Prototype, ...],
+    taught: EvidenceSet,
+    judged: Sequence[JudgedCalls],
+    like: np.ndarray,
+    may_widen: bool,
 ) -> tuple[Prototype, ...]:
     """Add a prototype at the newest misjudged example, if that puts several right. One wrong verdict cannot."""
     wrong = _margins(chains_of(prototypes), taught)[0] < 0
-    seeds = [one for one, is_wrong in zip(judged, wrong, strict=True) if is_wrong and (one.was_missed or not one.fraud)]
+    seeds = [one for one in compress(judged, wrong) if not one.fraud or (one.was_missed and may_widen)]
     if len(seeds) < LEAST_TO_ADD or len(prototypes) >= MOST_PROTOTYPES:
         return prototypes
     evidence, fraud, _ = seeds[-1]
@@ -245,5 +254,6 @@ def teach_intruders(
             start[k] = weights
     missed = sum(one.was_missed for one in judged)
     may_widen = missed > 0 and are_too_many(missed, sum(one.fraud for one in judged))
-    chains = _descend(chains, start, taught, STEPS if current else STEPS_FROM_THE_START, may_widen)
-    return _with_one_more(prototypes_of(chains, [prototype.name for prototype in prototypes]), taught, judged, like)
+    chains = _descend(chains, start, len(origin), taught, STEPS if current else STEPS_FROM_THE_START, may_widen)
+    prototypes = prototypes_of(chains, [prototype.name for prototype in prototypes])
+    return _with_one_more(prototypes, taught, judged, like, may_widen)

@@ -106,7 +106,7 @@ def refresh(job: Refresh) -> Refreshed:
     model = job.model
     attributes = Attributes.of(job.model.shape)
     if len(job.sample) >= LEAST_ROWS and attributes.names:
-        seed = job.training.seed + model.version
+        seed = job.training.seed + int(job.sample.sum())  # not the version, or each verdict would draw other roles
         roles = Roles.fit(attributes.levels(job.sample), model.roles, seed, job.filled_minutes, job.sample)
         model = replace(model, roles=roles)
     done = Refreshed(model.roles, job.serial, job.withdrawn)

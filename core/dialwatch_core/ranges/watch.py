@@ -584,7 +584,8 @@ class Watch:
             spell.incident.is_open or (verdict != _ON_A_RANGE and spell.incident.cause != "verdict")
             for spell in numbers.spells
         )
-        if len(calls) and not already_named:
+        is_a_stray = len(np.unique(calls["key"])) == 1 and calls["cost"].sum() < self._least_at_stake
+        if len(calls) and not already_named and (verdict == _ON_A_RANGE or not is_a_stray):
             calls = calls.take(np.argsort(calls["end_ms"], kind="stable"))
             at_ms = max(now_ms, int(calls["end_ms"][-1]))
             self._open(numbers, Finding("verdict", at_ms, calls), at_ms)
