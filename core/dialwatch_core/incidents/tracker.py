@@ -222,8 +222,10 @@ class IncidentTracker:
         return incident if incident and incident.is_open and incident.follows_an_attack else None
 
     def _follow_sign(self, moment: Moment, sign: Sign, assessment: Assessment) -> None:
-        attack = self._signs.attack_behind(moment.account or "", sign, assessment, self._under(moment.slot))
-        self._follow_attack(moment, sign, attack, assessment.as_of_ms, assessment)
+        under = self._under(moment.slot)
+        attack = self._signs.attack_behind(moment.account or "", sign, assessment, under)
+        if attack or under:
+            self._follow_attack(moment, sign, attack, assessment.as_of_ms, assessment)
 
     def _follow_attack(
         self, moment: Moment, sign: Sign, attack: Attack | None, now_ms: int, assessment: Assessment | None = None

@@ -14,13 +14,13 @@ from tests.core.incidents.test_false_alerts import in_turn
 from tests.core.incidents.test_money import (
     CUBA,
     LINE,
+    MONDAY,
     NIGHT,
     SHAPE,
     SOMALIA,
     daily,
     deck,
     engine_of,
-    in_order,
     opened,
     quiet,
     raid,
@@ -70,18 +70,20 @@ def test_the_near_misses_that_verdicts_remove_do_not_lower_the_threshold():
     assert near_misses(duller) == near_misses(starting_prototypes()) == 1
 
 
-def alerts_after_a_normal_meeting(later):
+def after_a_normal_meeting():
     """No intruder is ever in sight, so only the ceilings alert."""
     blind = tuple(replace(one, odds=1e-25) if one.fraud else one for one in starting_prototypes())
     engine = engine_of(deck(), replace(Model.blank(SHAPE), intruders=blind, least_chance=0.9))
-    calls = in_order(quiet(50) + meeting(0) + later)
-    engine.feed(calls[calls.ends <= NIGHT + DAY / 2])
+    run(quiet(11) + meeting(0), engine)
     (alert, *_) = before = opened(engine)
     assert alert["cause"] == "ceiling"
     for alert in before:
         engine.take_verdict(Label(LINE, False, alert["id"]), alert["at"])
-    engine.feed(calls[calls.ends > NIGHT + DAY / 2])
-    return opened(engine)[len(before) :]
+    return engine, len(before)
+
+
+def quiet_between(first_ms, stop_ms):
+    return [call for call in quiet(50) if max(first_ms, MONDAY + 11 * DAY) <= call.start < stop_ms]
 
 
 def meeting(day, calls=12, prefix=CUBA):
@@ -101,7 +103,19 @@ def meeting(day, calls=12, prefix=CUBA):
     ids=["soon", "next week", "twice as much", "elsewhere", "long after"],
 )
 def test_a_ceiling_that_was_judged_normal_spares_only_like_days(later, is_news):
-    assert bool(alerts_after_a_normal_meeting(later)) == is_news
+    engine, before = after_a_normal_meeting()
+    run(quiet_between(0, NIGHT + 40 * DAY) + later, engine)
+    assert (len(opened(engine)) > before) == is_news
+
+
+def test_a_spared_day_does_not_release_an_incident_that_is_held_for_its_score():
+    engine, before = after_a_normal_meeting()
+    first, *rest = meeting(7)
+    run([*quiet_between(0, first.start), first], engine)
+    tracker = engine._incidents
+    tracker._hold(tracker._now(engine.windows.slot(LINE)))
+    run(rest + quiet_between(first.start + HOUR, first.start + DAY), engine)
+    assert len(opened(engine)) == before
 
 
 @pytest.mark.parametrize(("minutes", "is_rented"), [(0, False), (1, True)])
