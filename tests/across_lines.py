@@ -30,6 +30,6 @@ def records():
     for i, line in enumerate(FIRM):
         for j in range(4):
             calls.append(_call(line, ATTACK_MS + (7 * i + 5 * j) * MINUTE, 200, f"+2162{(4 * i + j) * 104_729:07}"))
-    calls.append(_call(LINES[21], RAID_MS - DAY, 120, f"{RAIDED}001"))
+    calls.append(_call(LINES[21], RAID_MS - DAY, 300, f"{RAIDED}001"))
     calls += [_call(LINES[20], RAID_MS + i * 21 * MINUTE, 1200, f"{RAIDED}56{i % 2}") for i in range(8)]
     return sorted(calls, key=lambda call: call["start"] + call["duration"] * SECOND)
