@@ -117,7 +117,7 @@ class IntruderLVQ(CallKeeper, base.Classifier):
                 [one for one in attribution.lingering(slot, now_ms) if where in one.destinations()], False
             )
         elif (sign := sign_of(self._meter, assessment)) and len(sign.blamed):
-            signs.attack_behind(slot, "", sign, now_ms, None)
+            signs.attack_behind("", sign, assessment, None)
         else:
             signs.gather_strays(slot, assessment)
         if attribution.register.drain()[0] and abs(now_ms - self._expired_ms) >= DAY:
