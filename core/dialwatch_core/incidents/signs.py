@@ -176,9 +176,10 @@ class Signs:
 
     def _at_the_ceiling(self, slot: int, now_ms: int) -> Attack | None:
         """With nobody to blame, the attack that has most of the day's money."""
-        attacks = self._attribution.lingering(slot, now_ms)
-        attacks = [one for one in attacks if one.totals.last_ms > now_ms - DAY or one.totals.up or one.is_a_catch_all]
-        return max(attacks, key=lambda one: (day_cost(one.hours(now_ms), now_ms), one.rank), default=None)
+        lingering = self._attribution.lingering(slot, now_ms)
+        spent = {one.rank: day_cost(one.hours(now_ms), now_ms) for one in lingering}
+        attacks = [one for one in lingering if spent[one.rank] or one.totals.up or one.is_a_catch_all]
+        return max(attacks, key=lambda one: (spent[one.rank], one.rank), default=None)
 
     def _least_to_break_out(self, attack: Attack, blamed: np.ndarray, under: Incident | None) -> float:
         """A line that has been left in peace alerts as early as any, unless the calls are its lasting attack's own."""

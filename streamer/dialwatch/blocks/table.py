@@ -11,10 +11,8 @@ from typing import Any
 from dialwatch.kafka.cluster import PATIENCE_SECONDS, Cluster
 from dialwatch.kafka.table import Change, Table, by_kind, records_of
 from dialwatch.kafka.writer import Writer
-from dialwatch.storage.blocks import Block, CallForHelp, Lift, Target
+from dialwatch.storage.blocks import KEPT_AFTER_END_MS, Block, CallForHelp, Lift, Target
 from dialwatch_core.calls import DAY
-
-KEPT_AFTER_END_MS = 7 * DAY
 
 
 class BlockTable:

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from dialwatch.blocks.table import KEPT_AFTER_END_MS
 from dialwatch.cases.case import Case
 from dialwatch.cases.decisions import LinePart, in_force
 from dialwatch.cases.incident import CaseIncident
@@ -15,7 +14,7 @@ from dialwatch.cases.links import case_id
 from dialwatch.cases.scope import covering
 from dialwatch.cases.table import CaseTable, Change, key_of
 from dialwatch.records.times import parse_time
-from dialwatch.storage.blocks import Block, Lift, Target
+from dialwatch.storage.blocks import KEPT_AFTER_END_MS, Block, Lift, Target
 from dialwatch.storage.cases import Action, Copy, Judged, Kind, Opening, Sequel
 from dialwatch_core.attacks.totals import Totals
 from dialwatch_core.calls import DAY, SECOND

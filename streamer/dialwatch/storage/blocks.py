@@ -13,7 +13,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from dialwatch_core.calls import DAY
+
 Kind = Literal["line", "account", "range"]
+KEPT_AFTER_END_MS = 7 * DAY
 
 
 class Target(NamedTuple):

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dialwatch_core.calls import DAY, HOUR, MINUTE, OUT
+from dialwatch_core.attacks.attack import Involvement
+from dialwatch_core.calls import DAY, HOUR, IN, MINUTE, OUT
+from dialwatch_core.intruders.claims import BOTH_WAYS
 from dialwatch_core.intruders.prototypes import chains_of, starting_prototypes
 from dialwatch_core.learning.intruders import EvidenceSet, JudgedCalls, log_odds_and_gradients, teach_intruders
 from dialwatch_core.learning.labels import Label
@@ -26,7 +28,7 @@ from tests.core.incidents.test_money import (
     raid,
     run,
 )
-from tests.reference import Call
+from tests.reference import Call, columns
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +108,19 @@ def test_a_ceiling_that_was_judged_normal_spares_only_like_days(later, is_news):
     engine, before = after_a_normal_meeting()
     run(quiet_between(0, NIGHT + 40 * DAY) + later, engine)
     assert (len(opened(engine)) > before) == is_news
+
+
+def test_a_ceiling_is_not_laid_on_an_attack_that_has_spent_nothing():
+    engine, before = after_a_normal_meeting()
+    later = meeting(7, calls=26)
+    ring = Call(LINE, later[0].start - HOUR, 0, f"{SOMALIA}0009", IN)
+    run([*quiet_between(0, ring.start), ring], engine)
+    peer = int(columns([ring]).rows["peer"][0])
+    about = ("wangiri", "range", SOMALIA, ring.start, LINE, "")
+    engine.involve(Involvement(*about, BOTH_WAYS, peer, ring.start - DAY, ring.start))
+    run(later, engine)
+    assert [alert["summary"].count("Cuba") for alert in opened(engine)[before : before + 1]] == [1]
+    assert [one.total.calls for one in engine.totals[-2:]] == [1, 26]
 
 
 def test_a_spared_day_does_not_release_an_incident_that_is_held_for_its_score():
