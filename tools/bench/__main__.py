@@ -19,7 +19,7 @@ from tools.bench.race import ENTRIES, Race, fastest, ratios
 from tools.broker import Broker, missing
 
 USUAL_PARTS = ("limits", "race", "events", "raids", "doors", "offline")
-PARTS = (*USUAL_PARTS, "gate", "page", "formats")
+PARTS = (*USUAL_PARTS, "gate", "page", "formats", "awkward")
 CROWD = 1_000_000
 BROKER_JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseParallelGC")
 BROKER_SETTINGS = {"group.consumer.session.timeout.ms": 45_000, "log.segment.delete.delay.ms": 0}
@@ -99,12 +99,13 @@ def main() -> None:
         print("River, and a small file", flush=True)
         save(doors.measure())
     if "offline" in args.parts:
-        print("The sampler, awkward traffic, and replay", flush=True)
+        print("The sampler, scaling, and replay", flush=True)
         sweeps = gibbs.measure()
         save({"gibbs_vs_numpy": sweeps.pop("gibbs_vs_numpy"), "gibbs": sweeps})
-        save({"microseconds_a_call": offline.awkward_traffic()})
         save({f"tenfold_{name}": ratio for name, ratio in scaling.measure().items()})
         save({"replay": offline.replay(load, load.calls)})
+    if "awkward" in args.parts:
+        save({"microseconds_a_call": offline.awkward_traffic()})
     if "formats" in args.parts:
         save({"switch_formats": offline.switch_formats()})
     headlines = {name: value for name, value in report.items() if not isinstance(value, dict)}

@@ -17,7 +17,8 @@ from dialwatch_core.calls import DAY, HOUR, MINUTE, NEVER_MS, SECOND
 from dialwatch_core.intruders.claims import EVERY_CALL_OF
 from dialwatch_core.patterns.traits import MOST_CALLS
 
-AHEAD_CALLS = 200  # at the attack's pace, and
+AHEAD_CALLS = 200  # at the attack's pace
+AHEAD_SHARE = 0.02  # of its calls, if that is more, since to take in calls that a claim missed is to read them all
 LEAST_AHEAD_MS = 10 * MINUTE
 MOST_AHEAD_MS = 12 * HOUR
 BUSY_HOURS = 3.0  # an owner's pace at its busiest, against its mean
@@ -70,7 +71,8 @@ class Stretches:
         free_from = int(ends_ms.searchsorted(last.first_ms if last else 0))
         gains = _gains(ends_ms[free_from:], pace, owners_pace)
         first_ms = int(ends_ms[free_from + gains.argmin()]) if len(gains) else now_ms
-        ahead_ms = int(np.clip(AHEAD_CALLS / pace, LEAST_AHEAD_MS, MOST_AHEAD_MS))
+        ahead_calls = max(AHEAD_CALLS, AHEAD_SHARE * attack.totals.total.calls)
+        ahead_ms = int(np.clip(ahead_calls / pace, LEAST_AHEAD_MS, MOST_AHEAD_MS))
         if last and (first_ms <= last.last_ms or len(attack.claims) >= MOST_STRETCHES):
             attack.claims = [*attack.claims[:-1], last._replace(last_ms=max(last.last_ms, now_ms + ahead_ms))]
         else:
