@@ -211,3 +211,11 @@ def test_with_minutes_alone_and_money_off_less_is_counted_and_no_score_changes(t
     assert not example.cells[day].any()
     assert example.recounted(Shape()).cells[day].tolist() == whole.cells[day].tolist() != example.cells[day].tolist()
     assert not example.runs
+
+
+@pytest.mark.parametrize("limit", ["block_over", "block_account_over"])
+def test_a_limit_for_blocking_keeps_money_on(limit):
+    off = Criteria(risk_threshold=0, ceilings=Ceilings(0, 0, 0, 0, 0, 0))
+    model = Model.blank(Shape(channels=("minute",)))
+    assert Driven(model, off).windows.channels == ("minute", "duration")
+    assert Driven(model, replace(off, **{limit: 50.0})).windows.channels == Shape().channels

@@ -81,7 +81,8 @@ class Criteria:
     @property
     def watches_money(self) -> bool:
         limits = [getattr(self.ceilings, name) for name in (*_DEFAULT_SPEND, *_DEFAULT_PARALLEL)]
-        return bool(self.ceilings.prefixes or self.block_over) or set(limits) | {self.risk_threshold} != {0}
+        may_block = self.block_over or self.block_account_over
+        return bool(self.ceilings.prefixes or may_block) or set(limits) | {self.risk_threshold} != {0}
 
     def horizon(self, shape: Shape) -> int:
         return shape.window_minutes if self.horizon_minutes is None else self.horizon_minutes
