@@ -69,6 +69,11 @@ class Policy:
     def checksum(self) -> str:
         return hashlib.sha256(json.dumps(self.as_tables()).encode()).hexdigest()[:16]
 
+    @property
+    def receivers(self) -> set[str]:
+        """The names of those that its profiles tell."""
+        return {profile.receiver for profile in self.profiles.values() if profile.receiver}
+
     # Whose profile is which
 
     def name_for(self, line: str, account: str = "") -> str | None:

@@ -75,6 +75,11 @@ def lines_of(cluster: Cluster, account: str) -> tuple[str, ...]:
     return as_many_as_fit(sorted(lines))
 
 
+def every_line_under(cluster: Cluster, block: Block) -> tuple[str, ...]:
+    """Of an account's block: those that it has, and those that the newest calls show."""
+    return as_many_as_fit(sorted({*block.lines, *lines_of(cluster, block.target)}))
+
+
 def newest_calls(cluster: Cluster, read_to: dict[PartitionId, int] | None = None) -> Iterator[list[Message]]:
     count = cluster.partition_counts().get(cluster.keyed_calls, 0)
     return newest(cluster, cluster.keyed_calls, count, CALLS_SEARCHED // max(count, 1), read_to)

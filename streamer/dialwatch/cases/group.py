@@ -271,7 +271,7 @@ class Group:
         self._change_blocks([(f"block/{block.id}", block) for block in blocks])
         for block in [block for block in blocks if block.kind == "account"]:
             with as_no_answer():
-                lines = manual.as_many_as_fit(sorted({*block.lines, *manual.lines_of(self._cluster, block.target)}))
+                lines = manual.every_line_under(self._cluster, block)
             self._change_blocks([(f"block/{block.id}", replace(block, lines=lines))])
 
     def lift(self, blocks: Sequence[str], author: str) -> None:

@@ -126,7 +126,7 @@ class Policies:
 
     def _unknown_receivers(self, policy: Policy) -> set[str]:
         known = {name for name, receiver in self._settings.notify.items() if receiver.customer}
-        return {one.receiver for one in policy.profiles.values() if one.receiver} - known
+        return policy.receivers - known
 
     def _opened(self) -> PolicyTopic:
         if self._cluster is None:

@@ -53,7 +53,7 @@ def policy(
         _say_live(topic, before, topic.publish(new, author, note, topic.number))
         if not settings.region and any(profile.restricts_calls for profile in new.profiles.values()):
             screen.say("No region is set, so a number with a + is at home only for a line in the same country code.")
-        for name in sorted({one.receiver for one in new.profiles.values() if one.receiver} - settings.notify.keys()):
+        for name in sorted(new.receivers - settings.notify.keys()):
             screen.say(f"These settings have no [notify.{name}]. Unless the servers' do, that receiver is not told.")
     elif undo:
         _say_live(topic, before, topic.undo(author, topic.number))

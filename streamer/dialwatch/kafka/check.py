@@ -171,7 +171,7 @@ def _policy(cluster: Cluster) -> Iterator[Finding]:
             )
     if not settings.region and any(profile.restricts_calls for profile in policy.profiles.values()):
         yield "note", "the policy limits calls abroad, and without `region` a call at home with a + may count as one"
-    if unknown := sorted({one.receiver for one in policy.profiles.values() if one.receiver} - settings.notify.keys()):
+    if unknown := sorted(policy.receivers - settings.notify.keys()):
         yield "note", f"the policy names receivers that these settings lack: {', '.join(unknown[:10])}"
 
 

@@ -103,7 +103,7 @@ def complete_accounts(context: Context, stop: threading.Event) -> None:
         if table := context.gate.table:
             live = [block for block in table.of_kind("account") if block.automatic and table.is_live(block, now_ms())]
             for block in [block for block in live if block.id not in searched]:
-                lines = manual.as_many_as_fit(sorted({*block.lines, *manual.lines_of(context.cluster, block.target)}))
+                lines = manual.every_line_under(context.cluster, block)
                 if table.blocks.get(block.id) is block and not set(lines) <= set(block.lines):
                     write(context.cluster, [(f"block/{block.id}", replace(block, lines=lines))])
             searched = {block.id for block in live}
